@@ -1,0 +1,127 @@
+"""Strict JSON, its one canonical spelling, and digests."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from urusilla_core.errors import InputError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_FLOAT_DIGITS = 17
+
+
+def parse(text: str, *, exact: bool = False) -> Any:
+    """Parse JSON, refusing duplicate keys and numbers that are not finite.
+
+    With `exact`, also refuse a decimal that a 64-bit float would round.
+    Raises ValueError, which is a `json.JSONDecodeError` when the place is known.
+    """
+    try:
+        return (_EXACT_DECODER if exact else _DECODER).decode(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def load(text: str, source: object, *, first_line: int = 1, exact: bool = False) -> Any:
+    """`parse`, with an error that names the file and the place."""
+    try:
+        return parse(text, exact=exact)
+    except json.JSONDecodeError as error:
+        place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"{source}, {place}: broken JSON ({cause}). Correct it there.") from None
+    except ValueError as error:
+        place = "" if "\n" in text.strip() else f", line {first_line}"
+        raise InputError(f"{source}{place}: {error}.") from None
+
+
+def dumps(value: Any) -> str:
+    """Sorted keys, no spaces, non-ASCII unescaped: the form that digests are taken over."""
+    return _CANONICAL.encode(value)
+
+
+def minified(value: Any) -> str:
+    """As `dumps`, with keys left in their author's order."""
+    return _MINIFIED.encode(value)
+
+
+def sha256(content: str | bytes) -> str:
+    data = content.encode() if isinstance(content, str) else content
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def digest(value: Any) -> str:
+    return sha256(dumps(value))
+
+
+def short(sha: str) -> str:
+    return sha.removeprefix("sha256:")[:12]
+
+
+def walk(value: Any) -> Iterator[tuple[Any, int]]:
+    """Every key and value with its depth. It does not recurse, so any nesting is safe."""
+    stack = [(value, 0)]
+    while stack:
+        item, depth = stack.pop()
+        yield item, depth
+        if isinstance(item, dict):
+            stack.extend((part, depth + 1) for pair in item.items() for part in pair)
+        elif isinstance(item, list):
+            stack.extend((part, depth + 1) for part in item)
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (int, float)
+
+
+def is_unicode(text: str) -> bool:
+    """False for half a surrogate pair, which JSON can spell and UTF-8 cannot."""
+    return text.isascii() or not _SURROGATE.search(text)
+
+
+def as_unicode(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {clip(key, 60)!r} appears twice in one object")
+            seen.add(key)
+    return result
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError(f"{clip(text, 40)} is not a finite number")
+    return number
+
+
+def exact_float(text: str) -> float:
+    number, written = _finite(text), Decimal(text)
+    digits = "".join(map(str, written.as_tuple().digits)).strip("0")
+    if (len(digits) > _FLOAT_DIGITS or number == 0) and Decimal(number) != written:
+        raise ValueError(f"{clip(text, 40)} would be rounded; put it in quotes to keep every digit")
+    return number
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+_EXACT_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=exact_float, parse_constant=_finite
+)
+_MINIFIED = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+_CANONICAL = json.JSONEncoder(
+    separators=(",", ":"), ensure_ascii=False, allow_nan=False, sort_keys=True
+)

@@ -1,0 +1,127 @@
+"""Reading and writing files, with errors that a user can act on."""
+
+import codecs
+import contextlib
+import os
+import stat
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from urusilla_core import canonical
+from urusilla_core.errors import InputError
+
+MIB = 1024 * 1024
+T = TypeVar("T")
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is not a regular file. Name a file.")
+        if limit is not None and status.st_size > limit:
+            raise InputError(f"{path} is over the limit of {limit // MIB} MiB. Use a smaller file.")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(
+    path: Path, limit: int | None = None, *, encoding: str | None = None, advice: str = ""
+) -> str:
+    """Text with \\n line ends. Unicode is recognised; any other encoding must be named."""
+    data = read_bytes(path, limit)
+    encoding = _unicode_encoding(data) or encoding or "utf-8"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: byte 0x{data[error.start]:02X} is not in the {encoding} "
+            f"encoding. Save the file as UTF-8{advice}."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unicode_encoding(data: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    if data[1:4:2] == b"\0\0":
+        return "utf-16-le"
+    return "utf-16-be" if data[0:4:2] == b"\0\0" else None
+
+
+def read_json(path: Path, limit: int | None = None) -> Any:
+    return canonical.load(read_text(path, limit), path)
+
+
+def read_stored(path: Path, kind: type[T], version: str) -> T:
+    """One of our own files, which must name its format version."""
+    document = read_json(path)
+    found = document.get("format") if isinstance(document, dict) else None
+    if found != version:
+        raise InputError(
+            f"{path} has the format {found!r}, not {version!r}. "
+            "If a later release wrote it, upgrade urusilla-core."
+        )
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a valid {version}: {error}.") from None
+
+
+def write(path: Path, content: str | bytes) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+    temporary = path.parent / f".{path.name}.{os.getpid()}.tmp"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+        sync_folder(path.parent)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def export(path: Path, content: str | bytes, mark: bytes) -> Path:
+    """Write where the user says. Only an earlier export, which holds `mark`, is replaced."""
+    if path.exists() and (old := read_bytes(path)) and mark not in old:
+        raise InputError(f"{path} is some other file, and was left as it is. Name a new path.")
+    write(path, content)
+    return path
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in `folder` survive a power cut, where the system can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def pretty_json(value: Any) -> bytes:
+    return msgspec.json.format(canonical.minified(msgspec.to_builtins(value)).encode()) + b"\n"
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, pretty_json(value))
