@@ -1,0 +1,152 @@
+"""Answer contracts: JSON Schemas that say what shape to reply in, and nothing about the answer."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from urusilla_core import canonical
+
+Schema = dict[str, Any]
+_TYPE_NAMES = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    int: "number",  # "integer" would tell the model that the answer is whole
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+}
+
+
+def closed_object(properties: dict[str, Any]) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def infer(answers: Iterable[dict[str, Any]]) -> dict[frozenset[str], str]:
+    """One contract for all answers with the same fields, so that none is told from another."""
+    groups = defaultdict(list)
+    for answer in answers:
+        groups[frozenset(answer)].append(answer)
+    return {fields: canonical.minified(_covering(group)) for fields, group in groups.items()}
+
+
+def _covering(values: list[Any]) -> Schema:
+    types = sorted({_TYPE_NAMES[type(value)] for value in values})
+    if types in ([], ["null"]):
+        return {}
+    schema: Schema = {}
+    if objects := [value for value in values if isinstance(value, dict)]:
+        first = objects[0]
+        if first and all(each.keys() == first.keys() for each in objects):
+            schema = closed_object({key: _covering([o[key] for o in objects]) for key in first})
+        else:
+            inner = [value for each in objects for value in each.values()]
+            schema = {"additionalProperties": _covering(inner)}
+    if "array" in types:
+        schema["items"] = _covering([x for each in values if isinstance(each, list) for x in each])
+    schema.pop("type", None)
+    return {"type": types[0] if len(types) == 1 else types, **schema}
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: str) -> Draft202012Validator:
+    # An empty registry, because the default one would fetch a remote $ref.
+    return Draft202012Validator(canonical.parse(schema), registry=Registry())
+
+
+def violation(schema: str, answer: Any) -> str | None:
+    """The first broken rule, in our own words: they may be sent, so no library may change them."""
+    errors = list(_validator(schema).iter_errors(answer))
+    if not errors:
+        return None
+    error = min(errors, key=lambda each: (len(each.path), str(each.path), str(each.validator)))
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.path)
+    rule = f'"{error.validator}":{canonical.minified(error.validator_value)}'
+    return f"${canonical.clip(path, 60)} breaks the schema's rule {canonical.clip(rule, 100)}"
+
+
+def is_strict(schema: Schema) -> bool:
+    """Whether providers' strict mode takes it: all is typed, and each object closed."""
+    if "type" not in schema or schema.keys() & {"oneOf", "allOf", "not", "uniqueItems"}:
+        return False
+    properties = schema.get("properties", {})
+    if "object" in schema["type"] and (
+        schema.get("additionalProperties") is not False
+        or set(schema.get("required", ())) != set(properties)
+    ):
+        return False
+    inner = [*properties.values(), *([schema.get("items")] if "array" in schema["type"] else [])]
+    return all(isinstance(each, dict) and is_strict(each) for each in inner)
+
+
+@lru_cache(maxsize=256)
+def _check_schema(schema: str) -> None:
+    try:
+        Draft202012Validator.check_schema(canonical.parse(schema))
+    except SchemaError as error:
+        cause = canonical.clip(error.message, 120)
+        raise ValueError(
+            f"`answer_schema` is not a JSON Schema at {error.json_path}: {cause}"
+        ) from None
+    for value, _ in canonical.walk(canonical.parse(schema)):
+        for keyword in ("$ref", "$dynamicRef") if isinstance(value, dict) else ():
+            if isinstance(target := value.get(keyword), str):
+                try:
+                    _validator(schema).evolve(schema={"$ref": target}).is_valid(None)
+                except (Unresolvable, RecursionError):
+                    raise ValueError(
+                        f"`answer_schema` refers to {target!r}, which it does not define"
+                    ) from None
+
+
+def authored(schema: Schema, expected: dict[str, Any]) -> str:
+    """An author's own contract, once it is known to fit the answer without revealing it."""
+    text = canonical.minified(schema)
+    _check_schema(text)
+    problem = violation(text, expected)
+    if problem and set(expected) == {"answer"} and not violation(text, expected["answer"]):
+        # A scalar answer's schema stands for the field, as the scalar itself does.
+        return authored(closed_object({"answer": schema}), expected)
+    if problem:
+        raise ValueError(f"`expected` does not fit `answer_schema`: {problem}")
+    for keyword in _giveaways(schema, expected, schema):
+        raise ValueError(f"`answer_schema` gives the answer away through {keyword}; loosen it")
+    return text
+
+
+def _giveaways(schema: Any, value: Any, root: Schema) -> Iterator[str]:
+    if not isinstance(schema, dict):
+        return
+    if "const" in schema or len(schema.get("enum", "..")) == 1:
+        yield "a single allowed value"
+    if schema.get("type") in ("null", ["null"]):
+        yield "a null type"
+    if schema.get("minItems", 0) == schema.get("maxItems"):
+        yield "a fixed array length"
+    if "minimum" in schema and schema["minimum"] == schema.get("maximum"):
+        yield "equal bounds"
+    if value in [schema.get("default", ...), *schema.get("examples", ())]:
+        yield "a default or an example"
+    if isinstance(value, str) and schema.get("pattern") in (value, f"^{value}$"):
+        yield "a pattern"
+    related = list(schema.get("allOf", ()))
+    if definition := schema.get("$ref", "").partition("#/$defs/")[2]:
+        related.append(root.get("$defs", {}).get(definition))
+    inner = [(each, value) for each in related]
+    if isinstance(value, dict):
+        inner += [(schema.get("properties", {}).get(key), item) for key, item in value.items()]
+    elif isinstance(value, list):
+        inner += [(schema.get("items"), item) for item in value]
+        inner += zip(schema.get("prefixItems", ()), value, strict=False)
+    for each, item in inner:
+        yield from _giveaways(each, item, root)

@@ -1,0 +1,107 @@
+"""Freezes a study, writes its receipt and says what a run would cost. Wholly offline."""
+
+from collections import Counter
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from urusilla_core import canonical, files
+from urusilla_core.study import estimates, matching, tokens
+from urusilla_core.study.bounds import Spend
+from urusilla_core.study.freeze import Frozen, freeze
+from urusilla_core.study.plan import PLAN_FILE, Plan
+from urusilla_core.study.preregistration import PREREGISTRATION_FILE, preregistration
+from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, receipt_for
+
+PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
+
+
+def preflight(folder: Path) -> dict[str, Any]:
+    frozen = freeze(folder)
+    plan, count = frozen.plan, tokens.counter()
+    warnings = estimates.check_context(plan, count) + _task_warnings(frozen)
+    del frozen  # the unrendered tasks are as large as the plan
+    receipt = receipt_for(plan)
+    arms = {arm: estimates.arm_estimates(plan, arm, count) for arm in plan.arms}
+    needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
+    if count is None:
+        warnings.append(
+            "No tokenizer is cached, so estimates are unknown: run `urusilla-lab fetch`."
+        )
+
+    files.write_json(folder / PLAN_FILE, plan)
+    files.write_json(folder / RECEIPT_FILE, receipt)
+    if plan.lab and plan.operator:
+        text = preregistration(plan, plan.lab, plan.operator, receipt)
+        files.write(folder / PREREGISTRATION_FILE, text)
+    summary: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(receipt))
+    return summary | {
+        "format": PREFLIGHT_FORMAT,
+        "tasks": len(plan.tasks),
+        "repetitions": plan.repetitions,
+        "hops": [hop.id for hop in plan.hops],
+        "system": plan.system,
+        "teaching_bytes": len(plan.teaching_text.encode()),
+        "tokenizer": tokens.TOKENIZER if count else None,
+        "arms": arms,
+        "routes": dict(Counter(task.route for task in plan.tasks)),
+        "comparisons": {
+            f"{arm}_vs_{baseline}": estimates.outlook(arms[arm], arms[baseline])
+            for arm, baseline in estimates.pairs(plan.arms)
+        },
+        "tasks_for_a_saving": needed,
+        "large_enough": len(plan.tasks) >= needed,
+        "preregistration": PREREGISTRATION_FILE if plan.lab else None,
+        "warnings": warnings + _ceiling_warnings(receipt) + _hop_warnings(plan),
+    }
+
+
+def _task_warnings(frozen: Frozen) -> list[str]:
+    warnings = []
+    if unsent := frozen.task_set.unsent_columns:
+        warnings.append(f"Not mapped, and never sent: {canonical.clip(', '.join(unsent), 200)}.")
+    silent = (
+        f"The {arm} arm of task {task.id!r} shares no word with its instruction. A ready-made "
+        "rendering is sent in place of both facts and instruction."
+        for task in frozen.task_set.tasks
+        for turn in task.turns
+        for arm, text in turn.brief.authored.items()
+        if not matching.states_instruction(text, turn.brief.instruction)
+    )
+    return [*warnings, first] if (first := next(silent, None)) else warnings
+
+
+def _ceiling_warnings(receipt: Receipt) -> list[str]:
+    cost = Decimal(receipt.worst_case_cost or 0)
+    worst = (
+        Spend(calls=receipt.worst_case_calls),
+        Spend(tokens=receipt.worst_case_tokens),
+        Spend(cost=cost),
+    )
+    terms = receipt.terms
+    return [
+        f"The {name} {crossed} is below the worst case, so the run may stop early."
+        for name, limit in (("ceiling", terms.ceilings), ("shared ceiling", terms.shared_ceilings))
+        for spend in worst
+        if limit and (crossed := spend.crosses(limit))
+    ]
+
+
+def _hop_warnings(plan: Plan) -> list[str]:
+    if not plan.lab or not plan.hops:
+        return []
+    warnings = [
+        f"Hop {hop.id!r} cannot adopt: its predicted saving of {hop.utility}% is below "
+        f"`utility_threshold` = {plan.lab.utility_threshold}. The chain will end there."
+        for hop in plan.hops
+        if hop.utility < plan.lab.utility_threshold
+    ][:1]
+    if not plan.lab.allow_adoption:
+        warnings.append("`allow_adoption` is false, so every receiver declines or falls back.")
+    elif len(plan.hops) > 1 and not plan.lab.allow_retransmission:
+        warnings.append("`allow_retransmission` is false, so only the first hop can run.")
+    if plan.teaching != "capsule":
+        warnings.append('Only a run with teaching = "capsule" converts to Lab records.')
+    return warnings
