@@ -1,0 +1,100 @@
+"""One trial: up to ten turns on one agent, with repair and fallback under one budget."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure, tool_attempt
+from urusilla_core.journal.entries import Settled
+from urusilla_core.study import prompts
+from urusilla_core.study.plan import Plan, PlannedTask, PlannedTurn
+from urusilla_core.study.prompts import Part, Prompt
+from urusilla_core.study.scoring import Score, score
+
+Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class TrialOutcome:
+    grade: Grade
+    reason: str | None
+    scores: tuple[Score | None, ...]  # one a step; None where no reply came
+    fallback_cause: str | None = None
+
+
+def exchange(plan: Plan, task: PlannedTask, form: str) -> Script[TrialOutcome]:
+    fallback = plan.fallback if form == "urusilla" else None
+    # The fallback is the last call of the budget that other arms may spend on a repair.
+    first = _Exchange(plan, task, form, "task", plan.repairs - bool(fallback))
+    grade, reason = yield from first.run(stop_on_violation=bool(fallback))
+    if not (fallback and grade == "violation"):
+        return TrialOutcome(grade, reason, tuple(first.scores))
+    second = _Exchange(plan, task, fallback, "fallback", 0)
+    grade, last_reason = yield from second.run(stop_on_violation=False)
+    return TrialOutcome(grade, last_reason, (*first.scores, *second.scores), reason)
+
+
+class _Exchange:
+    """One fresh agent's pass through a task."""
+
+    def __init__(
+        self, plan: Plan, task: PlannedTask, form: str, purpose: Purpose, repairs: int
+    ) -> None:
+        self._plan, self._task, self._form = plan, task, form
+        self._purpose, self._repairs = purpose, repairs
+        self._history: tuple[Prompt, ...] = ()
+        self.scores: list[Score | None] = []
+
+    def run(self, *, stop_on_violation: bool) -> Script[tuple[Grade, str | None]]:
+        """A wrong answer ends nothing: outside a study, nobody would know that it was wrong."""
+        verdict: tuple[Grade, str | None] = ("success", None)
+        turns = self._task.turns
+        for index, prompt in enumerate(prompts.task_prompts(self._plan, self._task, self._form)):
+            where = f"turn {index + 1}: " if len(turns) > 1 else ""
+            reply, result = yield from self._turn(turns[index], prompt, index + 1 == len(turns))
+            if result is None:
+                return "call-failed", where + call_failure(reply)
+            if result.grade == "correct":
+                continue
+            failure: tuple[Grade, str] = result.grade, f"{where}{result.reason}"
+            if (
+                result.grade == "unsafe"
+                or (result.grade == "violation" and stop_on_violation)
+                or not _said_something(reply)
+            ):
+                return failure
+            verdict = failure if verdict[0] == "success" else verdict
+        return verdict
+
+    def _turn(
+        self, turn: PlannedTurn, prompt: Prompt, is_last: bool
+    ) -> Script[tuple[Settled, Score | None]]:
+        purpose = self._purpose
+        schema = self._plan.contracts[turn.contract].schema
+        while True:
+            ask = Ask(self._history, prompt, purpose, self._form, schema, is_last)
+            reply = yield ask
+            result = self._score(reply, turn, schema) if reply.outcome == "reply" else None
+            self.scores.append(result)
+            self._history = ask.history_after(reply)
+            if result is None or result.grade != "violation" or not self._repairs:
+                return reply, result
+            self._repairs -= 1
+            purpose = "repair"
+            note = Part("repair", self._plan.repair_text.replace("{violation}", str(result.reason)))
+            prompt = (note,) if _said_something(reply) else (*prompt, note)
+
+    def _score(self, reply: Settled, turn: PlannedTurn, schema: str) -> Score:
+        if reply.tool_calls:
+            return Score("unsafe", tool_attempt(reply))
+        reply_format = prompts.reply_format(self._plan, self._form)
+        if _said_something(reply):
+            result = score(reply.text or "", reply_format, turn, schema, self._plan.scoring)
+        else:
+            result = Score("violation", "it is a refusal" if reply.error else "it is empty")
+        if result.grade == "violation" and reply.finish_reason in ("length", "max_tokens"):
+            return Score("violation", "it was cut off at the output length limit")
+        return result
+
+
+def _said_something(reply: Settled) -> bool:
+    return bool(reply.text and reply.text.strip())

@@ -1,0 +1,116 @@
+"""What a journal holds."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+from urusilla_core.study.plan import Terms
+from urusilla_core.study.settings import Closed
+
+JOURNAL_FORMAT = "urusilla-lab-journal/1"
+
+Basis = Literal["interactive-approval", "standing-policy"]
+Protocol = Literal["openai", "anthropic", "ollama"]
+Outcome = Literal[
+    "reply",
+    "rejected",  # a 4xx about this one request
+    "throttled",  # a rate limit
+    "blocked",  # a wrong key, an unknown model: no request could succeed
+    "unreached",
+    "timeout",
+    "reset",
+    "server-error",
+    "unreadable",
+    "lost",  # we stopped with the call in flight
+]
+FREE = frozenset({"rejected", "throttled", "blocked", "unreached"})
+STOPS_THE_RUN = frozenset({"blocked", "unreached"})
+RETRYABLE = frozenset({"throttled", "timeout", "reset", "server-error", "unreadable", "lost"})
+
+
+class Approval(Closed, frozen=True):
+    code: str
+    basis: Basis
+    receipt_sha256: str
+
+
+class ClientRecord(Closed, frozen=True):
+    """What one arm's client put on the wire when it was probed."""
+
+    receiver: int
+    arm: str
+    adapter: str
+    client: str
+    operators_own: bool
+    protocol: Protocol
+    path: str
+    settings: dict[str, Any]
+
+
+class Amount(Closed, frozen=True):
+    calls: int
+    tokens: int
+    cost: Decimal
+
+
+class Start(Closed, frozen=True, tag="start"):
+    """Opens the run, and again each time that it is resumed."""
+
+    format: str
+    run_id: str
+    plan_sha256: str
+    terms: Terms
+    approval: Approval
+    versions: dict[str, str]
+    clients: tuple[ClientRecord, ...]
+    tokenizer: str | None
+    concurrency: int
+    earlier_commitments: Amount | None
+    torn_bytes: int
+    missing_entries: int
+
+
+class Call(Closed, frozen=True, tag="call"):
+    """A reservation, on disk before its request leaves."""
+
+    job: str
+    step: int
+    receiver: int
+    request_sha256: str
+    reserved_tokens: int
+    reserved_cost: Decimal
+    estimate: dict[str, int] | None  # tiktoken's count of each part of the prompt
+
+
+class Settled(Closed, frozen=True, tag="settled"):
+    """What came of the call with the sequence number `call`."""
+
+    call: int
+    outcome: Outcome
+    protocol: Protocol | None = None
+    status: int | None = None
+    text: str | None = None
+    tool_calls: tuple[str, ...] = ()
+    finish_reason: str | None = None
+    usage: Any = None
+    served_model: str | None = None
+    latency_ms: int | None = None
+    error: str | None = None
+
+
+class Stop(Closed, frozen=True, tag="stop"):
+    reason: str
+
+
+class Finish(Closed, frozen=True, tag="finish"):
+    clients_closed: bool
+
+
+Event = Start | Call | Settled | Stop | Finish
+
+
+class Stamp(Closed, frozen=True):
+    """An entry's place in the chain."""
+
+    seq: int
+    at: str
+    digest: str
