@@ -1,0 +1,125 @@
+"""ChatAgent behind the core's adapter protocol."""
+
+import copy
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import openai
+
+from urusilla_core import ClientRefused
+from urusilla_core.adapters import ClientSettings
+
+# On import CAMEL logs the host program to stdout, unless the root logger has a handler.
+_placeholder = logging.NullHandler()
+logging.root.addHandler(_placeholder)
+try:
+    from camel.agents import ChatAgent
+    from camel.messages import BaseMessage
+    from camel.models import BaseModelBackend, OpenAICompatibleModel
+    from camel.types import OpenAIBackendRole
+    from camel.utils import BaseTokenCounter
+finally:
+    logging.root.removeHandler(_placeholder)
+
+
+class CamelAdapter:
+    distributions = ("urusilla-camel", "camel-ai", "openai")
+
+    def build_client(self, settings: ClientSettings) -> BaseModelBackend:
+        sdk = openai.AsyncOpenAI(
+            base_url=settings.base_url,
+            api_key=settings.api_key,
+            max_retries=0,
+            http_client=openai.DefaultAsyncHttpxClient(verify=settings.verify),
+        )
+        return OpenAICompatibleModel(
+            settings.model,
+            model_config_dict={"extra_body": settings.parameters},
+            api_key=settings.api_key,
+            url=settings.base_url,
+            client=sdk,  # never called: it only spares CAMEL building a blocking client too
+            async_client=sdk,
+        )
+
+    def connect(self, client: Any) -> "_Connection":
+        if not (isinstance(client, BaseModelBackend) and hasattr(client, "_async_client")):
+            raise ClientRefused(
+                f"a {type(client).__name__} is not a CAMEL model backend with an async client. "
+                "Return one model from ModelFactory.create, with no cache or manager around it"
+            )
+        if client.model_config_dict.get("stream"):
+            raise ClientRefused("it streams, which garbles usage and text. Turn streaming off")
+        return _Connection(client)
+
+    async def close(self, client: Any) -> None:
+        # CAMEL's models have no close() of their own.
+        for model in getattr(client, "models", [client]):
+            await model._async_client.close()
+            if model._client is not model._async_client:
+                model._client.close()
+
+
+class _NoCounter(BaseTokenCounter):
+    """CAMEL counts only to trim history, and its counters download files or call the provider."""
+
+    def count_tokens_from_messages(self, messages: list[Any]) -> int:
+        return 0
+
+    def encode(self, text: str) -> list[int]:
+        return list(text.encode())
+
+    def decode(self, token_ids: list[int]) -> str:
+        return bytes(token_ids).decode()
+
+
+class _Connection:
+    def __init__(self, model: Any) -> None:
+        self.sdk = model._async_client
+        self._model = model
+        model._token_counter = _NoCounter()
+        model._extract_thinking_from_response = False  # it would edit our prompts too
+
+    def open_agent(
+        self,
+        system: str,
+        history: Sequence[tuple[str, str]],
+        response_format: dict[str, Any] | None,
+    ) -> "_Agent":
+        agent = ChatAgent(
+            system,
+            self._constrained(response_format) if response_format else self._model,
+            summarize_threshold=None,  # a summary is a second, uncounted call
+            token_limit=sys.maxsize,
+            max_iteration=1,
+            retry_attempts=1,
+            step_timeout=None,
+        )
+        for role, text in history:
+            make = (
+                BaseMessage.make_user_message
+                if role == "user"
+                else BaseMessage.make_assistant_message
+            )
+            agent.update_memory(make(role, text), OpenAIBackendRole(role))
+        return _Agent(agent)
+
+    def _constrained(self, response_format: dict[str, Any]) -> Any:
+        """A view of the model that asks for one schema, since agents share the model."""
+        view, settings = copy.copy(self._model), self._model.model_config_dict
+        # Under its own name, CAMEL would take it for a Pydantic class and retry on failure.
+        extra_body = (settings.get("extra_body") or {}) | {"response_format": response_format}
+        view.model_config_dict = settings | {"extra_body": extra_body}
+        return view
+
+
+class _Agent:
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+
+    async def send(self, text: str) -> str | None:
+        replies = (await self._agent.astep(text)).msgs
+        # With several choices or a reasoning field, the history is not just this text.
+        plain = len(replies) == 1 and not getattr(replies[0], "reasoning_content", None)
+        return replies[0].content if plain else None

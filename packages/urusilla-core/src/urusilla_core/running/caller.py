@@ -1,0 +1,156 @@
+"""Drives one script with live calls: reserve, journal, send, settle, and retry within budget."""
+
+import asyncio
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from urusilla_core.conversation.asks import Ask, call_failure
+from urusilla_core.conversation.course import Job
+from urusilla_core.errors import ClientRefused, RunStopped
+from urusilla_core.journal.book import final_word
+from urusilla_core.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Settled
+from urusilla_core.journal.writer import Writer
+from urusilla_core.running import pacing, requests, wiretap
+from urusilla_core.running.adapter import Agent, Connection
+from urusilla_core.running.budget import Budget
+from urusilla_core.running.clients import Clients, wanted_request
+from urusilla_core.study import bounds, prompts, tokens
+from urusilla_core.study.bounds import Spend
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings import Model
+
+_LONGEST_WAIT_S = 600
+
+
+class Halted(Exception):
+    """The run is stopping, so this job starts no further call."""
+
+
+class _Seat:
+    """A job's agent. It is replaced whenever its history is not the one that the script wants."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._agent: Agent | None = None
+        self._state: object = None
+
+    async def send(self, wanted: requests.Wanted) -> str | None:
+        (_, system), *history, (_, text) = wanted.messages
+        agent, self._agent = self._agent, None
+        if agent is None or self._state != (history, wanted.response_format):
+            agent = self._connection.open_agent(system, history, wanted.response_format)
+        kept = await agent.send(text)
+        self._agent = agent
+        self._state = ([*history, ("user", text), ("assistant", kept)], wanted.response_format)
+        return kept
+
+
+class Caller:
+    def __init__(
+        self,
+        plan: Plan,
+        writer: Writer,
+        budget: Budget,
+        clients: Clients,
+        count: tokens.Counter | None,
+    ) -> None:
+        self._plan, self._writer, self._budget = plan, writer, budget
+        self._clients, self._count = clients, count
+        self._pacer = pacing.Pacer(plan.terms.requests_per_minute)
+        self.in_flight: set[asyncio.Task[Any] | None] = set()
+        self.halted = False
+
+    async def play(self, job: Job[Any]) -> None:
+        """Steps that the journal holds are replayed from it, and never sent again."""
+        seat = _Seat(self._clients.connections[job.receiver, job.arm])
+        script, step = job.script(), 0
+        ask = next(script)
+        while True:
+            attempts = self._writer.book.step(job.key, step)
+            if (reply := final_word(attempts, self._plan.retries)) is None:
+                await self._attempt(job, step, ask, seat)
+                continue
+            try:
+                ask, step = script.send(reply), step + 1
+            except StopIteration:
+                return
+
+    async def _attempt(self, job: Job[Any], step: int, ask: Ask, seat: _Seat) -> None:
+        if self.halted:
+            raise Halted
+        plan, book, task = self._plan, self._writer.book, asyncio.current_task()
+        model = plan.models[job.receiver]
+        size = sum(map(bounds.message_bound, (*ask.history, ask.prompt)))
+        worst = bounds.reservation(plan, model, size, bounds.utf8_size(ask.schema or ""))
+        seq = None
+
+        async def admit(seen: requests.Seen) -> int | None:
+            nonlocal seq
+            await self._pacer.turn()
+            if self.halted:
+                return None
+            digest = requests.messages_digest(seen.messages)
+            call = Call(
+                job.key, step, job.receiver, digest, worst.tokens, worst.cost, self._estimate(ask)
+            )
+            seq = self._writer.append(call).seq
+            self.in_flight.add(task)
+            await self._writer.sync()
+            return seq
+
+        watch = wiretap.Watch(wanted_request(plan, model, ask), admit, self._writer.append)
+        await self._budget.hold(worst)
+        try:
+            await wiretap.watched(watch, partial(seat.send, watch.wanted))
+        except ClientRefused as refusal:
+            raise ClientRefused(f"The client was refused at {job.key}: {refusal}.") from None
+        finally:
+            self.in_flight.discard(task)
+            self._budget.settle(worst, book.attempts[seq].charge(model) if seq else Spend())
+        if watch.settled:
+            await self._react(job, step, watch.settled, watch.retry_after)
+
+    async def _react(self, job: Job[Any], step: int, settled: Settled, wait: float | None) -> None:
+        if settled.outcome in STOPS_THE_RUN:
+            raise RunStopped(_diagnosis(self._plan.models[job.receiver], settled))
+        if settled.outcome not in RETRYABLE:
+            self._pacer.succeeded()
+        elif not self.halted:
+            if wait is not None and wait > _LONGEST_WAIT_S:
+                raise RunStopped(f"The provider asks for a pause of {wait / 60:.0f} minutes.")
+            attempts = self._writer.book.step(job.key, step)
+            pause = pacing.backoff(len(attempts)) if wait is None else wait
+            if settled.outcome == "throttled":
+                self._pacer.throttled(pause)
+            elif final_word(attempts, self._plan.retries) is None:
+                await asyncio.sleep(pause)
+        await self._writer.sync()
+
+    def _estimate(self, ask: Ask) -> dict[str, int] | None:
+        if self._count is None:
+            return None
+        parts = Counter(system=self._count(self._plan.system))
+        for earlier in ask.history:
+            parts["history"] += prompts.size(earlier, self._count)
+        for part in ask.prompt:
+            parts[part.role] += self._count(part.text)
+        return dict(parts)
+
+
+def _diagnosis(model: Model, settled: Settled) -> str:
+    error, status = settled.error or "", settled.status or 0
+    if settled.outcome == "unreached":
+        return f"Cannot reach {model.base_url} ({error}). Start the server, or correct `base_url`."
+    if "max_completion_tokens" in error:
+        advice = 'Set output_limit_field = "max_completion_tokens" under [model].'
+    elif "temperature" in error:
+        advice = "Remove `temperature` from [model]."
+    elif status in (401, 403):
+        advice = f"Check the key in {model.api_key_env or 'the client, or set `api_key_env`'}."
+    elif status in (402, 429):
+        advice = "Check the account's credit."
+    else:
+        advice = "Check `name` and `base_url` under [model]."
+    cause = call_failure(settled).removeprefix("the call failed: blocked ").rstrip(".")
+    return f"{model.base_url} turned {model.name} away {cause}. {advice}"

@@ -1,0 +1,154 @@
+"""One client for each arm of each receiver: built or taken, probed, and always closed."""
+
+import contextlib
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from importlib import metadata
+from typing import Any
+
+from urusilla_core import canonical, redaction
+from urusilla_core.conversation.asks import Ask
+from urusilla_core.errors import ClientRefused, InputError
+from urusilla_core.journal.entries import ClientRecord
+from urusilla_core.running import adapter, requests, wiretap
+from urusilla_core.running.adapter import Adapter, ClientSettings, Connection
+from urusilla_core.study import contract, prompts
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings import Model
+
+Factory = Callable[..., Any]
+# SDKs fall back on OPENAI_API_KEY when given no key, and would send it to any endpoint.
+_NO_KEY = "unused"
+
+
+@lru_cache(maxsize=256)
+def _response_format(schema_text: str) -> dict[str, Any]:
+    schema = canonical.parse(schema_text)
+    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema)}
+    return {"type": "json_schema", "json_schema": described}
+
+
+def wanted_request(plan: Plan, model: Model, ask: Ask) -> requests.Wanted:
+    constrained = _response_format(ask.schema) if plan.constrained_output and ask.schema else None
+    return requests.Wanted(model, ask.messages(plan.system), constrained)
+
+
+def _settings(model: Model, *, needs_key: bool) -> ClientSettings:
+    key = os.environ.get(model.api_key_env or "", "").strip()
+    if model.api_key_env and needs_key and not (key and key.isascii() and key.isprintable()):
+        problem = "holds characters that no key has" if key else "is not set"
+        raise InputError(
+            f"The variable {model.api_key_env}, named by `api_key_env` in study.toml, {problem}. "
+            "Export your API key in it, then run again."
+        )
+    return ClientSettings(model.name, model.base_url, key or _NO_KEY, requests.parameters(model))
+
+
+class Clients:
+    def __init__(
+        self,
+        plan: Plan,
+        entries: Sequence[metadata.EntryPoint],
+        factories: Sequence[Callable[[], Factory] | None],
+    ) -> None:
+        """`factories` are loaders, so that the operator's code is imported after the framework."""
+        self._plan, self._entries, self._loaders = plan, entries, factories
+        self._opened: list[tuple[Adapter, Any]] = []
+        self.connections: dict[tuple[int, str], Connection] = {}
+        self.records: list[ClientRecord] = []
+        self.versions = {"urusilla-core": metadata.version("urusilla-core")}
+
+    async def open(self) -> None:
+        """Every client is probed before any request, so a refusal costs nothing."""
+        settings = [
+            _settings(model, needs_key=loader is None)
+            for model, loader in zip(self._plan.models, self._loaders, strict=True)
+        ]
+        for receiver, (entry, loader) in enumerate(zip(self._entries, self._loaders, strict=True)):
+            framework = adapter.load(entry)
+            for name in framework.distributions:
+                with contextlib.suppress(metadata.PackageNotFoundError):
+                    self.versions[name] = metadata.version(name)
+            factory = loader() if loader else framework.build_client
+            for arm in self._plan.arms:
+                try:
+                    client = await _make(factory, settings[receiver])
+                    seen = await self._adopt(framework, client, receiver, arm)
+                except ClientRefused as refusal:
+                    cause = redaction.mask_known(
+                        str(refusal), {s.api_key for s in settings} - {_NO_KEY}
+                    )
+                    raise ClientRefused(
+                        f"The client for the {arm} arm was refused: {cause}. Nothing was sent."
+                    ) from None
+                kind = type(client).__name__
+                self.records.append(
+                    ClientRecord(
+                        receiver,
+                        arm,
+                        entry.name,
+                        kind,
+                        loader is not None,
+                        seen.protocol,
+                        seen.path,
+                        seen.settings,
+                    )
+                )
+
+    async def _adopt(
+        self, framework: Adapter, client: Any, receiver: int, arm: str
+    ) -> requests.Seen:
+        shared = ClientRefused("it is shared with another arm. Build a new one on each call")
+        if any(client is other for _, other in self._opened):
+            raise shared
+        self._opened.append((framework, client))
+        connection = framework.connect(client)
+        if any(connection.sdk is other.sdk for other in self.connections.values()):
+            raise shared
+        wiretap.install(connection.sdk)
+        self.connections[receiver, arm] = connection
+        if wiretap.is_closed(connection.sdk):
+            raise ClientRefused("it is already closed. Build a new one on each call")
+        return await self._probe(connection, self._plan.models[receiver], arm)
+
+    async def _probe(self, connection: Connection, model: Model, arm: str) -> requests.Seen:
+        """Let a real agent build the arm's first request, and stop it at the wire."""
+        plan, task = self._plan, self._plan.tasks[0]
+        prompt = prompts.task_prompts(plan, task, prompts.sent_format(task, arm))[0]
+        ask = Ask((), prompt, "task", arm, plan.contracts[task.turns[0].contract].schema)
+        wanted = wanted_request(plan, model, ask)
+        seen: list[requests.Seen] = []
+
+        async def send_nothing(request: requests.Seen) -> None:
+            seen.append(request)
+
+        agent = connection.open_agent(plan.system, (), wanted.response_format)
+        await wiretap.watched(
+            wiretap.Watch(wanted, send_nothing, lambda _: None), partial(agent.send, ask.text)
+        )
+        return seen[0]
+
+    async def close(self) -> bool:
+        """Whether every connection is now seen to be closed."""
+        while self._opened:
+            framework, client = self._opened.pop()
+            with contextlib.suppress(Exception):
+                await framework.close(client)
+        return all(wiretap.is_closed(each.sdk) for each in self.connections.values())
+
+
+async def _make(factory: Factory, settings: ClientSettings) -> Any:
+    """Call the factory, with the settings if it needs an argument."""
+    try:
+        try:
+            inspect.signature(factory).bind()
+        except TypeError:
+            client = factory(settings)
+        else:
+            client = factory()
+        return await client if inspect.isawaitable(client) else client
+    except Exception as error:
+        detail = redaction.mask_text(str(error))[0][:300]
+        raise ClientRefused(f"building it raised {type(error).__name__}: {detail}") from None

@@ -1,0 +1,160 @@
+"""Reads what a provider really returned, before any framework has touched it."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from urusilla_core import canonical, redaction
+from urusilla_core.journal.entries import Outcome, Protocol, Settled
+
+_MAX_DEPTH = 12
+_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
+_NO_REQUEST_CAN_SUCCEED = re.compile(
+    r"insufficient_quota|credit balance|model_not_found|unsupported[_ ](parameter|value)"
+    r"|invalid[_ ]api[_ ]key|api key not valid|(unknown|invalid|no such|not a valid) model"
+    r"|model\b.{0,140}\b(not found|does not exist)|invalid schema for response_format"
+    r"|unrecognized request argument",
+    re.IGNORECASE,
+)
+
+
+def from_failure(call: int, error: BaseException, secrets: Collection[str]) -> Settled:
+    # By name, since the SDKs differ in which HTTP library they bring.
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    outcome: Outcome = "reset"
+    if kinds & _NEVER_SENT:
+        outcome = "unreached"
+    elif kinds & {"TimeoutError", "TimeoutException"}:
+        outcome = "timeout"
+    return Settled(call, outcome, error=_message(str(error) or type(error).__name__, secrets))
+
+
+def from_response(
+    call: int, protocol: Protocol, status: int, content: bytes, secrets: Collection[str]
+) -> Settled:
+    text = content.decode(errors="replace")
+    try:
+        # A short or all-letter key is a placeholder such as "anything", which a reply may well say.
+        body = _clean(json.loads(text), [s for s in secrets if len(s) >= 8 and not s.isalpha()])
+    except (ValueError, RecursionError):
+        body = None
+    if not 200 <= status < 300:
+        error = _message(_error_text(body) or text, secrets)
+        return Settled(call, _refusal_kind(status, text[:4000]), protocol, status, error=error)
+    fields: dict[str, Any] = {}
+    if isinstance(body, dict):
+        counts = {key: body[key] for key in ("prompt_eval_count", "eval_count") if key in body}
+        fields["usage"] = counts if protocol == "ollama" else body.get("usage")
+        fields["served_model"] = _string(body.get("model"))
+    try:
+        return Settled(call, "reply", protocol, status, **fields, **_READERS[protocol](body))
+    except (LookupError, TypeError, AttributeError):
+        error = _message(_error_text(body) or f"not a chat completion: {text}", secrets)
+        return Settled(call, "unreadable", protocol, status, **fields, error=error)
+
+
+def _refusal_kind(status: int, text: str) -> Outcome:
+    if status >= 500:
+        return "server-error"
+    if status == 408:
+        return "timeout"
+    if status == 403 and "moderation" in text:
+        return "rejected"
+    if status < 400 or status in (401, 402, 403, 404, 405, 407):
+        return "blocked"
+    if _NO_REQUEST_CAN_SUCCEED.search(text):
+        return "blocked"
+    return "throttled" if status == 429 else "rejected"
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    try:
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        elif "GMT" in headers["retry-after"]:
+            date = parsedate_to_datetime(headers["retry-after"])
+            seconds = (date - datetime.now(UTC)).total_seconds()
+        else:
+            seconds = float(headers["retry-after"])
+    except (KeyError, ValueError, TypeError):
+        return None
+    return max(seconds, 0) if math.isfinite(seconds) else None
+
+
+def _openai(body: Any) -> dict[str, Any]:
+    first = body["choices"][0]
+    calls = [
+        call.get("function") or call
+        for message in (choice.get("message") or {} for choice in body["choices"])
+        for call in [*(message.get("tool_calls") or ()), message.get("function_call")]
+        if call
+    ]
+    return {
+        "text": _text(first["message"].get("content")),
+        "tool_calls": _names(calls),
+        "finish_reason": _string(first.get("finish_reason")),
+        "error": _string(first["message"].get("refusal")),
+    }
+
+
+def _anthropic(body: Any) -> dict[str, Any]:
+    calls = [block for block in body["content"] if block["type"].endswith("tool_use")]
+    return {
+        "text": _text(body["content"]),
+        "tool_calls": _names(calls),
+        "finish_reason": _string(body.get("stop_reason")),
+    }
+
+
+def _ollama(body: Any) -> dict[str, Any]:
+    return {
+        "text": _text(body["message"].get("content")),
+        "tool_calls": _names(
+            [call["function"] for call in body["message"].get("tool_calls") or ()]
+        ),
+        "finish_reason": _string(body.get("done_reason")),
+    }
+
+
+_READERS = {"openai": _openai, "anthropic": _anthropic, "ollama": _ollama}
+
+
+def _text(content: Any) -> str | None:
+    if content is None or isinstance(content, str):
+        return content
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def _names(calls: list[Any]) -> tuple[str, ...]:
+    return tuple(canonical.clip(str(call.get("name")), 60) for call in calls)
+
+
+def _string(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def _error_text(body: Any) -> str | None:
+    error = body.get("error", body) if isinstance(body, dict) else None
+    return _string(error.get("message") if isinstance(error, dict) else error)
+
+
+def _message(text: str, secrets: Collection[str]) -> str:
+    masked = redaction.mask_text(redaction.mask_known(text, secrets)[:4000])[0]
+    return canonical.clip(" ".join(canonical.as_unicode(masked).split()), 300)
+
+
+def _clean(value: Any, secrets: list[str], depth: int = 0) -> Any:
+    """The same JSON, fit for the journal: no key, no NaN, no half surrogate, no deep nesting."""
+    if isinstance(value, str):
+        return redaction.mask_known(canonical.as_unicode(value), secrets)
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(value, dict):
+        return {_clean(k, secrets): _clean(v, secrets, depth + 1) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_clean(item, secrets, depth + 1) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

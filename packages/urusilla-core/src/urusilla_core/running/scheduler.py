@@ -1,0 +1,138 @@
+"""Runs jobs side by side in matched order, and winds down without dropping a paid call."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from urusilla_core.conversation.course import Course, Job, Receiver, survey
+from urusilla_core.journal.book import Book
+from urusilla_core.running.budget import Budget
+from urusilla_core.running.caller import Caller, Halted
+from urusilla_core.study import bounds
+from urusilla_core.study.bounds import Spend
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings import Ceilings
+
+_LEAST_GRACE_S = 15
+
+
+class Observer:
+    """Told how a run is going. This one says nothing."""
+
+    def progress(self, done: int, total: int, spent: Spend) -> None:
+        pass
+
+    def notice(self, text: str) -> None:
+        pass
+
+
+class Scheduler:
+    def __init__(
+        self, plan: Plan, book: Book, budget: Budget, caller: Caller, observer: Observer
+    ) -> None:
+        self._plan, self._book, self._budget = plan, book, budget
+        self._caller, self._observer = caller, observer
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._error: BaseException | None = None
+        self._done = 0
+        self._total = len(plan.models) * len(plan.tasks) * plan.repetitions * len(plan.arms)
+
+    async def run(self, course: Course, concurrency: int) -> None:
+        """Returns once the course is complete. Otherwise raises whatever stopped it first."""
+        self._spawn(self._dispatch(course, asyncio.Semaphore(concurrency)), lambda: None)
+        try:
+            await self._all_done()
+        except asyncio.CancelledError:
+            await self._wind_down()
+            raise
+        if self._error:
+            raise self._error
+
+    async def _dispatch(self, course: Course, slots: asyncio.Semaphore) -> None:
+        while not course.complete:
+            trials = (trial for each in course.receivers for trial in each.trials())
+            self._done = sum(trial.outcome is not None for trial in trials)
+            self._observer.progress(self._done, self._total, self._budget.spent)
+            for jobs, worst, least in self._pending(course.receivers[-1]):
+                await self._budget.earmark(worst, least)
+                finished = self._on_finish(len(jobs), worst, slots)
+                for job in jobs:
+                    await slots.acquire()
+                    self._spawn(self._caller.play(job), finished)
+            if not self._plan.hops:
+                return
+            await self._all_done(but=asyncio.current_task())
+            course = survey(self._plan, self._book)
+
+    def _pending(self, receiver: Receiver) -> Iterator[tuple[list[Job[Any]], Spend, Spend]]:
+        """Each group of unfinished jobs, with the most and the least that it can take."""
+        plan = self._plan
+        for job in receiver.protocol_jobs():
+            if not job.outcome:
+                yield [job], Spend(), Spend()
+        capped = plan.terms.shared_ceilings or plan.terms.ceilings != Ceilings()
+        for matched in receiver.sets:
+            if jobs := [trial for trial in matched.trials if not trial.outcome]:
+                task = plan.tasks[matched.task]
+                model = plan.models[receiver.index]
+                worst = bounds.matched_set(plan, model, task) if capped else Spend(calls=1)
+                fresh = sum(not job.steps for job in jobs)
+                yield jobs, worst, Spend(calls=fresh * len(task.turns))
+
+    def _on_finish(self, jobs: int, worst: Spend, slots: asyncio.Semaphore) -> Callable[[], None]:
+        def finished() -> None:
+            nonlocal jobs
+            jobs -= 1
+            slots.release()
+            if not jobs:
+                self._budget.unmark(worst)
+            self._done += bool(worst.calls)  # only trials are earmarked, and only they are counted
+            self._observer.progress(self._done, self._total, self._budget.spent)
+
+        return finished
+
+    def _spawn(self, work: Any, finished: Callable[[], None]) -> None:
+        async def supervised() -> None:
+            try:
+                await work
+                finished()
+            except Halted:
+                pass
+            except Exception as error:
+                self._error = self._error or error
+                self._halt()
+
+        task = asyncio.create_task(supervised())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: work.close())
+
+    def _halt(self) -> None:
+        self._caller.halted = True
+        for task in self._tasks - self._caller.in_flight:
+            task.cancel()
+
+    async def _all_done(self, but: asyncio.Task[Any] | None = None) -> None:
+        while waiting := {task for task in self._tasks if task is not but and not task.done()}:
+            await asyncio.wait(waiting)
+
+    async def _wind_down(self) -> None:
+        """Give calls in flight time to land. A second cancellation gives them up."""
+        self._halt()
+        replies = (attempt.settled for attempt in self._book.attempts.values())
+        slowest_ms = max((each.latency_ms or 0 for each in replies if each), default=0)
+        grace = max(_LEAST_GRACE_S, 3 * slowest_ms / 1000)
+        if flying := len(self._caller.in_flight):
+            self._observer.notice(
+                f"Waiting up to {grace:.0f} s for {flying} call(s) in flight. "
+                "Interrupt again to give them up, which makes their cost unknown."
+            )
+        try:
+            async with asyncio.timeout(grace):
+                await self._all_done()
+        except TimeoutError:
+            pass
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await self._all_done()
