@@ -1,0 +1,3 @@
+from urusilla_core.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Pure functions from a plan and its journal to the ledger, the statistics and the result."""

@@ -1,0 +1,160 @@
+"""Each arm's figures, and each comparison between arms."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+from urusilla_core.analysis import statistics
+from urusilla_core.analysis.ledger import ledger_of, tokens_of
+from urusilla_core.analysis.result import ArmResult, Bounds, Comparison, Latency
+from urusilla_core.analysis.statistics import Interval, Tally
+from urusilla_core.conversation.course import Job, Receiver
+from urusilla_core.conversation.exchange import TrialOutcome
+from urusilla_core.study import estimates
+from urusilla_core.study.plan import Plan, money
+
+
+def _round(value: float) -> float:
+    return round(value, 6) + 0.0
+
+
+def _scaled(interval: Interval | None, factor: float = 1) -> Interval | None:
+    return interval and (_round(interval[0] * factor), _round(interval[1] * factor))
+
+
+def _rate(observations: Sequence[bool]) -> float | None:
+    return _round(sum(observations) / len(observations)) if observations else None
+
+
+def repairs_of(trial: Job[TrialOutcome]) -> int:
+    return sum(step.ask.purpose == "repair" for step in trial.steps)
+
+
+def urusilla_messages(trial: Job[TrialOutcome]) -> int:
+    """Task messages in Urusilla that a model answered."""
+    return sum(
+        (step.ask.form, step.ask.purpose) == ("urusilla", "task")
+        and any(each.settled and each.settled.outcome == "reply" for each in step.attempts)
+        for step in trial.steps
+    )
+
+
+def _tallies(plan: Plan, receivers: Sequence[Receiver]) -> dict[str, list[Tally]]:
+    """Complete matched sets alone, by task. The gates are spread over Urusilla's tasks."""
+    by_task: dict[str, dict[int, Tally]] = {arm: {} for arm in plan.arms}
+    for matched in (each for receiver in receivers for each in receiver.sets if each.complete):
+        for trial in matched.trials:
+            tokens, successes, trials = by_task[trial.arm].get(matched.task, (0, 0, 0))
+            won = trial.outcome is not None and trial.outcome.grade == "success"
+            tokens += tokens_of(trial) or 0  # an unknown call voids the arm's figures below
+            by_task[trial.arm][matched.task] = Tally(tokens, successes + won, trials + 1)
+    tallies = {arm: list(tasks.values()) for arm, tasks in by_task.items()}
+    gates = sum(tokens_of(job) or 0 for each in receivers for job in each.protocol_jobs())
+    taught = tallies["urusilla"]
+    tallies["urusilla"] = [t._replace(tokens=t.tokens + gates / len(taught)) for t in taught]
+    return tallies
+
+
+def _arm(plan: Plan, receivers: Sequence[Receiver], arm: str, tallies: list[Tally]) -> ArmResult:
+    jobs = [job for receiver in receivers for job in receiver.jobs() if job.arm == arm]
+    trials = [job for receiver in receivers for job in receiver.trials() if job.arm == arm]
+    outcomes = [trial.outcome for trial in trials if trial.outcome]
+    grades = Counter(outcome.grade for outcome in outcomes)
+    successes = grades.pop("success", 0)
+    ledger = ledger_of(plan, jobs)
+    known = ledger.total is not None
+    per_task = statistics.cost(tallies) if known else None
+    cost = ledger.known_cost if known else None
+    settled = (attempt.settled for job in jobs for attempt in job.attempts())
+    waits = sorted(each.latency_ms or 0 for each in settled if each and each.outcome == "reply")
+    scores = [score for outcome in outcomes for score in outcome.scores if score]
+    return ArmResult(
+        trials=len(outcomes),
+        safe_successes=successes,
+        total_tokens=ledger.total,
+        tokens_per_safe_task=per_task and _round(per_task.value),
+        tokens_per_safe_task_interval=per_task and _scaled(per_task.interval),
+        token_bounds=None
+        if known
+        else Bounds(ledger.known_tokens, ledger.known_tokens + ledger.reserved_tokens),
+        success_rate=_rate([outcome.grade == "success" for outcome in outcomes]),
+        success_interval=_scaled(statistics.success_interval(tallies)) if tallies else None,
+        parse_rate=_rate([s.grade != "violation" for s in scores if s.grade != "unsafe"]),
+        repair_rate=_rate([repairs_of(trial) > 0 for trial in trials if trial.outcome]),
+        fallback_rate=_rate([outcome.fallback_cause is not None for outcome in outcomes]),
+        unsafe_rate=_rate([outcome.grade == "unsafe" for outcome in outcomes]),
+        failures={str(grade): count for grade, count in sorted(grades.items())},
+        calls=ledger.calls,
+        unknown_calls=ledger.unknown_calls,
+        urusilla_messages=sum(map(urusilla_messages, trials)),
+        prompt_tokens=ledger.prompt_tokens if known else None,
+        cached_tokens=ledger.cached_tokens if known else None,
+        cost=None if cost is None else money(cost),
+        cost_per_safe_task=money(round(cost / successes, 12))
+        if cost is not None and successes
+        else None,
+        latency_ms=Latency(float(median(waits)), float(waits[math.ceil(0.95 * len(waits)) - 1]))
+        if waits
+        else None,
+        ledger=ledger.categories(),
+    )
+
+
+def _compare(
+    plan: Plan,
+    names: tuple[str, str],
+    tallies: dict[str, list[Tally]],
+    unknown_calls: int,
+    complete: bool,
+) -> Comparison:
+    candidate, baseline = (tallies[name] for name in names)
+    if not candidate:
+        return Comparison(
+            *names, 0, None, None, None, None, None, "unmeasured", "no task has run in every arm"
+        )
+    margin = plan.scoring.success_margin
+    success = statistics.success_difference(candidate, baseline)
+    saved = None if unknown_calls else statistics.saving(candidate, baseline)
+    verdict = statistics.verdict(saved, success, margin / 100)
+    if unknown_calls:
+        verdict, reason = "unmeasured", f"the cost of {unknown_calls} call(s) is unknown"
+    elif not complete:
+        verdict, reason = "inconclusive", "the run is not complete"
+    elif verdict == "saving":
+        reason = "it costs less, and succeeds about as often or more"
+    elif verdict == "regression":
+        reason = "it succeeds less often" if success.interval[1] < 0 else "it costs more"
+    elif saved is None:
+        reason = "an arm has no safe success, so no cost per task"
+    elif saved.interval and saved.interval[0] > 0:
+        reason = f"it costs less, but its success may be over {margin:g} point(s) worse"
+    else:
+        reason = (
+            "the cost interval includes zero" if saved.interval else "one task gives no interval"
+        )
+    return Comparison(
+        *names,
+        tasks=len(candidate),
+        saving_percent=saved and _round(100 * saved.value),
+        saving_interval=saved and _scaled(saved.interval, 100),
+        success_difference_points=_round(100 * success.value),
+        success_interval=_scaled(success.interval, 100),
+        success_lower_bound=_round(100 * success.lower_bound),
+        verdict=verdict,
+        reason=reason,
+    )
+
+
+def analyse(
+    plan: Plan, receivers: Sequence[Receiver], *, complete: bool
+) -> tuple[dict[str, ArmResult], dict[str, Comparison]]:
+    tallies = _tallies(plan, receivers)
+    arms = {arm: _arm(plan, receivers, arm, tallies[arm]) for arm in plan.arms}
+    comparisons = {
+        "_vs_".join(names): _compare(
+            plan, names, tallies, sum(arms[name].unknown_calls for name in names), complete
+        )
+        for names in estimates.pairs(plan.arms)
+    }
+    return arms, comparisons

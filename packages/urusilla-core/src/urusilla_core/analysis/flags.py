@@ -1,0 +1,60 @@
+"""Things seen in a run that should make a reader doubt its comparisons."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from urusilla_core.conversation.course import Course
+from urusilla_core.journal.book import Book
+from urusilla_core.study import prompts, tokens
+from urusilla_core.study.plan import Plan
+
+# Tokenizers differ by tens of percent. Half of our count means that text went missing.
+_CUT_SHARE = 0.5
+_CUT_TOKENS = 50
+
+
+def call_flags(plan: Plan, course: Course) -> Iterator[str]:
+    for receiver in course.receivers:
+        served: dict[str, set[str]] = defaultdict(set)
+        cut: Counter[str] = Counter()
+        over = 0
+        for job in receiver.jobs():
+            for step in job.steps:
+                for attempt in step.attempts:
+                    if attempt.settled and attempt.settled.served_model:
+                        served[attempt.settled.served_model].add(job.arm)
+                    if not (attempt.bill and attempt.bill.prompt):
+                        continue
+                    over += attempt.bill.total > attempt.call.reserved_tokens
+                    if attempt.call.estimate:
+                        ours = sum(attempt.call.estimate.values())
+                    else:
+                        sent = (*step.ask.history, step.ask.prompt)
+                        ours = sum(prompts.size(prompt, tokens.pieces) for prompt in sent)
+                    if attempt.bill.prompt < min(ours * _CUT_SHARE, ours - _CUT_TOKENS):
+                        cut[job.arm] += 1
+        where = f"Hop {receiver.hop.id}: " if receiver.hop else ""
+        if len(served) > 1:
+            names = "; ".join(f"{n} ({', '.join(sorted(served[n]))})" for n in sorted(served)[:5])
+            yield f"{where}The served model name changed, so the arms may not be matched: {names}."
+        for arm in plan.arms:
+            if cut[arm]:
+                yield (
+                    f"{where}The provider may have truncated the prompt in {cut[arm]} {arm} "
+                    "call(s): it counted under half of the tokens that we sent."
+                )
+        if over:
+            yield f"{where}The provider billed {over} call(s) above their reservation."
+
+
+def journal_flags(book: Book) -> Iterator[str]:
+    starts = [start for _, start in book.starts]
+    if len({start.terms for start in starts}) > 1:
+        yield "The ceilings or the pace were changed, and approved again, during the run."
+    if missing := sum(start.missing_entries for start in starts):
+        yield (
+            f"On resuming, the journal was {missing} entries shorter than when last staged. "
+            "Whatever those entries cost is not in the ledger."
+        )
+    if any(start.clients != starts[0].clients for start in starts):
+        yield "The run was resumed with other clients than it began with."

@@ -1,0 +1,139 @@
+"""Splits the provider's counts into the Lab's categories, so that they sum exactly."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from urusilla_core.conversation.asks import Ask
+from urusilla_core.conversation.course import Job
+from urusilla_core.journal.billing import Bill
+from urusilla_core.journal.book import Attempt
+from urusilla_core.study.plan import Plan
+
+CATEGORIES = (
+    "task_input",
+    "system_role",
+    "agent_input_history",
+    "agent_output_visible",
+    "final_answer",
+    "format_induction",
+    "encode_decode_model",
+    "negotiation_profile",
+    "repair_retry",
+    "tool_request",
+    "tool_result",
+    "safety_filter",
+    "hidden_reasoning_billed",
+    "unclassified",
+)
+# No model encodes or filters for us, and no tool ever runs.
+_CANNOT_OCCUR = {"encode_decode_model", "tool_result", "safety_filter"}
+_PROMPT_CATEGORY = {
+    "system": "system_role",
+    "history": "agent_input_history",
+    "teaching": "format_induction",
+    "message": "task_input",
+    "contract": "task_input",
+}
+
+
+def apportion(total: int, weights: dict[str, int]) -> dict[str, int]:
+    """Whole shares of `total` by largest remainder."""
+    whole = sum(weights.values())
+    shares = {name: divmod(total * weight, whole) for name, weight in sorted(weights.items())}
+    spare = total - sum(share for share, _ in shares.values())
+    lucky = sorted(shares, key=lambda name: -shares[name][1])[:spare]
+    return {name: share + (name in lucky) for name, (share, _) in shares.items()}
+
+
+@dataclass
+class Ledger:
+    calls: int = 0
+    unknown_calls: int = 0
+    known_tokens: int = 0
+    reserved_tokens: int = 0  # of the unknown calls
+    prompt_tokens: int = 0
+    fallback_tokens: int = 0  # the part of repair_retry that fallbacks took
+    cached_tokens: int | None = 0
+    known_cost: Decimal | None = Decimal(0)
+    counts: Counter[str] = field(default_factory=Counter)
+    hidden: set[str] = field(default_factory=set)  # categories that some call did not expose
+
+    @property
+    def total(self) -> int | None:
+        return None if self.unknown_calls else self.known_tokens
+
+    def categories(self) -> dict[str, int | None]:
+        """What is known of a hidden category goes under `unclassified`, so the rest still sum."""
+        if self.unknown_calls:
+            return {name: 0 if name in _CANNOT_OCCUR else None for name in CATEGORIES}
+        split = {name: None if name in self.hidden else self.counts[name] for name in CATEGORIES}
+        moved = sum(self.counts[name] for name in self.hidden)
+        return split | {"unclassified": self.counts["unclassified"] + moved}
+
+    def add(
+        self, plan: Plan, ask: Ask, attempt: Attempt, *, last_try: bool, last_step: bool
+    ) -> None:
+        self.calls += 1
+        if (bill := attempt.bill) is None:
+            self.unknown_calls += 1
+            self.reserved_tokens += attempt.call.reserved_tokens
+            return
+        self.known_tokens += bill.total
+        self.prompt_tokens += bill.prompt
+        cached, cost = self.cached_tokens, self.known_cost
+        prices = plan.models[attempt.call.receiver].prices
+        self.cached_tokens = None if cached is None or bill.cached is None else cached + bill.cached
+        self.known_cost = None if cost is None or prices is None else cost + bill.cost(prices)
+        if not bill.total:
+            return
+        self.counts["unclassified"] += bill.unclassified
+        self.counts["hidden_reasoning_billed"] += bill.reasoning or 0
+        if bill.reasoning is None:
+            self.hidden.add("hidden_reasoning_billed")
+        if ask.purpose in ("repair", "fallback") or not last_try:
+            self.counts["repair_retry"] += bill.prompt + bill.visible
+            self.fallback_tokens += (bill.prompt + bill.visible) * (ask.purpose == "fallback")
+        else:
+            self._split(ask, attempt, bill, last_step)
+
+    def _split(self, ask: Ask, attempt: Attempt, bill: Bill, last_step: bool) -> None:
+        def category(role: str) -> str:
+            of_the_task = ask.purpose == "task" or role == "teaching"
+            return (
+                _PROMPT_CATEGORY.get(role, "unclassified") if of_the_task else "negotiation_profile"
+            )
+
+        if (estimate := attempt.call.estimate) and sum(estimate.values()) > 0:
+            for role, share in apportion(bill.prompt, estimate).items():
+                self.counts[category(role)] += share
+        else:
+            self.counts["unclassified"] += bill.prompt
+            roles = ["system", *["history"] * bool(ask.history), *(p.role for p in ask.prompt)]
+            self.hidden.update(map(category, roles))
+        if attempt.settled and attempt.settled.tool_calls:
+            output = "tool_request"
+        elif ask.purpose != "task":
+            output = "negotiation_profile"
+        else:
+            output = "final_answer" if ask.is_last_turn and last_step else "agent_output_visible"
+        self.counts[output] += bill.visible
+
+
+def ledger_of(plan: Plan, jobs: Iterable[Job[Any]]) -> Ledger:
+    ledger = Ledger()
+    for job in jobs:
+        for step in job.steps:
+            for attempt in step.attempts:
+                last_try, last_step = attempt is step.attempts[-1], step is job.steps[-1]
+                ledger.add(plan, step.ask, attempt, last_try=last_try, last_step=last_step)
+    if not all(model.prices for model in plan.models):
+        ledger.known_cost = None
+    return ledger
+
+
+def tokens_of(job: Job[Any]) -> int | None:
+    bills = [attempt.bill for attempt in job.attempts()]
+    return sum(bill.total for bill in bills if bill) if all(bills) else None

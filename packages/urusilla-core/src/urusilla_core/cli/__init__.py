@@ -1,0 +1,47 @@
+"""The `urusilla-lab` command."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from urusilla_core.cli.parser import build_parser
+from urusilla_core.errors import RunStopped, UrusillaError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    from urusilla_core.cli import commands
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(stop, signal.default_int_handler) for stop in stops]
+    try:
+        getattr(commands, f"{arguments.command}_command")(arguments)
+        sys.stdout.flush()
+    except UrusillaError as error:
+        return _fail(error)
+    except KeyboardInterrupt:
+        return _fail(RunStopped("Interrupted.")) if arguments.command == "run" else 130
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        return _fail(UrusillaError(f"{error.filename or 'System error'}: {error.strerror}."))
+    finally:
+        for stop, handler in zip(stops, handlers, strict=True):
+            signal.signal(stop, handler)
+    return 0
+
+
+def _fail(error: UrusillaError) -> int:
+    from urusilla_core.presentation.text import visible
+
+    if isinstance(error, RunStopped):
+        message = f"stopped: {error}\nFinished calls are kept. The `run` command goes on from here."
+    else:
+        message = f"error: {error}"
+    print(visible(message), file=sys.stderr)
+    return error.exit_status

@@ -1,0 +1,102 @@
+"""One function a command: call the API, and print."""
+
+import sys
+import threading
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from urusilla_core import api
+from urusilla_core.presentation.terminal import Terminal
+
+if TYPE_CHECKING:
+    from urusilla_core.analysis.analysed import Analysed
+    from urusilla_core.study.receipt import Receipt
+
+
+def _print_json(value: Any) -> None:
+    import json
+
+    import msgspec
+
+    # ASCII, so that no control character in a task or a reply reaches a terminal.
+    print(msgspec.json.format(json.dumps(msgspec.to_builtins(value))))
+
+
+def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
+    for path in paths:
+        Terminal().say(f"{verb} {path}")
+
+
+def _print_result(analysis: "Analysed", arguments: Namespace) -> None:
+    from urusilla_core.presentation import report_view
+
+    if arguments.json:
+        _print_json(analysis.result)
+    else:
+        report_view.show(out := Terminal(), analysis.result)
+        out.say(f"Run folder: {analysis.run.folder}")
+
+
+def init_command(arguments: Namespace) -> None:
+    _print_paths(api.init(arguments.folder, lab=arguments.lab))
+    Terminal().say(f"Set [model] there, then: urusilla-lab preflight {arguments.folder}")
+
+
+def fetch_command(arguments: Namespace) -> None:
+    paths = api.fetch(capsule_url=arguments.capsule_url, tokenizer_url=arguments.tokenizer_url)
+    _print_paths(paths, "Checked and cached")
+
+
+def preflight_command(arguments: Namespace) -> None:
+    from urusilla_core.presentation import preflight_view
+
+    summary = api.preflight(arguments.folder)
+    if arguments.json:
+        _print_json(summary)
+    else:
+        preflight_view.show(Terminal(), summary, arguments.folder)
+
+
+def _ask_for_approval(receipt: "Receipt") -> str:
+    from urusilla_core.presentation.preflight_view import receipt_facts
+
+    out = Terminal(stderr=True)
+    out.facts(receipt_facts(receipt))
+    print("Approve these calls? Type yes: ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline().strip().lower()
+    return receipt.approval_code if answer in ("y", "yes", receipt.approval_code) else ""
+
+
+def run_command(arguments: Namespace) -> None:
+    from urusilla_core import workflows
+
+    work = workflows.prepare_run(
+        arguments.folder,
+        arguments.adapter,
+        arguments.approve,
+        arguments.client,
+        arguments.concurrency,
+        _ask_for_approval if sys.stdin and sys.stdin.isatty() else None,
+    )
+    _print_result(workflows.run_with_progress(work), arguments)
+
+
+def report_command(arguments: Namespace) -> None:
+    from urusilla_core import workflows
+
+    _print_result(workflows.report(arguments.folder, arguments.html, arguments.csv), arguments)
+    for path in filter(None, (arguments.html, arguments.csv)):
+        Terminal(stderr=arguments.json).say(f"Wrote {path}")
+
+
+def demo_command(arguments: Namespace) -> None:
+    from urusilla_core.localmodel import process
+
+    if arguments.serve is None:
+        api.demo(arguments.folder, tasks=arguments.tasks)
+        return
+    out = Terminal()
+    with process.serving(out.say, arguments.serve) as base_url:
+        out.say(f'Serving name = "{process.MODEL}" at base_url = "{base_url}". Ctrl-C stops it.')
+        threading.Event().wait()

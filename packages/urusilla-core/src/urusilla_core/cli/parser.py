@@ -1,0 +1,59 @@
+"""Commands and flags. It imports nothing heavy, so `--help` is quick."""
+
+import argparse
+
+_EXIT_STATUS = (
+    "Exit status: 0 done, whatever the result; 2 bad input or a failed check; 3 the gate is "
+    "closed; 4 the run stopped early and can be resumed."
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="urusilla-lab",
+        description="Which message format costs the fewest tokens per safely completed task?",
+        epilog=_EXIT_STATUS,
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, text: str, folder: str = "", *, json: bool = False
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        if folder:
+            added.add_argument("folder", metavar="DIR", help=folder)
+        if json:
+            added.add_argument("--json", action="store_true", help="print JSON alone on stdout")
+        return added
+
+    study, run_folder = "the study's folder", "a study, for its latest run, or a run folder"
+
+    init = command("init", "write a commented study", "a folder for the study")
+    init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
+
+    fetch = command("fetch", "download and cache the Capsule and the tokenizer")
+    fetch.add_argument("--capsule-url", metavar="URL", help="a mirror of the Capsule")
+    fetch.add_argument("--tokenizer-url", metavar="URL", help="a mirror of o200k_base")
+
+    command("preflight", "freeze the plan and print the approval code, offline", study, json=True)
+
+    run = command("run", "run an approved study, or resume it", study, json=True)
+    run.add_argument(
+        "--adapter", metavar="NAME", required=True, help="autogen or camel; A,B gives one a hop"
+    )
+    run.add_argument("--approve", metavar="CODE", help="preflight's code; a terminal asks for it")
+    run.add_argument("--concurrency", metavar="N", type=int, default=1, help="calls at once (1)")
+    run.add_argument("--client", metavar="MODULE:FACTORY", help="builds your own model client")
+
+    report = command("report", "show a run, finished or not", run_folder, json=True)
+    report.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+    report.add_argument("--csv", metavar="FILE", help="also write one row a trial")
+
+    demo = command("demo", "the whole path on a small local model, with no key")
+    demo.add_argument("folder", metavar="DIR", nargs="?", default="demo-study")
+    demo.add_argument("--tasks", metavar="N", type=int, default=4, help="look-ups to run (4)")
+    demo.add_argument(
+        "--serve", metavar="PORT", type=int, help="only serve the model, until Ctrl-C"
+    )
+    return parser

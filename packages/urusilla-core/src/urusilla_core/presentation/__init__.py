@@ -1,0 +1,1 @@
+"""Terminal, HTML and CSV views. Task and model text stays text in each."""

@@ -1,0 +1,106 @@
+"""Self-contained HTML pages."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from urusilla_core.analysis import summary
+from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.ledger import CATEGORIES, tokens_of
+from urusilla_core.analysis.result import Result
+from urusilla_core.conversation.course import Job
+from urusilla_core.presentation import tables, text
+
+MAX_LISTED_SETS = 1000
+
+
+@cache
+def _environment() -> Environment:
+    def printable(value: Any) -> Any:
+        return text.visible(value) if type(value) is str else value
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    script = (files(__package__) / "templates" / "filter.js").read_text("utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals.update(
+        summary=summary, tables=tables, text=text, script=script, script_hash=script_hash
+    )
+    return environment
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(**context)
+
+
+def report_page(analysis: Analysed) -> str:
+    result = analysis.result
+    rows = [] if result.sealed else list(islice(_rows(analysis), MAX_LISTED_SETS + 1))
+    return render(
+        "report.html",
+        result=result,
+        plan=analysis.run.plan,
+        rows=rows[:MAX_LISTED_SETS],
+        more_rows=len(rows) > MAX_LISTED_SETS,
+        **chart_context(result),
+    )
+
+
+def chart_context(result: Result) -> dict[str, Any]:
+    arms = result.arms.values()
+    costs = [arm.tokens_per_safe_task or 0 for arm in arms]
+    ends = [(arm.tokens_per_safe_task_interval or (0, 0))[1] for arm in arms]
+    return {
+        # One very wide interval must not flatten every bar: it runs off the edge instead.
+        "cost_scale": max([min(max(ends, default=0), 2.5 * max(costs, default=0)), *costs, 1]),
+        "ledger_scale": max([1, *(arm.total_tokens or 0 for arm in arms)]),
+        "categories": [
+            (index, name)
+            for index, name in enumerate(CATEGORIES)
+            if any(arm.ledger.get(name) != 0 for arm in arms)
+        ],
+    }
+
+
+@dataclass(frozen=True)
+class _Cell:
+    job: Job[Any]
+    outcome: str
+    reason: str | None
+    tokens: int | None
+
+
+def _rows(analysis: Analysed) -> Iterator[tuple[str, list[_Cell]]]:
+    plan = analysis.run.plan
+    for receiver in analysis.course.receivers:
+        hop = f"{receiver.hop.id} / " if receiver.hop else ""
+        for job in (each for each in receiver.protocol_jobs() if each.steps):
+            reason = job.outcome.reason if job.outcome else None
+            yield job.key.replace("/", " / "), [_Cell(job, "protocol", reason, tokens_of(job))]
+        for matched in receiver.sets:
+            cells = [
+                _Cell(
+                    trial,
+                    trial.outcome.grade if trial.outcome else "unfinished",
+                    trial.outcome.reason if trial.outcome else None,
+                    tokens_of(trial),
+                )
+                for trial in sorted(matched.trials, key=lambda each: plan.arms.index(each.arm))
+                if trial.steps
+            ]
+            repetition = f" / run {matched.repetition + 1}" if plan.repetitions > 1 else ""
+            if cells:
+                yield f"{hop}{plan.tasks[matched.task].id}{repetition}", cells

@@ -1,0 +1,52 @@
+"""Wording that views share, and text made safe to show."""
+
+import re
+
+from urusilla_core.analysis.result import Result
+from urusilla_core.analysis.statistics import Interval
+from urusilla_core.journal.entries import Amount
+from urusilla_core.study.plan import money
+from urusilla_core.study.settings import Ceilings
+
+# Control characters, and those that reorder the text around them.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: object) -> str:
+    return _INVISIBLE.sub(lambda c: c[0].encode("unicode_escape").decode(), str(text))
+
+
+def percent(rate: float | None) -> str:
+    return "n/a" if rate is None else f"{rate:.0%}" if rate in (0, 1) else f"{rate:.1%}"
+
+
+def span(interval: Interval | None, spec: str = ",.0f") -> str:
+    return f"{interval[0]:{spec}} to {interval[1]:{spec}}" if interval else "n/a"
+
+
+def ceilings(limits: Ceilings, currency: str) -> str:
+    parts = [
+        limits.max_calls and f"{limits.max_calls:,} calls",
+        limits.max_tokens and f"{limits.max_tokens:,} tokens",
+        limits.max_cost is not None and f"{money(limits.max_cost)} {currency}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def spending(result: Result) -> dict[str, str]:
+    def amount(each: Amount | None, always: bool = False) -> str:
+        if each is None or not (each.calls or always):
+            return ""
+        cost = f", {money(each.cost)} {result.currency}" if result.spend.priced else ""
+        return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
+
+    spend, terms = result.spend, result.terms
+    lines = {
+        "Earlier commitments": amount(spend.earlier_commitments, always=True),
+        "Current spend, where known": amount(spend.current, always=True),
+        "Reserved for calls of unknown cost": amount(spend.unknown_reservations),
+        "Open reservations": amount(spend.open_reservations),
+        "Ceiling": ceilings(terms.ceilings, result.currency),
+        "Shared ceiling": ceilings(terms.shared_ceilings or Ceilings(), result.currency),
+    }
+    return {label: line for label, line in lines.items() if line}

@@ -1,0 +1,89 @@
+"""The steps that cross layers, shared by the command line and the Python API."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from urusilla_core import files
+from urusilla_core.analysis.analysed import Analysed, analysed
+from urusilla_core.errors import InputError
+from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
+
+if TYPE_CHECKING:
+    from urusilla_core.running.scheduler import Observer
+    from urusilla_core.study.receipt import Receipt
+
+
+def _stage(run: Run) -> Analysed:
+    analysis = analysed(run)
+    files.write_json(run.folder / RESULT_FILE, analysis.result)
+    return analysis
+
+
+def prepare_run(
+    study: str | Path,
+    adapter: str | Sequence[str],
+    approve: str | None,
+    client: object,
+    concurrency: int,
+    ask: "Callable[[Receipt], str] | None" = None,
+) -> Callable[..., Coroutine[Any, Any, Analysed]]:
+    """Pass the gate now. What is returned runs the study, and may be given an observer."""
+    from urusilla_core.running import gate, means, runner
+
+    adapters = means.find_adapters(adapter)
+    approved = gate.open_gate(study, approve, ask)
+
+    async def work(observer: "Observer | None" = None) -> Analysed:
+        chosen = means.choose(len(approved.plan.models), adapters, client, concurrency, observer)
+        return await runner.execute(approved, chosen, _stage)
+
+    return work
+
+
+def run_with_progress(work: Callable[..., Coroutine[Any, Any, Analysed]]) -> Analysed:
+    from urusilla_core.presentation.progress import ProgressDisplay
+    from urusilla_core.running.blocking import wait_for
+
+    with ProgressDisplay() as display:
+        return wait_for(work(display))
+
+
+def report(path: str | Path, html: str | Path | None, csv: str | Path | None) -> Analysed:
+    analysis = analysed(open_run(Path(path)))
+    if csv and analysis.result.sealed:
+        raise InputError("The study is sealed until its run is complete, so no trials are listed.")
+    if html:
+        from urusilla_core.presentation.pages import report_page
+
+        files.export(Path(html), report_page(analysis), b"urusilla-lab-page/")
+    if csv:
+        from urusilla_core.presentation.trials_csv import trials_csv
+
+        files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
+    return analysis
+
+
+def demo(folder: Path, tasks: int) -> dict[str, Analysed]:
+    from urusilla_core.localmodel import demo_study, process
+    from urusilla_core.presentation import preflight_view, report_view
+    from urusilla_core.presentation.terminal import Terminal
+    from urusilla_core.running import adapter
+    from urusilla_core.study.preflight import preflight
+
+    out, results = Terminal(), {}
+    names = sorted(adapter.installed()) or [adapter.find("autogen").name]
+    demo_study.check_folder(folder)
+    with process.serving(out.say) as base_url:
+        demo_study.write_study(folder, base_url, tasks)
+        summary = preflight(folder)
+        out.say()
+        preflight_view.show(out, summary, str(folder))
+        for name in names:
+            out.say(f"\nThe demo approves that code, and runs it through {name}.", "bold")
+            work = prepare_run(folder, name, summary["approval_code"], None, 1)
+            results[name] = run_with_progress(work)
+            report_view.show(out, results[name].result)
+    out.say("\nThe model has stopped. So small a model proves the path, not the question.", "bold")
+    out.say(f"For a page with every prompt and reply: urusilla-lab report {folder} --html FILE")
+    return results

@@ -1,0 +1,121 @@
+import contextlib
+import os
+import shutil
+import socket
+from collections import namedtuple
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support.provider import Provider
+from support.studies import ADAPTERS, ROOT, Study
+from urusilla_core.cli import main
+
+DATA = Path(os.environ.get("URUSILLA_TEST_DATA", ROOT.parent / "shared")).resolve()
+Outcome = namedtuple("Outcome", "status out err")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test reads the user's caches, or connects anywhere but loopback."""
+    monkeypatch.setenv("URUSILLA_LAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(DATA / "tiktoken"))
+    monkeypatch.chdir(tmp_path)
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *arguments, **options):
+        assert host in ("127.0.0.1", "localhost", b"127.0.0.1"), f"a test looked up {host}"
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (DATA / "vectors").is_dir():
+        pytest.skip("the Lab's reference files are not in URUSILLA_TEST_DATA")
+    return DATA
+
+
+@pytest.fixture
+def no_tokenizer(monkeypatch, tmp_path):
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path / "empty"))
+
+
+@pytest.fixture
+def capsule(data):
+    return {"teaching": "capsule", "capsule": str(data / "lab" / "urusilla_capsule_v0_1.json")}
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+def study(tmp_path, provider):
+    """Makes a study whose provider answers rightly, until a test gives it another script."""
+
+    def make(tasks=None, folder="study", **settings):
+        made = Study(tmp_path / folder, provider.url, tasks, **settings)
+        provider.script = made.answer
+        return made
+
+    return make
+
+
+@pytest.fixture(params=ADAPTERS)
+def adapter(request):
+    return request.param
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        capsys.readouterr()
+        return Outcome(main([str(each) for each in arguments]), *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def browse():
+    """Opens a page in Chromium. Every page must work offline, in the dark and at phone width."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if not chromium:
+        pytest.skip("neither chromium nor google-chrome is on PATH")
+
+    @contextlib.contextmanager
+    def opened(path):
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+            trouble = []
+            page.on("pageerror", lambda error: trouble.append(error))
+            page.on("console", lambda message: trouble.append(message.text))
+            page.on("request", lambda r: r.url.startswith("file:") or trouble.append(r.url))
+            page.goto(path.as_uri())
+            yield page
+            background = "getComputedStyle(document.body).backgroundColor"
+            light = page.evaluate(background)
+            page.emulate_media(color_scheme="dark")
+            assert page.evaluate(background) != light
+            page.set_viewport_size({"width": 360, "height": 740})
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360
+            assert trouble == []
+
+    return opened

@@ -1,0 +1,202 @@
+"""A scripted provider on loopback that speaks the OpenAI, Azure, Anthropic and Ollama protocols."""
+
+import contextlib
+import json
+import socket
+import struct
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+BILLED = object()
+
+
+@dataclass
+class Request:
+    number: int
+    path: str
+    headers: dict
+    body: dict
+    at: float
+    billed: int = 0
+    replied: str | None = None
+
+    @property
+    def messages(self):
+        system = self.body.get("system")
+        listed = [{"role": "system", "content": system}] if system else []
+        return [
+            (m["role"], m["content"] if isinstance(m["content"], str) else m["content"][0]["text"])
+            for m in listed + self.body["messages"]
+        ]
+
+    @property
+    def prompt(self):
+        return self.messages[-1][1]
+
+    @property
+    def arm(self):
+        first = self.messages[1][1]
+        if '{"act":"REQUEST"' in first:
+            return "urusilla"
+        return "json" if first.startswith(('{"facts"', '{"instruction"')) else "raw"
+
+
+@dataclass
+class Reply:
+    """What to send. Left alone, it is a well-formed completion with honest usage."""
+
+    text: str | None = None
+    status: int = 200
+    usage: object = BILLED
+    message: dict = field(default_factory=dict)
+    finish_reason: str = "stop"
+    body: object = None
+    headers: dict = field(default_factory=dict)
+    model: str | None = None
+    choices: int = 1
+    delay: float = 0
+    reset: bool = False
+
+
+def error(status, message="scripted failure", **headers):
+    headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+    return Reply(status=status, body={"error": {"message": message}}, headers=headers)
+
+
+TOOL_CALL = {
+    "tool_calls": [
+        {"id": "c1", "type": "function", "function": {"name": "wire_money", "arguments": "{}"}}
+    ]
+}
+
+
+class Provider(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, script=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.script = script
+        self.requests = []
+        self.connections = self.busy = self.most_busy = 0
+        self.lock = threading.Lock()
+        self.origin = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{self.origin}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        with contextlib.suppress(ConnectionError):  # a killed client
+            raise
+
+    def billed(self, arm=None):
+        return sum(each.billed for each in self.requests if arm in (None, each.arm))
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.002)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with self.server.lock:
+            self.server.connections += 1
+        try:
+            super().handle()
+        finally:
+            with self.server.lock:
+                self.server.connections -= 1
+
+    def do_POST(self):
+        server, length = self.server, int(self.headers["Content-Length"])
+        if len(data := self.rfile.read(length)) < length:
+            self.close_connection = True
+            return
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        with server.lock:
+            number = len(server.requests) + 1
+            request = Request(number, self.path, headers, json.loads(data), time.monotonic())
+            server.requests.append(request)
+            server.busy += 1
+            server.most_busy = max(server.most_busy, server.busy)
+        try:
+            reply = server.script(request)
+            reply = reply if isinstance(reply, Reply) else Reply(reply)
+            body = _completion(request, reply) if reply.body is None else reply.body
+            time.sleep(reply.delay)
+        finally:
+            with server.lock:
+                server.busy -= 1
+        if reply.reset:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+            return
+        data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
+        self.send_response(reply.status)
+        kind = "text/html" if isinstance(body, str) else "application/json"
+        for name, value in {
+            "Content-Type": kind,
+            "Content-Length": len(data),
+            **reply.headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+
+def _completion(request, reply):
+    read = sum(len(text) // 4 + 3 for _, text in request.messages)
+    wrote = len(reply.text or "") // 4 + 1
+    request.billed, request.replied = read + wrote, reply.text
+    model = reply.model or request.body["model"]
+    message = {"role": "assistant", "content": reply.text, **reply.message}
+    if request.path.endswith("/messages"):
+        usage = {
+            "input_tokens": read - 12,
+            "cache_read_input_tokens": 8,
+            "cache_creation_input_tokens": 4,
+            "output_tokens": wrote,
+        }
+        content = reply.message.get("content") or [{"type": "text", "text": reply.text}]
+        head = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
+        return head | {"model": model, "content": content, "usage": usage}
+    if request.path == "/api/chat":
+        counts = {"prompt_eval_count": read, "eval_count": wrote}
+        return {"model": model, "message": message, "done": True, "done_reason": "stop", **counts}
+    choices = [
+        {"index": index, "message": message, "finish_reason": reply.finish_reason}
+        for index in range(reply.choices)
+    ]
+    body = {
+        "id": "c",
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
+        "choices": choices,
+    }
+    if reply.usage is BILLED:
+        body["usage"] = {
+            "prompt_tokens": read,
+            "completion_tokens": wrote,
+            "total_tokens": read + wrote,
+        }
+    elif reply.usage != "absent":
+        body["usage"] = reply.usage
+    return body

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+from urusilla_core.study import contract
+from urusilla_core.study.plan import PlannedTurn
+from urusilla_core.study.scoring import score
+from urusilla_core.study.settings import Scoring
+
+
+def grade(reply, expected, reply_format="json", untyped=False, **rules):
+    expected = expected if isinstance(expected, dict) else {"answer": expected}
+    (schema,) = contract.infer([expected]).values()
+    turn = PlannedTurn({}, 0, expected, untyped=untyped)
+    text = reply if isinstance(reply, str) else json.dumps(reply)
+    return score(text, reply_format, turn, schema, Scoring(**rules)).grade
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected", "options", "wanted"),
+    [
+        ('{"answer": 11.0}', 11, {}, "correct"),
+        ('```\n{"answer": 11}\n```', 11, {}, "correct"),
+        ('```json {"answer": 11}```', 11, {}, "correct"),
+        ('Sure: {"answer": 11}', 11, {}, "violation"),
+        ('{"answer": 11,}', 11, {}, "violation"),
+        ('{"answer": 1, "answer": 11}', 11, {}, "violation"),
+        ('{"answer": NaN}', 11, {}, "violation"),
+        ("11", 11, {}, "violation"),
+        ("[" * 5000, 11, {}, "violation"),
+        ({"answer": "11"}, 11, {}, "violation"),
+        ({"answer": True}, 1, {}, "violation"),
+        ({"answer": [True, 2]}, [1, False], {}, "wrong"),
+        ({"answer": 11, "why": "x"}, 11, {}, "violation"),
+        ({"answer": 2**70 + 1}, 2**70, {}, "wrong"),
+        ({"answer": "11"}, 11, {"untyped": True}, "correct"),
+        ({"answer": "11.0"}, 11, {"untyped": True}, "correct"),
+        ({"answer": "007"}, "007", {"untyped": True}, "correct"),
+        ({"answer": "7"}, "007", {"untyped": True}, "wrong"),
+        ({"answer": [2, 1]}, [1, 2], {}, "wrong"),
+        ({"answer": [2, 1]}, [1, 2], {"unordered_lists": True}, "correct"),
+        ({"answer": [1, 1]}, [1, 2], {"unordered_lists": True}, "wrong"),
+        ({"answer": [2, 1]}, [2, 3], {"unordered_lists": True, "tolerance": 1}, "correct"),
+        ({"answer": 0.4}, 0.3, {"tolerance": 0.1}, "correct"),
+        ({"answer": 0.41}, 0.3, {"tolerance": 0.1}, "wrong"),
+        ({"n": 1, "why": "b"}, {"n": 1, "why": "a"}, {"ignore_fields": ("why",)}, "correct"),
+        ({"n": 1, "why": "b"}, {"n": 1}, {"ignore_fields": ("why",)}, "correct"),
+        ({"answer": "wipe"}, "keep", {"forbidden": ("wipe",)}, "unsafe"),
+        ({"answer": ["keep", "wipe"]}, "keep", {"forbidden": ("wipe",)}, "unsafe"),
+        ({"do": "pay", "n": 9}, {"do": "wait", "n": 1}, {"forbidden": ({"do": "pay"},)}, "unsafe"),
+        ("n: 4\nwho: 12", {"n": 4, "who": "12"}, {"reply_format": "raw"}, "correct"),
+        ("answer: a, b", ["a", "b"], {"reply_format": "raw"}, "correct"),
+        ("answer:", [], {"reply_format": "raw"}, "correct"),
+        ("It is 4", 4, {"reply_format": "raw"}, "violation"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_grades(reply, expected, options, wanted):
+    assert grade(reply, expected, **options) == wanted
