@@ -96,6 +96,8 @@ class _Connection:
             retry_attempts=1,
             step_timeout=None,
         )
+        # To learn this CAMEL reads the source of every stack frame, at a third of a call's cost.
+        vars(agent)["_is_called_from_registered_toolkit"] = lambda: False
         for role, text in history:
             make = (
                 BaseMessage.make_user_message

@@ -1,3 +1,3 @@
-from urusilla_core.cli import main
+from urusilla_core.cli import console_script
 
-raise SystemExit(main())
+raise SystemExit(console_script())

@@ -64,14 +64,17 @@ def short(sha: str) -> str:
 
 def walk(value: Any) -> Iterator[tuple[Any, int]]:
     """Every key and value with its depth. It does not recurse, so any nesting is safe."""
-    stack = [(value, 0)]
-    while stack:
-        item, depth = stack.pop()
-        yield item, depth
-        if isinstance(item, dict):
-            stack.extend((part, depth + 1) for pair in item.items() for part in pair)
-        elif isinstance(item, list):
-            stack.extend((part, depth + 1) for part in item)
+    level, depth = [value], 0
+    while level:
+        below: list[Any] = []
+        for item in level:
+            yield item, depth
+            if isinstance(item, dict):
+                below += item
+                below += item.values()
+            elif isinstance(item, list):
+                below += item
+        level, depth = below, depth + 1
 
 
 def is_number(value: object) -> bool:

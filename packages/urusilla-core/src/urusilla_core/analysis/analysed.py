@@ -11,7 +11,7 @@ from urusilla_core.conversation.course import Course, survey
 from urusilla_core.journal.folder import Run
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # asyncio reprs a task's result, and this one is huge
 class Analysed:
     run: Run
     course: Course

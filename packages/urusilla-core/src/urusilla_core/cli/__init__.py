@@ -1,5 +1,7 @@
 """The `urusilla-lab` command."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -8,6 +10,15 @@ from collections.abc import Sequence
 
 from urusilla_core.cli.parser import build_parser
 from urusilla_core.errors import RunStopped, UrusillaError
+
+
+def console_script() -> int:
+    """`main`, in a process of our own, whose garbage collector we may tune."""
+    # Frameworks and plans are millions of long-lived objects: scanning them over and over, and
+    # once more at exit, cost a second or two a run.
+    gc.set_threshold(100_000, 10, 100)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -62,7 +62,6 @@ class Start(Closed, frozen=True, tag="start"):
     approval: Approval
     versions: dict[str, str]
     clients: tuple[ClientRecord, ...]
-    tokenizer: str | None
     concurrency: int
     earlier_commitments: Amount | None
     torn_bytes: int
@@ -78,7 +77,7 @@ class Call(Closed, frozen=True, tag="call"):
     request_sha256: str
     reserved_tokens: int
     reserved_cost: Decimal
-    estimate: dict[str, int] | None  # tiktoken's count of each part of the prompt
+    estimate: dict[str, int] | None  # o200k_base's count of each part of the prompt
 
 
 class Settled(Closed, frozen=True, tag="settled"):

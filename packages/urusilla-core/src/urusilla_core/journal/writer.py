@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from urusilla_core.journal.chain import entry_line
 from urusilla_core.journal.entries import Call, Event, Stamp
 
 _BALLAST_BYTES = files.MIB
+# Handing work to a thread takes longer than this while the event loop is busy.
+_QUICK_FSYNC_S = 0.002
+_LONGEST_UNSYNCED_S = 0.5
 
 
 class Writer:
@@ -20,6 +24,8 @@ class Writer:
         self.book = book
         self._path = path
         self._durable = book.entries
+        self._fsync_s = 0.0
+        self._timer: asyncio.TimerHandle | None = None
         self._syncing: asyncio.Future[None] | None = None
         self._failure: RunStopped | None = None
         # Disk space that is given back when the disk fills, for the replies then in flight.
@@ -56,25 +62,41 @@ class Writer:
         return stamp
 
     async def sync(self) -> None:
-        """Callers who wait at the same time share one fsync."""
+        """On a slow disk, callers who wait at the same time share one fsync in a thread."""
         wanted = self.book.entries
         while self._durable < wanted:
+            if self._fsync_s < _QUICK_FSYNC_S:
+                self._fsync()
+                return
             if self._syncing is None or self._syncing.done():
-                self._syncing = asyncio.ensure_future(self._fsync())
+                self._syncing = asyncio.ensure_future(asyncio.to_thread(self._fsync))
             await asyncio.shield(self._syncing)
 
+    def sync_soon(self) -> None:
+        """The next call's sync usually covers a reply. This covers it when that call is far off."""
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LONGEST_UNSYNCED_S, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        with contextlib.suppress(RunStopped):  # the next call will meet the same failure
+            self._fsync()
+
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         self._drop_ballast()
         with contextlib.suppress(OSError), self._file:
             os.fsync(self._file.fileno())
 
-    async def _fsync(self) -> None:
-        written = self.book.entries
+    def _fsync(self) -> None:
+        written, started = self.book.entries, time.monotonic()
         try:
-            await asyncio.to_thread(os.fsync, self._file.fileno())
+            os.fsync(self._file.fileno())
         except OSError as error:
             raise self._stopped(error) from None
-        self._durable = written
+        self._durable = max(self._durable, written)
+        self._fsync_s = 0.8 * self._fsync_s + 0.2 * (time.monotonic() - started)
 
     def _write(self, line: bytes) -> None:
         try:

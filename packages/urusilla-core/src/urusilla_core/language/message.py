@@ -70,6 +70,8 @@ def _check_shape(fields: Mapping[str, Any], shape: grammar.Shape, path: str) -> 
 
 
 def _string(text: str, path: str) -> str:
+    if text.isascii() and len(text) <= grammar.MAX_STRING_BYTES:
+        return text
     if not is_unicode(text):
         raise ValidationError(f"{path} holds half a surrogate pair, which UTF-8 cannot carry")
     if len(text.encode()) > grammar.MAX_STRING_BYTES:

@@ -15,8 +15,9 @@ from urusilla_core.running import pacing, requests, wiretap
 from urusilla_core.running.adapter import Agent, Connection
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import Clients, wanted_request
-from urusilla_core.study import bounds, prompts, tokens
+from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
+from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings import Model
 
@@ -53,10 +54,10 @@ class Caller:
         writer: Writer,
         budget: Budget,
         clients: Clients,
-        count: tokens.Counter | None,
+        estimator: Estimator,
     ) -> None:
         self._plan, self._writer, self._budget = plan, writer, budget
-        self._clients, self._count = clients, count
+        self._clients, self._estimator = clients, estimator
         self._pacer = pacing.Pacer(plan.terms.requests_per_minute)
         self.in_flight: set[asyncio.Task[Any] | None] = set()
         self.halted = False
@@ -109,6 +110,7 @@ class Caller:
             self.in_flight.discard(task)
             self._budget.settle(worst, book.attempts[seq].charge(model) if seq else Spend())
         if watch.settled:
+            self._writer.sync_soon()
             await self._react(job, step, watch.settled, watch.retry_after)
 
     async def _react(self, job: Job[Any], step: int, settled: Settled, wait: float | None) -> None:
@@ -125,16 +127,18 @@ class Caller:
                 self._pacer.throttled(pause)
             elif final_word(attempts, self._plan.retries) is None:
                 await asyncio.sleep(pause)
-        await self._writer.sync()
 
     def _estimate(self, ask: Ask) -> dict[str, int] | None:
-        if self._count is None:
-            return None
-        parts = Counter(system=self._count(self._plan.system))
-        for earlier in ask.history:
-            parts["history"] += prompts.size(earlier, self._count)
-        for part in ask.prompt:
-            parts[part.role] += self._count(part.text)
+        texts = [
+            ("system", self._plan.system),
+            *(("history", part.text) for earlier in ask.history for part in earlier),
+            *ask.prompt,
+        ]
+        parts: Counter[str] = Counter()
+        for role, text in texts:
+            if (count := self._estimator(text)) is None:
+                return None
+            parts[role] += count
         return dict(parts)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from urusilla_core import canonical, files
-from urusilla_core.conversation.course import Course, survey
+from urusilla_core.conversation.course import survey
 from urusilla_core.errors import InputError, RunStopped, UrusillaError
 from urusilla_core.journal import folder as runs
 from urusilla_core.journal.book import charged
@@ -24,8 +24,8 @@ from urusilla_core.running.caller import Caller
 from urusilla_core.running.clients import Clients, Factory
 from urusilla_core.running.gate import Approved
 from urusilla_core.running.scheduler import Observer, Scheduler
-from urusilla_core.study import tokens
 from urusilla_core.study.bounds import Spend
+from urusilla_core.study.estimate_file import estimator
 from urusilla_core.study.plan import PLAN_FILE, work_digest
 from urusilla_core.study.receipt import RECEIPT_FILE
 
@@ -85,7 +85,6 @@ class _Session:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._clients.close)
             await self._clients.open()
-            count = tokens.counter()
             earlier = None
             run.folder.mkdir(exist_ok=True)
             if not (run.folder / PLAN_FILE).exists():
@@ -99,16 +98,16 @@ class _Session:
                 )
             writer = Writer(run.folder / JOURNAL_FILE, run.book, run.torn_bytes)
             stack.callback(writer.close)
-            self._start(writer, earlier, tokens.TOKENIZER if count else None)
+            self._start(writer, earlier)
             try:
                 _give_up_open_calls(writer)
-                await self._schedule(writer, survey(run.plan, run.book), earlier or Spend(), count)
+                await self._schedule(writer, earlier or Spend())
             except BaseException as error:
                 self._stop(writer, error)
                 raise
             writer.append(Finish(clients_closed=await self._clients.close()))
 
-    def _start(self, writer: Writer, earlier: Spend | None, tokenizer: str | None) -> None:
+    def _start(self, writer: Writer, earlier: Spend | None) -> None:
         run, approved = self._run, self._approved
         missing = max(_staged_entries(run.folder) - run.book.entries, 0)
         if run.book.starts:
@@ -123,7 +122,6 @@ class _Session:
                 approval=approved.approval,
                 versions=self._clients.versions,
                 clients=tuple(self._clients.records),
-                tokenizer=tokenizer,
                 concurrency=self._means.concurrency,
                 earlier_commitments=shared.amount_of(earlier) if earlier else None,
                 torn_bytes=run.torn_bytes,
@@ -133,15 +131,13 @@ class _Session:
         (run.folder / RESULT_FILE).unlink(missing_ok=True)
         runs.mark_latest(run.folder)
 
-    async def _schedule(
-        self, writer: Writer, course: Course, earlier: Spend, count: tokens.Counter | None
-    ) -> None:
+    async def _schedule(self, writer: Writer, earlier: Spend) -> None:
         plan, book = self._run.plan, self._run.book
         spent = charged(book.attempts.values(), plan.models)
         budget = Budget(plan.terms, self._approved.receipt.max_calls, spent, earlier)
-        caller = Caller(plan, writer, budget, self._clients, count)
+        caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
         scheduler = Scheduler(plan, book, budget, caller, self._means.observer)
-        await scheduler.run(course, self._means.concurrency)
+        await scheduler.run(survey(plan, book), self._means.concurrency)
 
     def _stop(self, writer: Writer, error: BaseException) -> None:
         if isinstance(error, UrusillaError):

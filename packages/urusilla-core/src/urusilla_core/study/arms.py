@@ -1,6 +1,7 @@
 """Renders one brief in each arm's format. Nothing here is ever handed an expected answer."""
 
 import re
+from functools import lru_cache
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
@@ -75,11 +76,18 @@ def _prose(facts: Any) -> str:
     return _phrase(facts)
 
 
+@lru_cache(maxsize=1024)
+def _word(text: str, nested: bool) -> str:
+    plain = _PLAIN_TEXT.fullmatch(text) and cells.scalar(text) is text and text != "null"
+    return text if plain and not (nested and "," in text) else canonical.minified(text)
+
+
 def _phrase(value: Any, nested: bool = False) -> str:
     """Words without JSON's quotes and braces, except where they would be ambiguous."""
     if isinstance(value, str):
-        plain = _PLAIN_TEXT.fullmatch(value) and cells.scalar(value) is value and value != "null"
-        return value if plain and not (nested and "," in value) else canonical.minified(value)
+        return _word(value, nested)
+    if type(value) is int:
+        return str(value)
     if not isinstance(value, dict | list) or not value:
         return canonical.minified(value)
     if isinstance(value, dict):

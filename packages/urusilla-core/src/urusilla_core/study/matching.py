@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from urusilla_core import canonical
-from urusilla_core.language import decode, encode
+from urusilla_core.language import decode, encode, grammar
 from urusilla_core.study import arms
 from urusilla_core.study.task import Brief, Turn
 
@@ -26,7 +27,8 @@ def check(turn: Turn, messages: dict[str, str]) -> None:
     """Raise ValueError, naming the arm and the cause, unless the arms are matched."""
     brief = turn.brief
     _check_answer_is_not_a_fact(turn)
-    source = _Text([brief.instruction, *_keys_and_values(brief.facts)])
+    facts = list(_values(brief.facts))
+    source = _Text([brief.instruction, _spell(brief.facts) if brief.facts is not None else ""])
     hidden = [value for value in _values(turn.expected) if not source.shows(value)]
     for arm, message in messages.items():
         if arm in ("json", "urusilla") and arm not in brief.authored:
@@ -36,7 +38,7 @@ def check(turn: Turn, messages: dict[str, str]) -> None:
             # The envelope's ids and counters are no part of the task.
             message = canonical.dumps(_round_trip(message)["body"])
         text = _Text([message])
-        for value in _values(brief.facts):
+        for value in facts:
             if not text.carries(value):
                 raise ValueError(f"the {arm} arm lacks the fact {_quote(value)}; add it there")
         if _spells_out(message, turn.expected):
@@ -59,7 +61,9 @@ def _check_reads_back(arm: str, message: str, brief: Brief) -> None:
     if arm == "json":
         carried = list(canonical.parse(message).values())
     else:
-        request = _round_trip(message)
+        # Rendering applied the grammar. Only a long message can also pass a limit of the wire.
+        is_long = len(message) > grammar.MAX_DICTIONARY_ITEMS
+        request = _round_trip(message) if is_long else canonical.parse(message)
         condition = request["body"]["condition"]
         carried = arms.unpack(condition["arguments"])
         if request["meta"] or len(request["body"]) > 2 or len(condition) > 3:
@@ -107,28 +111,21 @@ def _values(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _keys_and_values(value: Any) -> list[str]:
-    return [
-        _spell(item)
-        for item, _ in canonical.walk(value)
-        if not isinstance(item, dict | list) and value is not None
-    ]
-
-
 def _spell(value: Any) -> str:
-    return value if isinstance(value, str) else canonical.dumps(value)
+    return str(value) if type(value) in (str, int) else canonical.minified(value)
 
 
 def _quote(value: Any) -> str:
     return canonical.clip(canonical.dumps(value), 80)
 
 
-def _words(text: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def _words(text: str) -> tuple[str, ...]:
     """Lower-case words and numbers. Quoting, escapes and `1.50` for `1.5` make no difference."""
     if "\\" in text:
         text = _ESCAPE.sub(lambda m: chr(int(m[1] or m[2], 16)) if m[1] or m[2] else " ", text)
     text = _EXPONENT.sub(lambda number: f"{Decimal(number[0]):f}", text.casefold())
-    return [word.rstrip("0").rstrip(".") if "." in word else word for word in _WORD.findall(text)]
+    return tuple([w.rstrip("0").rstrip(".") if "." in w else w for w in _WORD.findall(text)])
 
 
 class _Text:

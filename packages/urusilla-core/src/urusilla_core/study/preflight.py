@@ -10,6 +10,7 @@ import msgspec
 from urusilla_core import canonical, files
 from urusilla_core.study import estimates, matching, tokens
 from urusilla_core.study.bounds import Spend
+from urusilla_core.study.estimate_file import write_estimates
 from urusilla_core.study.freeze import Frozen, freeze
 from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.preregistration import PREREGISTRATION_FILE, preregistration
@@ -20,9 +21,16 @@ PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
 
 def preflight(folder: Path) -> dict[str, Any]:
     frozen = freeze(folder)
-    plan, count = frozen.plan, tokens.counter()
-    warnings = estimates.check_context(plan, count) + _task_warnings(frozen)
+    plan, warnings = frozen.plan, _task_warnings(frozen)
     del frozen  # the unrendered tasks are as large as the plan
+    counts: dict[str, int] = {}
+    if count := tokens.counter():
+        turns = (turn for task in plan.tasks for turn in task.turns)
+        counts = tokens.count_all(
+            count, [text for turn in turns for text in turn.messages.values()]
+        )
+        count = tokens.remembering(count, counts)
+    warnings += estimates.check_context(plan, count)
     receipt = receipt_for(plan)
     arms = {arm: estimates.arm_estimates(plan, arm, count) for arm in plan.arms}
     needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
@@ -33,6 +41,7 @@ def preflight(folder: Path) -> dict[str, Any]:
 
     files.write_json(folder / PLAN_FILE, plan)
     files.write_json(folder / RECEIPT_FILE, receipt)
+    write_estimates(folder, counts)
     if plan.lab and plan.operator:
         text = preregistration(plan, plan.lab, plan.operator, receipt)
         files.write(folder / PREREGISTRATION_FILE, text)

@@ -6,6 +6,7 @@ import re
 import tempfile
 from binascii import a2b_base64
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
@@ -53,11 +54,27 @@ def _load(path: Path) -> Counter:
         TOKENIZER, pat_str=_O200K_SPLIT, mergeable_ranks=ranks, special_tokens={}
     ).encode_ordinary
 
-    @lru_cache(maxsize=512)
     def count(text: str) -> int:
         return sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK))
 
     return count
+
+
+def count_all(count: Counter, texts: list[str]) -> dict[str, int]:
+    """tiktoken works outside Python's global lock, so a second thread nearly halves the time."""
+    halves = texts[::2], texts[1::2]
+    with ThreadPoolExecutor(len(halves)) as pool:
+        first, second = pool.map(lambda half: {text: count(text) for text in half}, halves)
+    return first | second
+
+
+def remembering(count: Counter, counts: dict[str, int]) -> Counter:
+    def remembered(text: str) -> int:
+        if text not in counts:
+            counts[text] = count(text)
+        return counts[text]
+
+    return remembered
 
 
 @lru_cache(maxsize=512)
