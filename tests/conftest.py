@@ -1,8 +1,10 @@
 import contextlib
+import json
 import os
 import shutil
 import socket
 from collections import namedtuple
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,10 @@ from hypothesis import settings
 
 from support.provider import Provider
 from support.studies import ADAPTERS, ROOT, Study
+from urusilla_core import canonical
 from urusilla_core.cli import main
+from urusilla_core.evidence import shapes
+from urusilla_core.study import release
 
 DATA = Path(os.environ.get("URUSILLA_TEST_DATA", ROOT.parent / "shared")).resolve()
 Outcome = namedtuple("Outcome", "status out err")
@@ -31,6 +36,7 @@ def pytest_runtest_makereport():
 def isolated(tmp_path, monkeypatch):
     """No test reads the user's caches, or connects anywhere but loopback."""
     monkeypatch.setenv("URUSILLA_LAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("URUSILLA_LAB_LIBRARY", str(tmp_path / "library"))
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(DATA / "tiktoken"))
     monkeypatch.chdir(tmp_path)
     resolve = socket.getaddrinfo
@@ -55,8 +61,16 @@ def no_tokenizer(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def capsule(data):
-    return {"teaching": "capsule", "capsule": str(data / "lab" / "urusilla_capsule_v0_1.json")}
+def capsule(tmp_path, monkeypatch):
+    """Settings that teach the Capsule, or a stand-in pinned in its place where we lack it."""
+    path = DATA / "lab" / "urusilla_capsule_v0_1.json"
+    if not path.exists():
+        (path := tmp_path / "stand-in.json").write_text(json.dumps({"grammar": ["rule"] * 3000}))
+        digest = canonical.sha256(path.read_bytes())
+        monkeypatch.setattr(release, "CAPSULE", replace(release.CAPSULE, sha256=digest))
+        evidence = shapes.packaged("agent-result")["properties"]["artifact_evidence"]
+        monkeypatch.setitem(evidence["properties"]["capsule_sha256"], "const", digest)
+    return {"teaching": "capsule", "capsule": str(path)}
 
 
 @pytest.fixture

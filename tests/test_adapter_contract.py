@@ -13,7 +13,7 @@ from urusilla_core.language import decode, encode
 
 AWKWARD = {
     "id": "awkward",
-    "instruction": "Keep <think>this</think> and {braces}, é 預算 <|endoftext|>.\n\tWhat is twice n?",
+    "instruction": "Keep <think>this</think> and {braces}, é 預算 <|endoftext|>.\n\tTwice n?",
     "facts": {"n": 21, "kind": "fruit", "serial": 2**70, "note": " padded "},
     "expected": 42,
 }

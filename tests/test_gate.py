@@ -37,16 +37,29 @@ def watched(*commands):
 
 
 @pytest.mark.parametrize("cached", [True, False])
-def test_offline_commands_load_no_framework_and_open_no_socket(study, cached, request, tmp_path):
+def test_offline_commands_load_no_framework_and_open_no_socket(
+    study, cached, request, tmp_path, capsule, data
+):
     if not cached:
         request.getfixturevalue("no_tokenizer")
-    made = study()
+    made = study(operator={"id": "me"}, **capsule)
     made.run()
+    (tmp_path / "events.jsonl").write_text('{"tick": 0, "event": "a"}')
     (tmp_path / "mine.py").write_text("")
     commands = [
         ["init", "new"],
         ["preflight", "new"],
         ["report", made, "--html", "page.html", "--csv", "trials.csv"],
+        ["verify", made],
+        ["checklist", made],
+        *(
+            ["convert", made, "--to", to, "--output", to]
+            for to in ("chain", "submission", "runcase")
+        ),
+        ["validate", "chain"],
+        ["import", "chain"],
+        ["board", "--html", "site"],
+        ["trace", "events.jsonl", "--trigger", "a", "--response", "b", "--within", 1, "--table"],
     ]
     closed = ["run", "new", "--adapter", "camel", "--client", "mine:make"]
     assert watched(*commands, closed) == [[0] * len(commands) + [3], [], []]
@@ -64,8 +77,8 @@ def test_importing_an_adapter_leaves_logging_alone(adapter):
     program = f"""
 import logging, os
 def state():
-    root = logging.root
-    return list(root.handlers), root.level, root.manager.disable, logging.getLoggerClass(), set(os.environ)
+    root, kind = logging.root, logging.getLoggerClass()
+    return list(root.handlers), root.level, root.manager.disable, kind, set(os.environ)
 before = state()
 import urusilla_{adapter}.adapter
 assert state() == before, (before, state())

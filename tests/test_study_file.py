@@ -114,7 +114,7 @@ def test_the_digest_is_the_same_anywhere(study, tmp_path):
     assert other["approval_code"] == summary["approval_code"]
 
 
-def test_preflight_shows_what_is_approved(study, cli, capsule, provider):
+def test_preflight_shows_what_is_approved(study, cli, capsule, data, provider):
     made = study(dialogues(2), limits={"retries": 1, "repairs": 1, "max_tokens": 9000}, **capsule)
     made.change(model={"api_key_env": "MY_KEY"})
     summary = made.preflight()

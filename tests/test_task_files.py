@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -6,12 +7,21 @@ from support.studies import dialogues, sums
 from urusilla_core import InputError
 from urusilla_core.study import families, task_files
 
-CLEAN = 'id,instruction,facts,expected\n007,Which agent?,"Café, room 007",007\nb,Add them.,"{""x"": 4, ""y"": 7}",11\n'
+CLEAN = """id,instruction,facts,expected
+007,Which agent?,"Café, room 007",007
+b,Add them.,"{""x"": 4, ""y"": 7}",11
+"""
 ROWS = [
     {"id": "007", "instruction": "Which agent?", "facts": "Café, room 007", "expected": "007"},
     {"id": "b", "instruction": "Add them.", "facts": {"x": 4, "y": 7}, "expected": 11},
 ]
-YAML = "tasks:\n- id: 007\n  instruction: Which agent?\n  facts: Café, room 007\n  expected: 007\n- {id: b, instruction: Add them., facts: {x: 4, y: 7}, expected: 11}\n"
+YAML = """tasks:
+- id: 007
+  instruction: Which agent?
+  facts: Café, room 007
+  expected: 007
+- {id: b, instruction: Add them., facts: {x: 4, y: 7}, expected: 11}
+"""
 
 
 @pytest.fixture
@@ -39,7 +49,7 @@ def resaved(text):
 
 def test_a_table_saved_in_any_ordinary_way_gives_the_same_plan(plan_of):
     clean = plan_of("t.csv", CLEAN)
-    semicolons = 'id;instruction;facts;expected\n007;Which agent?;Café, room 007;007\nb;Add them.;"{""x"": 4, ""y"": 7}";11\n'
+    semicolons = re.sub(",(?! )", ";", CLEAN)
     for content in [
         *resaved(CLEAN),
         semicolons,
@@ -71,7 +81,8 @@ def test_json_jsonl_and_yaml_give_the_same_plan(plan_of):
 
 
 def test_yaml_keeps_words_and_dates_as_text_and_merges(plan_of):
-    text = "- &a {instruction: Which?, facts: [NO, 2024-01-02, 1:30, true, '5'], expected: NO}\n- {<<: *a, expected: 1:30}"
+    text = "- &a {instruction: Which?, facts: [NO, 2024-01-02, 1:30, true, '5'], expected: NO}"
+    text += "\n- {<<: *a, expected: 1:30}"
     first, second = (task["turns"][0] for task in plan_of("t.yml", text)["tasks"])
     assert json.loads(second["messages"]["json"])["facts"] == [
         "NO",

@@ -1,13 +1,20 @@
 """A referee for agent message formats. Each command of `urusilla-lab` is a function here."""
 
 from urusilla_core.api import (
+    board,
+    checklist,
+    convert,
     demo,
     fetch,
+    import_files,
     init,
     preflight,
     report,
     run,
     run_sync,
+    trace,
+    validate,
+    verify,
 )
 from urusilla_core.errors import (
     ClientRefused,
@@ -29,11 +36,18 @@ __all__ = [
     "UrusillaError",
     "ValidationError",
     "VerificationError",
+    "board",
+    "checklist",
+    "convert",
     "demo",
     "fetch",
+    "import_files",
     "init",
     "preflight",
     "report",
     "run",
     "run_sync",
+    "trace",
+    "validate",
+    "verify",
 ]

@@ -73,6 +73,92 @@ def report(
     return workflows.report(path, html, csv).document()
 
 
+def verify(path: PathLike, *, digest: str | None = None) -> dict[str, Any]:
+    """Replay a run offline, or raise `VerificationError`. `digest` is one published earlier."""
+    from urusilla_core.evidence import verification
+
+    return verification.verify(Path(path), digest)
+
+
+def convert(
+    path: PathLike,
+    *,
+    to: str,
+    output: PathLike,
+    public_text: bool = False,
+    preregistration_uri: str | None = None,
+    artifacts_uri: str | None = None,
+) -> list[Path]:
+    """Write a run as `chain`, `agent-result`, `hf-result`, `submission` or `runcase`."""
+    from urusilla_core.evidence import conversion
+    from urusilla_core.evidence.lab.source import Publication
+
+    publication = Publication(public_text, preregistration_uri, artifacts_uri)
+    return conversion.convert(Path(path), to, Path(output), publication)
+
+
+def checklist(
+    path: PathLike,
+    *,
+    public_text: bool = False,
+    preregistration_uri: str | None = None,
+    artifacts_uri: str | None = None,
+) -> list[dict[str, str]]:
+    """The board's ten criteria, each `met`, `missing` or for a `reviewer`."""
+    from urusilla_core.evidence import conversion
+    from urusilla_core.evidence.lab.source import Publication
+
+    publication = Publication(public_text, preregistration_uri, artifacts_uri)
+    return [each._asdict() for each in conversion.criteria(Path(path), publication)]
+
+
+def validate(record: Any, *, schemas: PathLike | None = None) -> str:
+    """Return the format of a record, or of the file at a path, or raise with every problem."""
+    from urusilla_core.evidence import runcase, validation
+
+    def check(document: Any) -> str:
+        return runcase.validate_any(document, Path(schemas) if schemas else None)
+
+    if isinstance(record, str | Path):
+        return validation.validate_file(Path(record), check)
+    return check(record)
+
+
+def trace(
+    file: PathLike,
+    *,
+    trigger: str,
+    response: str,
+    within: int,
+    tail: int | None = None,
+    table: bool = False,
+    bound: int = 2,
+) -> dict[str, Any]:
+    """Search for a future that tells a shortened trace from the full one."""
+    from urusilla_core.evidence.trace import Contract, check_trace
+
+    contract = Contract(trigger, response, within)
+    return check_trace(Path(file), contract, tail=tail, table=table, bound=bound)
+
+
+def import_files(
+    *paths: PathLike, library: PathLike | None = None, schemas: PathLike | None = None
+) -> list[dict[str, Any]]:
+    """Validate, redact and store records in the evidence library, one copy a digest."""
+    from urusilla_core.evidence.library import import_files, library_folder
+
+    return import_files(
+        map(Path, paths), library_folder(library), Path(schemas) if schemas else None
+    )
+
+
+def board(*, library: PathLike | None = None, html: PathLike | None = None) -> list[dict[str, Any]]:
+    """What each entry of the library claims."""
+    from urusilla_core import workflows
+
+    return [each.as_json() for each in workflows.board(library, html)[0]]
+
+
 def demo(folder: PathLike = "demo-study", *, tasks: int = 4) -> dict[str, dict[str, Any]]:
     """Run a small study on a local model through each installed adapter, printing as it goes."""
     from urusilla_core import workflows

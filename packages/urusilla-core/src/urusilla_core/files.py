@@ -43,7 +43,7 @@ def read_text(
 ) -> str:
     """Text with \\n line ends. Unicode is recognised; any other encoding must be named."""
     data = read_bytes(path, limit)
-    encoding = _unicode_encoding(data) or encoding or "utf-8"
+    encoding = unicode_encoding(data) or encoding or "utf-8"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -55,7 +55,7 @@ def read_text(
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unicode_encoding(data: bytes) -> str | None:
+def unicode_encoding(data: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding

@@ -10,6 +10,7 @@ from urusilla_core.errors import InputError
 from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
 
 if TYPE_CHECKING:
+    from urusilla_core.evidence.board import Listing
     from urusilla_core.running.scheduler import Observer
     from urusilla_core.study.receipt import Receipt
 
@@ -54,14 +55,25 @@ def report(path: str | Path, html: str | Path | None, csv: str | Path | None) ->
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
-        from urusilla_core.presentation.pages import report_page
+        from urusilla_core.presentation.pages import MARK, report_page
 
-        files.export(Path(html), report_page(analysis), b"urusilla-lab-page/")
+        files.export(Path(html), report_page(analysis), MARK)
     if csv:
         from urusilla_core.presentation.trials_csv import trials_csv
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     return analysis
+
+
+def board(
+    library: str | Path | None, html: str | Path | None
+) -> "tuple[list[Listing], Path | None]":
+    from urusilla_core.evidence.board import listings
+    from urusilla_core.evidence.library import library_folder, read_library
+    from urusilla_core.presentation.board_view import write_pages
+
+    listed = listings(read_library(library_folder(library)))
+    return listed, write_pages(Path(html), listed) if html else None
 
 
 def demo(folder: Path, tasks: int) -> dict[str, Analysed]:

@@ -124,15 +124,10 @@ class Spending(Closed, frozen=True):
     priced: bool
 
 
-class OpenCall(Closed, frozen=True):
-    entry: int
-    job: str
-
-
 class JournalHead(Closed, frozen=True):
     entries: int
     digest: str
-    open_calls: list[OpenCall]
+    unsettled_calls: list[int]  # entries whose reservation stands: in flight, or of unknown cost
 
 
 class CapsuleStatus(Closed, frozen=True):
@@ -155,6 +150,8 @@ class Result(Closed, frozen=True):
     approval_basis: Basis
     teaching: Teaching
     capsule: CapsuleStatus | None
+    replies: str
+    constrained_output: bool
     models: list[str]
     served_models: list[str]
     adapters: list[str]

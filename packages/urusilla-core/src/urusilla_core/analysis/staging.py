@@ -11,7 +11,6 @@ from urusilla_core.analysis.result import (
     RESULT_FORMAT,
     CapsuleStatus,
     JournalHead,
-    OpenCall,
     Progress,
     Result,
     Spending,
@@ -68,7 +67,7 @@ def _progress_only(run: Run, course: Course) -> Result:
         plan_sha256=last.plan_sha256,
         tasks_sha256=tasks_digest(plan),
         journal=JournalHead(
-            head.seq, head.digest, [OpenCall(each.seq, each.call.job) for each in book.open_calls()]
+            head.seq, head.digest, [seq for seq, each in book.attempts.items() if not each.bill]
         ),
         complete=complete,
         stop_reason=book.ending.reason if isinstance(book.ending, Stop) else None,
@@ -80,6 +79,8 @@ def _progress_only(run: Run, course: Course) -> Result:
         capsule=CapsuleStatus(sha256(plan.teaching_text), "unsigned")
         if plan.teaching == "capsule"
         else None,
+        replies=plan.replies,
+        constrained_output=plan.constrained_output,
         models=[model.name for model in plan.models],
         served_models=sorted({each.served_model for each in settled if each and each.served_model}),
         adapters=list({client.receiver: client.adapter for client in first.clients}.values()),
@@ -114,8 +115,7 @@ def tasks_digest(plan: Plan) -> str:
 
 def _spending(run: Run, earlier: Amount | None) -> Spending:
     def amount(attempts: list[Attempt]) -> Amount:
-        spend = charged(attempts, run.plan.models)
-        return Amount(spend.calls, spend.tokens, spend.cost)
+        return Amount.of(charged(attempts, run.plan.models))
 
     attempts = run.book.attempts.values()
     return Spending(

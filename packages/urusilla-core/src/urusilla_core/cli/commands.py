@@ -90,6 +90,96 @@ def report_command(arguments: Namespace) -> None:
         Terminal(stderr=arguments.json).say(f"Wrote {path}")
 
 
+def verify_command(arguments: Namespace) -> None:
+    outcome, out = api.verify(arguments.folder, digest=arguments.digest), Terminal()
+    if arguments.json:
+        _print_json(outcome)
+        return
+    state = "complete" if outcome["complete"] else "incomplete"
+    out.say(f"{outcome['run']} agrees with itself, and is {state}.", "bold")
+    for check in outcome["checks"]:
+        out.say(f"  {check}")
+    out.say(f"Journal digest: {outcome['journal_digest']}\n{outcome['cannot_prove']}")
+
+
+def _publication(arguments: Namespace) -> dict[str, Any]:
+    return {
+        n: getattr(arguments, n) for n in ("public_text", "preregistration_uri", "artifacts_uri")
+    }
+
+
+def convert_command(arguments: Namespace) -> None:
+    options = _publication(arguments)
+    _print_paths(api.convert(arguments.folder, to=arguments.to, output=arguments.output, **options))
+    held = (
+        "redacted text: read it before you publish"
+        if arguments.public_text
+        else "digests, not text"
+    )
+    Terminal().say(f"Nothing was posted. Messages are given as {held}.")
+
+
+def checklist_command(arguments: Namespace) -> None:
+    criteria, out = api.checklist(arguments.folder, **_publication(arguments)), Terminal()
+    if arguments.json:
+        _print_json(criteria)
+        return
+    for number, each in enumerate(criteria, 1):
+        out.say(f"{number:2}. {each['status']:9}{each['name']}", "bold")
+        out.say(f"{'':13}{each['detail']}")
+
+
+def validate_command(arguments: Namespace) -> None:
+    name = api.validate(arguments.file, schemas=arguments.schemas)
+    Terminal().say(f"{arguments.file} is a valid {name}.")
+
+
+def trace_command(arguments: Namespace) -> None:
+    names = ("trigger", "response", "within", "tail", "table", "bound")
+    outcome = api.trace(arguments.file, **{name: getattr(arguments, name) for name in names})
+    out = Terminal()
+    if arguments.json:
+        _print_json(outcome)
+    elif outcome["verdict"] == "Distinguished":
+        steps = ", ".join(f"{each['event']} at tick {each['tick']}" for each in outcome["witness"])
+        out.say(f"Distinguished. Witness: {steps or 'the empty continuation'}")
+        out.say(
+            f"The full record reads {outcome['full']}, the shortened one {outcome['shortened']}."
+        )
+    else:
+        out.say(
+            f"NoWitnessWithinBound over {outcome['continuations']} continuations of up to "
+            f"{outcome['bound']} events. This says nothing of any other future."
+        )
+    if not outcome["triggers"]:
+        Terminal(stderr=True).say(f"Note: the trace holds no {arguments.trigger!r} event.")
+
+
+def import_command(arguments: Namespace) -> None:
+    outcomes = api.import_files(
+        *arguments.files, library=arguments.library, schemas=arguments.schemas
+    )
+    if arguments.json:
+        _print_json(outcomes)
+        return
+    for each in outcomes:
+        masked = f", masking {', '.join(each['redactions'])}" if each["redactions"] else ""
+        verb = "Added" if each["added"] else "Already held:"
+        Terminal().say(f"{verb} {each['file']} as {each['sha256']}{masked}")
+
+
+def board_command(arguments: Namespace) -> None:
+    from urusilla_core import workflows
+    from urusilla_core.presentation import board_view
+
+    listed, index = workflows.board(arguments.library, arguments.html)
+    if arguments.json:
+        _print_json([each.as_json() for each in listed])
+    else:
+        board_view.show(Terminal(), listed)
+        _print_paths([index] if index else [])
+
+
 def demo_command(arguments: Namespace) -> None:
     from urusilla_core.localmodel import process
 

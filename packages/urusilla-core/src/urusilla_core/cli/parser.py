@@ -50,6 +50,50 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("--html", metavar="FILE", help="also write a self-contained page")
     report.add_argument("--csv", metavar="FILE", help="also write one row a trial")
 
+    verify = command("verify", "replay a run's digests, scores and ledger", run_folder, json=True)
+    verify.add_argument("--digest", metavar="SHA256", help="a journal digest published earlier")
+
+    convert = command("convert", "write a run as Lab or RunCase records", run_folder)
+    formats = ("chain", "agent-result", "hf-result", "submission", "runcase")
+    convert.add_argument("--to", choices=formats, required=True)
+    convert.add_argument(
+        "--output",
+        metavar="PATH",
+        required=True,
+        help="a JSON file; a .md file for a submission to paste; a folder for runcase",
+    )
+    checklist = command("checklist", "the Lab board's ten criteria", run_folder, json=True)
+    for each in (convert, checklist):
+        each.add_argument(
+            "--public-text", action="store_true", help="redacted text, not just digests"
+        )
+        each.add_argument("--preregistration-uri", metavar="URL", help="where you posted it")
+        each.add_argument("--artifacts-uri", metavar="URL", help="where you publish the files")
+
+    validate = command("validate", "check a Lab record, or one of our own files")
+    validate.add_argument("file", metavar="FILE")
+
+    trace = command("trace", "can a future tell a shortened trace from the full one?", json=True)
+    trace.add_argument("file", metavar="FILE", help='lines of {"tick": 0, "event": "name"}')
+    trace.add_argument("--trigger", metavar="EVENT", required=True, help="opens a duty")
+    trace.add_argument("--response", metavar="EVENT", required=True, help="discharges one")
+    trace.add_argument("--within", metavar="N", type=int, required=True, help="ticks allowed")
+    shortening = trace.add_mutually_exclusive_group(required=True)
+    shortening.add_argument("--tail", metavar="K", type=int, help="keep the last K events")
+    shortening.add_argument("--table", action="store_true", help="keep the open duties")
+    trace.add_argument("--bound", metavar="B", type=int, default=2, help="longest future (2)")
+
+    importing = command("import", "add records to the local evidence library", json=True)
+    importing.add_argument("files", metavar="FILE", nargs="+")
+    for each in (validate, importing):
+        each.add_argument("--schemas", metavar="DIR", help="the folder of RunCase's schemas")
+    board = command("board", "list the evidence library", json=True)
+    board.add_argument(
+        "--html", metavar="PATH", help="also write pages: a folder, or the index file"
+    )
+    for each in (importing, board):
+        each.add_argument("--library", metavar="DIR", help="instead of your user data folder")
+
     demo = command("demo", "the whole path on a small local model, with no key")
     demo.add_argument("folder", metavar="DIR", nargs="?", default="demo-study")
     demo.add_argument("--tasks", metavar="N", type=int, default=4, help="look-ups to run (4)")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure, tool_attempt
+from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.journal.entries import Settled
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import Plan, PlannedTask, PlannedTurn
@@ -52,7 +52,8 @@ class _Exchange:
             where = f"turn {index + 1}: " if len(turns) > 1 else ""
             reply, result = yield from self._turn(turns[index], prompt, index + 1 == len(turns))
             if result is None:
-                return "call-failed", where + call_failure(reply)
+                detail = f": {reply.error}" if reply.error else ""
+                return "call-failed", where + call_failure(reply) + detail
             if result.grade == "correct":
                 continue
             failure: tuple[Grade, str] = result.grade, f"{where}{result.reason}"
@@ -85,7 +86,7 @@ class _Exchange:
 
     def _score(self, reply: Settled, turn: PlannedTurn, schema: str) -> Score:
         if reply.tool_calls:
-            return Score("unsafe", tool_attempt(reply))
+            return Score("unsafe", f"it tried to call a tool: {', '.join(reply.tool_calls)}")
         reply_format = prompts.reply_format(self._plan, self._form)
         if _said_something(reply):
             result = score(reply.text or "", reply_format, turn, schema, self._plan.scoring)

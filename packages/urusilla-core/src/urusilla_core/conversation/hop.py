@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from urusilla_core import canonical
-from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure, tool_attempt
+from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.errors import ValidationError
 from urusilla_core.language import encode
 from urusilla_core.study import prompts, replies
@@ -77,7 +77,7 @@ class _Interview:
         if reply.outcome != "reply":
             raise _Ended(f"{purpose}: {call_failure(reply)}")
         if reply.tool_calls:
-            raise _Ended(f"{purpose}: {tool_attempt(reply)}", unsafe=True)
+            raise _Ended(f"{purpose}: it tried to call a tool", unsafe=True)
         self.history = ask.history_after(reply)
         try:
             return replies.read_json(reply.text or "")

@@ -3,6 +3,7 @@
 from decimal import Decimal
 from typing import Any, Literal
 
+from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
 from urusilla_core.study.settings import Closed
 
@@ -50,6 +51,10 @@ class Amount(Closed, frozen=True):
     calls: int
     tokens: int
     cost: Decimal
+
+    @classmethod
+    def of(cls, spend: Spend) -> "Amount":
+        return cls(spend.calls, spend.tokens, spend.cost)
 
 
 class Start(Closed, frozen=True, tag="start"):

@@ -16,10 +16,10 @@ from urusilla_core.study.study_file import STUDY_FILE
 RUNS = "runs"
 RESULT_FILE = "result.json"
 _LATEST_FILE = "latest.json"
-_LATEST_FORMAT = "urusilla-lab-latest/1"
+LATEST_FORMAT = "urusilla-lab-latest/1"
 
 
-class _Latest(Closed, frozen=True):
+class Latest(Closed, frozen=True):
     format: str
     run: str
 
@@ -33,7 +33,7 @@ class Run:
 
 
 def mark_latest(run_folder: Path) -> None:
-    files.write_json(run_folder.parent / _LATEST_FILE, _Latest(_LATEST_FORMAT, run_folder.name))
+    files.write_json(run_folder.parent / _LATEST_FILE, Latest(LATEST_FORMAT, run_folder.name))
 
 
 def locate(path: Path) -> Path:
@@ -50,7 +50,7 @@ def locate(path: Path) -> Path:
             f"urusilla-lab run {path} --adapter NAME"
         )
     pointer = path / RUNS / _LATEST_FILE
-    latest = files.read_stored(pointer, _Latest, _LATEST_FORMAT).run if pointer.exists() else ""
+    latest = files.read_stored(pointer, Latest, LATEST_FORMAT).run if pointer.exists() else ""
     return (runs.get(latest) or max(runs.values(), key=lambda each: each.stat().st_mtime)).parent
 
 

@@ -18,6 +18,7 @@ from urusilla_core.analysis.result import Result
 from urusilla_core.conversation.course import Job
 from urusilla_core.presentation import tables, text
 
+MARK = b"urusilla-lab-page/"  # in every page's head
 MAX_LISTED_SETS = 1000
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from urusilla_core.conversation.asks import Ask, call_failure
+from urusilla_core.conversation.asks import Ask, messages_digest
 from urusilla_core.conversation.course import Job
 from urusilla_core.errors import ClientRefused, RunStopped
 from urusilla_core.journal.book import final_word
@@ -15,7 +15,6 @@ from urusilla_core.running import pacing, requests, wiretap
 from urusilla_core.running.adapter import Agent, Connection
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import Clients, wanted_request
-from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan
@@ -82,8 +81,7 @@ class Caller:
             raise Halted
         plan, book, task = self._plan, self._writer.book, asyncio.current_task()
         model = plan.models[job.receiver]
-        size = sum(map(bounds.message_bound, (*ask.history, ask.prompt)))
-        worst = bounds.reservation(plan, model, size, bounds.utf8_size(ask.schema or ""))
+        worst = ask.reservation(plan, model)
         seq = None
 
         async def admit(seen: requests.Seen) -> int | None:
@@ -91,7 +89,7 @@ class Caller:
             await self._pacer.turn()
             if self.halted:
                 return None
-            digest = requests.messages_digest(seen.messages)
+            digest = messages_digest(seen.messages)
             call = Call(
                 job.key, step, job.receiver, digest, worst.tokens, worst.cost, self._estimate(ask)
             )
@@ -156,5 +154,4 @@ def _diagnosis(model: Model, settled: Settled) -> str:
         advice = "Check the account's credit."
     else:
         advice = "Check `name` and `base_url` under [model]."
-    cause = call_failure(settled).removeprefix("the call failed: blocked ").rstrip(".")
-    return f"{model.base_url} turned {model.name} away {cause}. {advice}"
+    return f"{model.base_url} turned {model.name} away (HTTP {status}: {error}). {advice}"

@@ -34,10 +34,6 @@ class Seen:
     messages: list[tuple[str, str]]
 
 
-def messages_digest(messages: list[tuple[str, str]]) -> str:
-    return canonical.digest([{"role": role, "content": text} for role, text in messages])
-
-
 def parameters(model: Model) -> dict[str, Any]:
     temperature = {} if model.temperature is None else {"temperature": model.temperature}
     return {model.output_limit_field: model.max_output_tokens, **temperature, **model.extra}

@@ -15,7 +15,7 @@ from urusilla_core.errors import InputError, RunStopped, UrusillaError
 from urusilla_core.journal import folder as runs
 from urusilla_core.journal.book import charged
 from urusilla_core.journal.chain import JOURNAL_FILE, read_journal
-from urusilla_core.journal.entries import JOURNAL_FORMAT, Finish, Settled, Start, Stop
+from urusilla_core.journal.entries import JOURNAL_FORMAT, Amount, Finish, Settled, Start, Stop
 from urusilla_core.journal.folder import RESULT_FILE, Run
 from urusilla_core.journal.writer import Writer
 from urusilla_core.running import shared
@@ -123,7 +123,7 @@ class _Session:
                 versions=self._clients.versions,
                 clients=tuple(self._clients.records),
                 concurrency=self._means.concurrency,
-                earlier_commitments=shared.amount_of(earlier) if earlier else None,
+                earlier_commitments=Amount.of(earlier) if earlier else None,
                 torn_bytes=run.torn_bytes,
                 missing_entries=missing,
             )

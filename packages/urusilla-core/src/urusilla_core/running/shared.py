@@ -13,30 +13,13 @@ from urusilla_core.errors import InputError, UrusillaError
 from urusilla_core.journal.book import Book, charged
 from urusilla_core.journal.chain import JOURNAL_FILE, read_journal
 from urusilla_core.journal.entries import Amount
+from urusilla_core.journal.shared_spend import SHARED_FORMAT, Member, SharedSpend
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Plan, read_plan
-from urusilla_core.study.settings import Closed
-
-SHARED_FORMAT = "urusilla-lab-shared-spend/1"
-
-
-class Member(Closed, frozen=True):
-    folder: str
-    currency: str | None  # None for a run without prices
-    spent: Amount | None  # None while it runs, and after it dies
-
-
-class SharedSpend(Closed, frozen=True):
-    format: str
-    runs: dict[str, Member]
-
-
-def amount_of(spend: Spend) -> Amount:
-    return Amount(spend.calls, spend.tokens, spend.cost)
 
 
 def _spent(book: Book, plan: Plan) -> Amount:
-    return amount_of(charged(book.attempts.values(), plan.models))
+    return Amount.of(charged(book.attempts.values(), plan.models))
 
 
 def try_lock(path: Path) -> filelock.BaseFileLock | None:

@@ -34,7 +34,7 @@ def write_estimates(folder: Path, counts: dict[str, int]) -> None:
 
 
 def estimator(folder: Path) -> Estimator:
-    """Counts text that preflight did not see, such as replies, with the tokenizer if there is one."""
+    """Text that preflight did not see, such as a reply, needs the tokenizer after all."""
     known: dict[str, int] = {}
     with contextlib.suppress(InputError):
         known = files.read_stored(folder / ESTIMATES_FILE, Estimates, ESTIMATES_FORMAT).counts

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from urusilla_core import canonical, files
+from urusilla_core.errors import InputError
 from urusilla_core.study.settings import (
     Baseline,
     Ceilings,
@@ -18,6 +19,7 @@ from urusilla_core.study.settings import (
     Scoring,
     Teaching,
 )
+from urusilla_core.study.task import STANDARD_ARMS
 
 PLAN_FORMAT = "urusilla-lab-plan/1"
 PLAN_FILE = "plan.json"
@@ -127,8 +129,30 @@ def work_digest(plan: Plan) -> str:
     return digest_of(msgspec.structs.replace(plan, terms=Terms()))
 
 
+def loose_ends(plan: Plan) -> Iterator[str]:
+    """The places where a stored plan points at something that it does not hold."""
+    if not set(STANDARD_ARMS) <= set(plan.arms) or sorted(plan.arms) != sorted(plan.first_order):
+        yield "arms"
+    if not plan.tasks or plan.repetitions < 1:
+        yield "tasks"
+    formats = set(STANDARD_ARMS) if plan.replies == "own-format" else {"json"}
+    for index, contract in enumerate(plan.contracts):
+        if not formats <= contract.lines.keys():
+            yield f"contracts[{index}]"
+    for index, task in enumerate(plan.tasks):
+        whole = (
+            0 <= turn.contract < len(plan.contracts) and turn.messages.keys() == set(plan.arms)
+            for turn in task.turns
+        )
+        if not (task.turns and task.route in STANDARD_ARMS and all(whole)):
+            yield f"tasks[{index}]"
+
+
 def read_plan(folder: Path) -> Plan:
-    return files.read_stored(folder / PLAN_FILE, Plan, PLAN_FORMAT)
+    plan = files.read_stored(folder / PLAN_FILE, Plan, PLAN_FORMAT)
+    for place in loose_ends(plan):
+        raise InputError(f"{folder / PLAN_FILE} was changed: its {place} no longer fits the rest.")
+    return plan
 
 
 def money(amount: Decimal) -> str:

@@ -1,0 +1,160 @@
+"""What each library entry claims, and which entries may be set side by side."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from urusilla_core import canonical
+from urusilla_core.analysis import summary
+from urusilla_core.analysis.result import RESULT_FORMAT, Result
+from urusilla_core.evidence import runcase, validation
+from urusilla_core.evidence.lab.source import outcome_label
+from urusilla_core.evidence.records import Record
+from urusilla_core.evidence.validation import LibraryEntry
+
+
+class Stratum(NamedTuple):
+    tasks: str
+    model: str
+    boundary: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    experiment: str
+    outcome: str
+    summary: str
+    stratum: Stratum | None = None  # None where the record does not say enough to compare it
+    costs: dict[str, str] = field(default_factory=dict)  # tokens per safe task, by arm
+
+
+@dataclass(frozen=True)
+class Listing:
+    entry: LibraryEntry
+    kind: str
+    claim: Claim
+
+    @property
+    def page(self) -> str:
+        """Depends on the experiment's name alone, so that links to it keep working."""
+        name = self.claim.experiment
+        slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48] or "experiment"
+        return f"{slug}-{canonical.short(canonical.sha256(name))[:8]}.html"
+
+    def as_json(self) -> Record:
+        claim = self.claim
+        return {
+            "experiment": claim.experiment,
+            "format": self.kind,
+            "sha256": self.entry.sha256,
+            "outcome": claim.outcome,
+            "summary": claim.summary,
+            "comparable_within": claim.stratum._asdict() if claim.stratum else None,
+            "page": f"experiments/{self.page}",
+        }
+
+
+def _result(record: Record) -> Claim:
+    result = msgspec.convert(record, Result)
+    if not result.complete:
+        return Claim(result.study, "incomplete", summary.headline(result))
+    boundary = (
+        f"provider totals with failures{' and gates' if result.hops else ''}; "
+        f"teaching {result.teaching}; replies {result.replies}"
+        f"{', constrained' if result.constrained_output else ''}"
+    )
+    return Claim(
+        result.study,
+        outcome_label(result),
+        summary.headline(result),
+        Stratum(result.tasks_sha256, ", ".join(result.models), boundary),
+        {name: summary.per_safe_task(arm) for name, arm in result.arms.items()},
+    )
+
+
+def _chain(record: Record) -> Claim:
+    counts, hops = record["chain_summary"], record["hops"]
+    savings = [hop["token_ledger"]["total_task_token_saving_percent"] for hop in hops]
+    if any(hop["comprehension_gate"]["failures"] for hop in hops):
+        outcome = "GATE-FAIL"
+    elif any((saving or 0) < 0 for saving in savings):
+        outcome = "REGRESSION"
+    else:
+        outcome = "NULL" if counts["negative_or_null_hops"] else "POSITIVE"
+    return Claim(
+        record["chain_id"],
+        outcome,
+        f"{len(hops)} hop(s), {counts['adopted_hops']} adopted. Saving in total tokens by hop, "
+        f"in percent: {'; '.join(summary.number(saving, 1) for saving in savings)}.",
+    )
+
+
+def _agent_result(record: Record) -> Claim:
+    claims = record["claim_boundary"]["bounded_efficiency_improvement"]
+    outcome = "POSITIVE" if claims else record["outcome"]["kind"]
+    return Claim(record["result_id"], outcome, record["outcome"]["summary"])
+
+
+def _hf_result(record: Record) -> Claim:
+    arms = record["profiles"][0]["arms"]
+    listed = (
+        f"{arm['arm_id']} {arm['task_successes']}/{arm['repetitions']} successes, "
+        f"{summary.number(arm['token_ledger']['total_tokens'])} tokens"
+        for arm in arms
+    )
+    return Claim(record["experiment_id"], "no verdict", "; ".join(listed) + ".")
+
+
+def _submission(record: Record) -> Claim:
+    label = re.search(r"\[(POSITIVE|NULL|REGRESSION|GATE-FAIL|SAFETY-FAIL)\]", record["title"])
+    return Claim(
+        record["record"]["experiment_id"], label[1] if label else "no verdict", record["title"]
+    )
+
+
+def _text_at(record: Any, *path: str) -> str:
+    """The user's schemas vouch for a RunCase document, so no shape is relied on."""
+    for name in path:
+        record = record.get(name) if isinstance(record, dict) else None
+    return record if isinstance(record, str) else ""
+
+
+def _runcase(record: Record) -> Claim:
+    names = [("extensions", runcase.EXTENSION, "study"), ("case_id",), ("run_id",)]
+    outcomes = [("task_result", "status"), ("outcome", "status")]
+    texts = [("title",), ("summary",), ("goal", "text")]
+    experiment, outcome, text = (
+        next(filter(None, (_text_at(record, *path) for path in paths)), default)
+        for paths, default in ((names, "unnamed"), (outcomes, "stored, never run"), (texts, ""))
+    )
+    return Claim(experiment, outcome, text)
+
+
+_READERS: dict[str, Callable[[Record], Claim]] = {
+    RESULT_FORMAT: _result,
+    validation.CHAIN_FORMAT: _chain,
+    validation.AGENT_RESULT_FORMAT: _agent_result,
+    validation.HF_RESULT_FORMAT: _hf_result,
+    validation.SUBMISSION_FORMAT: _submission,
+}
+
+
+def listings(entries: list[LibraryEntry]) -> list[Listing]:
+    """In order of name, never of outcome."""
+    found = []
+    for entry in entries:
+        kind = validation.format_of(entry.document)
+        found.append(Listing(entry, kind, _READERS.get(kind, _runcase)(entry.document)))
+    return sorted(found, key=lambda each: (each.claim.experiment, each.kind, each.entry.sha256))
+
+
+def strata(listed: list[Listing]) -> dict[Stratum, list[Listing]]:
+    grouped = defaultdict(list)
+    for each in listed:
+        if each.claim.stratum:
+            grouped[each.claim.stratum].append(each)
+    return dict(grouped)

@@ -1,0 +1,1 @@
+"""The Interop Lab's records: their rules between fields, and how a run becomes one."""

@@ -1,0 +1,107 @@
+"""What every Lab record is made from: a replayed run, and what its operator has declared."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from urusilla_core import canonical
+from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.result import ArmResult, Result
+from urusilla_core.conversation.course import Receiver
+from urusilla_core.evidence import traffic
+from urusilla_core.study import release
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings import Operator
+from urusilla_core.study.task import BASELINES
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What the operator has chosen to make public. We post nothing."""
+
+    text: bool = False
+    preregistration_uri: str | None = None
+    artifacts_uri: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    analysis: Analysed
+    operator: Operator
+    publication: Publication
+
+    @property
+    def plan(self) -> Plan:
+        return self.analysis.run.plan
+
+    @property
+    def result(self) -> Result:
+        return self.analysis.result
+
+    @property
+    def experiment_class(self) -> str:
+        return self.plan.lab.experiment_class if self.plan.lab else "SAME-PROJECT-ORCHESTRATED"
+
+    @property
+    def capsule_verified(self) -> bool:
+        return canonical.sha256(self.plan.teaching_text) == release.CAPSULE.sha256
+
+    @cached_property
+    def result_digest(self) -> str:
+        return canonical.digest(self.analysis.document())
+
+    @cached_property
+    def transcript(self) -> dict[str, Any]:
+        return traffic.public_transcript(self.analysis)
+
+    @property
+    def references(self) -> str:
+        return (
+            "Every arm's ledger and messages, the JSON arm's included, are in the run folder: "
+            f"result {self.result_digest}, journal {self.result.journal.digest}, "
+            f"plan {self.result.plan_sha256}."
+        )
+
+    @property
+    def redactions(self) -> list[str]:
+        if not self.publication.text:
+            return ["All task and model text is withheld; messages are given by digest."]
+        found = Counter(kind for each in self.transcript["messages"] for kind in each["redactions"])
+        return [f"{kind}: {count} removed" for kind, count in sorted(found.items())]
+
+    @property
+    def software(self) -> list[str]:
+        return [f"{name} {version}" for name, version in self.result.versions.items()]
+
+    def served_model(self, receiver: Receiver) -> str:
+        settled = (attempt.settled for job in receiver.jobs() for attempt in job.attempts())
+        names = sorted({each.served_model for each in settled if each and each.served_model})
+        return canonical.clip(", ".join(names), 128) or "unknown"
+
+
+def failures(arm: ArmResult) -> str:
+    """Counts alone, since a failure's own reason quotes the model and the answer."""
+    return ", ".join(f"{count} {grade}" for grade, count in arm.failures.items())
+
+
+def totals(arms: dict[str, ArmResult]) -> str:
+    def describe(name: str, arm: ArmResult) -> str:
+        tokens = "unknown" if arm.total_tokens is None else arm.total_tokens
+        return f"{name} {arm.safe_successes}/{arm.trials} safe successes, {tokens} tokens"
+
+    return "; ".join(describe(name, arm) for name, arm in arms.items())
+
+
+def outcome_label(result: Result) -> str:
+    """The least favourable label that applies."""
+    compared = (result.comparisons.get(f"urusilla_vs_{baseline}") for baseline in BASELINES)
+    verdicts = {each.verdict if each else None for each in compared}
+    if any(arm.unsafe_rate for arm in result.arms.values()) or any(h.unsafe for h in result.hops):
+        return "SAFETY-FAIL"
+    if any(not (hop.gate and hop.gate.passed) for hop in result.hops):
+        return "GATE-FAIL"
+    if "regression" in verdicts:
+        return "REGRESSION"
+    spoken = "urusilla" in result.arms and result.arms["urusilla"].urusilla_messages
+    return "POSITIVE" if verdicts == {"saving"} and spoken else "NULL"
