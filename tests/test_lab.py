@@ -326,7 +326,7 @@ def test_exposed_reasoning_makes_the_accounting_complete(study, capsule, records
 
 
 def test_unknown_usage_is_never_zero_in_a_record(chain_study, records):
-    made = chain_study({"308": lambda request: Reply(made.answer(request), usage=None)}, hops="a")
+    made = chain_study({"306": lambda request: Reply(made.answer(request), usage=None)}, hops="a")
     made.run()
     chain, agent, submission = records(made)
     assert chain["hops"][0]["token_ledger"]["status"] == "not-measured"
@@ -352,7 +352,7 @@ def test_only_capsule_runs_convert(study, cli):
 
 def test_public_text_is_a_separate_choice_and_is_redacted(chain_study, cli, tmp_path):
     leak = {
-        "308": lambda r: f"<think>sk-thought-00000000</think>{made.answer(r)}",
+        "306": lambda r: f"<think>sk-thought-00000000</think>{made.answer(r)}",
         "105": "Use sk-leaked-12345678",
     }
     made = chain_study(leak, hops="a")
