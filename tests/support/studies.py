@@ -84,22 +84,32 @@ class Study:
         return [entry for entry in map(json.loads, lines) if kind in (None, entry["type"])]
 
     def expected(self, request):
-        """The right answer to the latest question in a request."""
-        for _, text in reversed(request.messages):
-            for hop in self.plan["hops"]:
-                for name in ("reach", "verdicts", "reconstruction", "retransmission"):
-                    asked = hop[name] and text.endswith(hop[name]["text"])
-                    if asked and (name != "reach" or hop["envelope"] in text):
-                        return hop[name]["expected"]
-                if "Choose how to go on" in text:
-                    return {"decision": "adopt-session"}
-            for turn in (turn for task in self.plan["tasks"] for turn in task["turns"]):
-                if any(message in text for message in turn["messages"].values()):
-                    return turn["expected"]
-        raise AssertionError(f"no task matches {request.prompt!r}")
+        return right_answer(self.plan, request)
 
     def answer(self, request):
         return json.dumps(self.expected(request))
+
+
+def right_answer(plan, request):
+    """The right answer to the latest question in a request."""
+    for _, text in reversed(request.messages):
+        for hop in plan["hops"]:
+            for name in ("reach", "verdicts", "reconstruction", "retransmission"):
+                asked = hop[name] and text.endswith(hop[name]["text"])
+                if asked and (name != "reach" or hop["envelope"] in text):
+                    return hop[name]["expected"]
+            if "Choose how to go on" in text:
+                return {"decision": "adopt-session"}
+        for turn in (turn for task in plan["tasks"] for turn in task["turns"]):
+            if any(message in text for message in turn["messages"].values()):
+                return turn["expected"]
+    raise AssertionError(f"no task matches {request.prompt!r}")
+
+
+def always_right(folder):
+    """A provider's script for the study in `folder`."""
+    plan = json.loads((Path(folder) / "plan.json").read_text())
+    return lambda request: json.dumps(right_answer(plan, request))
 
 
 def lab(*arguments):

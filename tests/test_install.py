@@ -1,0 +1,98 @@
+"""Each package, installed alone and outside the checkout, in the ways that the docs give."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.studies import ADAPTERS, ROOT
+
+pytestmark = pytest.mark.slow
+FRAMEWORKS = {"autogen": "autogen_core", "camel": "camel"}
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def uv(*arguments):
+    return call(sys.executable, "-m", "uv", "--no-config", *arguments)
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The working tree as a repository of its own."""
+    folder = tmp_path_factory.mktemp("clone")
+    shutil.copytree(ROOT / "packages", folder / "packages")
+    for name in ("pyproject.toml", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        call(*git, *arguments)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheels(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    for package in (clone / "packages").iterdir():
+        uv("build", "--wheel", "--python", sys.executable, "--out-dir", folder, package)
+    return folder
+
+
+@pytest.fixture
+def install(tmp_path):
+    def into_new_environment(*requirements):
+        uv("venv", "--python", sys.executable, tmp_path / "env")
+        python = tmp_path / "env/bin/python"
+        uv("pip", "install", "--python", python, "-c", ROOT / "constraints.txt", *requirements)
+        return python.parent
+
+    return into_new_environment
+
+
+def frameworks_in(programs):
+    probe = (
+        f"from importlib.util import find_spec; print(*filter(find_spec, {[*FRAMEWORKS.values()]}))"
+    )
+    return call(programs / "python", "-c", probe).split()
+
+
+@pytest.mark.parametrize("source", ["wheels", "git", "clone"])
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_one_adapter_runs_a_study(name, source, clone, wheels, install, study, provider):
+    packages = ("core", name)
+    url = f"git+file://localhost{clone}#subdirectory=packages"
+    requirements = {
+        "wheels": [next(wheels.glob(f"urusilla_{each}-*.whl")) for each in packages],
+        "git": [f"urusilla-{each} @ {url}/urusilla-{each}" for each in packages],
+        "clone": [f"{clone}[{name}]"],
+    }
+    programs = install(*requirements[source])
+    assert frameworks_in(programs) == [FRAMEWORKS[name]]
+
+    made = study()
+    code = made.preflight()["approval_code"]  # made here, and good in the other environment
+    run = ["run", made, "--adapter", name, "--approve", code, "--json"]
+    result = json.loads(call(programs / "urusilla-lab", *run))
+    assert [arm["safe_successes"] for arm in result["arms"].values()] == [2, 2, 2]
+    assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
+
+
+def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):
+    programs = install(next(wheels.glob("urusilla_core-*.whl")))
+    assert frameworks_in(programs) == []
+    made = study()
+    made.run()
+    shutil.move(made.run_folder, tmp_path / "copy")
+    shutil.rmtree(made.folder)
+    lab = programs / "urusilla-lab"
+    assert "agrees with itself, and is complete" in call(lab, "verify", "copy")
+    call(lab, "report", "copy", "--html", "page.html")
+    assert "sum-1" in (tmp_path / "page.html").read_text()
+    call(lab, "init", "new")
+    assert "Approval code" in call(lab, "preflight", "new")
