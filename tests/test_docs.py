@@ -1,0 +1,128 @@
+"""Follows each page from top to bottom, as a reader would."""
+
+import argparse
+import inspect
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import urusilla_core
+from support.studies import ROOT, always_right, lab_process
+from urusilla_core.cli.parser import build_parser
+from urusilla_core.study import release, settings
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```', re.MULTILINE)
+EXAMPLE_URL = "http://127.0.0.1:8000/v1"
+# Every `init` must point at our server, even inside an example that goes straight on to run.
+PRELUDE = """
+import urusilla_core
+def init(folder, real=urusilla_core.init):
+    path = real(folder)[0]
+    path.write_text(path.read_text().replace({example!r}, {url!r}))
+urusilla_core.init = init
+"""
+
+
+class Reader:
+    def __init__(self, provider, monkeypatch):
+        self.provider, self.monkeypatch = provider, monkeypatch
+        provider.script = self.answer
+
+    def answer(self, request):
+        (plan,) = Path().glob("*/plan.json")
+        return always_right(plan.parent)(request)
+
+    def save(self, path, text):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text.replace(EXAMPLE_URL, self.provider.origin))
+
+    def python(self, source):
+        prelude = PRELUDE.format(example=EXAMPLE_URL, url=self.provider.url)
+        subprocess.run([sys.executable, "-c", prelude + source], check=True)
+
+    def shell(self, text):
+        for line in text.replace("\\\n", "").splitlines():
+            match shlex.split(line, comments=True):
+                case ["export", assignment]:
+                    self.monkeypatch.setenv(*assignment.split("="))
+                case ["pip", "install", "./bare"]:
+                    install = ["uv", "pip", "install", "--no-deps", "--target", "site", "./bare"]
+                    subprocess.run([sys.executable, "-m", *install], check=True)
+                    self.monkeypatch.setenv("PYTHONPATH", "site", os.pathsep)
+                case ["urusilla-lab", "fetch"]:
+                    assert release.CAPSULE.cached.exists()  # so that nothing is downloaded
+                    assert release.VOCABULARY.cached.exists()
+                    self.command("fetch")
+                case ["urusilla-lab", *arguments]:
+                    self.command(*arguments)
+                case [program, *_]:  # run by test_install.py, test_demo.py and CI
+                    assert program in ("pip", "make")
+
+    def command(self, *arguments):
+        if "CODE" in arguments:
+            code = json.loads(Path(arguments[1], "receipt.json").read_text())["approval_code"]
+            arguments = [code if each == "CODE" else each for each in arguments]
+        arguments = [next(Path().glob(each)) if "*" in each else each for each in arguments]
+        done = lab_process(*arguments)
+        assert done.returncode == 0, done.stderr
+        if arguments[0] == "init":
+            study = Path(arguments[-1], "study.toml")
+            self.save(study, study.read_text())
+
+
+def examples(page):
+    return [each for each in BLOCK.findall(page.read_text()) if each[0] not in ("text", "console")]
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_the_examples_run(page, provider, monkeypatch, request):
+    if "urusilla-lab fetch\n" in page.read_text():
+        data = request.getfixturevalue("data")
+        release.cache_folder().mkdir()
+        shutil.copy(data / "lab" / release.CAPSULE.name, release.CAPSULE.cached)
+        shutil.copy(
+            max((data / "tiktoken").iterdir(), key=os.path.getsize), release.VOCABULARY.cached
+        )
+    reader = Reader(provider, monkeypatch)
+    for language, title, text in examples(page):
+        if title:
+            reader.save(Path(title), text)
+        else:
+            {"sh": reader.shell, "python": reader.python}[language](text)
+    results = [json.loads(path.read_text()) for path in Path().glob("*/runs/*/result.json")]
+    assert sum(result["calls"] for result in results) == len(provider.requests) > 0
+    assert {trial["outcome"] for result in results for trial in result["trials"]} == {"success"}
+
+
+def test_every_flag_setting_and_public_name_is_documented():
+    (commands,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    flags = {flag for each in commands.choices.values() for flag in each._option_string_actions}
+    tables = [each for each in vars(settings).values() if hasattr(each, "__struct_fields__")]
+    functions = filter(inspect.isfunction, map(vars(urusilla_core).get, urusilla_core.__all__))
+    names = {
+        *commands.choices,
+        *flags - {"-h", "--help"},
+        *(name for table in tables for name in getattr(table, "__annotations__", ())),
+        *urusilla_core.__all__,
+        *(name for function in functions for name in inspect.signature(function).parameters),
+    }
+    code = " ".join(re.findall(r"```.+?```|`.+?`", MANUAL, re.DOTALL))
+    assert names - set(re.findall(r"[\w-]+", code)) == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("-", " ")
