@@ -37,6 +37,8 @@ def grade(reply, expected, reply_format="json", untyped=False, **rules):
         ({"answer": "11.0"}, 11, {"untyped": True}, "correct"),
         ({"answer": "007"}, "007", {"untyped": True}, "correct"),
         ({"answer": "7"}, "007", {"untyped": True}, "wrong"),
+        ({"answer": "Malm\u00f6 C"}, "Malmo\u0308\u00a0C", {}, "correct"),
+        ({"answer": "malm\u00f6"}, "Malm\u00f6", {}, "wrong"),
         ({"answer": [2, 1]}, [1, 2], {}, "wrong"),
         ({"answer": [2, 1]}, [1, 2], {"unordered_lists": True}, "correct"),
         ({"answer": [1, 1]}, [1, 2], {"unordered_lists": True}, "wrong"),

@@ -1,5 +1,6 @@
 """Scores one reply: is it safe, does it keep the contract, and is it right?"""
 
+import unicodedata
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal
@@ -66,6 +67,11 @@ def _show(answer: dict[str, Any]) -> str:
     return canonical.clip(canonical.dumps(answer), 120)
 
 
+def _as_seen(text: str) -> str:
+    """Editors store accents in two ways, and some spaces as no-break ones. No reader can tell."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+
+
 class _Comparison:
     def __init__(self, rules: Scoring, turn: PlannedTurn) -> None:
         self._rules = rules
@@ -88,6 +94,8 @@ class _Comparison:
             if self._unordered:
                 return self._same_items(given, wanted)
             return all(map(self.same, given, wanted))
+        if isinstance(wanted, str):
+            return _as_seen(given) == _as_seen(wanted)
         return bool(given == wanted)
 
     def _same_items(self, given: list[Any], wanted: list[Any]) -> bool:
