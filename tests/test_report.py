@@ -73,7 +73,8 @@ def test_the_page_in_a_browser(mixed, cli, tmp_path, browse):
         assert page.locator("img").count() == 0
         assert page.locator(".headline").inner_text().startswith("No winner can be named")
         assert page.locator("#cost .unknown").all_inner_texts() == ["unknown", "no success"]
-        assert page.locator("#cost .whisker").count() == 1
+        whisker, point = (page.locator(f"#cost .{n}").bounding_box() for n in ("whisker", "point"))
+        assert whisker["x"] < point["x"] < whisker["x"] + whisker["width"]
 
         page.locator(".trial summary").first.click()
         columns = page.locator(".trial").first.locator("section")

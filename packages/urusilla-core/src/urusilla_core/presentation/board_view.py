@@ -24,7 +24,7 @@ def _compared(members: list[Listing]) -> Grid:
         ]
         for each in members
     ]
-    return Grid(["Tokens per safe task", "Urusilla", *arms], rows)
+    return Grid(["Tokens per safe task", "Outcome", *arms], rows)
 
 
 def _title(stratum: Stratum) -> str:

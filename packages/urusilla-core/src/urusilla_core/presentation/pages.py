@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -56,17 +57,40 @@ def report_page(analysis: Analysed) -> str:
         plan=analysis.run.plan,
         rows=rows[:MAX_LISTED_SETS],
         more_rows=len(rows) > MAX_LISTED_SETS,
-        **chart_context(result),
+        **_chart_context(result),
     )
 
 
-def chart_context(result: Result) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _LogAxis:
+    """Arms can differ a hundredfold, and their intervals are ratios."""
+
+    low: int  # powers of ten
+    high: int
+
+    def place(self, value: float) -> str:
+        share = (math.log10(max(value, 1)) - self.low) / (self.high - self.low)
+        return f"{min(max(share, 0), 1):.2%}"
+
+    def ticks(self) -> dict[int, str]:
+        powers = range(self.low, self.high + 1)
+        return {10**n: f"{10 ** (n % 3)}{('', 'k', 'M', 'G')[n // 3]}" for n in powers}
+
+
+def _cost_axis(result: Result) -> _LogAxis:
     arms = result.arms.values()
-    costs = [arm.tokens_per_safe_task or 0 for arm in arms]
-    ends = [(arm.tokens_per_safe_task_interval or (0, 0))[1] for arm in arms]
+    costs = [arm.tokens_per_safe_task for arm in arms if arm.tokens_per_safe_task] or [1]
+    ends = [*costs, *(end for arm in arms for end in arm.tokens_per_safe_task_interval or ())]
+    # A very wide interval runs off the edge, rather than squeeze every other.
+    least, most = max(min(ends), min(costs) / 10, 1), min(max(ends), max(costs) * 10)
+    low = min(math.floor(math.log10(least)), 10)
+    return _LogAxis(low, min(max(math.ceil(math.log10(most)), low + 1), 11))
+
+
+def _chart_context(result: Result) -> dict[str, Any]:
+    arms = result.arms.values()
     return {
-        # One very wide interval must not flatten every bar: it runs off the edge instead.
-        "cost_scale": max([min(max(ends, default=0), 2.5 * max(costs, default=0)), *costs, 1]),
+        "axis": _cost_axis(result),
         "ledger_scale": max([1, *(arm.total_tokens or 0 for arm in arms)]),
         "categories": [
             (index, name)
