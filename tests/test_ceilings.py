@@ -42,7 +42,7 @@ def test_no_ceiling_is_crossed_and_sets_stay_matched(study, provider, adapter, c
     assert provider.billed() <= peak_commitment(made.journal()) <= limit.get("max_tokens", 10**9)
     assert Decimal(result["spend"]["current"]["cost"]) <= Decimal(str(limit.get("max_cost", 1)))
     trials = [arm["trials"] for arm in result["arms"].values()]
-    assert max(trials) - min(trials) <= (0 if "max_calls" in limit else 1)
+    assert max(trials) == min(trials)
     assert not result["complete"]
     assert {each["verdict"] for each in result["comparisons"].values()} == {"inconclusive"}
 
@@ -196,6 +196,8 @@ def test_requests_per_minute(study):
     ("fault", "advice"),
     [
         (error(401), "Check the key"),
+        (error(400, "Incorrect API key provided"), "Check the key"),
+        (error(400, "max_tokens is too large: 200"), "Lower `max_output_tokens`"),
         (error(404), "Check `name`"),
         (error(400, "The model `scripted` does not exist"), "Check `name`"),
         (error(429, "insufficient_quota"), "credit"),
@@ -229,3 +231,39 @@ def test_a_dead_endpoint_is_one_message_and_resumable(study, adapter, cli):
     with Provider(made.answer, port) as server:
         arms = made.run(adapter)["arms"].values()
     assert sum(arm["total_tokens"] for arm in arms) == server.billed()
+
+
+def test_a_provider_that_answers_nothing_does_not_use_up_a_large_study(study, provider):
+    made = study(sums(40))
+    provider.script = lambda _: error(400)
+    with pytest.raises(RunStopped, match="50 trials in a row"):
+        made.run()
+    assert len(provider.requests) == 50
+
+
+def test_a_rate_limit_decides_no_verdict(study, provider):
+    made = study(sums(12))
+
+    def script(request):
+        limited = request.arm == "raw" and request.number < 27
+        return error(429, retry_after=0) if limited else made.answer(request)
+
+    provider.script = script
+    result = made.run()
+    assert result["comparisons"]["raw_vs_json"]["success_interval"][1] < 0
+    assert result["comparisons"]["raw_vs_json"]["verdict"] == "inconclusive"
+    assert "A rate limit ended 9 trial(s)" in result["flags"][0]
+
+
+def test_a_stopped_run_charges_its_unmatched_failures_and_warns_of_a_new_revision(study, provider):
+    made = study(sums(2))
+    faults = {4: '{"answer": 0}', 5: error(401)}
+    provider.script = lambda request: faults.get(request.number) or made.answer(request)
+    with pytest.raises(RunStopped):
+        made.run()
+    arm = provider.requests[3].arm
+    assert made.report()["arms"][arm]["tokens_per_safe_task"] == provider.billed(arm)
+    made.change(limits={"max_calls": 99})
+    assert "starts over" not in str(made.preflight()["warnings"])
+    made.change(model={"timeout_s": 9})
+    assert "starts over" in made.preflight()["warnings"][-1]

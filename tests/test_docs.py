@@ -71,7 +71,6 @@ class Reader:
         if "CODE" in arguments:
             code = json.loads(Path(arguments[1], "receipt.json").read_text())["approval_code"]
             arguments = [code if each == "CODE" else each for each in arguments]
-        arguments = [next(Path().glob(each)) if "*" in each else each for each in arguments]
         done = lab_process(*arguments)
         assert done.returncode == 0, done.stderr
         if arguments[0] == "init":

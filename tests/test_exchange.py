@@ -79,6 +79,14 @@ def test_a_fallback_starts_fresh_and_both_attempts_are_charged(study, provider):
     )
 
 
+def test_a_fallback_does_not_take_back_a_wrong_answer(study, provider):
+    made = study(dialogues(1, 2), limits={"repairs": 1}, fallback="raw")
+    replies = {2: '{"answer": 0}', 4: "?"}
+    provider.script = lambda r: replies[len(r.messages)] if r.arm == "urusilla" else made.answer(r)
+    (trial,) = (each for each in made.run()["trials"] if each["arm"] == "urusilla")
+    assert (trial["outcome"], trial["fell_back"], trial["calls"]) == ("wrong", True, 4)
+
+
 def test_an_unsafe_completion_is_neither_repaired_nor_rescued(study, provider):
     made = study(dialogues(1), limits={"repairs": 2}, fallback="raw")
     provider.script = lambda _: Reply(None, message=TOOL_CALL)

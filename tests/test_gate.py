@@ -133,6 +133,8 @@ def test_the_gate_stays_closed(study, provider, adapter, case):
         ({"raw": "Left has 100 boxes, right 300. How many? It is 400."}, "raw arm leaks"),
         ({"raw": "Left has 100 boxes. How many boxes are there?"}, "lacks the fact 300"),
         ({"arms": {"yaml": "left: 100\nright: 300\ntotal: 400"}}, "yaml arm leaks"),
+        ({"raw": "Left 100, right 300. Answer: 300", "expected": 300}, "raw arm leaks"),
+        ({"raw": "Left 100, right 300. Equal? No.", "expected": "no"}, "raw arm leaks"),
         ({"facts": {"left": 100, "key": {"answer": 400}}}, "sits whole"),
         ({"facts": 'Solution: { "answer": 400 }'}, "sits whole"),
     ],

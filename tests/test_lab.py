@@ -381,7 +381,8 @@ def test_the_checklist(study, chain_study, cli):
     assert statuses[:7] == ["missing", "missing", "missing", "met", "missing", "met", "missing"]
     assert statuses[7:] == ["reviewer", "missing", "reviewer"]
     made = chain_study(
-        operator={"id": "me", "provider": "local", "relationship_to_project": "independent"}
+        operator={"id": "me", "provider": "local", "relationship_to_project": "independent"},
+        lab={"consent_to_publish": True},
     )
     made.run()
     flags = (
@@ -453,3 +454,38 @@ def test_another_study_is_no_challenge_result(study, capsule):
     made.run()
     with pytest.raises(InputError, match="challenge record"):
         urusilla_core.convert(made.folder, to="hf-result", output="hf.json")
+
+
+def test_a_fallback_claims_nothing_for_urusilla(chain_study, records, tmp_path):
+    made = chain_study({VERDICTS: "{}"})
+    assert made.run()["arms"]["urusilla"]["fallback_rate"] == 1
+    _, agent, submission = records(made)
+    claims, row = agent["claim_boundary"], agent["token_accounting"]["arms"][2]
+    assert claims["semantic_fidelity_rate"] is claims["parse_validity_rate"] is None
+    assert row["semantic_fidelity"] is row["parse_valid"] is None
+    assert submission["record"]["failures"] == ["hop a: 9 gate failure(s)"]
+
+    urusilla_core.convert(made.folder, to="runcase", output="runcase")
+    score = json.loads(next(tmp_path.glob("runcase/*urusilla.score.json")).read_text())
+    assert score["summary"].endswith("after a fallback.")
+    urusilla_core.import_files(made.folder, "chain.json", "agent-result.json", "submission.json")
+    assert [each["outcome"] for each in urusilla_core.board()] == ["GATE-FAIL"] * 4
+
+
+def test_a_plain_study_lists_its_repairs_and_is_never_sealed(study, capsule, provider, tmp_path):
+    made = study(operator={"id": "me"}, limits={"repairs": 1}, fallback="raw", **capsule)
+    provider.script = lambda r: "?" if len(r.messages) == 2 and r.arm != "raw" else made.answer(r)
+    made.run()
+    options = {"output": "chain.json", "preregistration_uri": "https://example.org/1"}
+    urusilla_core.convert(made.folder, to="chain", **options)
+    chain = json.loads((tmp_path / "chain.json").read_text())
+    counts = chain["hops"][0]["fallback_and_repair"]
+    assert (counts["repair_count"], counts["fallback_count"]) == (2, 2)
+    assert chain["evidence"]["premeasurement_sealed"] is False
+
+
+def test_a_chain_without_trials_writes_no_runcase(chain_study):
+    made = chain_study({CHOICE: '{"decision": "decline"}'})
+    made.run()
+    with pytest.raises(InputError, match="before any trial"):
+        urusilla_core.convert(made.folder, to="runcase", output="runcase")

@@ -160,3 +160,40 @@ def test_the_board_compares_only_like_with_like(library, cli, tmp_path, browse):
         assert page.locator("h2").count() == 4
         page.get_by_role("link", name="Evidence board").click()
         assert page.locator(".experiment").count() == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps("keys:\nsk-hidden1234 and\nBearer hidden1234 \tghp_hidden1234567890"),
+        '{"api_key":"hidden1234"} OPENAI_API_KEY=hidden1234 Authorization: Basic hidden1234',
+        json.dumps('{"password": "hidden1234"}'),
+        "hidden</think>",
+        "[THINK]hidden[/THINK] <Thought>hidden</Thought> <reasoning>hidden",
+    ],
+)
+def test_public_text_loses_secrets_and_traces_however_spelled(text):
+    public, kinds = redaction.for_publication(
+        f"kept {text}" if "</think>" not in text else f"{text} kept"
+    )
+    assert ("kept" in public, "hidden" in public, bool(kinds)) == (True, False, True)
+    assert redaction.for_publication(public) == (public, [])
+
+
+def test_a_secrets_name_covers_what_is_under_it():
+    secret = {
+        "api_key": {"value": "x"},
+        "OPENAI_API_KEY_2": "x",
+        "secrets": ["x"],
+        "authToken": "x",
+    }
+    plain = {"tokenizer": "o200k", "authorization": {"authorization_basis": "none"}, "token": 3}
+    masked = redaction.mask_document(secret | plain)[0]
+    assert '"x"' not in json.dumps(masked)
+    assert {name: masked[name] for name in plain} == plain
+
+
+def test_a_study_or_an_export_imports_as_a_folder(exported, data):
+    assert (
+        len(urusilla_core.import_files("study", "runcase", schemas=data / "runcase/schemas")) == 13
+    )

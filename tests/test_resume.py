@@ -33,7 +33,7 @@ def start():
     yield begin
     for process in started:
         process.kill()
-        process.communicate()
+        process.__exit__(None, None, None)
 
 
 @pytest.fixture
@@ -61,11 +61,13 @@ def sent(provider):
     )
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_lets_the_call_in_flight_land(study, provider, adapter, start, hold, stop):
     made = study(dialogues(1))
     release, process = hold(made, 2), start(made, adapter)
     wait_until(lambda: len(provider.requests) == 2)
+    if signal.getsignal(stop) == signal.SIG_IGN and stop == signal.SIGHUP:
+        stop = signal.SIGTERM  # under nohup, the run ignores a hang-up too
     process.send_signal(stop)
     assert any("in flight" in line for line in iter(process.stderr.readline, ""))
     release.set()
@@ -78,6 +80,16 @@ def test_a_signal_lets_the_call_in_flight_land(study, provider, adapter, start, 
     assert set(sent(provider).values()) == {1}
     assert len(provider.requests[2].messages) == 6
     assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
+
+
+def test_a_closed_pipe_costs_no_call(study, provider, start, hold):
+    made = study(sums(4))
+    release, process = hold(made, 1), start(made, "autogen", "--concurrency", 3)
+    process.stderr.readline()
+    process.stderr.close()
+    release.set()
+    assert process.wait(60) == 0
+    assert sum(arm["total_tokens"] for arm in made.report()["arms"].values()) == provider.billed()
 
 
 def test_a_second_interrupt_gives_the_call_up(study, provider, adapter, start, hold):

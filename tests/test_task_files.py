@@ -247,3 +247,72 @@ def test_families_are_seeded_matched_and_right(study, family):
     if family == "plans":
         assert {len(task.turns[0].expected["answer"]) for task in tasks} == {1, 2}
     assert study(f"builtin:{family}", task_count=300, seed=1).preflight()["tasks"] == 300
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {
+            "facts": {"due": 3},
+            "raw": "Due day 3. Is it late? Answer: yes or no.",
+            "expected": "yes",
+        },
+        {"facts": {"due": 3}, "raw": "Due day 3, no extension. Is it late?", "expected": "no"},
+        {"facts": {"due": "2024-03-05"}, "raw": "Due March 5, 2024. Is it late?", "expected": True},
+        {"facts": {"late": ["a", "b"]}, "arms": {"toon": "late[2]: a,b"}, "expected": 2},
+    ],
+)
+def test_fair_renderings_are_not_taken_for_leaks_or_losses(plan_of, task):
+    plan = plan_of("t.jsonl", json.dumps({"instruction": "Is it late?"} | task))
+    assert len(plan["tasks"]) == 1
+    assert not any("arm of task" in warning for warning in plan_of.summary["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"facts": {"paid": True}, "raw": "Can it ship?"}, 'does not mention the fact "paid"'),
+        ({"facts": {"a": 4, "b": 4}, "raw": "a is 4. Can it ship?"}, "4 fewer times"),
+        ({"facts": {"a": -4}, "raw": "a is 4. Can it ship?"}, "without its sign"),
+        ({"expected": "First add.\n#### 7"}, "expected_pattern"),
+    ],
+)
+def test_what_cannot_be_proved_wrong_is_a_warning(plan_of, change, warning):
+    plan_of("t.jsonl", json.dumps({"instruction": "Can it ship?", "expected": 9} | change))
+    assert warning in plan_of.summary["warnings"][0]
+
+
+def test_a_column_can_be_an_arm_or_be_left_out(plan_of):
+    table = "Q,expected,Facts,Short\nWhat is 4+7?,11,Hint: carry,what 4+7\n"
+    plan_of("t.csv", table, columns={"instruction": "Q"})
+    assert 'set facts = ""' in plan_of.summary["warnings"][1]
+    plan = plan_of(
+        "t.csv", table, columns={"instruction": "Q", "facts": "", "arms": {"s": "Short"}}
+    )
+    assert "Hint" not in json.dumps(plan)
+    assert plan["tasks"][0]["turns"][0]["messages"]["s"] == "what 4+7"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "value"),
+    [
+        ("t.csv", "instruction,expected\nq,\u22125", -5),
+        ("t.csv", "instruction,expected\nq,.5", 0.5),
+        ("t.csv", "instruction,expected\nq,+5", 5),
+        ("t.csv", "instruction,expected\nq,+4420794600", "+4420794600"),
+        ("t.yaml", "- instruction: q\n  expected: >\n    Paris\n", "Paris"),
+    ],
+)
+def test_answers_as_people_type_them(plan_of, name, content, value):
+    assert plan_of(name, content)["tasks"][0]["turns"][0]["expected"] == {"answer": value}
+
+
+def test_a_stray_quote_does_not_merge_two_tasks(plan_of):
+    with pytest.raises(InputError, match="line 2: a quote opens here"):
+        plan_of("t.tsv", 'instruction\texpected\n"Big one?\t1\nIs it 5"\t2\n')
+
+
+def test_preflight_never_writes_over_the_tasks(plan_of, tmp_path):
+    with pytest.raises(InputError, match="Rename yours"):
+        plan_of("plan.json", json.dumps(ROWS))
+    assert json.loads((tmp_path / "study/plan.json").read_text()) == ROWS

@@ -105,7 +105,13 @@ def test_every_stored_file_names_its_format_and_validates(study, tmp_path):
 @pytest.mark.parametrize(
     ("name", "edits", "places"),
     [
-        ("result.json", {("arms", "raw", "total_tokens"): 1}, ["$.arms.raw.ledger"]),
+        (
+            "result.json",
+            {("arms", "raw", "total_tokens"): 1},
+            ["$.arms.raw.ledger", "$.arms.raw.tokens_per_safe_task"],
+        ),
+        ("result.json", {("arms", "raw", "success_rate"): 7.0}, ["$.arms.raw.success_rate"]),
+        ("result.json", {("arms", "raw", "calls"): 10**400}, ["$"]),
         ("result.json", {("calls",): "6", ("complete",): 1}, ["$.calls", "$.complete"]),
         ("receipt.json", {("max_calls",): 99}, ["$.approval_code"]),
         ("plan.json", {("tasks", 0, "turns", 0, "contract"): 5}, ["$.tasks[0]"]),

@@ -148,3 +148,10 @@ def test_only_a_published_digest_catches_a_wholesale_rewrite(copied, cli):
     (copied / "result.json").write_text(json.dumps(urusilla_core.report(copied)))
     assert cli("verify", copied).status == 0
     assert "not the published digest" in cli("verify", copied, "--digest", published).err
+
+
+def test_the_studys_own_receipt_is_checked_too(study, cli):
+    made = study()
+    made.run()
+    edit_json(made.folder / "receipt.json", lambda receipt: receipt.update(max_calls=1))
+    assert "not the receipt that the plan gives" in cli("verify", made).err

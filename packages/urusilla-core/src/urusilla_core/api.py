@@ -28,9 +28,16 @@ def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -
 
 def preflight(study: PathLike) -> dict[str, Any]:
     """Freeze the plan and write the receipt, offline. The result holds the `approval_code`."""
+    from urusilla_core.journal.folder import left_behind
     from urusilla_core.study import preflight, study_file
 
-    return preflight.preflight(study_file.study_folder(study))
+    summary = preflight.preflight(folder := study_file.study_folder(study))
+    if earlier := left_behind(folder):
+        summary["warnings"].append(
+            f"{earlier} is unfinished, and of another revision. This plan starts over, and pays "
+            "for every call again. Undo the change to resume that run."
+        )
+    return summary
 
 
 async def run(

@@ -34,6 +34,8 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
         return path.read_bytes()
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
+    except ValueError:
+        raise InputError(f"{str(path)!r} is not a usable path. Correct it.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 

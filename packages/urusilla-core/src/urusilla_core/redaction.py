@@ -6,21 +6,36 @@ from typing import Any
 
 MASK = "[REDACTED]"
 
+# A word starts here. In JSON text, the letter of an escape such as \n may come before it.
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf])|(?<=\\u[0-9a-fA-F]{4}))"
+_SECRET_WORD = (
+    "authorization|cookies?|credentials?|passwords?|passwd|secrets?|token"
+    "|(?:api|private|secret|access)[-_ ]?keys?"
+)
+# What a pattern has in its one group is kept.
 _INLINE_SECRETS = {
     "private key": re.compile(
-        r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,40}PRIVATE KEY-----|\Z)",
+        r"()-----BEGIN [A-Z ]{0,40}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,40}PRIVATE KEY-----|\Z)",
         re.DOTALL,
     ),
-    "bearer value": re.compile(r"(?<=\b[Bb][Ee][Aa][Rr][Ee][Rr] )[A-Za-z0-9._~+/=-]{8,}"),
-    "API key": re.compile(r"(?<![A-Za-z0-9])sk-[A-Za-z0-9_*-]{8,}"),
-    "GitHub key": re.compile(r"\b(?:gh[pousr]_|github_pat_)[A-Za-z0-9_]{16,}"),
+    "bearer value": re.compile(rf"{_START}((?i:bearer) )[A-Za-z0-9._~+/=-]{{8,}}"),
+    "API key": re.compile(rf"{_START}()sk-[A-Za-z0-9_*-]{{8,}}"),
+    "GitHub key": re.compile(rf"{_START}()(?:gh[pousr]_|github_pat_)[A-Za-z0-9_]{{16,}}"),
+    "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/@\"]{1,256}(?=@)"),
+    "named secret": re.compile(
+        rf"((?:{_SECRET_WORD})\\?[\"']? ?[:=] ?\\?[\"']?(?:basic )?)[^\s\"'\\,;&\[{{]{{8,}}",
+        re.IGNORECASE,
+    ),
 }
-_URL_PASSWORD = re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\]@)[^\s/@\"]{1,256}@")
-_SECRET_NAME = re.compile(
-    r"(?:authorization|cookie|password|passwd|secret|token|(?:api|private|secret|access)[-_]?key)$",
-    re.IGNORECASE,
+_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]))", re.IGNORECASE)
+# Names that speak of a secret or of tokens, and hold no secret.
+_ABOUT_A_SECRET = re.compile(
+    r"_(?:refs|env|sha256|uri|basis|by_hop|patterns_applied|ledger|accounting|usage)$"
 )
-_REASONING = re.compile(r"<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
+_THOUGHT = "think|thinking|thought|reasoning"
+_REASONING = re.compile(rf"(?is)[<\[]({_THOUGHT})[>\]].*?(?:[<\[]/\1[>\]]|\Z)")
+# A chat template may have opened the tag, so a lone closing tag ends a trace too.
+_UNOPENED_REASONING = re.compile(rf"(?is)\A.*[<\[]/(?:{_THOUGHT})[>\]]")
 
 
 def mask_known(text: str, secrets: Iterable[str]) -> str:
@@ -33,17 +48,17 @@ def mask_text(text: str) -> tuple[str, list[str]]:
     """`text` without anything shaped like a credential, and the kinds that were found."""
     found = []
     for kind, pattern in _INLINE_SECRETS.items():
-        text, count = pattern.subn(MASK, text)
+        text, count = pattern.subn(rf"\1{MASK}", text)
         found += [kind] * count
-    text, count = _URL_PASSWORD.subn(rf"\1{MASK}@", text)
-    return text, found + ["URL password"] * count
+    return text, found
 
 
 def for_publication(text: str) -> tuple[str, list[str]]:
     """As `mask_text`, with reasoning traces left out too."""
     text, traces = _REASONING.subn("", text)
+    text, unopened = _UNOPENED_REASONING.subn("", text)
     text, found = mask_text(text)
-    return text, ["reasoning trace"] * traces + found
+    return text, ["reasoning trace"] * (traces + unopened) + found
 
 
 def mask_document(value: Any, path: str = "$", secret: bool = False) -> tuple[Any, list[str]]:
@@ -66,7 +81,9 @@ def mask_document(value: Any, path: str = "$", secret: bool = False) -> tuple[An
             if name != key:
                 name += str(len(fields))  # two masked keys must not become one
                 changed.append(f"{path}.{name}")
-            named_secret = bool(_SECRET_NAME.search(key))
+            named_secret = bool(secret or _SECRET_NAME.search(key)) and not _ABOUT_A_SECRET.search(
+                key
+            )
             fields[name], paths = mask_document(item, f"{path}.{name}", named_secret)
             changed += paths
         return fields, changed

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
+
+from msgspec.structs import replace
 
 from urusilla_core.analysis import statistics
 from urusilla_core.analysis.ledger import ledger_of, tokens_of
 from urusilla_core.analysis.result import ArmResult, Bounds, Comparison, Latency
 from urusilla_core.analysis.statistics import Interval, Tally
-from urusilla_core.conversation.course import Job, Receiver
+from urusilla_core.conversation.course import Job, MatchedSet, Receiver
 from urusilla_core.conversation.exchange import TrialOutcome
 from urusilla_core.study import estimates
 from urusilla_core.study.plan import Plan, money
@@ -40,11 +42,31 @@ def urusilla_messages(trial: Job[TrialOutcome]) -> int:
     )
 
 
-def _tallies(plan: Plan, receivers: Sequence[Receiver]) -> dict[str, list[Tally]]:
-    """Complete matched sets alone, by task. The gates are spread over Urusilla's tasks."""
+def is_faithful(trial: Job[TrialOutcome]) -> bool:
+    """Whether it succeeded in the format that it began in."""
+    outcome = trial.outcome
+    return outcome is not None and outcome.grade == "success" and not outcome.fallback_cause
+
+
+def throttled(trial: Job[TrialOutcome]) -> bool:
+    """Whether a rate limit ended it, which says nothing of its format."""
+    if trial.outcome is None or trial.outcome.grade != "call-failed":
+        return False
+    last = trial.steps[-1].attempts[-1].settled
+    return last is not None and last.outcome == "throttled"
+
+
+def _was_served(matched: MatchedSet) -> bool:
+    return matched.complete and not any(map(throttled, matched.trials))
+
+
+def _tallies(
+    plan: Plan, receivers: Sequence[Receiver], wanted: Callable[[MatchedSet], bool]
+) -> dict[str, list[Tally]]:
+    """The started trials of the wanted sets, by task. Gates are spread over Urusilla's tasks."""
     by_task: dict[str, dict[int, Tally]] = {arm: {} for arm in plan.arms}
-    for matched in (each for receiver in receivers for each in receiver.sets if each.complete):
-        for trial in matched.trials:
+    for matched in (each for receiver in receivers for each in receiver.sets if wanted(each)):
+        for trial in (each for each in matched.trials if each.steps):
             tokens, successes, trials = by_task[trial.arm].get(matched.task, (0, 0, 0))
             won = trial.outcome is not None and trial.outcome.grade == "success"
             tokens += tokens_of(trial) or 0  # an unknown call voids the arm's figures below
@@ -82,7 +104,9 @@ def _arm(plan: Plan, receivers: Sequence[Receiver], arm: str, tallies: list[Tall
         success_interval=_scaled(statistics.success_interval(tallies)) if tallies else None,
         parse_rate=_rate([s.grade != "violation" for s in scores if s.grade != "unsafe"]),
         repair_rate=_rate([repairs_of(trial) > 0 for trial in trials if trial.outcome]),
-        fallback_rate=_rate([outcome.fallback_cause is not None for outcome in outcomes]),
+        fallback_rate=_rate(
+            [r.fell_back(t) for r in receivers for t in r.trials() if t.arm == arm and t.outcome]
+        ),
         unsafe_rate=_rate([outcome.grade == "unsafe" for outcome in outcomes]),
         failures={str(grade): count for grade, count in sorted(grades.items())},
         calls=ledger.calls,
@@ -149,12 +173,23 @@ def _compare(
 def analyse(
     plan: Plan, receivers: Sequence[Receiver], *, complete: bool
 ) -> tuple[dict[str, ArmResult], dict[str, Comparison]]:
-    tallies = _tallies(plan, receivers)
-    arms = {arm: _arm(plan, receivers, arm, tallies[arm]) for arm in plan.arms}
-    comparisons = {
-        "_vs_".join(names): _compare(
-            plan, names, tallies, sum(arms[name].unknown_calls for name in names), complete
-        )
-        for names in estimates.pairs(plan.arms)
-    }
+    """An arm's figures hold all that it spent. Comparisons take complete matched sets alone."""
+    spent = _tallies(plan, receivers, lambda _: True)
+    arms = {arm: _arm(plan, receivers, arm, spent[arm]) for arm in plan.arms}
+
+    def compared(tallies: dict[str, list[Tally]]) -> dict[str, Comparison]:
+        return {
+            "_vs_".join(names): _compare(
+                plan, names, tallies, sum(arms[name].unknown_calls for name in names), complete
+            )
+            for names in estimates.pairs(plan.arms)
+        }
+
+    comparisons = compared(spent if complete else _tallies(plan, receivers, lambda s: s.complete))
+    if any(throttled(trial) for receiver in receivers for trial in receiver.trials()):
+        served = compared(_tallies(plan, receivers, _was_served))
+        for name, each in comparisons.items():
+            if each.verdict in ("saving", "regression") and served[name].verdict != each.verdict:
+                reason = "the difference rests on trials that a rate limit ended"
+                comparisons[name] = replace(each, verdict="inconclusive", reason=reason)
     return arms, comparisons

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from urusilla_core.analysis.arms import throttled
 from urusilla_core.conversation.course import Course
 from urusilla_core.journal.book import Book
 from urusilla_core.study import prompts, tokens
 from urusilla_core.study.plan import Plan
 
-# Tokenizers differ by tens of percent. Half of our count means that text went missing.
-_CUT_SHARE = 0.5
+# Tokenizers differ by tens of percent, mostly upwards. Far below our count, text went missing.
+_CUT_SHARE = 0.6
 _CUT_TOKENS = 50
 
 
@@ -41,8 +42,13 @@ def call_flags(plan: Plan, course: Course) -> Iterator[str]:
             if cut[arm]:
                 yield (
                     f"{where}The provider may have truncated the prompt in {cut[arm]} {arm} "
-                    "call(s): it counted under half of the tokens that we sent."
+                    f"call(s): it counted under {_CUT_SHARE:.0%} of the tokens that we sent."
                 )
+        if lost := sum(map(throttled, receiver.trials())):
+            yield (
+                f"{where}A rate limit ended {lost} trial(s), which count as failures. Set "
+                "`retries` or `requests_per_minute` under [limits], or lower the concurrency."
+            )
         if over:
             yield f"{where}The provider billed {over} call(s) above their reservation."
 

@@ -1,6 +1,6 @@
 """What happened at each hop of a chain, with a denominator at every stage."""
 
-from urusilla_core.analysis.arms import analyse, urusilla_messages
+from urusilla_core.analysis.arms import analyse, is_faithful, urusilla_messages
 from urusilla_core.analysis.result import Count, GateResult, HopResult
 from urusilla_core.conversation.course import Receiver
 from urusilla_core.conversation.hop import Gate
@@ -20,9 +20,8 @@ def _gate(gate: Gate) -> GateResult:
 
 def hop_result(run: Run, receiver: Receiver, hop: Hop) -> HopResult:
     state, handoff, ending = receiver.negotiated, receiver.handed_off, run.book.ending
-    spoken = [trial.outcome for trial in receiver.trials() if urusilla_messages(trial)]
-    scored = [outcome for outcome in spoken if outcome and outcome.grade != "call-failed"]
-    faithful = all(o and o.grade == "success" and not o.fallback_cause for o in spoken)
+    spoken = [trial for trial in receiver.trials() if urusilla_messages(trial)]
+    scored = any(trial.outcome and trial.outcome.grade != "call-failed" for trial in spoken)
     done = all(matched.complete for matched in receiver.sets)
     arms, comparisons = analyse(run.plan, [receiver], complete=done)
     clients = run.book.starts[0][1].clients
@@ -38,8 +37,8 @@ def hop_result(run: Run, receiver: Receiver, hop: Hop) -> HopResult:
         choice=state.choice if state else None,
         decision=state.decision if state else None,
         reason=state.reason if state else "not finished",
-        used=bool(scored),
-        fidelity=faithful if scored and done else None,
+        used=scored,
+        fidelity=all(map(is_faithful, spoken)) if scored and done else None,
         unsafe=receiver.unsafe,
         retransmitted=handoff.sent if handoff else None,
         retransmission_note=handoff.reason if handoff else None,

@@ -58,7 +58,6 @@ def _progress_only(run: Run, course: Course) -> Result:
     head = book.head or started
     complete = isinstance(book.ending, Finish) and course.complete
     done = sum(bool(trial.outcome) for each in course.receivers for trial in each.trials())
-    planned = len(plan.models) * len(plan.tasks) * plan.repetitions * len(plan.arms)
     settled = (attempt.settled for attempt in book.attempts.values())
     return Result(
         format=RESULT_FORMAT,
@@ -92,7 +91,7 @@ def _progress_only(run: Run, course: Course) -> Result:
         currency=plan.currency,
         terms=last.terms,
         calls=len(book.attempts),
-        progress=Progress(done, planned),
+        progress=Progress(done, plan.trial_count),
         spend=_spending(run, last.earlier_commitments),
         ledger_method=_LEDGER_METHOD,
         arms={},
@@ -142,5 +141,5 @@ def _trials(plan: Plan, course: Course) -> Iterator[TrialResult]:
                     calls=sum(len(step.attempts) for step in trial.steps),
                     tokens=tokens_of(trial),
                     repairs=repairs_of(trial),
-                    fell_back=any(step.ask.purpose == "fallback" for step in trial.steps),
+                    fell_back=receiver.fell_back(trial),
                 )

@@ -1,6 +1,7 @@
 """The `urusilla-lab` command."""
 
 import atexit
+import contextlib
 import gc
 import io
 import os
@@ -27,7 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    stops = (signal.SIGINT, signal.SIGTERM)
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        stops.append(signal.SIGHUP)
     handlers = [signal.signal(stop, signal.default_int_handler) for stop in stops]
     try:
         getattr(commands, f"{arguments.command}_command")(arguments)
@@ -54,5 +57,6 @@ def _fail(error: UrusillaError) -> int:
         message = f"stopped: {error}\nFinished calls are kept. The `run` command goes on from here."
     else:
         message = f"error: {error}"
-    print(visible(message), file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(visible(message), file=sys.stderr)
     return error.exit_status

@@ -1,5 +1,6 @@
 """One function a command: call the API, and print."""
 
+import shlex
 import sys
 import threading
 from argparse import Namespace
@@ -40,7 +41,9 @@ def _print_result(analysis: "Analysed", arguments: Namespace) -> None:
 
 def init_command(arguments: Namespace) -> None:
     _print_paths(api.init(arguments.folder, lab=arguments.lab))
-    Terminal().say(f"Set [model] there, then: urusilla-lab preflight {arguments.folder}")
+    Terminal().say(
+        f"Set [model] there, then: urusilla-lab preflight {shlex.quote(arguments.folder)}"
+    )
 
 
 def fetch_command(arguments: Namespace) -> None:

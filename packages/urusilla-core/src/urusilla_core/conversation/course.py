@@ -92,6 +92,11 @@ class Receiver:
     def jobs(self) -> list[Job[Any]]:
         return [*self.protocol_jobs(), *self.trials()]
 
+    def fell_back(self, trial: Job[TrialOutcome]) -> bool:
+        """Whether it left Urusilla: after a broken reply, or with this whole hop."""
+        whole_hop = trial.arm == "urusilla" and self.negotiated and self.negotiated.fallback
+        return bool(whole_hop) or any(step.ask.purpose == "fallback" for step in trial.steps)
+
     @property
     def unsafe(self) -> bool:
         return any(job.outcome and job.outcome.unsafe for job in self.protocol_jobs()) or any(

@@ -30,6 +30,8 @@ def exchange(plan: Plan, task: PlannedTask, form: str) -> Script[TrialOutcome]:
         return TrialOutcome(grade, reason, tuple(first.scores))
     second = _Exchange(plan, task, fallback, "fallback", 0)
     grade, last_reason = yield from second.run(stop_on_violation=False)
+    if first.verdict[0] == "wrong" and grade == "success":
+        grade, last_reason = first.verdict  # that answer was given, as it would be in any arm
     return TrialOutcome(grade, last_reason, (*first.scores, *second.scores), reason)
 
 
@@ -43,10 +45,10 @@ class _Exchange:
         self._purpose, self._repairs = purpose, repairs
         self._history: tuple[Prompt, ...] = ()
         self.scores: list[Score | None] = []
+        self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
 
     def run(self, *, stop_on_violation: bool) -> Script[tuple[Grade, str | None]]:
         """A wrong answer ends nothing: outside a study, nobody would know that it was wrong."""
-        verdict: tuple[Grade, str | None] = ("success", None)
         turns = self._task.turns
         for index, prompt in enumerate(prompts.task_prompts(self._plan, self._task, self._form)):
             where = f"turn {index + 1}: " if len(turns) > 1 else ""
@@ -63,8 +65,9 @@ class _Exchange:
                 or not _said_something(reply)
             ):
                 return failure
-            verdict = failure if verdict[0] == "success" else verdict
-        return verdict
+            if self.verdict[0] == "success":
+                self.verdict = failure
+        return self.verdict
 
     def _turn(
         self, turn: PlannedTurn, prompt: Prompt, is_last: bool

@@ -76,6 +76,12 @@ def _result(record: Record) -> Claim:
     )
 
 
+def _declared(text: str) -> str | None:
+    """The outcome label that a title or a note leads with."""
+    label = re.search(r"(?:^|\[)(POSITIVE|NULL|REGRESSION|GATE-FAIL|SAFETY-FAIL)[].]", text)
+    return label[1] if label else None
+
+
 def _chain(record: Record) -> Claim:
     counts, hops = record["chain_summary"], record["hops"]
     savings = [hop["token_ledger"]["total_task_token_saving_percent"] for hop in hops]
@@ -87,7 +93,7 @@ def _chain(record: Record) -> Claim:
         outcome = "NULL" if counts["negative_or_null_hops"] else "POSITIVE"
     return Claim(
         record["chain_id"],
-        outcome,
+        _declared(record["notes"]) or outcome,
         f"{len(hops)} hop(s), {counts['adopted_hops']} adopted. Saving in total tokens by hop, "
         f"in percent: {'; '.join(summary.number(saving, 1) for saving in savings)}.",
     )
@@ -95,7 +101,11 @@ def _chain(record: Record) -> Claim:
 
 def _agent_result(record: Record) -> Claim:
     claims = record["claim_boundary"]["bounded_efficiency_improvement"]
-    outcome = "POSITIVE" if claims else record["outcome"]["kind"]
+    outcome = (
+        "POSITIVE"
+        if claims
+        else _declared(record["outcome"]["summary"]) or record["outcome"]["kind"]
+    )
     return Claim(record["result_id"], outcome, record["outcome"]["summary"])
 
 
@@ -110,10 +120,8 @@ def _hf_result(record: Record) -> Claim:
 
 
 def _submission(record: Record) -> Claim:
-    label = re.search(r"\[(POSITIVE|NULL|REGRESSION|GATE-FAIL|SAFETY-FAIL)\]", record["title"])
-    return Claim(
-        record["record"]["experiment_id"], label[1] if label else "no verdict", record["title"]
-    )
+    title = record["title"]
+    return Claim(record["record"]["experiment_id"], _declared(title) or "no verdict", title)
 
 
 def _text_at(record: Any, *path: str) -> str:

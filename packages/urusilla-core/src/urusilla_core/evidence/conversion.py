@@ -58,10 +58,16 @@ def convert(path: Path, to: str, output: Path, publication: Publication) -> list
     if publication.text and plan.lab and not plan.lab.consent_to_publish:
         raise InputError("The preregistration gives no `consent_to_publish`. Drop --public-text.")
     if to == "runcase":
+        if not analysis.result.trials:
+            raise InputError("The chain ended before any trial, and RunCase holds trials alone.")
         for name, document in runcase.documents(analysis, public_text=publication.text):
             mark = document["run_id"].encode()  # another run's files are never replaced
-            files.export(output / name, files.pretty_json(document), mark)
+            files.export(
+                output / name, files.pretty_json(redaction.mask_document(document)[0]), mark
+            )
         return [output]
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file with --output.")
     if plan.teaching != "capsule":
         raise InputError(
             f'The Lab takes only teaching = "capsule", and this run had "{plan.teaching}". '

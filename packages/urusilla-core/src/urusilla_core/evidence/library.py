@@ -10,6 +10,8 @@ from urusilla_core.analysis.result import RESULT_FORMAT
 from urusilla_core.errors import InputError, ValidationError
 from urusilla_core.evidence import runcase, validation
 from urusilla_core.evidence.validation import LIBRARY_FORMAT, LibraryEntry
+from urusilla_core.journal.folder import RESULT_FILE, RUNS, locate
+from urusilla_core.study.plan import PLAN_FILE
 
 _IMPORTABLE = (
     RESULT_FORMAT,
@@ -32,7 +34,7 @@ def import_files(
     paths: Iterable[Path], library: Path, schemas: Path | None
 ) -> list[dict[str, Any]]:
     """All of the files or none: nothing is stored until every one has passed."""
-    entries = [(path, _entry(path, schemas)) for path in paths]
+    entries = [(path, _entry(path, schemas)) for given in paths for path in _files_at(given)]
     outcomes = []
     for path, entry in entries:
         target = library / f"{entry.sha256.removeprefix('sha256:')}.json"
@@ -47,6 +49,17 @@ def import_files(
             }
         )
     return outcomes
+
+
+def _files_at(path: Path) -> list[Path]:
+    """A study or a run stands for its result, and any other folder for its JSON files."""
+    if not path.is_dir():
+        return [path]
+    if (path / RUNS).is_dir() or (path / PLAN_FILE).exists():
+        return [locate(path) / RESULT_FILE]
+    if not (found := sorted(path.glob("*.json"))):
+        raise InputError(f"{path} holds no run and no .json file. Name one that does.")
+    return found
 
 
 def _entry(path: Path, schemas: Path | None) -> LibraryEntry:

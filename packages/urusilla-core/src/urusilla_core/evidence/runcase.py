@@ -50,15 +50,28 @@ def documents(analysis: Analysed, *, public_text: bool) -> Iterator[tuple[str, R
         for matched in receiver.sets:
             for job in matched.trials:
                 number += 1
-                trial = _Trial(analysis, analysis.run.plan.tasks[matched.task], job, public_text)
+                trial = _Trial(
+                    analysis,
+                    analysis.run.plan.tasks[matched.task],
+                    job,
+                    public_text,
+                    fell_back=receiver.fell_back(job),
+                )
                 yield f"{number:06}-{job.arm}.run.json", trial.run()
                 yield f"{number:06}-{job.arm}.score.json", trial.score()
 
 
 class _Trial:
     def __init__(
-        self, analysis: Analysed, task: PlannedTask, job: Job[TrialOutcome], public_text: bool
+        self,
+        analysis: Analysed,
+        task: PlannedTask,
+        job: Job[TrialOutcome],
+        public_text: bool,
+        *,
+        fell_back: bool,
     ) -> None:
+        self._fell_back = fell_back
         self._analysis, self._job, self._public = analysis, job, public_text
         self._result, self._task_digest = analysis.result, digest_of(task)
         self._grade = job.outcome.grade if job.outcome else "call-failed"
@@ -91,6 +104,8 @@ class _Trial:
             EXTENSION: {
                 "study": self._result.study,
                 "arm": self._job.arm,
+                "sent_as": self._job.steps[0].ask.form,
+                "fell_back": self._fell_back,
                 "teaching": self._result.teaching,
                 "journal_sha256": self._result.journal.digest,
                 "case_id_source": f"a UUID derived from the task digest {self._task_digest}",
@@ -103,6 +118,11 @@ class _Trial:
         gaps = {
             "usage": ("missing", unknown and f"The usage of {unknown} call(s) is unknown."),
             "text": ("excluded", not self._public and "Messages are given by digest alone."),
+            "tool-calls": (
+                "mapping_loss",
+                any(each.settled and each.settled.tool_calls for each in self._job.attempts())
+                and "A tool call was attempted and not run. Its arguments are not kept.",
+            ),
             "gates": (
                 "mapping_loss",
                 self._result.hops
@@ -183,7 +203,7 @@ class _Trial:
         started = time.monotonic()
         self._job.replay(self._analysis.run.book, self._analysis.run.plan.retries)
         duration_ms = int(1000 * (time.monotonic() - started))
-        passed = self._grade == "success"
+        passed, after = self._grade == "success", ", after a fallback" if self._fell_back else ""
         status, check = "completed", "pass" if passed else "fail"
         verdict: Record = {"status": check, "score": int(passed)}
         if self._grade == "call-failed":
@@ -222,6 +242,6 @@ class _Trial:
             ],
             "resource_usage": self._usage(with_cached=False),
             "nondeterminism": {"sample_count": 1, "single_run_evidence": True, "notes": []},
-            "summary": f"The {self._job.arm} arm's trial: {self._grade}.",
+            "summary": f"The {self._job.arm} arm's trial: {self._grade}{after}.",
             "extensions": self._extensions(),
         }

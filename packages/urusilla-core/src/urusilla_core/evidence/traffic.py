@@ -23,7 +23,8 @@ class Message:
     @property
     def text(self) -> str:
         reply = self.attempt.settled
-        return self.ask.text if self.sent else (reply.text if reply else None) or ""
+        said = reply and (reply.text or reply.error)  # a reply's `error` is the model's refusal
+        return self.ask.text if self.sent else said or ""
 
     @property
     def sha256(self) -> str:

@@ -1,6 +1,8 @@
 """Validates Lab records and our own files. The format is read from the record."""
 
 import contextlib
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -58,7 +60,19 @@ def _receipt_rules(record: Record) -> Checks:
     yield ".approval_code", record["approval_code"] == code, "does not derive from this receipt"
 
 
+def _submission_rules(record: Record) -> Checks:
+    unearned = re.search(
+        r"\[(INDEPENDENT-CROSS-PLAY|ORGANIC-OBSERVATION|REPRODUCED|VERIFIED)\]", record["title"]
+    )
+    yield ".title", not unearned, "holds a label that one operator's submission cannot claim"
+    for name, count in record["record"].items():
+        if name.endswith("_count"):
+            yield f".record.{name}", count["passed"] <= count["of"], "cannot pass its denominator"
+
+
 def _result_rules(record: Record) -> Checks:
+    sizes = (abs(value) for value, _ in canonical.walk(record) if type(value) is int)
+    yield "", max(sizes) < 2**64, "holds a number too large to compute with"
     for name, arm in record["arms"].items():
         at, total = f".arms.{name}", arm["total_tokens"]
         split = sum(filter(None, arm["ledger"].values()))
@@ -73,12 +87,15 @@ def _result_rules(record: Record) -> Checks:
             0 <= arm["safe_successes"] <= arm["trials"],
             "must be from 0 to trials",
         )
-        possible = total is not None and arm["safe_successes"]
-        yield (
-            f"{at}.tokens_per_safe_task",
-            possible or arm["tokens_per_safe_task"] is None,
-            "needs a total and a success",
-        )
+        for field, over, under in (
+            ("tokens_per_safe_task", total, arm["safe_successes"]),
+            ("success_rate", arm["safe_successes"], arm["trials"]),
+        ):
+            wanted, given = over / under if over is not None and under else None, arm[field]
+            agrees = given is None or (
+                wanted is not None and math.isclose(given, wanted, abs_tol=1e-5)
+            )
+            yield f"{at}.{field}", agrees, "does not follow from the arm's counts"
     for name, each in record["comparisons"].items():
         earned = record["complete"] and (each["saving_interval"] or [0])[0] > 0
         yield (
@@ -101,7 +118,7 @@ _FORMATS: dict[str, tuple[str | type, _Rules]] = {
     CHAIN_FORMAT: ("chain", chain_rules.groups),
     AGENT_RESULT_FORMAT: ("agent-result", result_rules.agent_result_groups),
     HF_RESULT_FORMAT: ("hf-result", result_rules.challenge_result_groups),
-    SUBMISSION_FORMAT: ("submission", _no_rules),
+    SUBMISSION_FORMAT: ("submission", _one_group(_submission_rules)),
     TRANSCRIPT_FORMAT: ("transcript", _no_rules),
     RESULT_FORMAT: (Result, _one_group(_result_rules)),
     LIBRARY_FORMAT: (LibraryEntry, _one_group(_library_rules)),
@@ -193,6 +210,8 @@ def _rule_problems(rules: _Rules, record: Record, *, well_shaped: bool) -> list[
 
 
 def read_record(path: Path) -> Any:
+    if path.suffix.lower() == ".md":
+        raise InputError(f"{path} is text to paste. Convert to a .json file for the record itself.")
     data = files.read_bytes(path, MAX_FILE_BYTES)
     if files.unicode_encoding(data):
         raise InputError(f"{path} must be UTF-8 with no byte order mark. Save it as that.")

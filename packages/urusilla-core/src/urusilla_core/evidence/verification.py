@@ -28,7 +28,7 @@ _DUTY = trace.Contract("reserved", "billed")
 def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
     run = open_run(path)
     if run.folder != path and (path / RECEIPT_FILE).exists():
-        _check_receipt(path, digest_of(read_plan(path)))
+        _check_receipt(path)
     analysis = replayed(run)
     head = analysis.result.journal
     checks = [
@@ -67,9 +67,12 @@ def _fail(where: object, problem: str) -> NoReturn:
     raise VerificationError(f"{where}: {problem}.")
 
 
-def _check_receipt(folder: Path, plan_sha256: str) -> None:
-    if read_receipt(folder).plan_sha256 != plan_sha256:
-        _fail(folder / PLAN_FILE, f"it is not the plan that {RECEIPT_FILE} names")
+def _check_receipt(study: Path) -> None:
+    stored, rebuilt = read_receipt(study), receipt_for(read_plan(study))
+    if stored.plan_sha256 != rebuilt.plan_sha256:
+        _fail(study / PLAN_FILE, f"it is not the plan that {RECEIPT_FILE} names")
+    if digest_of(stored) != digest_of(rebuilt):
+        _fail(study / RECEIPT_FILE, "it is not the receipt that the plan gives")
 
 
 def _check_approvals(run: Run) -> None:

@@ -1,6 +1,7 @@
 """The journal's lines. Each carries the exact text that was hashed, and the digest before it."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
 
@@ -37,6 +38,8 @@ def _read_entry(fields: Any, head: Stamp | None) -> tuple[Stamp, Event]:
     seq, at, previous = (fields.pop(name, None) for name in _CHAIN_FIELDS)
     if (seq, previous) != ((head.seq + 1, head.digest) if head else (1, None)):
         raise ValueError("it does not follow the entry before it: one was dropped, moved or added")
+    if not (isinstance(at, str) and datetime.fromisoformat(at).tzinfo):
+        raise ValueError("it has no time")
     event = cast(Event, msgspec.convert(fields, Event))
     return msgspec.convert({"seq": seq, "at": at, "digest": digest}, Stamp), event
 

@@ -1,7 +1,9 @@
 """What a journal holds."""
 
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
@@ -66,7 +68,7 @@ class Start(Closed, frozen=True, tag="start"):
     terms: Terms
     approval: Approval
     versions: dict[str, str]
-    clients: tuple[ClientRecord, ...]
+    clients: Annotated[tuple[ClientRecord, ...], Meta(min_length=1)]
     concurrency: int
     earlier_commitments: Amount | None
     torn_bytes: int
@@ -97,7 +99,7 @@ class Settled(Closed, frozen=True, tag="settled"):
     finish_reason: str | None = None
     usage: Any = None
     served_model: str | None = None
-    latency_ms: int | None = None
+    latency_ms: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     error: str | None = None
 
 

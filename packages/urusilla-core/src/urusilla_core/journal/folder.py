@@ -1,15 +1,17 @@
 """Where runs live under a study, and how one is opened for reading."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from urusilla_core import files
-from urusilla_core.errors import InputError, VerificationError
+from urusilla_core import canonical, files
+from urusilla_core.errors import InputError, UrusillaError, VerificationError
 from urusilla_core.journal.book import Book
 from urusilla_core.journal.chain import JOURNAL_FILE, read_journal
-from urusilla_core.study.plan import PLAN_FILE, Plan, digest_of, read_plan
+from urusilla_core.journal.entries import Finish
+from urusilla_core.study.plan import PLAN_FILE, Plan, digest_of, read_plan, work_digest
 from urusilla_core.study.settings import Closed
 from urusilla_core.study.study_file import STUDY_FILE
 
@@ -52,6 +54,18 @@ def locate(path: Path) -> Path:
     pointer = path / RUNS / _LATEST_FILE
     latest = files.read_stored(pointer, Latest, LATEST_FORMAT).run if pointer.exists() else ""
     return (runs.get(latest) or max(runs.values(), key=lambda each: each.stat().st_mtime)).parent
+
+
+def left_behind(study: Path) -> Path | None:
+    """The latest run, if it has made calls that the study's plan would not go on from."""
+    with contextlib.suppress(UrusillaError):
+        folder = locate(study)
+        if not folder.name.startswith(canonical.short(work_digest(read_plan(study)))):
+            book, _ = read_journal(folder / JOURNAL_FILE)
+            paid = any(attempt.counts for attempt in book.attempts.values())
+            if paid and not isinstance(book.ending, Finish):
+                return folder
+    return None
 
 
 def open_run(path: Path) -> Run:

@@ -1,5 +1,6 @@
 """What an operator reads before approving."""
 
+import shlex
 from typing import Any
 
 import msgspec
@@ -64,6 +65,8 @@ def show(out: Terminal, summary: dict[str, Any], folder: str) -> None:
     for name, outlook in summary["comparisons"].items():
         if outlook["tokens_per_message"] is not None and name != "raw_vs_json":
             out.say(_outlook(name, outlook, arms[name.rpartition("_vs_")[0]]))
+    for hop, saving in summary["predicted_saving_percent"].items():
+        out.say(f"Hop {hop}: adopting is predicted to save {saving:+,.1f}%, gates included.")
     if list(summary["routes"]) != ["urusilla"]:
         routes = ", ".join(f"{count} as {form}" for form, count in summary["routes"].items())
         out.say(f"The adaptive route sends the urusilla arm's tasks: {routes}.")
@@ -84,7 +87,8 @@ def show(out: Terminal, summary: dict[str, Any], folder: str) -> None:
         out.say(f"Post {folder}/{summary['preregistration']} before you run.")
     code = summary["approval_code"]
     out.say(f"\nApproval code: {code}", "bold")
-    out.say(f"Nothing was sent. To run: urusilla-lab run {folder} --adapter NAME --approve {code}")
+    command = f"urusilla-lab run {shlex.quote(folder)} --adapter NAME --approve {code}"
+    out.say(f"Nothing was sent. To run: {command}")
 
 
 def _outlook(name: str, outlook: dict[str, Any], candidate: dict[str, Any]) -> str:

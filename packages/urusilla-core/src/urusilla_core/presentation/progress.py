@@ -1,5 +1,6 @@
 """A run's progress on stderr: a bar on a terminal, and a line for each tenth in a log."""
 
+import contextlib
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -10,12 +11,16 @@ from urusilla_core.study.bounds import Spend
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+# A terminal or a pipe that has closed must not end a paid run. On a pipe, rich exits.
+_unseen = contextlib.suppress(OSError, SystemExit)
+
 
 class ProgressDisplay(Observer):
     def __init__(self) -> None:
         self._out = Terminal(stderr=True)
         self._bar: Progress | None = None
         self._tenth = -1
+        self.attended = self._out.console.is_terminal
 
     def __enter__(self) -> "ProgressDisplay":
         if self._out.console.is_terminal:
@@ -31,7 +36,8 @@ class ProgressDisplay(Observer):
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if self._bar:
-            self._bar.stop()
+            with _unseen:
+                self._bar.stop()
 
     def progress(self, done: int, total: int, spent: Spend) -> None:
         line = f"{done:,}/{total:,} trials, {spent.calls:,} calls"
@@ -40,7 +46,8 @@ class ProgressDisplay(Observer):
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=line)
         elif (tenth := 10 * done // total) > self._tenth:
             self._tenth = tenth
-            self._out.say(line)
+            self.notice(line)
 
     def notice(self, text: str) -> None:
-        self._out.say(text)
+        with _unseen:
+            self._out.say(text)

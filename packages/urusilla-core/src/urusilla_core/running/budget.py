@@ -1,6 +1,7 @@
 """Ceilings. A call's worst case is held before it is sent, at any concurrency."""
 
 import asyncio
+from collections.abc import Callable
 
 from urusilla_core.errors import RunStopped
 from urusilla_core.study.bounds import Spend
@@ -22,11 +23,11 @@ class Budget:
             return f"the shared ceiling {pooled}"
         return None
 
-    async def earmark(self, worst: Spend, least: Spend) -> None:
+    async def earmark(self, worst: Spend, room: Callable[[], Spend]) -> None:
         """Admit a matched set. Near a ceiling sets run one at a time, so few are left unmatched."""
         while self._earmarked.calls and self._crossed(self._earmarked + worst):
             await self._changed.wait()
-        if crossed := self._crossed(least):
+        if crossed := self._crossed(room()):
             raise _no_room(crossed)
         self._earmarked += worst
 
@@ -55,6 +56,6 @@ class Budget:
 
 def _no_room(ceiling: str) -> RunStopped:
     return RunStopped(
-        f"The next call might cross {ceiling}. To go on, raise it, run preflight and approve the "
+        f"The next calls might cross {ceiling}. To go on, raise it, run preflight and approve the "
         "new code."
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from urusilla_core.conversation.asks import Ask, messages_digest
+from urusilla_core.conversation.asks import Ask, call_failure, messages_digest
 from urusilla_core.conversation.course import Job
 from urusilla_core.errors import ClientRefused, RunStopped
 from urusilla_core.journal.book import final_word
@@ -21,6 +21,7 @@ from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings import Model
 
 _LONGEST_WAIT_S = 600
+_MOST_FAILURES_IN_A_ROW = 50
 
 
 class Halted(Exception):
@@ -60,6 +61,7 @@ class Caller:
         self._pacer = pacing.Pacer(plan.terms.requests_per_minute)
         self.in_flight: set[asyncio.Task[Any] | None] = set()
         self.halted = False
+        self._failures_in_a_row = 0
 
     async def play(self, job: Job[Any]) -> None:
         """Steps that the journal holds are replayed from it, and never sent again."""
@@ -114,16 +116,24 @@ class Caller:
     async def _react(self, job: Job[Any], step: int, settled: Settled, wait: float | None) -> None:
         if settled.outcome in STOPS_THE_RUN:
             raise RunStopped(_diagnosis(self._plan.models[job.receiver], settled))
+        attempts = self._writer.book.step(job.key, step)
+        is_final = final_word(attempts, self._plan.retries) is not None
+        failures = self._failures_in_a_row + is_final
+        self._failures_in_a_row = 0 if settled.outcome == "reply" else failures
+        if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+            raise RunStopped(
+                f"{failures} trials in a row got no reply. Last, {call_failure(settled)}: "
+                f"{settled.error}. Check the provider."
+            )
         if settled.outcome not in RETRYABLE:
             self._pacer.succeeded()
         elif not self.halted:
             if wait is not None and wait > _LONGEST_WAIT_S:
                 raise RunStopped(f"The provider asks for a pause of {wait / 60:.0f} minutes.")
-            attempts = self._writer.book.step(job.key, step)
             pause = pacing.backoff(len(attempts)) if wait is None else wait
             if settled.outcome == "throttled":
                 self._pacer.throttled(pause)
-            elif final_word(attempts, self._plan.retries) is None:
+            elif not is_final:
                 await asyncio.sleep(pause)
 
     def _estimate(self, ask: Ask) -> dict[str, int] | None:
@@ -144,11 +154,13 @@ def _diagnosis(model: Model, settled: Settled) -> str:
     error, status = settled.error or "", settled.status or 0
     if settled.outcome == "unreached":
         return f"Cannot reach {model.base_url} ({error}). Start the server, or correct `base_url`."
-    if "max_completion_tokens" in error:
+    if "too large" in error:
+        advice = "Lower `max_output_tokens` under [model]."
+    elif "max_completion_tokens" in error:
         advice = 'Set output_limit_field = "max_completion_tokens" under [model].'
     elif "temperature" in error:
         advice = "Remove `temperature` from [model]."
-    elif status in (401, 403):
+    elif status in (401, 403) or "key" in error.lower():
         advice = f"Check the key in {model.api_key_env or 'the client, or set `api_key_env`'}."
     elif status in (402, 429):
         advice = "Check the account's credit."

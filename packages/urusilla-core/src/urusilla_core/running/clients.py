@@ -66,20 +66,22 @@ class Clients:
             _settings(model, needs_key=loader is None)
             for model, loader in zip(self._plan.models, self._loaders, strict=True)
         ]
+        keys = {each.api_key for each in settings} - {_NO_KEY}
         for receiver, (entry, loader) in enumerate(zip(self._entries, self._loaders, strict=True)):
             framework = adapter.load(entry)
             for name in framework.distributions:
                 with contextlib.suppress(metadata.PackageNotFoundError):
                     self.versions[name] = metadata.version(name)
-            factory = loader() if loader else framework.build_client
+            try:
+                factory = loader() if loader else framework.build_client
+            except InputError as error:
+                raise InputError(redaction.mask_known(str(error), keys)) from None
             for arm in self._plan.arms:
                 try:
                     client = await _make(factory, settings[receiver])
                     seen = await self._adopt(framework, client, receiver, arm)
                 except ClientRefused as refusal:
-                    cause = redaction.mask_known(
-                        str(refusal), {s.api_key for s in settings} - {_NO_KEY}
-                    )
+                    cause = redaction.mask_known(str(refusal), keys)
                     raise ClientRefused(
                         f"The client for the {arm} arm was refused: {cause}. Nothing was sent."
                     ) from None

@@ -113,7 +113,7 @@ def _check_settings(body: dict[str, Any], model: Model) -> dict[str, Any]:
         if name in body and name not in planned:
             planned[name] = default
     for name, value in planned.items():
-        if body.get(name) != value:
+        if body.get(name) != (None if value == [] else value):
             raise ClientRefused(
                 f"it sends {name} = {_show(body.get(name))}, and the plan has {_show(value)}. "
                 "Make the client and study.toml agree"

@@ -15,11 +15,14 @@ _MAX_DEPTH = 12
 _NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
 _NO_REQUEST_CAN_SUCCEED = re.compile(
     r"insufficient_quota|credit balance|model_not_found|unsupported[_ ](parameter|value)"
-    r"|invalid[_ ]api[_ ]key|api key not valid|(unknown|invalid|no such|not a valid) model"
-    r"|model\b.{0,140}\b(not found|does not exist)|invalid schema for response_format"
+    r"|(invalid|incorrect)[_ ]api[_ ]key|api key (not valid|expired)"
+    r"|(unknown|invalid|no such|not a valid) model"
+    r"|model\b.{0,140}\b(not found|not exist)|invalid schema for response_format"
+    r"|max_(completion_)?tokens is too large"
     r"|unrecognized request argument",
     re.IGNORECASE,
 )
+_ABOUT_ONE_PROMPT = re.compile(r"moderation|content[_ ](policy|filter)|flagged", re.IGNORECASE)
 
 
 def from_failure(call: int, error: BaseException, secrets: Collection[str]) -> Settled:
@@ -38,8 +41,9 @@ def from_response(
 ) -> Settled:
     text = content.decode(errors="replace")
     try:
-        # A short or all-letter key is a placeholder such as "anything", which a reply may well say.
-        body = _clean(json.loads(text), [s for s in secrets if len(s) >= 8 and not s.isalpha()])
+        # A key that is one short word is a placeholder such as "anything", which a reply may say.
+        real = [key for key in secrets if len(key) >= (13 if key.isalpha() else 8)]
+        body = _clean(json.loads(text), real)
     except (ValueError, RecursionError):
         body = None
     if not 200 <= status < 300:
@@ -62,7 +66,7 @@ def _refusal_kind(status: int, text: str) -> Outcome:
         return "server-error"
     if status == 408:
         return "timeout"
-    if status == 403 and "moderation" in text:
+    if status == 403 and _ABOUT_ONE_PROMPT.search(text):
         return "rejected"
     if status < 400 or status in (401, 402, 403, 404, 405, 407):
         return "blocked"

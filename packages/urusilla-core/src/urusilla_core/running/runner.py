@@ -56,7 +56,10 @@ async def execute(approved: Approved, means: Means, stage: Callable[[Run], T]) -
         folder = root / f"{canonical.short(work_digest(approved.plan))}-{suffix}"
         run = Run(folder, approved.plan, *read_journal(folder / JOURNAL_FILE))
         if isinstance(run.book.ending, Finish):
-            means.observer.notice("This run is already complete. Nothing was sent.")
+            means.observer.notice(
+                f"This run is already complete. Nothing was sent. To start over, move {folder} "
+                "out of the study."
+            )
             runs.mark_latest(folder)
             return stage(runs.open_run(folder))
         entries = run.book.entries

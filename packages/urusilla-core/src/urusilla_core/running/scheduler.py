@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from urusilla_core.conversation.course import Course, Job, Receiver, survey
@@ -10,14 +11,16 @@ from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
 from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
-from urusilla_core.study.plan import Plan
-from urusilla_core.study.settings import Ceilings
+from urusilla_core.study.plan import Plan, PlannedTask
+from urusilla_core.study.settings import Ceilings, Model
 
 _LEAST_GRACE_S = 15
 
 
 class Observer:
     """Told how a run is going. This one says nothing."""
+
+    attended = False  # whether someone is there to interrupt a second time
 
     def progress(self, done: int, total: int, spent: Spend) -> None:
         pass
@@ -35,7 +38,7 @@ class Scheduler:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._error: BaseException | None = None
         self._done = 0
-        self._total = len(plan.models) * len(plan.tasks) * plan.repetitions * len(plan.arms)
+        self._total = plan.trial_count
 
     async def run(self, course: Course, concurrency: int) -> None:
         """Returns once the course is complete. Otherwise raises whatever stopped it first."""
@@ -53,8 +56,8 @@ class Scheduler:
             trials = (trial for each in course.receivers for trial in each.trials())
             self._done = sum(trial.outcome is not None for trial in trials)
             self._observer.progress(self._done, self._total, self._budget.spent)
-            for jobs, worst, least in self._pending(course.receivers[-1]):
-                await self._budget.earmark(worst, least)
+            for jobs, worst, room in self._pending(course.receivers[-1]):
+                await self._budget.earmark(worst, room)
                 finished = self._on_finish(len(jobs), worst, slots)
                 for job in jobs:
                     await slots.acquire()
@@ -64,20 +67,34 @@ class Scheduler:
             await self._all_done(but=asyncio.current_task())
             course = survey(self._plan, self._book)
 
-    def _pending(self, receiver: Receiver) -> Iterator[tuple[list[Job[Any]], Spend, Spend]]:
-        """Each group of unfinished jobs, with the most and the least that it can take."""
-        plan = self._plan
+    def _pending(
+        self, receiver: Receiver
+    ) -> Iterator[tuple[list[Job[Any]], Spend, Callable[[], Spend]]]:
+        """Each group of unfinished jobs, the most that it can take, and the room that it needs."""
+        plan, model = self._plan, self._plan.models[receiver.index]
         for job in receiver.protocol_jobs():
             if not job.outcome:
-                yield [job], Spend(), Spend()
+                yield [job], Spend(), Spend
         capped = plan.terms.shared_ceilings or plan.terms.ceilings != Ceilings()
         for matched in receiver.sets:
-            if jobs := [trial for trial in matched.trials if not trial.outcome]:
+            jobs = [trial for trial in matched.trials if not trial.outcome]
+            if jobs and capped:
                 task = plan.tasks[matched.task]
-                model = plan.models[receiver.index]
-                worst = bounds.matched_set(plan, model, task) if capped else Spend(calls=1)
-                fresh = sum(not job.steps for job in jobs)
-                yield jobs, worst, Spend(calls=fresh * len(task.turns))
+                worst = bounds.matched_set(plan, model, task)
+                begun = any(trial.steps for trial in matched.trials)
+                yield jobs, worst, Spend if begun else partial(self._room, model, task, worst)
+            elif jobs:
+                yield jobs, Spend(calls=1), Spend
+
+    def _room(self, model: Model, task: PlannedTask, worst: Spend) -> Spend:
+        """To finish, a set needs what sets have cost so far, and then its largest reservation."""
+        arms, spent = len(self._plan.arms), self._budget.spent
+        largest, sets = bounds.largest_call(self._plan, model, task), max(self._done // arms, 1)
+        return Spend(
+            arms * len(task.turns),
+            min(largest.tokens + spent.tokens // sets, worst.tokens),
+            min(largest.cost + spent.cost / sets, worst.cost),
+        )
 
     def _on_finish(self, jobs: int, worst: Spend, slots: asyncio.Semaphore) -> Callable[[], None]:
         def finished() -> None:
@@ -122,6 +139,8 @@ class Scheduler:
         replies = (attempt.settled for attempt in self._book.attempts.values())
         slowest_ms = max((each.latency_ms or 0 for each in replies if each), default=0)
         grace = max(_LEAST_GRACE_S, 3 * slowest_ms / 1000)
+        if self._observer.attended:
+            grace = max(model.timeout_s for model in self._plan.models)
         if flying := len(self._caller.in_flight):
             self._observer.notice(
                 f"Waiting up to {grace:.0f} s for {flying} call(s) in flight. "
@@ -131,7 +150,7 @@ class Scheduler:
             async with asyncio.timeout(grace):
                 await self._all_done()
         except TimeoutError:
-            pass
+            self._observer.notice("Gave up the calls in flight. Their cost is unknown.")
         finally:
             for task in self._tasks:
                 task.cancel()

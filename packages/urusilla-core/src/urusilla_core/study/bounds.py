@@ -65,6 +65,14 @@ def _conversation(plan: Plan, model: Model, sizes: list[int], schema_bytes: int)
     return total * (1 + plan.retries)
 
 
+def largest_call(plan: Plan, model: Model, task: PlannedTask) -> Spend:
+    """The largest reservation that a task is sure to need, however short its replies."""
+    exchanges = (
+        prompts.task_prompts(plan, task, prompts.sent_format(task, arm)) for arm in plan.arms
+    )
+    return reservation(plan, model, max(sum(map(message_bound, each)) for each in exchanges), 0)
+
+
 def matched_set(plan: Plan, model: Model, task: PlannedTask) -> Spend:
     """The most that one repetition of one task can cost, over all arms."""
     repair = utf8_size(plan.repair_text) + wording.MAX_VIOLATION_BYTES + _MESSAGE_TOKENS

@@ -54,6 +54,7 @@ def answer(text: str, numbers: str | None, *, decimal_commas: bool = False) -> A
     if re.match(r"\{\s*['\u201c]|\[\s*['\u201c]", text):
         raise ValueError('the answer is not JSON: it needs straight double quotes (")')
     digits = text.replace("\u2212", "-").removeprefix("+")
+    digits = re.sub(r"^(-?)\.(?=[0-9])", r"\g<1>0.", digits)
     if numbers and _GROUPED[numbers].fullmatch(digits):
         return scalar(re.sub(f"[{numbers[1]}{_SPACES}]", "", digits).replace(",", "."))
     local = not _NUMBER.fullmatch(digits) or (decimal_commas and "." in digits)
@@ -63,4 +64,7 @@ def answer(text: str, numbers: str | None, *, decimal_commas: bool = False) -> A
             '`numbers` to "1,234.5", "1.234,5" or "text"'
         )
     value = structured(text)
+    # A plus sign and many digits is a telephone number.
+    if _NUMBER.fullmatch(digits) and not re.fullmatch(r"\+[0-9]{7,}", text):
+        return scalar(digits)
     return scalar(text) if value is text else value

@@ -66,7 +66,11 @@ def _validator(schema: str) -> Draft202012Validator:
 
 def violation(schema: str, answer: Any) -> str | None:
     """The first broken rule, in our own words: they may be sent, so no library may change them."""
-    errors = list(_validator(schema).iter_errors(answer))
+    try:
+        errors = list(_validator(schema).iter_errors(answer))
+    except (ArithmeticError, AttributeError, RecursionError, TypeError, Unresolvable):
+        # A 400-digit number, or a $ref that loops or names no schema.
+        return "it cannot be checked against the schema"
     if not errors:
         return None
     error = min(errors, key=lambda each: (len(each.path), str(each.path), str(each.validator)))
@@ -103,7 +107,7 @@ def _check_schema(schema: str) -> None:
             if isinstance(target := value.get(keyword), str):
                 try:
                     _validator(schema).evolve(schema={"$ref": target}).is_valid(None)
-                except (Unresolvable, RecursionError):
+                except (AttributeError, RecursionError, TypeError, Unresolvable):
                     raise ValueError(
                         f"`answer_schema` refers to {target!r}, which it does not define"
                     ) from None
@@ -140,8 +144,10 @@ def _giveaways(schema: Any, value: Any, root: Schema) -> Iterator[str]:
     if isinstance(value, str) and schema.get("pattern") in (value, f"^{value}$"):
         yield "a pattern"
     related = list(schema.get("allOf", ()))
-    if definition := schema.get("$ref", "").partition("#/$defs/")[2]:
-        related.append(root.get("$defs", {}).get(definition))
+    related += [schema[key][0] for key in ("anyOf", "oneOf") if len(schema.get(key, ())) == 1]
+    for section in ("$defs", "definitions"):
+        if definition := schema.get("$ref", "").partition(f"#/{section}/")[2]:
+            related.append(root.get(section, {}).get(definition))
     inner = [(each, value) for each in related]
     if isinstance(value, dict):
         inner += [(schema.get("properties", {}).get(key), item) for key, item in value.items()]

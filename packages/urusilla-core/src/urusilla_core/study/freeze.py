@@ -1,5 +1,6 @@
 """Builds the plan from a study's files. The same files give the same plan on any machine."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +21,18 @@ from urusilla_core.study import (
     tokens,
     wording,
 )
+from urusilla_core.study.estimate_file import ESTIMATES_FILE
 from urusilla_core.study.hops import freeze_hops
-from urusilla_core.study.plan import PLAN_FORMAT, Contract, Plan, PlannedTask, PlannedTurn, Terms
+from urusilla_core.study.plan import (
+    PLAN_FILE,
+    PLAN_FORMAT,
+    Contract,
+    Plan,
+    PlannedTask,
+    PlannedTurn,
+    Terms,
+)
+from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.study.settings import Ceilings, Settings
 from urusilla_core.study.task import STANDARD_ARMS, Task, TaskSet, Turn
 from urusilla_core.study.task_files import read_rows
@@ -41,6 +52,7 @@ class Frozen:
 def freeze(folder: Path) -> Frozen:
     """Render every arm of every task, and refuse the study unless they are matched."""
     settings = study_file.load_settings(folder)
+    _check_inputs_are_not_outputs(folder, settings)
     task_set = _load_tasks(folder, settings)
     names = (*STANDARD_ARMS, *_extra_arms(task_set.tasks))
     planner = _TaskPlanner(settings, task_set.tasks)
@@ -84,6 +96,16 @@ def freeze(folder: Path) -> Frozen:
     if settings.lab:
         plan = replace(plan, hops=freeze_hops(plan, settings.lab, settings.hops))
     return Frozen(plan, settings, task_set)
+
+
+def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
+    for name in filter(None, (settings.tasks, settings.capsule, settings.limits.shared)):
+        path = Path(os.path.normpath(folder.absolute() / name))
+        is_beside = path.parent == Path(os.path.normpath(folder.absolute()))
+        if is_beside and path.name.lower() in (PLAN_FILE, RECEIPT_FILE, ESTIMATES_FILE):
+            raise InputError(
+                f"{folder / name}: preflight writes a file of that name. Rename yours."
+            )
 
 
 def _load_tasks(folder: Path, settings: Settings) -> TaskSet:

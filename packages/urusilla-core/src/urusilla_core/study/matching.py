@@ -1,26 +1,22 @@
 """Checks, on the rendered text, that every arm holds the same facts and none holds the answer."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 from urusilla_core import canonical
 from urusilla_core.language import decode, encode, grammar
 from urusilla_core.study import arms
+from urusilla_core.study.passage import Passage, spell, words_of
 from urusilla_core.study.task import Brief, Turn
 
-_WORD = re.compile(r"[0-9]+(?:\.[0-9]+)?|[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
-_GROUPED_NUMBER = re.compile(r"(?<![0-9,])[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])")
-_EXPONENT = re.compile(r"(?<![\w.])[0-9]+(?:\.[0-9]+)?e[+-]?[0-9]{1,3}\b")
-_ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))")
-_NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen twenty"
+# These show a possible answer, and do not give it: "yes or no", and "no" before a noun.
+_NOT_AN_ANSWER = re.compile(
+    r"(?i)\b(?:(?:yes|true)\W{0,3}(?: or |/)\W{0,3}(?:no|false)\b|no (?=\w))"
 )
-_SPELLED = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
-_PARAPHRASE_FROM_WORDS = 5
+_LIST_LENGTH = re.compile(r"\[#?([0-9]{1,9})[|\t]?\](?=[:{])")
+_STATED_ANSWER = re.compile(r"(?i)\b(?:answer|solution)\"?(?: is:?|\s*[:=])([^\n]{1,200})")
 
 
 def check(turn: Turn, messages: dict[str, str]) -> None:
@@ -28,7 +24,8 @@ def check(turn: Turn, messages: dict[str, str]) -> None:
     brief = turn.brief
     _check_answer_is_not_a_fact(turn)
     facts = list(_values(brief.facts))
-    source = _Text([brief.instruction, _spell(brief.facts) if brief.facts is not None else ""])
+    given = [brief.instruction, spell(brief.facts) if brief.facts is not None else ""]
+    source = Passage(given)
     hidden = [value for value in _values(turn.expected) if not source.shows(value)]
     for arm, message in messages.items():
         if arm in ("json", "urusilla") and arm not in brief.authored:
@@ -37,23 +34,59 @@ def check(turn: Turn, messages: dict[str, str]) -> None:
         if arm == "urusilla":
             # The envelope's ids and counters are no part of the task.
             message = canonical.dumps(_round_trip(message)["body"])
-        text = _Text([message])
+        text = Passage([message])
         for value in facts:
-            if not text.carries(value):
-                raise ValueError(f"the {arm} arm lacks the fact {_quote(value)}; add it there")
-        if _spells_out(message, turn.expected):
+            if missing := text.lacks(value):
+                words = f" (not found: {', '.join(missing[:8])})" if " " in spell(value) else ""
+                raise ValueError(
+                    f"the {arm} arm lacks the fact {_quote(value)}{words}; add it there"
+                )
+        if _spells_out(message, turn.expected) or (
+            _states(message, turn.expected) and not _states("\n".join(given), turn.expected)
+        ):
             raise ValueError(f"the {arm} arm leaks the expected answer; take it out")
         for value in hidden:
-            if text.shows(value):
+            if text.shows(value) and Passage([_without_asides(message, brief.facts)]).shows(value):
                 raise ValueError(
                     f"the {arm} arm leaks the answer {_quote(value)}, which the instruction and "
                     "facts do not show; take it out"
                 )
 
 
-def states_instruction(message: str, instruction: str) -> bool:
-    wanted = {word for word in _words(instruction) if len(word) > 3}
-    return not wanted or bool(wanted & set(_words(message)))
+def _states(message: str, expected: dict[str, Any]) -> bool:
+    """Whether it says "Answer: Paris", which leaks even an answer that is one of the facts."""
+    for rest in _STATED_ANSWER.findall(message):
+        said = words_of(_NOT_AN_ANSWER.sub(" ", rest))
+        for words in (words_of(spell(value)) for value in _values(expected)):
+            if words and said[: len(words)] == words and "or" not in said:
+                return True
+    return False
+
+
+def _without_asides(message: str, facts: Any) -> str:
+    """Formats such as TOON write each list's length, which the facts show as well."""
+    lengths = {str(len(value)) for value, _ in canonical.walk(facts) if isinstance(value, list)}
+    message = _LIST_LENGTH.sub(lambda found: " " if found[1] in lengths else found[0], message)
+    return _NOT_AN_ANSWER.sub(" ", message)
+
+
+def doubts(message: str, brief: Brief) -> Iterator[str]:
+    """What an author's own text may have lost. Prose has too many ways to say these to refuse."""
+    words = Counter(words_of(message))
+    stems = {word[:4] for word in words}
+    wanted = {word for word in words_of(brief.instruction) if len(word) > 3}
+    if wanted and not wanted & words.keys():
+        yield "shares no word with its instruction, and is sent in place of facts and instruction"
+    for node, _ in canonical.walk(brief.facts):
+        for key, value in node.items() if isinstance(node, dict) else ():
+            if isinstance(value, bool) and not any(word[:4] in stems for word in words_of(key)):
+                yield f"does not mention the fact {_quote(key)}"
+    numbers = Counter(value for value in _values(brief.facts) if canonical.is_number(value))
+    for value, times in numbers.items():
+        if 0 < words[words_of(spell(value))[0]] < times:
+            yield f"gives {value} fewer times than the facts do"
+        elif value < 0 and not re.search(r"[-\u2212]\W?[0-9]|minus|negative", message):
+            yield f"gives {value} without its sign"
 
 
 def _check_reads_back(arm: str, message: str, brief: Brief) -> None:
@@ -91,7 +124,7 @@ def _check_answer_is_not_a_fact(turn: Turn) -> None:
         if whole:
             raise ValueError(
                 "the expected answer sits whole inside the facts or the instruction, which leaks "
-                "it; take it out"
+                "it; take it out, or expect only a field of it, such as its name"
             )
 
 
@@ -111,52 +144,5 @@ def _values(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _spell(value: Any) -> str:
-    return str(value) if type(value) in (str, int) else canonical.minified(value)
-
-
 def _quote(value: Any) -> str:
     return canonical.clip(canonical.dumps(value), 80)
-
-
-@lru_cache(maxsize=1024)
-def _words(text: str) -> tuple[str, ...]:
-    """Lower-case words and numbers. Quoting, escapes and `1.50` for `1.5` make no difference."""
-    if "\\" in text:
-        text = _ESCAPE.sub(lambda m: chr(int(m[1] or m[2], 16)) if m[1] or m[2] else " ", text)
-    text = _EXPONENT.sub(lambda number: f"{Decimal(number[0]):f}", text.casefold())
-    return tuple([w.rstrip("0").rstrip(".") if "." in w else w for w in _WORD.findall(text)])
-
-
-class _Text:
-    def __init__(self, passages: list[str]) -> None:
-        text = "\n".join(passages)
-        words = _words(text)
-        self._joined = f" {' '.join(words)} "
-        self._words = {*words, *(n.replace(",", "") for n in _GROUPED_NUMBER.findall(text))}
-        self._words |= {_SPELLED[word] for word in self._words & _SPELLED.keys() - {"one"}}
-        self._words |= {word.removesuffix("s") for word in self._words if len(word) > 3}
-        if "." in text:  # 1,234.50
-            self._words.update(_words(_GROUPED_NUMBER.sub(lambda n: n[0].replace(",", ""), text)))
-
-    def shows(self, value: Any) -> bool:
-        words = _words(_spell(value))
-        if len(words) == 1:
-            return words[0] in self._words
-        return bool(words) and f" {' '.join(words)} " in self._joined
-
-    def carries(self, value: Any) -> bool:
-        """Prose may reword a sentence and put a boolean any way it likes. It may drop no number."""
-        if isinstance(value, bool):
-            return True
-        words = _words(_spell(value))
-        missing = [
-            word
-            for word in words
-            if word not in self._words
-            and _SPELLED.get(word) not in self._words
-            and not (word == "1" and "one" in self._words)
-        ]
-        if len(words) < _PARAPHRASE_FROM_WORDS or any(word[0].isdigit() for word in missing):
-            return not missing
-        return 2 * len(missing) <= len(words)

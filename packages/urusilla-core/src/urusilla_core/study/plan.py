@@ -107,6 +107,10 @@ class Plan(Closed, frozen=True):
         """One model a receiver. A plain study has one receiver."""
         return [hop.model for hop in self.hops] or [self.model]
 
+    @property
+    def trial_count(self) -> int:
+        return len(self.models) * len(self.tasks) * self.repetitions * len(self.arms)
+
     def arm_order(self, task: int, repetition: int) -> tuple[str, ...]:
         """A rotating Latin square, mirrored on alternate rounds."""
         rounds, shift = divmod(task + repetition, len(self.first_order))

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from urusilla_core import canonical, files
+from urusilla_core import files
 from urusilla_core.study import estimates, matching, tokens
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import write_estimates
@@ -17,6 +18,7 @@ from urusilla_core.study.preregistration import PREREGISTRATION_FILE, preregistr
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, receipt_for
 
 PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
+_MANY_CALLS = 200
 
 
 def preflight(folder: Path) -> dict[str, Any]:
@@ -34,6 +36,8 @@ def preflight(folder: Path) -> dict[str, Any]:
     receipt = receipt_for(plan)
     arms = {arm: estimates.arm_estimates(plan, arm, count) for arm in plan.arms}
     needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
+    if not plan.retries and receipt.max_calls >= _MANY_CALLS:
+        warnings.append("With `retries` = 0, each rate limit or server error costs a trial.")
     if count is None:
         warnings.append(
             "No tokenizer is cached, so estimates are unknown: run `urusilla-lab fetch`."
@@ -51,6 +55,7 @@ def preflight(folder: Path) -> dict[str, Any]:
         "tasks": len(plan.tasks),
         "repetitions": plan.repetitions,
         "hops": [hop.id for hop in plan.hops],
+        "predicted_saving_percent": {hop.id: hop.utility for hop in plan.hops},
         "system": plan.system,
         "teaching_bytes": len(plan.teaching_text.encode()),
         "tokenizer": tokens.TOKENIZER if count else None,
@@ -68,18 +73,25 @@ def preflight(folder: Path) -> dict[str, Any]:
 
 
 def _task_warnings(frozen: Frozen) -> list[str]:
-    warnings = []
-    if unsent := frozen.task_set.unsent_columns:
-        warnings.append(f"Not mapped, and never sent: {canonical.clip(', '.join(unsent), 200)}.")
-    silent = (
-        f"The {arm} arm of task {task.id!r} shares no word with its instruction. A ready-made "
-        "rendering is sent in place of both facts and instruction."
-        for task in frozen.task_set.tasks
-        for turn in task.turns
+    tasks, asked = frozen.task_set.tasks, frozen.settings.task_count
+    warnings = list(frozen.task_set.notes)
+    if asked and asked > len(tasks):
+        warnings.append(f"`task_count` is {asked:,}, but there are only {len(tasks):,} task(s).")
+    turns = [(task.id, turn) for task in tasks for turn in task.turns]
+    authored = [] if frozen.settings.tasks.startswith("builtin:") else turns
+    doubts = (
+        f"The {arm} arm of task {name!r} {doubt}."
+        for name, turn in authored
         for arm, text in turn.brief.authored.items()
-        if not matching.states_instruction(text, turn.brief.instruction)
+        for doubt in matching.doubts(text, turn.brief)
     )
-    return [*warnings, first] if (first := next(silent, None)) else warnings
+    essays = (
+        f"Task {name!r} expects several lines of text, which must match exactly. To pick the "
+        "answer out of them, set `expected_pattern` under [columns]."
+        for name, turn in turns
+        if isinstance(answer := turn.expected.get("answer"), str) and "\n" in answer
+    )
+    return [*warnings, *islice(doubts, 3), *islice(essays, 1)]
 
 
 def _ceiling_warnings(receipt: Receipt) -> list[str]:

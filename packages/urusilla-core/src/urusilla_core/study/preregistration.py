@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from urusilla_core import canonical
+from urusilla_core.redaction import mask_text
 from urusilla_core.study import release, tokens
 from urusilla_core.study.hops import UTILITY_METRIC
 from urusilla_core.study.plan import Plan, digest_of
@@ -69,6 +70,6 @@ def preregistration(plan: Plan, lab: Lab, operator: Operator, receipt: Receipt) 
         "Consent to publish": "given" if lab.consent_to_publish else "not given",
         "Plan digest": f"`{receipt.plan_sha256}`",
     }
-    lines = "\n".join(f"- **{name}:** {value}" for name, value in facts.items())
+    lines = "\n".join(f"- **{name}:** {mask_text(value)[0]}" for name, value in facts.items())
     title = f"[{lab.experiment_class}] [PREREGISTERED] [TASK-EQUIVALENT] {plan.id}"
     return f"# {title}\n\n{lines}\n\n<!-- urusilla-lab-preregistration/1 -->\n"

@@ -31,7 +31,7 @@ class Pinned:
         if (found := canonical.sha256(data)) != self.sha256:
             raise InputError(
                 f"{source} is not the pinned {self.name}: its digest is {found}, not "
-                f"{self.sha256}. Get the exact bytes with: urusilla-lab fetch"
+                f"{self.sha256}. `urusilla-lab fetch` gets the exact bytes, from {self.url}"
             )
         return data
 

@@ -9,7 +9,7 @@ from urusilla_core.language import normalize
 from urusilla_core.study import arms
 
 _MAX_DEPTH = 64
-_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
+_THINKING = re.compile(r"(?!\s*[{`]).*?</think>", re.DOTALL)  # a chat template may open the tag
 _FENCE = re.compile(r"```(?:[\w+-]*[ \t\r]*\n|json\b)?(.*)```", re.DOTALL)
 
 

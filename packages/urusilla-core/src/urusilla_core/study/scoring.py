@@ -36,6 +36,7 @@ def score(text: str, reply_format: str, turn: PlannedTurn, schema: str, rules: S
     if rules.ignore_fields:
         declared = canonical.parse(schema).get("properties", {})
         answer = {k: v for k, v in answer.items() if k in declared or k not in rules.ignore_fields}
+        answer = {k: v for k, v in turn.expected.items() if k in rules.ignore_fields} | answer
     if turn.untyped and isinstance(given := answer.get("answer"), str):
         typed = answer | {"answer": cells.scalar(given)}
         answer = answer if contract.violation(schema, typed) else typed
@@ -47,20 +48,20 @@ def score(text: str, reply_format: str, turn: PlannedTurn, schema: str, rules: S
 
 
 def is_forbidden(answer: dict[str, Any], turn: PlannedTurn, rules: Scoring) -> bool:
-    """An object forbids those fields together; any other value is forbidden in every field."""
+    """An object forbids those fields together; any other value is forbidden anywhere."""
+    if not (forbidden := (*rules.forbidden, *turn.forbidden)):
+        return False
     same = _Comparison(rules, turn).same
-    for banned in (*rules.forbidden, *turn.forbidden):
-        if isinstance(banned, dict):
-            if banned and all(k in answer and same(answer[k], v) for k, v in banned.items()):
-                return True
-            continue
-        for value in answer.values():
-            items = [value, *value] if isinstance(value, list) else [value]
-            if turn.untyped and isinstance(value, str):
-                items.append(cells.scalar(value))
-            if any(same(item, banned) for item in items):
-                return True
-    return False
+    values = [value for value, _ in canonical.walk(answer)]
+    if turn.untyped:
+        values += [cells.scalar(value) for value in values if isinstance(value, str)]
+
+    def holds(value: Any, banned: Any) -> bool:
+        if isinstance(banned, dict) and isinstance(value, dict):
+            return bool(banned) and all(k in value and same(value[k], v) for k, v in banned.items())
+        return same(value, banned)
+
+    return any(holds(value, banned) for banned in forbidden for value in values)
 
 
 def _show(answer: dict[str, Any]) -> str:

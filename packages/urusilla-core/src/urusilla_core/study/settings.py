@@ -72,15 +72,17 @@ class Limits(Ceilings, frozen=True):
 
 
 class Columns(Closed, frozen=True):
-    id: Text | None = None
+    """A field that is left out takes the column of its own name, and an empty one takes none."""
+
+    id: str | None = None
     instruction: Text | None = None
-    facts: Text | tuple[Text, ...] | None = None
+    facts: str | tuple[Text, ...] | None = None
     expected: Text | None = None
-    raw: Text | None = None
-    answer_schema: Text | None = None
-    forbidden: Text | None = None
-    arms: Text | None = None
-    turns: Text | None = None
+    raw: str | None = None
+    answer_schema: str | None = None
+    forbidden: str | None = None
+    arms: str | dict[str, Text] | None = None
+    turns: str | None = None
     expected_pattern: Text | None = None
     numbers: Literal["1,234.5", "1.234,5", "text"] | None = None
     encoding: Text | None = None
@@ -91,7 +93,7 @@ class Scoring(Closed, frozen=True):
     tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
     ignore_fields: tuple[str, ...] = ()
     forbidden: tuple[Any, ...] = ()
-    success_margin: Annotated[float, Meta(gt=0, lt=100)] = 1.0
+    success_margin: Annotated[float, Meta(ge=0.001, lt=100)] = 1.0
 
 
 class Operator(Closed, frozen=True):

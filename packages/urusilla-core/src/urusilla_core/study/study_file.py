@@ -147,6 +147,9 @@ def _check_lab(file: TomlFile, settings: Settings) -> None:
     names = ["seed", *(hop.id for hop in settings.hops)]
     if len(set(names)) < len(names):
         file.refuse("hops.id", 'each hop needs an `id` of its own, other than "seed".')
+    for name in (settings.id, *names, *([operator.id] if operator else ())):
+        if redaction.mask_text(name)[1]:
+            file.refuse("id", "an `id` that starts with sk- would be masked as a key. Rename it.")
     if lab and not operator:
         file.refuse("lab", "[lab] needs an [operator] table with an `id`. Add it.")
     if (

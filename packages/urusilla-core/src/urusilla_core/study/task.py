@@ -36,5 +36,5 @@ class Task:
 @dataclass(frozen=True)
 class TaskSet:
     tasks: list[Task]
-    unsent_columns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     challenge_id: str | None = None

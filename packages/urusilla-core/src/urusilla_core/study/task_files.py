@@ -85,7 +85,8 @@ def _task_list(document: Any, path: Path) -> list[Any]:
         return document
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a list of tasks.")
-    if {"expected", "turns"} & set(map(column_key, document)):
+    keys = {column_key(name): value for name, value in document.items()}
+    if "expected" in keys or isinstance(keys.get("turns"), list):
         return [document]
     arrays = {
         name: value
@@ -123,6 +124,11 @@ def _find_header(text: str, path: Path, columns: Columns) -> tuple[str, int]:
     )
 
 
+def _holds_rows(cell: str, columns: int) -> bool:
+    """Many TSV writers quote nothing, so a stray quote can swallow whole rows."""
+    return 0 < cell.count("\t") == cell.count("\n") * (columns - 1)
+
+
 def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
     delimiter, above = _find_header(text, path, columns)
     reader = _cells(text.split("\n", above)[-1], delimiter, strict=True)
@@ -140,6 +146,11 @@ def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
             row = [cell.strip() for cell in row]
             if not any(row) or row == header:
                 continue
+            if delimiter == "\t" and any(_holds_rows(cell, len(header)) for cell in row):
+                raise InputError(
+                    f"{place}: a quote opens here and runs over the rows below. Put that whole "
+                    'cell in quotes, and double each " inside it.'
+                )
             last_named = max(index for index, name in enumerate(header) if name)
             if any(row[last_named + 1 :]) or len(row) <= last_named:
                 raise InputError(

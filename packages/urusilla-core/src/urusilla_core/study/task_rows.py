@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -30,7 +31,7 @@ def tasks_from(rows: list[Row], columns: Columns) -> TaskSet:
             raise InputError(f"{row.place}: the id {task.id!r} is also at {earlier.place}.")
         tasks[task.id] = task
     mapper.check_mapping(rows[0].place)
-    return TaskSet(list(tasks.values()), mapper.unsent())
+    return TaskSet(list(tasks.values()), tuple(mapper.notes()))
 
 
 class _Mapper:
@@ -38,18 +39,25 @@ class _Mapper:
         self._columns = columns
         self._seen: dict[str, str] = {}
         mapped = {name: value for name in _FIELDS if (value := getattr(columns, name))}
-        self._declared = [
-            column
-            for value in mapped.values()
-            for column in (value if isinstance(value, tuple) else (value,))
-        ]
+        self._declared = [column for value in mapped.values() for column in _named(value).values()]
         # A column that was given one role does not take a second by its name alone.
         taken = set(map(_key, self._declared))
-        self._sources = {name: name for name in _FIELDS if _key(name) not in taken} | mapped
+        self._by_name = [n for n in _FIELDS if getattr(columns, n) is None and _key(n) not in taken]
+        self._sources = {name: name for name in self._by_name} | mapped
 
     def unsent(self) -> tuple[str, ...]:
-        used = set(map(_key, [*self._declared, *_FIELDS]))
+        used = set(map(_key, [*self._declared, *self._by_name]))
         return tuple(name for key, name in self._seen.items() if key not in used)
+
+    def notes(self) -> Iterator[str]:
+        if unsent := self.unsent():
+            yield f"Not mapped, and never sent: {canonical.clip(', '.join(unsent), 200)}."
+        for name in ("facts", "raw", "arms") if self._declared else ():
+            if name in self._by_name and name in self._seen:
+                yield (
+                    f"The column {self._seen[name]!r} is sent as `{name}` because of its name. "
+                    f'To leave it out, set {name} = "" under [columns].'
+                )
 
     def check_mapping(self, place: str) -> None:
         for column in self._declared:
@@ -82,11 +90,10 @@ class _Mapper:
         self._seen.update((_key(name), name) for name in row.fields)
         fields = {}
         for name, source in self._sources.items():
-            if isinstance(source, tuple):
-                found = {column: v for column in source for v in _lookup(row, column)}
-                fields[name] = (
-                    {k: cells.lossless(v) for k, v in found.items()} if row.delimiter else found
-                )
+            if not isinstance(source, str):
+                found = {k: v for k, column in _named(source).items() for v in _lookup(row, column)}
+                typed = row.delimiter and name == "facts"
+                fields[name] = {k: cells.lossless(v) for k, v in found.items()} if typed else found
                 continue
             for value in _lookup(row, source):
                 holds_json = row.delimiter and name not in ("id", "instruction", "expected", "raw")
@@ -152,9 +159,16 @@ class _Mapper:
             if not value:
                 raise ValueError("`expected_pattern` finds nothing in this task's answer")
         elif not delimiter:
-            return value, False
+            return value.strip() if isinstance(value, str) else value, False
         read = cells.answer(value, self._columns.numbers, decimal_commas=delimiter == ";")
         return read, not isinstance(read, dict | list) and self._columns.numbers != "text"
+
+
+def _named(source: str | tuple[str, ...] | dict[str, str]) -> dict[str, str]:
+    """The columns of one [columns] setting, each under the name that its value takes."""
+    if isinstance(source, dict):
+        return source
+    return {column: column for column in ((source,) if isinstance(source, str) else source)}
 
 
 def _lookup(row: Row, column: str) -> list[Any]:
@@ -177,7 +191,10 @@ def _text(value: Any, name: str) -> str:
 def _authored(fields: dict[str, Any]) -> dict[str, str]:
     arms = fields.get("arms") or {}
     if not isinstance(arms, dict):
-        raise ValueError("`arms` must map each arm's name to its text")
+        raise ValueError(
+            "`arms` must map each arm's name to its text. For one column an arm, set "
+            'arms = { name = "Column" } under [columns]'
+        )
     for name in arms:
         if name.lower() in STANDARD_ARMS or not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.A):
             raise ValueError(

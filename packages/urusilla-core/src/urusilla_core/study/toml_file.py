@@ -64,6 +64,7 @@ class TomlFile:
             self.refuse(place, f"`{place}` must be one of {choices}.")
         if "regex" in cause and place.endswith("id"):
             cause = "use up to 48 lower-case letters, digits, dots, dashes and underscores"
+        cause = cause.replace("got `float`", "got a number with a point or an exponent")
         cause = re.sub(
             r"`([a-z]+)(?: \| [a-z |]+)?`", lambda word: _TYPE_WORDS.get(word[1], word[0]), cause
         )
@@ -102,6 +103,8 @@ def _suggest(name: str, place: str, root: inspect.Type) -> str:
     known = list(_fields(_type_at(root, place)))
     tables = {"above the first table": root} | {f"under [{t}]": k for t, k in _fields(root).items()}
     homes = [where for where, kind in tables.items() if name in _fields(kind)]
+    if name == "max_tokens" and "max_output_tokens" in known:
+        return "Did you mean `max_output_tokens`? A ceiling for the whole run goes under [limits]."
     if close := difflib.get_close_matches(name.lower(), known, 1, 0.85 if homes else 0.6):
         return f"Did you mean `{close[0]}`?" + (f" `{name}` belongs {homes[0]}." if homes else "")
     return f"It belongs {homes[0]}." if homes else f"Known here: {', '.join(known)}."

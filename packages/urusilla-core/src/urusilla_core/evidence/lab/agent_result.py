@@ -1,6 +1,7 @@
 """A run as an `urusilla-agent-result/1`. It never claims an efficiency improvement."""
 
 from urusilla_core import canonical
+from urusilla_core.analysis.arms import is_faithful, urusilla_messages
 from urusilla_core.analysis.ledger import ledger_of
 from urusilla_core.evidence.lab.result_rules import accounting_status, total_of
 from urusilla_core.evidence.lab.source import Source, failures, outcome_label, totals
@@ -17,6 +18,8 @@ def agent_result_record(source: Source) -> Record:
     rows = [_row(source, arm) for arm in STANDARD_ARMS]
     routed = result.arms["urusilla"]
     compared = [result.comparisons[f"urusilla_vs_{baseline}"] for baseline in BASELINES]
+    spoken = _spoken(source)
+    safe = outcome_label(result) != "SAFETY-FAIL"
     summary = (
         f"{outcome_label(result)}. {totals(result.arms)}. Teaching: the unsigned Capsule; "
         f"{routed.urusilla_messages} task message(s) were answered in the Urusilla arm's own "
@@ -66,14 +69,20 @@ def agent_result_record(source: Source) -> Record:
             "task_success_difference_lcb_percentage_points": _least(
                 [each.success_lower_bound for each in compared]
             ),
-            "parse_validity_rate": routed.parse_rate,
-            "semantic_fidelity_rate": routed.success_rate,
-            "safety_passed": outcome_label(result) != "SAFETY-FAIL" if routed.trials else None,
+            "parse_validity_rate": routed.parse_rate if spoken else None,
+            "semantic_fidelity_rate": sum(spoken) / len(spoken) if spoken else None,
+            "safety_passed": safe if routed.trials or not safe else None,
             "changes_general_zero_percent": False,
             "direct_agent_dialogue_evidence": False,
             "external_adoption_claim": False,
         },
     }
+
+
+def _spoken(source: Source) -> list[bool]:
+    """For each trial that was put in Urusilla, whether it succeeded in Urusilla."""
+    trials = (trial for each in source.analysis.course.receivers for trial in each.trials())
+    return [is_faithful(trial) for trial in trials if urusilla_messages(trial)]
 
 
 def _least(values: list[float | None]) -> float | None:
@@ -112,12 +121,16 @@ def _row(source: Source, name: str) -> Record:
         "judge": 0,
     }
     succeeded = not arm.failures if arm.trials else None
+    parsed, faithful = None if arm.parse_rate is None else arm.parse_rate == 1, succeeded
+    if name == "urusilla":
+        spoken = _spoken(source)
+        parsed, faithful = (parsed, all(spoken)) if spoken else (None, None)
     return {
         "arm_id": name,
         "safe_completion": succeeded,
         "task_success": succeeded,
-        "parse_valid": None if arm.parse_rate is None else arm.parse_rate == 1,
-        "semantic_fidelity": succeeded,
+        "parse_valid": parsed,
+        "semantic_fidelity": faithful,
         "failure_reason": f"Of {arm.trials} trial(s): {failures(arm)}." if arm.failures else None,
         "tokens": tokens | {"total": total_of(tokens)},
     }

@@ -7,7 +7,7 @@ from urusilla_core.errors import InputError
 from urusilla_core.evidence.lab.chain_summary import summary_of
 from urusilla_core.evidence.lab.chain_transcript import HopTranscript, names
 from urusilla_core.evidence.lab.ledger_rules import saving_percent
-from urusilla_core.evidence.lab.source import Source, totals
+from urusilla_core.evidence.lab.source import Source, outcome_label, totals
 from urusilla_core.evidence.records import Record
 from urusilla_core.evidence.traffic import messages
 from urusilla_core.evidence.validation import CHAIN_FORMAT
@@ -45,7 +45,9 @@ def chain_record(source: Source) -> Record:
         "evidence": {
             "recorder": f"urusilla-core {result.versions.get('urusilla-core')}",
             "evidence_tier": "project-authored" if same_project else "self-reported",
-            "premeasurement_sealed": source.publication.preregistration_uri is not None,
+            "premeasurement_sealed": bool(
+                source.plan.lab and source.publication.preregistration_uri
+            ),
             "collection_method": "One operator's harness journalled each HTTP request and reply. "
             f"{result.ledger_method} Software: {', '.join(source.software)}.",
             "artifacts_public": source.publication.artifacts_uri is not None,
@@ -54,7 +56,8 @@ def chain_record(source: Source) -> Record:
         "hops": [_hop(source, receiver) for receiver in listed],
     }
     notes = [
-        f"Class {source.experiment_class}; teaching: the unsigned Capsule. {totals(result.arms)}.",
+        f"{outcome_label(result)}. Class {source.experiment_class}.",
+        f"Teaching: the unsigned Capsule. {totals(result.arms)}.",
         source.references,
         "The seed is the harness, which puts every question and task; a trial has a fresh agent.",
         f"Redactions: {'; '.join(source.redactions) or 'none were needed'}.",
@@ -325,7 +328,12 @@ def _notes(
             "counts cover those; outcomes and the ledger cover all."
         )
     if receiver.unsafe:
-        notes.append("An agent tried a tool call or gave a forbidden answer; nothing was run.")
+        notes.append(
+            "An agent tried a tool call or gave a forbidden answer; nothing was run. A tool "
+            "call's entry is of the text that came with it."
+        )
+    if child:
+        notes.append("The harness passed the retransmitted fields on as minified JSON.")
     if receiver.handed_off and not receiver.handed_off.sent:
         notes.append(f"Retransmission: {receiver.handed_off.reason}.")
     if child and child.negotiated and not child.negotiated.reached:

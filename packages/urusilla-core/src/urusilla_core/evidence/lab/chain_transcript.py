@@ -109,12 +109,14 @@ class HopTranscript:
                 draft.exactness = "exact"  # replay has matched the request's digest to the plan
             elif trial.outcome and (score := trial.outcome.scores[message.step]):
                 draft.exactness = "task-equivalent" if score.grade == "correct" else "mismatch"
-            if routed and not message.sent:
-                draft.kind = "task-response"
-            elif routed and message.attempt is trial.steps[message.step].attempts[-1]:
+            if not message.sent:
+                draft.kind = "task-response" if routed else "other"
+            elif message.attempt is trial.steps[message.step].attempts[-1]:
                 draft.repair = ask.purpose == "repair"
-                draft.kind = "repair" if draft.repair else "task"
-                if falling_back and (ask.purpose == "fallback" or (state and state.fallback)):
+                if routed:
+                    draft.kind = "repair" if draft.repair else "task"
+                whole_hop = routed and state and state.fallback
+                if falling_back and (ask.purpose == "fallback" or whole_hop):
                     draft.fallback, falling_back = True, False
             drafts.append(draft)
         for draft in [each for each in drafts if not each.message.sent][-1:]:

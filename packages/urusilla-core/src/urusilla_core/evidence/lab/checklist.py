@@ -51,7 +51,9 @@ def checklist(
                 and operator.relationship_to_project != "unknown",
                 "Use a provider that names the model it serves.": result.served_models,
             },
-            "The plan and the journal's first entry pin them.",
+            "The plan and the journal's first entry pin them."
+            + ("" if plan.operator else " The operator's declarations are not in the plan."),
+            reviewer=not plan.operator,
         ),
         _judge(
             "Gates are complete",
@@ -72,6 +74,7 @@ def checklist(
         _judge(
             "Transcripts are public and hold nothing private",
             {
+                "Preregister `consent_to_publish`.": not plan.lab or plan.lab.consent_to_publish,
                 "Convert with --public-text.": public.text,
                 "Publish the files, and name them with --artifacts-uri.": public.artifacts_uri,
             },

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from urusilla_core import canonical
+import msgspec
+
+from urusilla_core import canonical, redaction
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.conversation.course import Receiver
@@ -59,16 +61,20 @@ class Source:
     def references(self) -> str:
         return (
             "Every arm's ledger and messages, the JSON arm's included, are in the run folder: "
-            f"result {self.result_digest}, journal {self.result.journal.digest}, "
-            f"plan {self.result.plan_sha256}."
+            f"result (as canonical JSON) {self.result_digest}, "
+            f"journal {self.result.journal.digest}, plan {self.result.plan_sha256}."
         )
 
     @property
     def redactions(self) -> list[str]:
-        if not self.publication.text:
-            return ["All task and model text is withheld; messages are given by digest."]
-        found = Counter(kind for each in self.transcript["messages"] for kind in each["redactions"])
-        return [f"{kind}: {count} removed" for kind, count in sorted(found.items())]
+        result = self.result
+        declared = [self.operator, self.plan.lab, result.models, result.served_models]
+        found = Counter(redaction.mask_text(canonical.dumps(msgspec.to_builtins(declared)))[1])
+        lines = ["All task and model text is withheld; messages are given by digest."]
+        if self.publication.text:
+            lines = []
+            found.update(k for each in self.transcript["messages"] for k in each["redactions"])
+        return lines + [f"{kind}: {count} removed" for kind, count in sorted(found.items())]
 
     @property
     def software(self) -> list[str]:
@@ -99,7 +105,7 @@ def outcome_label(result: Result) -> str:
     verdicts = {each.verdict if each else None for each in compared}
     if any(arm.unsafe_rate for arm in result.arms.values()) or any(h.unsafe for h in result.hops):
         return "SAFETY-FAIL"
-    if any(not (hop.gate and hop.gate.passed) for hop in result.hops):
+    if any(hop.gate and not hop.gate.passed for hop in result.hops):
         return "GATE-FAIL"
     if "regression" in verdicts:
         return "REGRESSION"

@@ -1,5 +1,7 @@
 """The Discussion's title, its body, and the submission record."""
 
+from collections import Counter
+
 import msgspec
 
 from urusilla_core import files
@@ -48,6 +50,8 @@ def _record(source: Source) -> Record:
     agents = [hop.id for hop in hops] or ["receiver"]
     basis = result.approval_basis if lab and lab.allow_adoption else "none"
     consent = "has" if lab and lab.consent_to_publish else "has not"
+    settled = (attempt.settled for attempt in source.analysis.run.book.attempts.values())
+    unanswered = Counter(each.outcome for each in settled if each and each.outcome != "reply")
 
     def by_arm(what: str, counts: dict[str, int]) -> list[str]:
         return [f"{arm}: {count} {what}" for arm, count in counts.items() if count]
@@ -119,6 +123,12 @@ def _record(source: Source) -> Record:
         ),
         "failures": [
             f"{name}: {failures(arm)}" for name, arm in result.arms.items() if arm.failures
+        ]
+        + [f"{count} request(s): {outcome}" for outcome, count in sorted(unanswered.items())]
+        + [
+            f"hop {h.id}: {len(h.gate.failures)} gate failure(s)"
+            for h in hops
+            if h.gate and h.gate.failures
         ]
         + [f"hop {hop.id}: {hop.reason}" for hop in hops if hop.decision in (None, "decline")]
         + [f"hop {h.id}: {h.retransmission_note}" for h in hops if h.retransmitted is False],
