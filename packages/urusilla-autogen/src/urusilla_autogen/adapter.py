@@ -21,6 +21,7 @@ from autogen_ext.models.openai import OpenAIChatCompletionClient
 from urusilla_core import ClientRefused
 from urusilla_core.adapters import ClientSettings
 
+_KNOWN_FIELDS = ("temperature", "max_tokens", "max_completion_tokens")
 _PLAIN_MODEL = ModelInfo(
     vision=False,
     function_calling=False,
@@ -42,8 +43,9 @@ class AutoGenAdapter:
             "model_info": _PLAIN_MODEL,
             "max_retries": 0,
             "http_client": openai.DefaultAsyncHttpxClient(verify=settings.verify),
-            # AutoGen drops the request fields that it does not know, but passes this on whole.
+            # AutoGen drops request fields that it does not know; from 0.7.5 this goes on whole.
             "extra_body": settings.parameters,
+            **{name: value for name, value in settings.parameters.items() if name in _KNOWN_FIELDS},
         }
         return OpenAIChatCompletionClient(**configuration)
 
