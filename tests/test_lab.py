@@ -92,8 +92,6 @@ def test_a_two_hop_chain_across_both_frameworks(
     ]
     assert result["calls"] == len(provider.requests) == made.preflight()["max_calls"] == 45
     assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
-    assert result["arms"]["raw"]["ledger"]["negotiation_profile"] == 0
-    assert result["arms"]["urusilla"]["ledger"]["negotiation_profile"] > 0
 
     offer = next(request for request in provider.requests if request.body["model"] == "model-b")
     handoff = next(request for request in provider.requests if HANDOFF in request.prompt)
@@ -121,6 +119,12 @@ def test_a_two_hop_chain_across_both_frameworks(
     with browse(tmp_path / "page.html") as page:
         assert page.locator("#chain li strong").all_inner_texts() == ["seed", "a", "b"]
         assert page.locator("#funnel .value").all_inner_texts() == funnel(result)
+
+
+def test_the_gates_are_charged_to_the_urusilla_arm(chain_study, data):
+    arms = chain_study(hops="a").run("autogen")["arms"]
+    assert arms["raw"]["ledger"]["negotiation_profile"] == 0
+    assert arms["urusilla"]["ledger"]["negotiation_profile"] > 0
 
 
 def test_the_gates_are_seeded_and_cover_each_kind_of_negative(chain_study):
