@@ -122,6 +122,32 @@ def test_studies_share_a_ceiling(sharing, provider, cli, tmp_path):
     assert "Earlier commitments:" in cli("report", two).out
 
 
+def test_a_cost_without_prices_is_unknown(study):
+    made = study()
+    assert made.run()["spend"]["current"]["cost"] is None
+    assert {call["reserved_cost"] for call in made.journal("call")} == {None}
+
+
+@pytest.mark.parametrize(
+    ("first", "known"),
+    [
+        ({"model": {"prices": PRICES}}, True),
+        ({}, False),
+        ({"model": {"prices": PRICES}, "currency": "EUR"}, False),
+    ],
+)
+def test_earlier_money_is_counted_only_in_the_same_currency(sharing, tmp_path, cli, first, known):
+    (tmp_path / "team.toml").write_text("max_calls = 99")
+    one, two = sharing
+    one.change(**first)
+    two.change(model={"prices": PRICES})
+    two.preflight()
+    spent = one.run()["spend"]["current"]["cost"]
+    assert two.run()["spend"]["earlier_commitments"]["cost"] == (spent if known else None)
+    (line,) = (each for each in cli("report", two).out.splitlines() if "Earlier" in each)
+    assert ("USD" in line) is known
+
+
 def test_a_shared_ceiling_counts_a_run_that_died(sharing, provider, tmp_path):
     one, two = sharing
     two.preflight()

@@ -129,7 +129,7 @@ def ledger_of(plan: Plan, jobs: Iterable[Job[Any]]) -> Ledger:
             for attempt in step.attempts:
                 last_try, last_step = attempt is step.attempts[-1], step is job.steps[-1]
                 ledger.add(plan, step.ask, attempt, last_try=last_try, last_step=last_step)
-    if not all(model.prices for model in plan.models):
+    if not plan.priced:
         ledger.known_cost = None
     return ledger
 

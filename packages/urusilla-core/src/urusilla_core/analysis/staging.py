@@ -114,7 +114,7 @@ def tasks_digest(plan: Plan) -> str:
 
 def _spending(run: Run, earlier: Amount | None) -> Spending:
     def amount(attempts: list[Attempt]) -> Amount:
-        return Amount.of(charged(attempts, run.plan.models))
+        return Amount.of(charged(attempts, run.plan.models), priced=run.plan.priced)
 
     attempts = run.book.attempts.values()
     return Spending(
@@ -122,7 +122,7 @@ def _spending(run: Run, earlier: Amount | None) -> Spending:
         unknown_reservations=amount([each for each in attempts if each.settled and not each.bill]),
         open_reservations=amount(run.book.open_calls()),
         earlier_commitments=earlier,
-        priced=all(model.prices for model in run.plan.models),
+        priced=run.plan.priced,
     )
 
 

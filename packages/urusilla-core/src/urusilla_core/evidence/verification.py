@@ -97,12 +97,13 @@ def _call_problems(analysis: Analysed) -> Iterator[tuple[int, str]]:
         for step in job.steps:
             digest = step.ask.digest(plan.system)
             worst = step.ask.reservation(plan, plan.models[job.receiver])
+            reserved = worst.tokens, worst.cost if plan.priced else None
             for index, attempt in enumerate(step.attempts):
                 unexplained.discard(attempt.seq)
                 call = attempt.call
                 if (call.request_sha256, call.receiver) != (digest, job.receiver):
                     yield attempt.seq, "its request is not the prompt that the plan gives"
-                elif (call.reserved_tokens, call.reserved_cost) != (worst.tokens, worst.cost):
+                elif (call.reserved_tokens, call.reserved_cost) != reserved:
                     yield attempt.seq, "its reservation is not the call's worst case"
                 elif final_word(step.attempts[:index], plan.retries):
                     yield attempt.seq, "it repeats a call that had ended"

@@ -40,7 +40,7 @@ class Attempt:
     def charge(self, model: Model) -> Spend:
         """What it takes from a ceiling. An unknown call keeps its reservation."""
         if self.bill is None:
-            return Spend(1, self.call.reserved_tokens, self.call.reserved_cost)
+            return Spend(1, self.call.reserved_tokens, self.call.reserved_cost or Decimal(0))
         cost = self.bill.cost(model.prices) if model.prices else Decimal(0)
         return Spend(int(self.counts), self.bill.total, cost)
 

@@ -52,11 +52,15 @@ class ClientRecord(Closed, frozen=True):
 class Amount(Closed, frozen=True):
     calls: int
     tokens: int
-    cost: Decimal
+    cost: Decimal | None  # None without prices
 
     @classmethod
-    def of(cls, spend: Spend) -> "Amount":
-        return cls(spend.calls, spend.tokens, spend.cost)
+    def of(cls, spend: Spend, *, priced: bool) -> "Amount":
+        return cls(spend.calls, spend.tokens, spend.cost if priced else None)
+
+    def against_ceilings(self) -> Spend:
+        """An unknown cost meets no money ceiling, since one is refused without prices."""
+        return Spend(self.calls, self.tokens, self.cost or Decimal(0))
 
 
 class Start(Closed, frozen=True, tag="start"):
@@ -83,7 +87,7 @@ class Call(Closed, frozen=True, tag="call"):
     receiver: int
     request_sha256: str
     reserved_tokens: int
-    reserved_cost: Decimal
+    reserved_cost: Decimal | None  # None without prices
     estimate: dict[str, int] | None  # o200k_base's count of each part of the prompt
 
 

@@ -37,7 +37,7 @@ def spending(result: Result) -> dict[str, str]:
     def amount(each: Amount | None, always: bool = False) -> str:
         if each is None or not (each.calls or always):
             return ""
-        cost = f", {money(each.cost)} {result.currency}" if result.spend.priced else ""
+        cost = "" if each.cost is None else f", {money(each.cost)} {result.currency}"
         return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
 
     spend, terms = result.spend, result.terms

@@ -92,8 +92,9 @@ class Caller:
             if self.halted:
                 return None
             digest = messages_digest(seen.messages)
+            cost = worst.cost if plan.priced else None
             call = Call(
-                job.key, step, job.receiver, digest, worst.tokens, worst.cost, self._estimate(ask)
+                job.key, step, job.receiver, digest, worst.tokens, cost, self._estimate(ask)
             )
             seq = self._writer.append(call).seq
             self.in_flight.add(task)

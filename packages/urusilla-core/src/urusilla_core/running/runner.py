@@ -104,13 +104,13 @@ class _Session:
             self._start(writer, earlier)
             try:
                 _give_up_open_calls(writer)
-                await self._schedule(writer, earlier or Spend())
+                await self._schedule(writer, earlier.against_ceilings() if earlier else Spend())
             except BaseException as error:
                 self._stop(writer, error)
                 raise
             writer.append(Finish(clients_closed=await self._clients.close()))
 
-    def _start(self, writer: Writer, earlier: Spend | None) -> None:
+    def _start(self, writer: Writer, earlier: Amount | None) -> None:
         run, approved = self._run, self._approved
         missing = max(_staged_entries(run.folder) - run.book.entries, 0)
         if run.book.starts:
@@ -126,7 +126,7 @@ class _Session:
                 versions=self._clients.versions,
                 clients=tuple(self._clients.records),
                 concurrency=self._means.concurrency,
-                earlier_commitments=Amount.of(earlier) if earlier else None,
+                earlier_commitments=earlier,
                 torn_bytes=run.torn_bytes,
                 missing_entries=missing,
             )

@@ -19,7 +19,7 @@ from urusilla_core.study.plan import Plan, read_plan
 
 
 def _spent(book: Book, plan: Plan) -> Amount:
-    return Amount.of(charged(book.attempts.values(), plan.models))
+    return Amount.of(charged(book.attempts.values(), plan.models), priced=plan.priced)
 
 
 def try_lock(path: Path) -> filelock.BaseFileLock | None:
@@ -43,7 +43,7 @@ async def joined(
     plan: Plan,
     book: Book,
     notice: Callable[[str], None],
-) -> AsyncIterator[Spend]:
+) -> AsyncIterator[Amount]:
     """Hold the shared ceiling for one run. Yields what other runs have committed."""
     path = ceilings_file.resolve().with_suffix(".spent.json")
     if not (lock := try_lock(path.with_suffix(".lock"))):
@@ -53,20 +53,21 @@ async def joined(
         lock = try_lock(path.with_suffix(".lock"))
     try:
         runs = files.read_stored(path, SharedSpend, SHARED_FORMAT).runs if path.exists() else {}
-        currency = plan.currency if all(model.prices for model in plan.models) else None
+        currency = plan.currency if plan.priced else None
         capped = plan.terms.shared_ceilings and plan.terms.shared_ceilings.max_cost is not None
-        earlier = Spend()
+        earlier, priced = Spend(), plan.priced
         for other, member in runs.items():
             if other == run_id:
                 continue
-            if capped and member.currency != currency:
+            spent = member.spent or _recount(path, member)
+            priced &= member.currency == currency and spent.cost is not None
+            if capped and not priced:
                 raise InputError(
                     f"{path}: the run {member.folder} has no cost in {currency}, so a shared "
                     "`max_cost` cannot count it. Start a new shared file."
                 )
-            spent = member.spent or _recount(path, member)
             runs[other] = Member(member.folder, member.currency, spent)
-            earlier += Spend(spent.calls, spent.tokens, spent.cost)
+            earlier += spent.against_ceilings()
 
         def record(spent: Amount | None) -> None:
             relative = Path(os.path.relpath(folder.resolve(), path.parent)).as_posix()
@@ -75,7 +76,7 @@ async def joined(
 
         record(None)
         try:
-            yield earlier
+            yield Amount.of(earlier, priced=priced)
         finally:
             # If this fails, the next run counts our journal instead.
             with contextlib.suppress(UrusillaError):

@@ -108,6 +108,10 @@ class Plan(Closed, frozen=True):
         return [hop.model for hop in self.hops] or [self.model]
 
     @property
+    def priced(self) -> bool:
+        return all(model.prices for model in self.models)
+
+    @property
     def trial_count(self) -> int:
         return len(self.models) * len(self.tasks) * self.repetitions * len(self.arms)
 

@@ -45,7 +45,7 @@ def receipt_for(plan: Plan) -> Receipt:
         max_calls=min(worst.calls, plan.terms.ceilings.max_calls or worst.calls),
         worst_case_calls=worst.calls,
         worst_case_tokens=worst.tokens,
-        worst_case_cost=money(worst.cost) if all(m.prices for m in plan.models) else None,
+        worst_case_cost=money(worst.cost) if plan.priced else None,
         currency=plan.currency,
         terms=plan.terms,
         approval_code="",
