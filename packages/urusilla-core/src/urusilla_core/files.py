@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,14 +25,10 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_bytes(path: Path, limit: int | None = None) -> bytes:
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is not a regular file. Name a file.")
-        if limit is not None and status.st_size > limit:
-            raise InputError(f"{path} is over the limit of {limit // MIB} MiB. Use a smaller file.")
-        return path.read_bytes()
+        yield
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except ValueError:
@@ -40,11 +37,29 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def check_file(path: Path, limit: int | None) -> None:
+    with _reading(path):
+        status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{path} is not a regular file. Name a file.")
+    if limit is not None and status.st_size > limit:
+        raise InputError(f"{path} is over the limit of {limit // MIB} MiB. Use a smaller file.")
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    check_file(path, limit)
+    with _reading(path):
+        return path.read_bytes()
+
+
 def read_text(
     path: Path, limit: int | None = None, *, encoding: str | None = None, advice: str = ""
 ) -> str:
+    return as_text(read_bytes(path, limit), path, encoding=encoding, advice=advice)
+
+
+def as_text(data: bytes, path: Path, *, encoding: str | None = None, advice: str = "") -> str:
     """Text with \\n line ends. Unicode is recognised; any other encoding must be named."""
-    data = read_bytes(path, limit)
     encoding = unicode_encoding(data) or encoding or "utf-8"
     try:
         text = data.decode(encoding)

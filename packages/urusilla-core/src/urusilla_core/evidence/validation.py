@@ -215,7 +215,7 @@ def read_record(path: Path) -> Any:
     data = files.read_bytes(path, MAX_FILE_BYTES)
     if files.unicode_encoding(data):
         raise InputError(f"{path} must be UTF-8 with no byte order mark. Save it as that.")
-    record = files.read_json(path)
+    record = canonical.load(files.as_text(data, path), path)
     if len(data) > LAB_MAX_BYTES and format_of(record) in _LIMITED_BY_THE_LAB:
         raise ValidationError("The record is over a limit.", ["$: is larger than 1 MiB"])
     return record
@@ -234,7 +234,7 @@ def validate_file(path: Path, check: Callable[[Any], str] = validate_record) -> 
         study_file.load_settings(path.parent)
         return "study"
     if path.suffix == ".jsonl":
-        files.read_bytes(path, MAX_FILE_BYTES)
+        files.check_file(path, MAX_FILE_BYTES)
         book, torn_bytes = chain.read_journal(path)
         if torn_bytes or not book.entries:
             raise VerificationError(f"{path}, entry {book.entries + 1}: it is missing or torn.")

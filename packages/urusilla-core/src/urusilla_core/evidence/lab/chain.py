@@ -4,6 +4,7 @@ from urusilla_core import canonical
 from urusilla_core.analysis.result import ArmResult
 from urusilla_core.conversation.course import Receiver
 from urusilla_core.errors import InputError
+from urusilla_core.evidence.lab.chain_rules import GATE_GROUPS
 from urusilla_core.evidence.lab.chain_summary import summary_of
 from urusilla_core.evidence.lab.chain_transcript import HopTranscript, names
 from urusilla_core.evidence.lab.ledger_rules import saving_percent
@@ -168,10 +169,11 @@ def _context(source: Source, receiver: Receiver) -> Record:
 def _gate(receiver: Receiver) -> Record:
     gate = receiver.negotiated.gate if receiver.negotiated else None
     groups = (gate.positive, gate.negative, gate.reconstruction) if gate else ([], [], [])
-    keys = ("positive_cases", "negative_cases", "exact_reconstruction_cases")
     return {
         "attempted": gate is not None,
-        **{k: {"total": len(g), "passed": sum(g)} for k, g in zip(keys, groups, strict=True)},
+        **{
+            k: {"total": len(g), "passed": sum(g)} for k, g in zip(GATE_GROUPS, groups, strict=True)
+        },
         "passed": gate is not None and gate.passed,
         "failures": gate.failures if gate else [],
     }

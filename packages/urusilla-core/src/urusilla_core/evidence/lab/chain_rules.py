@@ -10,7 +10,7 @@ from urusilla_core.evidence.lab.ledger_rules import ledger_checks
 from urusilla_core.evidence.records import Checks, Group, Record
 
 _TASK_MODES = ("urusilla", "structured-json", "concise-natural-language")
-_GATE_GROUPS = ("positive_cases", "negative_cases", "exact_reconstruction_cases")
+GATE_GROUPS = ("positive_cases", "negative_cases", "exact_reconstruction_cases")
 
 
 def groups(chain: Record) -> Iterator[Group]:
@@ -90,14 +90,14 @@ def _link(chain: Record, index: int) -> Checks:
 
 def _gate(hop: Record) -> Checks:
     gate = hop["comprehension_gate"]
-    for name in _GATE_GROUPS:
+    for name in GATE_GROUPS:
         yield f".{name}", gate[name]["passed"] <= gate[name]["total"], "passed exceeds total"
         yield (
             f".{name}",
             gate["attempted"] or not gate[name]["total"],
             "must be zero, as not attempted",
         )
-    full = all(0 < gate[name]["total"] == gate[name]["passed"] for name in _GATE_GROUPS)
+    full = all(0 < gate[name]["total"] == gate[name]["passed"] for name in GATE_GROUPS)
     yield (
         ".passed",
         gate["passed"] == (gate["attempted"] and full),
