@@ -84,3 +84,27 @@ def test_a_large_cheap_arm_earns_its_verdict_end_to_end(study, provider):
         compared["urusilla_vs_raw"]["verdict"],
         compared["urusilla_vs_raw"]["saving_percent"],
     ) == ("regression", -100)
+
+
+# The saving and the difference in success, each as an estimate with its interval.
+VERDICTS = {
+    "cheaper, as successful": ((0.3, 0.2, 0.4), (0, -0.008, 0.008), "saving"),
+    "cheaper, success exactly on the margin": ((0.3, 0.2, 0.4), (0, -0.01, 0.01), "saving"),
+    "cheaper only as an estimate": ((0.3, -0.1, 0.5), (0, -0.008, 0.008), "inconclusive"),
+    "the cost interval ends at zero": ((0.3, 0, 0.5), (0, -0.008, 0.008), "inconclusive"),
+    "cheaper, success in doubt": ((0.3, 0.2, 0.4), (0, -0.05, 0.05), "inconclusive"),
+    "cheaper, less successful": ((0.3, 0.2, 0.4), (-0.1, -0.15, -0.05), "regression"),
+    "less successful only as an estimate": ((0.3, 0.2, 0.4), (-0.1, -0.2, 0.01), "inconclusive"),
+    "dearer": ((-0.3, -0.4, -0.2), (0.1, 0.05, 0.15), "regression"),
+    "dearer only as an estimate": ((-0.3, -0.6, 0.1), (0, -0.008, 0.008), "inconclusive"),
+    "no cost figure, less successful": (None, (-0.9, -1, -0.8), "regression"),
+    "no cost figure, more successful": (None, (0.9, 0.8, 1), "inconclusive"),
+}
+
+
+@pytest.mark.parametrize("case", VERDICTS)
+def test_the_verdict_rule(case):
+    cost, (difference, low, high), wanted = VERDICTS[case]
+    saved = cost and statistics.Estimate(cost[0], cost[1:])
+    success = statistics.SuccessDifference(difference, (low, high), low)
+    assert statistics.verdict(saved, success, 0.01) == wanted

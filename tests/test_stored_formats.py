@@ -21,7 +21,21 @@ def read(path):
     return json.loads(path.read_text())
 
 
-@pytest.mark.parametrize(("name", "complete"), [("finished", True), ("half-finished", False)])
+COMPLETE = {
+    "finished": True,
+    "half-finished": False,
+    "own-format": True,
+    "fallback": True,
+    "adaptive": True,
+    "extra-arms": True,
+    "constrained": True,
+    "shared-ceiling/first": True,
+    "shared-ceiling/second": False,
+    "leaked-contract": False,
+}
+
+
+@pytest.mark.parametrize(("name", "complete"), COMPLETE.items())
 def test_a_stored_run_opens_and_verifies(stored, name, complete):
     study = stored / name
     assert urusilla_core.verify(study)["complete"] is complete
