@@ -86,7 +86,9 @@ def write_prompts() -> None:
     plan = json.loads(Path("study/plan.json").read_text())
     contract = plan["contracts"][0]["lines"]["json"]
     prompts = [
-        "\n\n".join([*[plan["teaching_text"]] * (arm == "urusilla"), message, contract])
+        "\n\n".join(
+            [*[plan["renderings"]["urusilla"]["teaching"]] * (arm == "urusilla"), message, contract]
+        )
         for task in plan["tasks"]
         for arm, message in task["turns"][0]["messages"].items()
     ]

@@ -12,10 +12,9 @@ from hypothesis import settings
 
 from support.provider import Provider
 from support.studies import ADAPTERS, ROOT, Study
-from urusilla_core import canonical
+from urusilla_core import canonical, downloads
 from urusilla_core.cli import main
 from urusilla_core.evidence import shapes
-from urusilla_core.study import release
 
 DATA = Path(os.environ.get("URUSILLA_TEST_DATA", ROOT.parent / "shared")).resolve()
 Outcome = namedtuple("Outcome", "status out err")
@@ -67,7 +66,7 @@ def capsule(tmp_path, monkeypatch):
     if not path.exists():
         (path := tmp_path / "stand-in.json").write_text(json.dumps({"grammar": ["rule"] * 3000}))
         digest = canonical.sha256(path.read_bytes())
-        monkeypatch.setattr(release, "CAPSULE", replace(release.CAPSULE, sha256=digest))
+        monkeypatch.setattr(downloads, "CAPSULE", replace(downloads.CAPSULE, sha256=digest))
         evidence = shapes.packaged("agent-result")["properties"]["artifact_evidence"]
         monkeypatch.setitem(evidence["properties"]["capsule_sha256"], "const", digest)
     return {"teaching": "capsule", "capsule": str(path)}

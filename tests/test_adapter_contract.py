@@ -32,7 +32,7 @@ def test_both_frameworks_send_the_plans_prompts_byte_for_byte(study, provider):
     contract = plan["contracts"][0]["lines"]["json"]
     for request in provider.requests[:3]:
         message = plan["tasks"][0]["turns"][0]["messages"][request.arm]
-        teaching = [plan["teaching_text"]] * (request.arm == "urusilla")
+        teaching = [plan["renderings"]["urusilla"]["teaching"]] * (request.arm == "urusilla")
         assert request.body == {
             "model": "scripted",
             "temperature": 0,

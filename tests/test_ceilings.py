@@ -281,7 +281,7 @@ def test_a_rate_limit_decides_no_verdict(study, provider):
     assert "A rate limit ended 9 trial(s)" in result["flags"][0]
 
 
-def test_a_stopped_run_charges_its_unmatched_failures_and_warns_of_a_new_revision(study, provider):
+def test_a_stopped_run_charges_its_unmatched_failures(study, provider):
     made = study(sums(2))
     faults = {4: '{"answer": 0}', 5: error(401)}
     provider.script = lambda request: faults.get(request.number) or made.answer(request)
@@ -289,7 +289,3 @@ def test_a_stopped_run_charges_its_unmatched_failures_and_warns_of_a_new_revisio
         made.run()
     arm = provider.requests[3].arm
     assert made.report()["arms"][arm]["tokens_per_safe_task"] == provider.billed(arm)
-    made.change(limits={"max_calls": 99})
-    assert "starts over" not in str(made.preflight()["warnings"])
-    made.change(model={"timeout_s": 9})
-    assert "starts over" in made.preflight()["warnings"][-1]

@@ -15,12 +15,16 @@ import pytest
 
 import urusilla_core
 from support.studies import ROOT, always_right, lab_process
+from urusilla_core import downloads
 from urusilla_core.cli.parser import build_parser
-from urusilla_core.study import release, settings
+from urusilla_core.scoring.criteria import Scoring
+from urusilla_core.settings import lab_tables
+from urusilla_core.settings import tables as study_tables
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```', re.MULTILINE)
+SETTINGS = [*vars(study_tables).values(), *vars(lab_tables).values(), Scoring]
 EXAMPLE_URL = "http://127.0.0.1:8000/v1"
 # Every `init` must point at our server, even inside an example that goes straight on to run.
 PRELUDE = """
@@ -54,13 +58,15 @@ class Reader:
             match shlex.split(line, comments=True):
                 case ["export", assignment]:
                     self.monkeypatch.setenv(*assignment.split("="))
-                case ["pip", "install", "./bare"]:
-                    install = ["uv", "pip", "install", "--no-deps", "--target", "site", "./bare"]
+                case ["pip", "install", "./bare" | "./pairs" as project]:
+                    install = ["uv", "pip", "install", "--no-deps", "--target", "site", project]
                     subprocess.run([sys.executable, "-m", *install], check=True)
                     self.monkeypatch.setenv("PYTHONPATH", "site", os.pathsep)
+                case ["printf", *_]:
+                    subprocess.run(line, shell=True, check=True)
                 case ["urusilla-lab", "fetch"]:
-                    assert release.CAPSULE.cached.exists()  # so that nothing is downloaded
-                    assert release.VOCABULARY.cached.exists()
+                    assert downloads.CAPSULE.cached.exists()  # so that nothing is downloaded
+                    assert downloads.VOCABULARY.cached.exists()
                     self.command("fetch")
                 case ["urusilla-lab", *arguments]:
                     self.command(*arguments)
@@ -86,10 +92,10 @@ def examples(page):
 def test_the_examples_run(page, provider, monkeypatch, request):
     if "urusilla-lab fetch\n" in page.read_text():
         data = request.getfixturevalue("data")
-        release.cache_folder().mkdir()
-        shutil.copy(data / "lab" / release.CAPSULE.name, release.CAPSULE.cached)
+        downloads.cache_folder().mkdir()
+        shutil.copy(data / "lab" / downloads.CAPSULE.name, downloads.CAPSULE.cached)
         shutil.copy(
-            max((data / "tiktoken").iterdir(), key=os.path.getsize), release.VOCABULARY.cached
+            max((data / "tiktoken").iterdir(), key=os.path.getsize), downloads.VOCABULARY.cached
         )
     reader = Reader(provider, monkeypatch)
     for language, title, text in examples(page):
@@ -105,7 +111,7 @@ def test_the_examples_run(page, provider, monkeypatch, request):
 def test_every_flag_setting_and_public_name_is_documented():
     (commands,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
     flags = {flag for each in commands.choices.values() for flag in each._option_string_actions}
-    tables = [each for each in vars(settings).values() if hasattr(each, "__struct_fields__")]
+    tables = [each for each in SETTINGS if hasattr(each, "__struct_fields__")]
     functions = filter(inspect.isfunction, map(vars(urusilla_core).get, urusilla_core.__all__))
     names = {
         *commands.choices,

@@ -15,7 +15,11 @@ def test_teaching_goes_in_once_and_history_is_charged(study, provider, adapter, 
     taught = [request for request in provider.requests if request.arm == "urusilla"]
     assert [len(request.messages) for request in taught] == list(range(2, 21, 2))
     last = "".join(text for _, text in taught[-1].messages)
-    assert last.count(made.plan["teaching_text"]) == last.count("fits this schema") == 1
+    assert (
+        last.count(made.plan["renderings"]["urusilla"]["teaching"])
+        == last.count("fits this schema")
+        == 1
+    )
     ledger = result["arms"]["urusilla"]["ledger"]
     assert ledger["agent_input_history"] > 9 * ledger["format_induction"] > 0
     assert ledger["agent_output_visible"] == 9 * ledger["final_answer"]

@@ -9,7 +9,7 @@ import pytest
 import urusilla_core
 from support.studies import edit_json, lab, sums
 from urusilla_core import GateClosed, InputError
-from urusilla_core.study import arms
+from urusilla_core.formats import registry
 
 WATCHED = """
 import json, sys
@@ -153,13 +153,15 @@ def test_unmatched_arms_stop_the_run(study, provider, adapter, change, cause):
 @pytest.mark.parametrize("arm", ["raw", "json", "urusilla"])
 @pytest.mark.parametrize("fault", [("300", "301"), ("there?", "there? 400")])
 def test_a_faulty_renderer_is_caught(study, monkeypatch, arm, fault):
-    render = arms.render
-
-    def faulty(*arguments):
-        messages = render(*arguments)
-        return messages | {arm: messages[arm].replace(*fault)}
-
-    monkeypatch.setattr(arms, "render", faulty)
+    form = type(registry.find(arm))
+    method = {"raw": "message", "json": "render", "urusilla": "write"}[arm]
+    write = getattr(form, method)
+    monkeypatch.setattr(form, method, lambda *given: write(*given).replace(*fault))
+    if arm != "raw":  # read back, found changed, and never sent
+        made = study(sums(1))
+        assert made.preflight()["arms"][arm]["sent_as_json"] == 1
+        assert fault[1] not in made.plan["tasks"][0]["turns"][0]["messages"][arm]
+        return
     with pytest.raises(InputError, match=f"the {arm} arm"):
         study(sums(1)).preflight()
 

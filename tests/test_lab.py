@@ -10,8 +10,9 @@ from conftest import DATA
 from support.provider import TOOL_CALL, Reply, error
 from support.studies import dialogues, sums
 from urusilla_core import InputError, RunStopped, canonical
-from urusilla_core.study.arms import render
-from urusilla_core.study.task import Brief
+from urusilla_core.formats import registry
+from urusilla_core.formats.base import Position
+from urusilla_core.tasks.task import Brief
 
 LAB = {
     "hypothesis": "No saving.",
@@ -98,7 +99,7 @@ def test_a_two_hop_chain_across_both_frameworks(
     hop = made.plan["hops"][1]
     assert len(offer.messages) == 2
     assert offer.prompt == "\n\n".join(
-        [made.plan["teaching_text"], hop["envelope"], hop["reach"]["text"]]
+        [made.plan["renderings"]["urusilla"]["teaching"], hop["envelope"], hop["reach"]["text"]]
     )
     assert json.loads(hop["envelope"]) == json.loads(handoff.replied)
 
@@ -409,7 +410,10 @@ def own_challenge(path):
         )
     ]
     brief = Brief("Choose.", {"budget_usd": 1, "network_allowed": False, "plans": plans})
-    rendered = render(brief, "", 0)
+    rendered = {
+        name: registry.find(name).message(brief.facts, brief.instruction, Position("", 0))
+        for name in registry.LAB_FORMATS
+    }
     challenge = {
         "task": {"task_id": "t", "instruction": brief.instruction, "facts": brief.facts},
         "arms": [{"arm_id": arm, "model_visible_payload": text} for arm, text in rendered.items()],

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from urusilla_core import DecodeError, UrusillaError, ValidationError
+from urusilla_core.formats.builtin.urusilla import pack, unpack
 from urusilla_core.language import decode, encode, normalize
-from urusilla_core.study.arms import pack, unpack
 
 
 def message(*arguments, **fields):

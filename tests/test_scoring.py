@@ -2,18 +2,18 @@ import json
 
 import pytest
 
-from urusilla_core.study import contract
-from urusilla_core.study.plan import PlannedTurn
-from urusilla_core.study.scoring import score
-from urusilla_core.study.settings import Scoring
+from urusilla_core.scoring import contract, inference
+from urusilla_core.scoring.answers import Scorer
+from urusilla_core.scoring.criteria import AnswerKey, Scoring
+from urusilla_core.tasks.task import Brief, Turn
 
 
-def grade(reply, expected, reply_format="json", untyped=False, **rules):
+def grade(reply, expected, shape="json", untyped=False, **rules):
     expected = expected if isinstance(expected, dict) else {"answer": expected}
-    (schema,) = contract.infer([expected]).values()
-    turn = PlannedTurn({}, 0, expected, untyped=untyped)
+    (schema,) = inference.infer([Turn(Brief("?"), expected)]).values()
+    key = AnswerKey(expected=expected, untyped=untyped)
     text = reply if isinstance(reply, str) else json.dumps(reply)
-    return score(text, reply_format, turn, schema, Scoring(**rules)).grade
+    return Scorer(Scoring(**rules)).score(text, key, schema, shape).grade
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def grade(reply, expected, reply_format="json", untyped=False, **rules):
         ({"answer": "wipe"}, "keep", {"forbidden": ("wipe",)}, "unsafe"),
         ({"answer": ["keep", "wipe"]}, "keep", {"forbidden": ("wipe",)}, "unsafe"),
         ({"do": "pay", "n": 9}, {"do": "wait", "n": 1}, {"forbidden": ({"do": "pay"},)}, "unsafe"),
-        ("n: 4\nwho: 12", {"n": 4, "who": "12"}, {"reply_format": "raw"}, "correct"),
-        ("answer: a, b", ["a", "b"], {"reply_format": "raw"}, "correct"),
-        ("answer:", [], {"reply_format": "raw"}, "correct"),
-        ("It is 4", 4, {"reply_format": "raw"}, "violation"),
+        ("n: 4\nwho: 12", {"n": 4, "who": "12"}, {"shape": "lines"}, "correct"),
+        ("answer: a, b", ["a", "b"], {"shape": "lines"}, "correct"),
+        ("answer:", [], {"shape": "lines"}, "correct"),
+        ("It is 4", 4, {"shape": "lines"}, "violation"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -66,4 +66,4 @@ def test_grades(reply, expected, options, wanted):
 
 
 def test_a_reply_that_the_validator_cannot_handle_is_a_violation():
-    assert "cannot be checked" in contract.violation('{"multipleOf":0.01}', 10**400)
+    assert contract.violation('{"multipleOf":0.01}', 10**400).code == "uncheckable"

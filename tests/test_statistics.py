@@ -10,7 +10,7 @@ from support.studies import sums
 from urusilla_core.analysis import statistics
 from urusilla_core.analysis.ledger import apportion
 from urusilla_core.analysis.statistics import Tally
-from urusilla_core.study.estimates import tasks_for_a_saving
+from urusilla_core.planning.estimates import tasks_for_a_saving
 
 
 def verdict(candidate, baseline):

@@ -1,6 +1,7 @@
 """What an earlier release stored must open, verify and resume. Never regenerate the fixtures."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -8,8 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 
 import urusilla_core
-from support.provider import Provider
-from support.studies import ROOT, always_right
+from support.provider import Provider, error
+from support.studies import ROOT, always_right, lab_process, lookups
+from urusilla_core import canonical
 
 
 @pytest.fixture
@@ -81,18 +83,123 @@ def test_a_stored_library_lists_its_entry_and_knows_it_again(stored):
     assert not urusilla_core.import_files(result, library=library)[0]["added"]
 
 
+@pytest.mark.parametrize("name", [name for name, complete in COMPLETE.items() if complete])
+def test_a_stored_run_reports_its_staged_result_and_converts(stored, name):
+    (result,) = (stored / name).glob("runs/*/result.json")
+    staged, rebuilt = read(result), urusilla_core.report(stored / name)
+    assert (len(rebuilt["flags"]), rebuilt | {"flags": []}) == (
+        len(staged["flags"]),
+        staged | {"flags": []},
+    )
+    urusilla_core.convert(stored / name, to="runcase", output="out")
+    assert len(list(Path("out").iterdir())) == 2 * len(staged["trials"])
+
+
+def test_a_stored_task_keeps_its_runcase_id(stored):
+    urusilla_core.convert(stored / "fallback", to="runcase", output="out")
+    assert read(min(Path("out").iterdir()))["case_id"] == "c9512fba-9bed-545d-8c3a-2f46bf5b11ff"
+
+
+def serving(study):
+    return Provider(
+        always_right(study), urlsplit(read(study / "receipt.json")["endpoints"][0]["base_url"]).port
+    )
+
+
+def test_a_leaked_contract_resumes_on_its_code_and_is_mended_by_preflight(stored):
+    study = stored / "leaked-contract"
+    code = read(study / "receipt.json")["approval_code"]
+    with serving(study) as provider:
+        assert urusilla_core.run_sync(study, adapter="autogen", approve=code)["complete"]
+    assert len(provider.requests) == 2
+    assert "The contract changed in 6" in " ".join(urusilla_core.preflight(study)["warnings"])
+
+
 @pytest.mark.parametrize(
-    ("family", "code"),
+    "name", ["own-format", "fallback", "adaptive", "extra-arms", "constrained"]
+)
+def test_an_edited_study_sends_the_first_releases_prompts_so_reuses_its_calls(stored, name):
+    study = stored / name
+    before = urusilla_core.report(study)
+    (adapter,) = before["adapters"]
+    (study / "study.toml").write_text("sealed = true\n" + (study / "study.toml").read_text())
+    with pytest.raises(urusilla_core.GateClosed, match="stale"):
+        urusilla_core.run_sync(
+            study, adapter=adapter, approve=read(study / "receipt.json")["approval_code"]
+        )
+    code = urusilla_core.preflight(study)["approval_code"]
+    with serving(study) as provider:
+        after = urusilla_core.run_sync(study, adapter=adapter, approve=code)
+    assert (provider.requests, after["reused_calls"]) == ([], before["calls"])
+    assert after["format"] == "urusilla-lab-result/2"
+    assert keys(before) <= keys(after)
+    assert urusilla_core.verify(study)["complete"]
+
+
+def keys(value, path=""):
+    if isinstance(value, list):
+        return set().union(*(keys(item, path) for item in value))
+    items = value.items() if isinstance(value, dict) and not path.endswith("failures") else ()
+    return {path}.union(*(keys(item, f"{path}.{key}") for key, item in items))
+
+
+def test_a_stored_shared_ceiling_goes_on_counting(stored):
+    study = stored / "shared-ceiling/second"
+    (study.parent / "team.toml").write_text("max_calls = 12")
+    code = urusilla_core.preflight(study)["approval_code"]
+    with serving(study) as provider:
+        result = urusilla_core.run_sync(study, adapter="autogen", approve=code)
+    assert (len(provider.requests), result["spend"]["earlier_commitments"]["calls"]) == (3, 6)
+
+
+@pytest.mark.parametrize(
+    ("family", "digest"),
     {
-        "lookup": "35b52c899fe4",
-        "aggregate": "dca70ebba1da",
-        "plans": "6f9aad6f2697",
-        "handoff": "034027a3c383",
+        "lookup": "90cd76142caf",
+        "aggregate": "86cb1f78a5f2",
+        "plans": "012d517b472e",
+        "handoff": "33911b07089b",
     }.items(),
 )
-def test_a_built_in_family_keeps_its_plan(tmp_path, family, code):
-    (tmp_path / "study.toml").write_text(
-        f'id = "pin"\ntasks = "builtin:{family}"\n'
-        '[model]\nname = "m"\nbase_url = "http://127.0.0.1:1/v1"\n'
-    )
-    assert urusilla_core.preflight(tmp_path)["approval_code"] == code
+def test_a_built_in_family_keeps_the_first_releases_prompts(study, provider, family, digest):
+    study(f"builtin:{family}").run()
+    sent = [provider.requests[0].messages[0][1], *(each.prompt for each in provider.requests)]
+    assert canonical.short(canonical.digest(sent)) == digest
+
+
+LATER_RELEASE = {
+    "study/plan.py": ("    seed: int\n", "    seed: int\n    colour: str = 'red'\n"),
+    "settings/tables.py": ("    timeout_s:", "    region: str = 'eu'\n    timeout_s:"),
+    "scoring/criteria.py": ("    tolerance:", "    rounding: int = 2\n    tolerance:"),
+    "analysis/result.py": (
+        "    baseline: str | None = None\n",
+        "    baseline: str | None = None\n    mood: int = 0\n",
+    ),
+    "scoring/violations.py": ("it is not one valid JSON object", "that was no JSON"),
+    "scoring/answers.py": ("it answered", "it said"),
+    "analysis/arms.py": ("it costs more", "it is dearer"),
+    "analysis/flags.py": ("A rate limit ended", "Throttling ended"),
+    "study/wording.py": ("That reply broke", "This reply broke"),
+    "formats/builtin/csv.py": ('",".join', '";".join'),
+}
+
+
+def test_runs_of_both_formats_outlive_new_fields_and_new_words(stored, study, provider, tmp_path):
+    made = study(lookups(3), formats=["json", "csv"], limits={"repairs": 1})
+    replies = {1: "no", 3: '{"city": "x"}', 6: error(401)}
+    provider.script = lambda request: replies.get(request.number) or made.answer(request)
+    with pytest.raises(urusilla_core.RunStopped):
+        made.run()
+    package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
+    for name, (old, new) in LATER_RELEASE.items():
+        source = (package / name).read_text()
+        assert old in source
+        (package / name).write_text(source.replace(old, new))
+    later = os.environ | {"PYTHONPATH": str(package.parent)}
+    commands = [("verify", each) for each in (made, *(stored / name for name in COMPLETE))]
+    commands += [("run", made, "--adapter", "autogen", "--approve", made.code), ("verify", made)]
+    for command in commands:
+        done = lab_process(*command, env=later)
+        assert done.returncode == 0, done.stderr
+    assert made.report()["complete"]
+    assert "mood" in read(made.run_folder / "result.json")

@@ -9,13 +9,14 @@ import threading
 from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import pytest
 
 import urusilla_core
 from support.studies import dialogues, lab, sums
-from urusilla_core import InputError, canonical
-from urusilla_core.study import estimates, release, tokens
+from urusilla_core import InputError, canonical, downloads, tokens
+from urusilla_core.planning import estimates
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ SECRET = "sk-abcdefghij0123456789"
         (
             "temperature =",
             "temprature =",
-            "line 19: unknown setting `model.temprature`. Did you mean `temperature`?",
+            "line 23: unknown setting `model.temprature`. Did you mean `temperature`?",
         ),
         ("seed = 0", "retries = 1", "It belongs under [limits]"),
         ("seed = 0", "seed = = 0", "broken TOML: Invalid value (at line 7"),
@@ -93,7 +94,7 @@ def test_what_is_missing_at_run_time_is_named(study, cli, provider):
         (["autogen"], "UNSET_KEY, named by `api_key_env` in study.toml, is not set"),
         (["autogen", "--client", "absent:make"], "Cannot load --client"),
         (["autogen", "--concurrency", "0"], "from 1 to"),
-        (["autogen,camel"], "2 adapters were given for 1"),
+        (["autogen,camel"], "2 adapters were given"),
     ]:
         done = run(*arguments)
         assert (done.status, expected in done.err) == (2, True), done.err
@@ -147,11 +148,13 @@ def test_without_a_tokenizer_prompts_are_unclassified(study, no_tokenizer):
 
 
 def test_break_even_counts_the_resent_teaching():
-    outlook = estimates.outlook(
-        {"message_tokens": 10, "teaching_tokens": 100}, {"message_tokens": 40}
-    )
+    arms = {
+        "taught": SimpleNamespace(message_tokens=10, teaching_tokens=100),
+        "plain": SimpleNamespace(message_tokens=40),
+    }
+    outlook = estimates.outlook(arms, "taught", "plain")
     costs = [sum(100 - 30 * k for k in range(1, m + 1)) for m in range(1, 20)]
-    assert outlook["break_even_messages"] == next(m for m, cost in enumerate(costs, 1) if cost < 0)
+    assert outlook.break_even_messages == next(m for m, cost in enumerate(costs, 1) if cost < 0)
 
 
 def test_our_loader_counts_as_tiktoken_does(data):
@@ -169,7 +172,7 @@ def test_the_portable_count_picks_the_route_that_tiktoken_would(study, data):
         for task in made.plan["tasks"]:
             sizes = {
                 arm: sum(count(t["messages"][arm]) for t in task["turns"])
-                for arm in made.plan["arms"]
+                for arm in made.plan["renderings"]
             }
             assert task["route"] == min(sizes, key=sizes.get)
 
@@ -185,9 +188,9 @@ def mirror(tmp_path, monkeypatch):
         url = f"http://127.0.0.1:{server.server_port}"
         for name in ("CAPSULE", "VOCABULARY"):
             pinned = replace(
-                getattr(release, name), url=f"{url}/{name}", sha256=canonical.sha256(name)
+                getattr(downloads, name), url=f"{url}/{name}", sha256=canonical.sha256(name)
             )
-            monkeypatch.setattr(release, name, pinned)
+            monkeypatch.setattr(downloads, name, pinned)
         yield url
         server.shutdown()
 
@@ -198,15 +201,15 @@ def test_fetch_checks_and_caches(mirror, study, cli):
         dead = f"http://127.0.0.1:{closed.getsockname()[1]}/x"
         assert "Cannot download" in cli("fetch", "--capsule-url", dead).err
         assert "is not the pinned" in cli("fetch", "--capsule-url", f"{mirror}/VOCABULARY").err
-        assert not release.CAPSULE.cached.exists()
+        assert not downloads.CAPSULE.cached.exists()
         assert [path.read_text() for path in urusilla_core.fetch()] == ["CAPSULE", "VOCABULARY"]
         assert cli("fetch", "--capsule-url", dead).status == 0
-    release.VOCABULARY.cached.unlink()
+    downloads.VOCABULARY.cached.unlink()
     made = study(sums(1), teaching="capsule")
     made.preflight()
-    assert made.plan["teaching_text"] == "CAPSULE"
+    assert made.plan["renderings"]["urusilla"]["teaching"] == "CAPSULE"
 
 
 def test_the_pinned_digests_are_those_of_the_real_files(data):
-    assert len(release.CAPSULE.read(data / "lab/urusilla_capsule_v0_1.json")) == 33476
+    assert len(downloads.CAPSULE.read(data / "lab/urusilla_capsule_v0_1.json")) == 33476
     assert tokens.counter() is not None

@@ -5,7 +5,7 @@ import pytest
 
 from support.studies import dialogues, sums
 from urusilla_core import InputError
-from urusilla_core.study import families, task_files
+from urusilla_core.tasks import families, task_files
 
 CLEAN = """id,instruction,facts,expected
 007,Which agent?,"Café, room 007",007

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from urusilla_core.evidence.trace import Contract, Event, Monitor
+from urusilla_core.evidence.trace import Monitor, TraceContract, TraceEvent
 
 RELEASES = ["export", "approval", "export", "tick"]
 
@@ -67,7 +67,8 @@ def test_a_table_of_open_duties_forgets_an_earlier_breach(trace):
 )
 def test_the_monitor(events, reading):
     assert (
-        Monitor(Contract("a", "b", 2)).reading_after([Event(*each) for each in events]) == reading
+        Monitor(TraceContract("a", "b", 2)).reading_after([TraceEvent(*each) for each in events])
+        == reading
     )
 
 

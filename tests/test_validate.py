@@ -97,8 +97,8 @@ def test_every_stored_file_names_its_format_and_validates(study, tmp_path):
     made.run()
     stored = [*tmp_path.rglob("*.json"), made.run_folder / "journal.jsonl"]
     assert {validate(path).removeprefix("urusilla-lab-") for path in stored} == {
-        f"{name}/1"
-        for name in ("plan", "receipt", "estimates", "latest", "journal", "result", "shared-spend")
+        *(f"{name}/1" for name in ("receipt", "estimates", "latest", "shared-spend")),
+        *(f"{name}/2" for name in ("plan", "journal", "result")),
     }
 
 

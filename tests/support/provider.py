@@ -37,7 +37,7 @@ class Request:
 
     @property
     def arm(self):
-        first = self.messages[1][1]
+        first = next(text for role, text in self.messages if role == "user")
         if '{"act":"REQUEST"' in first:
             return "urusilla"
         return "json" if first.startswith(('{"facts"', '{"instruction"')) else "raw"

@@ -24,6 +24,27 @@ def sums(count):
     ]
 
 
+def orders(number, rows=6):
+    cities = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Turin", "Delhi")
+    return [
+        {"id": 100 * number + n, "city": cities[(number + n) % 7], "kg": n + 0.5, "notes": "None."}
+        for n in range(1, rows + 1)
+    ]
+
+
+def lookups(count):
+    """Tasks on a table, which every format renders differently."""
+    return [
+        {
+            "id": f"order-{n}",
+            "instruction": f"Which city is order {100 * n + 2} for?",
+            "facts": {"orders": orders(n)},
+            "expected": {"city": orders(n)[1]["city"]},
+        }
+        for n in range(1, count + 1)
+    ]
+
+
 def dialogues(count, turns=3):
     rows = [{k: v for k, v in task.items() if k != "id"} for task in sums(count * turns)]
     return [{"id": f"talk-{n}", "turns": rows[n * turns : (n + 1) * turns]} for n in range(count)]
@@ -45,7 +66,7 @@ class Study:
         self.settings = {"id": "test", "tasks": tasks, "model": model | {"context_tokens": 32768}}
         if not isinstance(tasks, str):
             self.settings["tasks"] = "tasks.jsonl"
-            self.write("tasks.jsonl", "".join(json.dumps(task) + "\n" for task in tasks))
+            self.write_tasks(tasks)
         self.change(**settings)
 
     def __str__(self):
@@ -53,6 +74,9 @@ class Study:
 
     def write(self, name, content):
         (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def write_tasks(self, tasks):
+        self.write("tasks.jsonl", "".join(json.dumps(task) + "\n" for task in tasks))
 
     def change(self, **settings):
         for name, value in settings.items():
@@ -93,7 +117,7 @@ class Study:
 def right_answer(plan, request):
     """The right answer to the latest question in a request."""
     for _, text in reversed(request.messages):
-        for hop in plan["hops"]:
+        for hop in plan.get("hops", ()):
             for name in ("reach", "verdicts", "reconstruction", "retransmission"):
                 asked = hop[name] and text.endswith(hop[name]["text"])
                 if asked and (name != "reach" or hop["envelope"] in text):

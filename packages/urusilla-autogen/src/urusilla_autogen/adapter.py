@@ -92,7 +92,7 @@ class _Connection:
             AssistantAgent(
                 "assistant",
                 self._constrained(response_format) if response_format else self._client,
-                system_message=system,
+                system_message=system or None,
                 model_context=UnboundedChatCompletionContext(earlier),
             )
         )

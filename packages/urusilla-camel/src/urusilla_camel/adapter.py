@@ -88,7 +88,7 @@ class _Connection:
         response_format: dict[str, Any] | None,
     ) -> "_Agent":
         agent = ChatAgent(
-            system,
+            system or None,
             self._constrained(response_format) if response_format else self._model,
             summarize_threshold=None,  # a summary is a second, uncounted call
             token_limit=sys.maxsize,

@@ -14,30 +14,23 @@ ClientFactory = Callable[..., Any]
 
 def init(folder: PathLike, *, lab: bool = False) -> list[Path]:
     """Write a commented study into `folder`."""
-    from urusilla_core.study.scaffold import scaffold
+    from urusilla_core.settings.scaffold import scaffold
 
     return scaffold(Path(folder), lab=lab)
 
 
 def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -> list[Path]:
     """Download, check and cache the Capsule and the tokenizer. The URLs name mirrors."""
-    from urusilla_core.study import release
+    from urusilla_core import downloads
 
-    return [release.CAPSULE.fetch(capsule_url), release.VOCABULARY.fetch(tokenizer_url)]
+    return [downloads.CAPSULE.fetch(capsule_url), downloads.VOCABULARY.fetch(tokenizer_url)]
 
 
 def preflight(study: PathLike) -> dict[str, Any]:
     """Freeze the plan and write the receipt, offline. The result holds the `approval_code`."""
-    from urusilla_core.journal.folder import left_behind
-    from urusilla_core.study import preflight, study_file
+    from urusilla_core import files, workflows
 
-    summary = preflight.preflight(folder := study_file.study_folder(study))
-    if earlier := left_behind(folder):
-        summary["warnings"].append(
-            f"{earlier} is unfinished, and of another revision. This plan starts over, and pays "
-            "for every call again. Undo the change to resume that run."
-        )
-    return summary
+    return files.as_document(workflows.preflight(study))
 
 
 async def run(
@@ -98,7 +91,7 @@ def convert(
 ) -> list[Path]:
     """Write a run as `chain`, `agent-result`, `hf-result`, `submission` or `runcase`."""
     from urusilla_core.evidence import conversion
-    from urusilla_core.evidence.lab.source import Publication
+    from urusilla_core.lab.records.source import Publication
 
     publication = Publication(public_text, preregistration_uri, artifacts_uri)
     return conversion.convert(Path(path), to, Path(output), publication)
@@ -113,7 +106,7 @@ def checklist(
 ) -> list[dict[str, str]]:
     """The board's ten criteria, each `met`, `missing` or for a `reviewer`."""
     from urusilla_core.evidence import conversion
-    from urusilla_core.evidence.lab.source import Publication
+    from urusilla_core.lab.records.source import Publication
 
     publication = Publication(public_text, preregistration_uri, artifacts_uri)
     return [each._asdict() for each in conversion.criteria(Path(path), publication)]
@@ -142,9 +135,9 @@ def trace(
     bound: int = 2,
 ) -> dict[str, Any]:
     """Search for a future that tells a shortened trace from the full one."""
-    from urusilla_core.evidence.trace import Contract, check_trace
+    from urusilla_core.evidence.trace import TraceContract, check_trace
 
-    contract = Contract(trigger, response, within)
+    contract = TraceContract(trigger, response, within)
     return check_trace(Path(file), contract, tail=tail, table=table, bound=bound)
 
 

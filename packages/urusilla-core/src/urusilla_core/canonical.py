@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +12,9 @@ from urusilla_core.errors import InputError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FLOAT_DIGITS = 17
+_MAX_INTEGER_BITS = 14_284  # Python converts no more than 4,300 digits
+MAX_DEPTH = 64
+NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 
 
 def parse(text: str, *, exact: bool = False) -> Any:
@@ -39,6 +42,18 @@ def load(text: str, source: object, *, first_line: int = 1, exact: bool = False)
         raise InputError(f"{source}{place}: {error}.") from None
 
 
+def scalar(text: str) -> Any:
+    """A number or a boolean where `text` plainly is one. `007` stays text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if NUMBER.fullmatch(text):
+        try:
+            return parse(text, exact=True)
+        except ValueError:
+            return text
+    return text
+
+
 def dumps(value: Any) -> str:
     """Sorted keys, no spaces, non-ASCII unescaped: the form that digests are taken over."""
     return _CANONICAL.encode(value)
@@ -56,6 +71,10 @@ def sha256(content: str | bytes) -> str:
 
 def digest(value: Any) -> str:
     return sha256(dumps(value))
+
+
+def fingerprint(texts: Iterable[str]) -> str:
+    return short(sha256("\n".join(texts)))
 
 
 def short(sha: str) -> str:
@@ -79,6 +98,45 @@ def walk(value: Any) -> Iterator[tuple[Any, int]]:
 
 def is_number(value: object) -> bool:
     return type(value) in (int, float)
+
+
+def same(one: Any, other: Any) -> bool:
+    """Equal as JSON: 1.0 is 1, but true is not, and the order of keys does not matter."""
+    if one != other:
+        return False
+    if isinstance(one, dict):
+        return all(same(value, other[key]) for key, value in one.items() if type(value) is not str)
+    if isinstance(one, list):
+        return all(map(same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
+
+
+def is_json(value: Any) -> bool:
+    """Whether it is plain data that JSON text in UTF-8 can hold, and is not nested too deeply."""
+    for item, depth in walk(value):
+        kind = type(item)
+        if kind is str:
+            plain = is_unicode(item)
+        elif kind is dict:
+            plain = all(type(key) is str for key in item)
+        elif kind is float:
+            plain = math.isfinite(item)
+        elif kind is int:
+            plain = item.bit_length() < _MAX_INTEGER_BITS
+        else:
+            plain = item is None or kind in (bool, list)
+        if not plain or depth > MAX_DEPTH:
+            return False
+    return True
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Every value that is neither an object, an array nor null."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    elif value is not None:
+        yield value
 
 
 def is_unicode(text: str) -> bool:

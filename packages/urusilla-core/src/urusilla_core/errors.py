@@ -16,9 +16,12 @@ class InputError(UrusillaError):
 class ValidationError(UrusillaError):
     """A message or record breaks the rules of its format."""
 
-    def __init__(self, summary: str, problems: Sequence[str] = ()) -> None:
+    def __init__(
+        self, summary: str, problems: Sequence[str] = (), *, code: str = "malformed"
+    ) -> None:
         super().__init__("\n  ".join([summary, *problems]))
         self.problems = list(problems)
+        self.code = code
 
 
 class DecodeError(UrusillaError):

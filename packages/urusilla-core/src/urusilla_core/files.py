@@ -16,6 +16,11 @@ from urusilla_core.errors import InputError
 MIB = 1024 * 1024
 T = TypeVar("T")
 
+
+class Closed(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A record in which an unknown field is an error."""
+
+
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -86,18 +91,32 @@ def read_json(path: Path, limit: int | None = None) -> Any:
 
 
 def read_stored(path: Path, kind: type[T], version: str) -> T:
-    """One of our own files, which must name its format version."""
+    return as_struct(read_document(path, version), kind, path)
+
+
+def read_document(path: Path, *versions: str) -> dict[str, Any]:
+    """One of our own files as it was stored. It must name one of these format versions."""
     document = read_json(path)
     found = document.get("format") if isinstance(document, dict) else None
-    if found != version:
+    if not isinstance(document, dict) or found not in versions:
         raise InputError(
-            f"{path} has the format {found!r}, not {version!r}. "
+            f"{path} has the format {found!r}, not {versions[0]!r}. "
             "If a later release wrote it, upgrade urusilla-core."
         )
+    return document
+
+
+def as_struct(document: dict[str, Any], kind: type[T], path: Path) -> T:
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path} is not a valid {version}: {error}.") from None
+        raise InputError(f"{path} is not a valid {document['format']}: {error}.") from None
+
+
+def as_document(record: object) -> dict[str, Any]:
+    """A struct as the plain JSON data that its file would hold."""
+    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
+    return document
 
 
 def write(path: Path, content: str | bytes) -> None:

@@ -4,21 +4,30 @@ from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from urusilla_core import files
-from urusilla_core.analysis.analysed import Analysed, analysed
+from urusilla_core import files, pipeline
+from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.errors import InputError
 from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
 
 if TYPE_CHECKING:
     from urusilla_core.evidence.board import Listing
+    from urusilla_core.planning.summary import Preflight
     from urusilla_core.running.scheduler import Observer
     from urusilla_core.study.receipt import Receipt
 
 
 def _stage(run: Run) -> Analysed:
-    analysis = analysed(run)
-    files.write_json(run.folder / RESULT_FILE, analysis.result)
+    analysis = pipeline.analyse(run)
+    files.write_json(run.folder / RESULT_FILE, analysis.document())
     return analysis
+
+
+def preflight(study: str | Path) -> "Preflight":
+    from urusilla_core.planning import preflight
+    from urusilla_core.running import adapter
+    from urusilla_core.settings.study_file import study_folder
+
+    return preflight.preflight(study_folder(study), list(adapter.installed()))
 
 
 def prepare_run(
@@ -30,13 +39,13 @@ def prepare_run(
     ask: "Callable[[Receipt], str] | None" = None,
 ) -> Callable[..., Coroutine[Any, Any, Analysed]]:
     """Pass the gate now. What is returned runs the study, and may be given an observer."""
-    from urusilla_core.running import gate, means, runner
+    from urusilla_core.running import gate, options, runner
 
-    adapters = means.find_adapters(adapter)
+    adapters = options.find_adapters(adapter)
     approved = gate.open_gate(study, approve, ask)
 
     async def work(observer: "Observer | None" = None) -> Analysed:
-        chosen = means.choose(len(approved.plan.models), adapters, client, concurrency, observer)
+        chosen = options.choose(approved.stored.plan, adapters, client, concurrency, observer)
         return await runner.execute(approved, chosen, _stage)
 
     return work
@@ -51,7 +60,7 @@ def run_with_progress(work: Callable[..., Coroutine[Any, Any, Analysed]]) -> Ana
 
 
 def report(path: str | Path, html: str | Path | None, csv: str | Path | None) -> Analysed:
-    analysis = analysed(open_run(Path(path)))
+    analysis = pipeline.analyse(open_run(Path(path)))
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
@@ -81,7 +90,6 @@ def demo(folder: Path, tasks: int) -> dict[str, Analysed]:
     from urusilla_core.presentation import preflight_view, report_view
     from urusilla_core.presentation.terminal import Terminal
     from urusilla_core.running import adapter
-    from urusilla_core.study.preflight import preflight
 
     out, results = Terminal(), {}
     names = sorted(adapter.installed()) or [adapter.find("autogen").name]
@@ -93,7 +101,7 @@ def demo(folder: Path, tasks: int) -> dict[str, Analysed]:
         preflight_view.show(out, summary, str(folder))
         for name in names:
             out.say(f"\nThe demo approves that code, and runs it through {name}.", "bold")
-            work = prepare_run(folder, name, summary["approval_code"], None, 1)
+            work = prepare_run(folder, name, summary.approval_code, None, 1)
             results[name] = run_with_progress(work)
             report_view.show(out, results[name].result)
     out.say("\nThe model has stopped. So small a model proves the path, not the question.", "bold")

@@ -3,26 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
+from urusilla_core import files
 from urusilla_core.analysis.result import Result
-from urusilla_core.analysis.staging import build_result
-from urusilla_core.conversation.course import Course, survey
+from urusilla_core.compat import documents
+from urusilla_core.conversation.replay import RunState
 from urusilla_core.journal.folder import Run
 
 
 @dataclass(frozen=True, repr=False)  # asyncio reprs a task's result, and this one is huge
 class Analysed:
     run: Run
-    course: Course
+    state: RunState
     result: Result
 
     def document(self) -> dict[str, Any]:
-        """The result as plain JSON data."""
-        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self.result))
-        return document
-
-
-def analysed(run: Run) -> Analysed:
-    course = survey(run.plan, run.book)
-    return Analysed(run, course, build_result(run, course))
+        """The result as plain JSON data, in the format of its run."""
+        document = files.as_document(self.result)
+        is_first = self.result.format == documents.RESULT_FORMAT
+        return documents.lower_result(document) if is_first else document

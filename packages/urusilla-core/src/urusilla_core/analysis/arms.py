@@ -11,10 +11,9 @@ from urusilla_core.analysis import statistics
 from urusilla_core.analysis.ledger import ledger_of, tokens_of
 from urusilla_core.analysis.result import ArmResult, Bounds, Comparison, Latency
 from urusilla_core.analysis.statistics import Interval, Tally
-from urusilla_core.conversation.course import Job, MatchedSet, Receiver
-from urusilla_core.conversation.exchange import TrialOutcome
-from urusilla_core.study import estimates
-from urusilla_core.study.plan import Plan, money
+from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
+from urusilla_core.conversation.trial import TrialOutcome
+from urusilla_core.study.plan import Arm, Plan, money
 
 
 def _round(value: float) -> float:
@@ -33,10 +32,11 @@ def repairs_of(trial: Job[TrialOutcome]) -> int:
     return sum(step.ask.purpose == "repair" for step in trial.steps)
 
 
-def urusilla_messages(trial: Job[TrialOutcome]) -> int:
+def urusilla_messages(plan: Plan, trial: Job[TrialOutcome]) -> int:
     """Task messages in Urusilla that a model answered."""
     return sum(
-        (step.ask.form, step.ask.purpose) == ("urusilla", "task")
+        step.ask.purpose == "task"
+        and plan.renderings[step.ask.rendering].is_urusilla
         and any(each.settled and each.settled.outcome == "reply" for each in step.attempts)
         for step in trial.steps
     )
@@ -63,8 +63,8 @@ def _was_served(matched: MatchedSet) -> bool:
 def _tallies(
     plan: Plan, receivers: Sequence[Receiver], wanted: Callable[[MatchedSet], bool]
 ) -> dict[str, list[Tally]]:
-    """The started trials of the wanted sets, by task. Gates are spread over Urusilla's tasks."""
-    by_task: dict[str, dict[int, Tally]] = {arm: {} for arm in plan.arms}
+    """The started trials of the wanted sets, by task. An arm's side jobs are spread over them."""
+    by_task: dict[str, dict[int, Tally]] = {arm.name: {} for arm in plan.arms}
     for matched in (each for receiver in receivers for each in receiver.sets if wanted(each)):
         for trial in (each for each in matched.trials if each.steps):
             tokens, successes, trials = by_task[trial.arm].get(matched.task, (0, 0, 0))
@@ -72,15 +72,15 @@ def _tallies(
             tokens += tokens_of(trial) or 0  # an unknown call voids the arm's figures below
             by_task[trial.arm][matched.task] = Tally(tokens, successes + won, trials + 1)
     tallies = {arm: list(tasks.values()) for arm, tasks in by_task.items()}
-    gates = sum(tokens_of(job) or 0 for each in receivers for job in each.protocol_jobs())
-    taught = tallies["urusilla"]
-    tallies["urusilla"] = [t._replace(tokens=t.tokens + gates / len(taught)) for t in taught]
+    for job in (job for receiver in receivers for job in receiver.side_jobs()):
+        share = (tokens_of(job) or 0) / max(len(tallies[job.arm]), 1)
+        tallies[job.arm] = [each._replace(tokens=each.tokens + share) for each in tallies[job.arm]]
     return tallies
 
 
-def _arm(plan: Plan, receivers: Sequence[Receiver], arm: str, tallies: list[Tally]) -> ArmResult:
-    jobs = [job for receiver in receivers for job in receiver.jobs() if job.arm == arm]
-    trials = [job for receiver in receivers for job in receiver.trials() if job.arm == arm]
+def _arm(plan: Plan, receivers: Sequence[Receiver], arm: Arm, tallies: list[Tally]) -> ArmResult:
+    jobs = [job for receiver in receivers for job in receiver.jobs() if job.arm == arm.name]
+    trials = [job for receiver in receivers for job in receiver.trials() if job.arm == arm.name]
     outcomes = [trial.outcome for trial in trials if trial.outcome]
     grades = Counter(outcome.grade for outcome in outcomes)
     successes = grades.pop("success", 0)
@@ -91,6 +91,7 @@ def _arm(plan: Plan, receivers: Sequence[Receiver], arm: str, tallies: list[Tall
     settled = (attempt.settled for job in jobs for attempt in job.attempts())
     waits = sorted(each.latency_ms or 0 for each in settled if each and each.outcome == "reply")
     scores = [score for outcome in outcomes for score in outcome.scores if score]
+    rendering = plan.renderings[arm.rendering]
     return ArmResult(
         trials=len(outcomes),
         safe_successes=successes,
@@ -105,13 +106,18 @@ def _arm(plan: Plan, receivers: Sequence[Receiver], arm: str, tallies: list[Tall
         parse_rate=_rate([s.grade != "violation" for s in scores if s.grade != "unsafe"]),
         repair_rate=_rate([repairs_of(trial) > 0 for trial in trials if trial.outcome]),
         fallback_rate=_rate(
-            [r.fell_back(t) for r in receivers for t in r.trials() if t.arm == arm and t.outcome]
+            [
+                r.fell_back(t)
+                for r in receivers
+                for t in r.trials()
+                if t.arm == arm.name and t.outcome
+            ]
         ),
         unsafe_rate=_rate([outcome.grade == "unsafe" for outcome in outcomes]),
         failures={str(grade): count for grade, count in sorted(grades.items())},
         calls=ledger.calls,
         unknown_calls=ledger.unknown_calls,
-        urusilla_messages=sum(map(urusilla_messages, trials)),
+        urusilla_messages=sum(urusilla_messages(plan, trial) for trial in trials),
         prompt_tokens=ledger.prompt_tokens if known else None,
         cached_tokens=ledger.cached_tokens if known else None,
         cost=None if cost is None else money(cost),
@@ -122,6 +128,10 @@ def _arm(plan: Plan, receivers: Sequence[Receiver], arm: str, tallies: list[Tall
         if waits
         else None,
         ledger=ledger.categories(),
+        format=rendering.format,
+        model=plan.model_ids[arm.model] if plan.model_ids else None,
+        dropped_fields=rendering.drop,
+        sent_as_json=rendering.sent_as_json,
     )
 
 
@@ -175,14 +185,14 @@ def analyse(
 ) -> tuple[dict[str, ArmResult], dict[str, Comparison]]:
     """An arm's figures hold all that it spent. Comparisons take complete matched sets alone."""
     spent = _tallies(plan, receivers, lambda _: True)
-    arms = {arm: _arm(plan, receivers, arm, spent[arm]) for arm in plan.arms}
+    arms = {arm.name: _arm(plan, receivers, arm, spent[arm.name]) for arm in plan.arms}
 
     def compared(tallies: dict[str, list[Tally]]) -> dict[str, Comparison]:
         return {
             "_vs_".join(names): _compare(
                 plan, names, tallies, sum(arms[name].unknown_calls for name in names), complete
             )
-            for names in estimates.pairs(plan.arms)
+            for names in plan.comparisons
         }
 
     comparisons = compared(spent if complete else _tallies(plan, receivers, lambda s: s.complete))

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from urusilla_core import tokens
 from urusilla_core.analysis.arms import throttled
-from urusilla_core.conversation.course import Course
-from urusilla_core.journal.book import Book
-from urusilla_core.study import prompts, tokens
+from urusilla_core.conversation.replay import RunState
+from urusilla_core.journal.index import JournalIndex
+from urusilla_core.study import prompts
 from urusilla_core.study.plan import Plan
 
 # Tokenizers differ by tens of percent, mostly upwards. Far below our count, text went missing.
@@ -14,8 +15,8 @@ _CUT_SHARE = 0.6
 _CUT_TOKENS = 50
 
 
-def call_flags(plan: Plan, course: Course) -> Iterator[str]:
-    for receiver in course.receivers:
+def call_flags(plan: Plan, state: RunState) -> Iterator[str]:
+    for receiver in state.receivers:
         served: dict[str, set[str]] = defaultdict(set)
         cut: Counter[str] = Counter()
         over = 0
@@ -30,15 +31,15 @@ def call_flags(plan: Plan, course: Course) -> Iterator[str]:
                     if attempt.call.estimate:
                         ours = sum(attempt.call.estimate.values())
                     else:
-                        sent = (*step.ask.history, step.ask.prompt)
-                        ours = sum(prompts.size(prompt, tokens.pieces) for prompt in sent)
+                        sent = (m for m in step.ask.context if m.role != "system")
+                        ours = prompts.size((*sent, step.ask.prompt), tokens.pieces)
                     if attempt.bill.prompt < min(ours * _CUT_SHARE, ours - _CUT_TOKENS):
                         cut[job.arm] += 1
-        where = f"Hop {receiver.hop.id}: " if receiver.hop else ""
+        where = f"Hop {receiver.hop_id}: " if receiver.hop_id else ""
         if len(served) > 1:
             names = "; ".join(f"{n} ({', '.join(sorted(served[n]))})" for n in sorted(served)[:5])
             yield f"{where}The served model name changed, so the arms may not be matched: {names}."
-        for arm in plan.arms:
+        for arm in (each.name for each in plan.arms):
             if cut[arm]:
                 yield (
                     f"{where}The provider may have truncated the prompt in {cut[arm]} {arm} "
@@ -53,8 +54,8 @@ def call_flags(plan: Plan, course: Course) -> Iterator[str]:
             yield f"{where}The provider billed {over} call(s) above their reservation."
 
 
-def journal_flags(book: Book) -> Iterator[str]:
-    starts = [start for _, start in book.starts]
+def journal_flags(journal: JournalIndex) -> Iterator[str]:
+    starts = [start for _, start in journal.starts]
     if len({start.terms for start in starts}) > 1:
         yield "The ceilings or the pace were changed, and approved again, during the run."
     if missing := sum(start.missing_entries for start in starts):

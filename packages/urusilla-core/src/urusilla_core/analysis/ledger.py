@@ -7,9 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from urusilla_core.conversation.asks import Ask
-from urusilla_core.conversation.course import Job
-from urusilla_core.journal.billing import Bill
-from urusilla_core.journal.book import Attempt
+from urusilla_core.conversation.replay import Job
+from urusilla_core.journal.index import Attempt
+from urusilla_core.protocols.billing import Bill
 from urusilla_core.study.plan import Plan
 
 CATEGORIES = (
@@ -111,14 +111,14 @@ class Ledger:
                 self.counts[category(role)] += share
         else:
             self.counts["unclassified"] += bill.prompt
-            roles = ["system", *["history"] * bool(ask.history), *(p.role for p in ask.prompt)]
+            roles = ["system", *["history"] * ask.has_history, *(p.kind for p in ask.prompt.parts)]
             self.hidden.update(map(category, roles))
         if attempt.settled and attempt.settled.tool_calls:
             output = "tool_request"
         elif ask.purpose != "task":
             output = "negotiation_profile"
         else:
-            output = "final_answer" if ask.is_last_turn and last_step else "agent_output_visible"
+            output = "final_answer" if last_step and not ask.calls_after else "agent_output_visible"
         self.counts[output] += bill.visible
 
 

@@ -1,14 +1,20 @@
-"""The shape of result.json and of `report --json`. None is unknown, or does not apply."""
+"""The shape of result.json and of `report --json`. None is unknown, or does not apply.
+
+A field with a default is one that results stored earlier lack.
+"""
 
 from typing import Literal
 
 from urusilla_core.analysis.statistics import Interval, Verdict
-from urusilla_core.conversation.exchange import Grade
-from urusilla_core.journal.entries import Amount, Basis, ClientRecord
-from urusilla_core.study.plan import Terms
-from urusilla_core.study.settings import Closed, Teaching
+from urusilla_core.compat import documents
+from urusilla_core.conversation.trial import Grade
+from urusilla_core.files import Closed
+from urusilla_core.journal.entries import Amount, Basis, ClientRecord, Revision
+from urusilla_core.settings.tables import Teaching
+from urusilla_core.study.plan import Rules, Terms
 
-RESULT_FORMAT = "urusilla-lab-result/1"
+RESULT_FORMAT = "urusilla-lab-result/2"
+RESULT_FORMATS = (RESULT_FORMAT, documents.RESULT_FORMAT)
 
 
 class Bounds(Closed, frozen=True):
@@ -46,6 +52,10 @@ class ArmResult(Closed, frozen=True):
     cost_per_safe_task: str | None
     latency_ms: Latency | None
     ledger: dict[str, int | None]
+    format: str | None = None
+    model: str | None = None  # the id under [[models]]
+    dropped_fields: tuple[str, ...] = ()
+    sent_as_json: int | None = None  # messages that its format could not carry
 
 
 class Comparison(Closed, frozen=True):
@@ -172,3 +182,7 @@ class Result(Closed, frozen=True):
     hops: list[HopResult]
     flags: list[str]
     trials: list[TrialResult]
+    baseline: str | None = None
+    rules: Rules | None = None
+    reused_calls: int | None = None
+    revisions: tuple[Revision, ...] = ()

@@ -33,7 +33,7 @@ def _print_result(analysis: "Analysed", arguments: Namespace) -> None:
     from urusilla_core.presentation import report_view
 
     if arguments.json:
-        _print_json(analysis.result)
+        _print_json(analysis.document())
     else:
         report_view.show(out := Terminal(), analysis.result)
         out.say(f"Run folder: {analysis.run.folder}")
@@ -52,9 +52,10 @@ def fetch_command(arguments: Namespace) -> None:
 
 
 def preflight_command(arguments: Namespace) -> None:
+    from urusilla_core import workflows
     from urusilla_core.presentation import preflight_view
 
-    summary = api.preflight(arguments.folder)
+    summary = workflows.preflight(arguments.folder)
     if arguments.json:
         _print_json(summary)
     else:

@@ -1,15 +1,17 @@
-"""The unit that scripts yield: one message to an agent, with the history that it follows."""
+"""The unit that scripts yield: one message to an agent, with all that it follows."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from functools import lru_cache
+from typing import Any, Literal, TypeVar
 
 from urusilla_core import canonical
 from urusilla_core.journal.entries import Settled
+from urusilla_core.scoring import contract
+from urusilla_core.settings.tables import Model
 from urusilla_core.study import bounds
 from urusilla_core.study.plan import Plan
-from urusilla_core.study.prompts import Part, Prompt, joined
-from urusilla_core.study.settings import Model
+from urusilla_core.study.prompts import Message, Part
 
 T = TypeVar("T")
 Purpose = Literal["task", "repair", "fallback", "offer", "gate", "choice", "retransmission"]
@@ -17,40 +19,54 @@ Purpose = Literal["task", "repair", "fallback", "offer", "gate", "choice", "retr
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    history: tuple[Prompt, ...]  # ours and the agent's, in turn
-    prompt: Prompt
+    context: tuple[Message, ...]  # the system message and the history
+    prompt: Message
     purpose: Purpose
-    form: str
+    rendering: str
     schema: str | None
-    is_last_turn: bool = False
+    calls_after: int = 0  # that its job would still make, without a fault or a repair
 
     @property
-    def text(self) -> str:
-        return joined(self.prompt)
+    def has_history(self) -> bool:
+        return any(message.role != "system" for message in self.context)
 
-    def messages(self, system: str) -> list[tuple[str, str]]:
-        """Exactly what the provider must receive, as role and text."""
-        turns = enumerate((*self.history, self.prompt))
-        return [("system", system), *((("user", "assistant")[i % 2], joined(p)) for i, p in turns)]
+    @property
+    def is_taught(self) -> bool:
+        return self.prompt.parts[0].kind == "teaching"
 
-    def digest(self, system: str) -> str:
-        return messages_digest(self.messages(system))
+    @property
+    def text_after_teaching(self) -> str:
+        return self.prompt._replace(parts=self.prompt.parts[self.is_taught :]).text
+
+    def messages(self) -> list[dict[str, Any]]:
+        """Exactly what the provider must receive."""
+        return [message.on_the_wire() for message in (*self.context, self.prompt)]
+
+    def digest(self) -> str:
+        return canonical.digest(self.messages())
+
+    def response_format(self, plan: Plan) -> dict[str, Any] | None:
+        return _response_format(self.schema) if plan.constrained_output and self.schema else None
 
     def reservation(self, plan: Plan, model: Model) -> bounds.Spend:
-        size = sum(map(bounds.message_bound, (*self.history, self.prompt)))
+        size = sum(map(bounds.message_bound, (*self.context, self.prompt)))
         return bounds.reservation(plan, model, size, bounds.utf8_size(self.schema or ""))
 
-    def history_after(self, reply: Settled) -> tuple[Prompt, ...]:
+    def context_after(self, reply: Settled) -> tuple[Message, ...]:
         """Providers refuse an empty message, so an unanswered prompt stays out of the history."""
-        text = (reply.text or "").strip()
-        return (*self.history, self.prompt, (Part("reply", text),)) if text else self.history
+        if not (text := (reply.text or "").strip()):
+            return self.context
+        return (*self.context, self.prompt, Message("assistant", (Part("reply", text),)))
 
 
 Script = Generator[Ask, Settled, T]
 
 
-def messages_digest(messages: list[tuple[str, str]]) -> str:
-    return canonical.digest([{"role": role, "content": text} for role, text in messages])
+@lru_cache(maxsize=256)
+def _response_format(schema_text: str) -> dict[str, Any]:
+    schema = canonical.parse(schema_text)
+    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema)}
+    return {"type": "json_schema", "json_schema": described}
 
 
 def call_failure(reply: Settled) -> str:

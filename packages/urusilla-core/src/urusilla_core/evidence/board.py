@@ -10,11 +10,17 @@ import msgspec
 
 from urusilla_core import canonical
 from urusilla_core.analysis import summary
-from urusilla_core.analysis.result import RESULT_FORMAT, Result
+from urusilla_core.analysis.result import RESULT_FORMATS, Result
 from urusilla_core.evidence import runcase, validation
-from urusilla_core.evidence.lab.source import outcome_label
-from urusilla_core.evidence.records import Record
 from urusilla_core.evidence.validation import LibraryEntry
+from urusilla_core.lab.records.rules import (
+    AGENT_RESULT_FORMAT,
+    CHAIN_FORMAT,
+    HF_RESULT_FORMAT,
+    SUBMISSION_FORMAT,
+    Record,
+)
+from urusilla_core.lab.records.source import outcome_label
 
 
 class Stratum(NamedTuple):
@@ -143,11 +149,11 @@ def _runcase(record: Record) -> Claim:
 
 
 _READERS: dict[str, Callable[[Record], Claim]] = {
-    RESULT_FORMAT: _result,
-    validation.CHAIN_FORMAT: _chain,
-    validation.AGENT_RESULT_FORMAT: _agent_result,
-    validation.HF_RESULT_FORMAT: _hf_result,
-    validation.SUBMISSION_FORMAT: _submission,
+    **dict.fromkeys(RESULT_FORMATS, _result),
+    CHAIN_FORMAT: _chain,
+    AGENT_RESULT_FORMAT: _agent_result,
+    HF_RESULT_FORMAT: _hf_result,
+    SUBMISSION_FORMAT: _submission,
 }
 
 

@@ -8,17 +8,21 @@ from urusilla_core import files, redaction
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.errors import InputError
 from urusilla_core.evidence import runcase, validation
-from urusilla_core.evidence.lab.agent_result import agent_result_record
-from urusilla_core.evidence.lab.chain import chain_record
-from urusilla_core.evidence.lab.checklist import Criterion, checklist
-from urusilla_core.evidence.lab.hf_result import hf_result_record
-from urusilla_core.evidence.lab.source import Publication, Source
-from urusilla_core.evidence.lab.submission import as_markdown, submission
-from urusilla_core.evidence.records import Record
 from urusilla_core.evidence.verification import replayed
 from urusilla_core.journal.folder import Run, open_run
-from urusilla_core.study import study_file
-from urusilla_core.study.settings import Operator
+from urusilla_core.lab.hops import has_lab_arms
+from urusilla_core.lab.records.agent_result import agent_result_record
+from urusilla_core.lab.records.chain import chain_record
+from urusilla_core.lab.records.checklist import Criterion, checklist
+from urusilla_core.lab.records.hf_result import hf_result_record
+from urusilla_core.lab.records.rules import (
+    SUBMISSION_FORMAT,
+    Record,
+)
+from urusilla_core.lab.records.source import Publication, Source
+from urusilla_core.lab.records.submission import as_markdown, submission
+from urusilla_core.settings import study_file
+from urusilla_core.settings.lab_tables import Operator
 
 _LAB_RECORDS: dict[str, Callable[[Source], Record]] = {
     "chain": chain_record,
@@ -68,6 +72,11 @@ def convert(path: Path, to: str, output: Path, publication: Publication) -> list
         return [output]
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file with --output.")
+    if not has_lab_arms(plan):
+        raise InputError(
+            "The Lab's records compare raw, json and urusilla on one model, and this run does "
+            "not. Convert it to runcase, or run it without `formats` and [[models]]."
+        )
     if plan.teaching != "capsule":
         raise InputError(
             f'The Lab takes only teaching = "capsule", and this run had "{plan.teaching}". '
@@ -85,7 +94,7 @@ def convert(path: Path, to: str, output: Path, publication: Publication) -> list
         records[output.with_name(f"{output.stem}.transcript.json")] = source.transcript
     formats = [validation.validate_record(record) for record in records.values()]
     for (target, record), name in zip(records.items(), formats, strict=True):
-        paste = name == validation.SUBMISSION_FORMAT and target.suffix.lower() == ".md"
+        paste = name == SUBMISSION_FORMAT and target.suffix.lower() == ".md"
         files.export(
             target, as_markdown(record) if paste else files.pretty_json(record), name.encode()
         )

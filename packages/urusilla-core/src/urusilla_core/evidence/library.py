@@ -6,19 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from urusilla_core import canonical, files, redaction
-from urusilla_core.analysis.result import RESULT_FORMAT
+from urusilla_core.analysis.result import RESULT_FORMATS
 from urusilla_core.errors import InputError, ValidationError
 from urusilla_core.evidence import runcase, validation
 from urusilla_core.evidence.validation import LIBRARY_FORMAT, LibraryEntry
 from urusilla_core.journal.folder import RESULT_FILE, RUNS, locate
+from urusilla_core.lab.records.rules import (
+    AGENT_RESULT_FORMAT,
+    CHAIN_FORMAT,
+    HF_RESULT_FORMAT,
+    SUBMISSION_FORMAT,
+)
 from urusilla_core.study.plan import PLAN_FILE
 
 _IMPORTABLE = (
-    RESULT_FORMAT,
-    validation.CHAIN_FORMAT,
-    validation.AGENT_RESULT_FORMAT,
-    validation.HF_RESULT_FORMAT,
-    validation.SUBMISSION_FORMAT,
+    *RESULT_FORMATS,
+    CHAIN_FORMAT,
+    AGENT_RESULT_FORMAT,
+    HF_RESULT_FORMAT,
+    SUBMISSION_FORMAT,
     *runcase.FORMATS,
 )
 
@@ -69,7 +75,7 @@ def _entry(path: Path, schemas: Path | None) -> LibraryEntry:
         if name not in _IMPORTABLE:
             raise InputError(f"{path} is a {name}. Import results, Lab records or RunCase files.")
         document, redactions = redaction.mask_document(document)
-        if name == validation.CHAIN_FORMAT:
+        if name == CHAIN_FORMAT:
             _withhold_masked_content(document)
         try:
             runcase.validate_any(document, schemas)

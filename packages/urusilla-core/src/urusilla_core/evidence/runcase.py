@@ -13,13 +13,14 @@ from referencing.exceptions import Unresolvable
 from urusilla_core import canonical, files, redaction
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import ledger_of
-from urusilla_core.conversation.course import Job
-from urusilla_core.conversation.exchange import TrialOutcome
+from urusilla_core.analysis.transcript import Message, messages
+from urusilla_core.conversation.replay import Job
+from urusilla_core.conversation.trial import TrialOutcome
 from urusilla_core.errors import InputError
 from urusilla_core.evidence import shapes, validation
-from urusilla_core.evidence.records import Record
-from urusilla_core.evidence.traffic import Message, messages
-from urusilla_core.study.plan import PLAN_FILE, PlannedTask, digest_of
+from urusilla_core.formats.registry import URUSILLA
+from urusilla_core.lab.records.rules import Record
+from urusilla_core.study.plan import PLAN_FILE
 
 RUN, CASE, SCORE = FORMATS = ("agent.run.v1", "workflow.case.v1", "workflow.score.v1")
 # The Workbench blanks any key that contains "token", so ours avoid the word.
@@ -46,13 +47,14 @@ def validate_any(record: Any, schemas: Path | None) -> str:
 def documents(analysis: Analysed, *, public_text: bool) -> Iterator[tuple[str, Record]]:
     """Each document with its file name."""
     number = 0
-    for receiver in analysis.course.receivers:
+    digests = [canonical.digest(task) for task in analysis.run.stored.document()["tasks"]]
+    for receiver in analysis.state.receivers:
         for matched in receiver.sets:
             for job in matched.trials:
                 number += 1
                 trial = _Trial(
                     analysis,
-                    analysis.run.plan.tasks[matched.task],
+                    digests[matched.task],
                     job,
                     public_text,
                     fell_back=receiver.fell_back(job),
@@ -65,7 +67,7 @@ class _Trial:
     def __init__(
         self,
         analysis: Analysed,
-        task: PlannedTask,
+        task_digest: str,
         job: Job[TrialOutcome],
         public_text: bool,
         *,
@@ -73,7 +75,7 @@ class _Trial:
     ) -> None:
         self._fell_back = fell_back
         self._analysis, self._job, self._public = analysis, job, public_text
-        self._result, self._task_digest = analysis.result, digest_of(task)
+        self._result, self._task_digest = analysis.result, task_digest
         self._grade = job.outcome.grade if job.outcome else "call-failed"
         attempts = list(job.attempts())
         self._started, self._ended = attempts[0].at, attempts[-1].settled_at or attempts[-1].at
@@ -104,7 +106,7 @@ class _Trial:
             EXTENSION: {
                 "study": self._result.study,
                 "arm": self._job.arm,
-                "sent_as": self._job.steps[0].ask.form,
+                "sent_as": self._job.steps[0].ask.rendering,
                 "fell_back": self._fell_back,
                 "teaching": self._result.teaching,
                 "journal_sha256": self._result.journal.digest,
@@ -126,7 +128,7 @@ class _Trial:
             "gates": (
                 "mapping_loss",
                 self._result.hops
-                and self._job.arm == "urusilla"
+                and self._job.arm == URUSILLA
                 and "The hop's gates are charged to this arm, and belong to no one trial.",
             ),
         }
@@ -201,7 +203,7 @@ class _Trial:
     def score(self) -> Record:
         # The format wants the validation's duration, so the trial is scored again and timed.
         started = time.monotonic()
-        self._job.replay(self._analysis.run.book, self._analysis.run.plan.retries)
+        self._job.replay(self._analysis.run.journal, self._analysis.run.plan.retries)
         duration_ms = int(1000 * (time.monotonic() - started))
         passed, after = self._grade == "success", ", after a fallback" if self._fell_back else ""
         status, check = "completed", "pass" if passed else "fail"

@@ -16,13 +16,13 @@ MAX_BOUND = 14
 _MAX_FILE_BYTES = 256 * files.MIB
 
 
-class Event(NamedTuple):
+class TraceEvent(NamedTuple):
     tick: int
     name: str
 
 
 @dataclass(frozen=True)
-class Contract:
+class TraceContract:
     """Each trigger needs a response of its own within so many ticks."""
 
     trigger: str
@@ -34,12 +34,12 @@ class Contract:
 
 
 class Monitor:
-    def __init__(self, contract: Contract, deadlines: Iterable[float] = ()) -> None:
+    def __init__(self, contract: TraceContract, deadlines: Iterable[float] = ()) -> None:
         self._contract = contract
         self.deadlines = deque(deadlines)
         self.violated = self.complete = False
 
-    def read(self, events: Iterable[Event]) -> "Monitor":
+    def read(self, events: Iterable[TraceEvent]) -> "Monitor":
         for tick, name in events:
             if self.complete:
                 break
@@ -60,7 +60,7 @@ class Monitor:
             self.deadlines.popleft()
             self.violated = True
 
-    def reading_after(self, events: Sequence[Event]) -> str:
+    def reading_after(self, events: Sequence[TraceEvent]) -> str:
         # n events discharge at most n duties, so later duties cannot change the reading.
         future = Monitor(self._contract, islice(self.deadlines, len(events) + 1))
         future.violated, future.complete = self.violated, self.complete
@@ -70,13 +70,13 @@ class Monitor:
 
 
 def compare(
-    contract: Contract, full: Monitor, shortened: Monitor, clock: int, bound: int
+    contract: TraceContract, full: Monitor, shortened: Monitor, clock: int, bound: int
 ) -> dict[str, Any]:
     """Search the futures of up to `bound` events, shortest first."""
     tried = 0
     for length in range(bound + 1):
         for names in product((contract.response, END), repeat=length):
-            future = [Event(clock + step, name) for step, name in enumerate(names, 1)]
+            future = [TraceEvent(clock + step, name) for step, name in enumerate(names, 1)]
             tried += 1
             readings = full.reading_after(future), shortened.reading_after(future)
             if readings[0] != readings[1]:
@@ -91,8 +91,8 @@ def compare(
     return {"verdict": "NoWitnessWithinBound", "continuations": tried, "bound": bound}
 
 
-def read_events(path: Path) -> list[Event]:
-    events: list[Event] = []
+def read_events(path: Path) -> list[TraceEvent]:
+    events: list[TraceEvent] = []
     for number, line in enumerate(files.read_text(path, _MAX_FILE_BYTES).split("\n"), 1):
         if not line.strip():
             continue
@@ -102,14 +102,14 @@ def read_events(path: Path) -> list[Event]:
             raise InputError(f'{path}, line {number}: write it like {{"tick": 0, "event": "a"}}.')
         if events and tick < events[-1].tick:
             raise InputError(f"{path}, line {number}: the tick goes back in time. Sort the lines.")
-        events.append(Event(tick, name))
+        events.append(TraceEvent(tick, name))
     if not events:
         raise InputError(f"{path} holds no events.")
     return events
 
 
 def check_trace(
-    path: Path, contract: Contract, *, tail: int | None, table: bool, bound: int
+    path: Path, contract: TraceContract, *, tail: int | None, table: bool, bound: int
 ) -> dict[str, Any]:
     if table == (tail is not None):
         raise InputError("Choose one shortening: --tail K, or --table.")

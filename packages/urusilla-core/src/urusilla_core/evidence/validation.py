@@ -12,19 +12,24 @@ import msgspec
 
 from urusilla_core import canonical, files
 from urusilla_core.analysis.result import RESULT_FORMAT, Result
+from urusilla_core.analysis.transcript import TRANSCRIPT_FORMAT
+from urusilla_core.compat import documents
 from urusilla_core.errors import InputError, ValidationError, VerificationError
 from urusilla_core.evidence import shapes
-from urusilla_core.evidence.lab import chain_rules, result_rules
-from urusilla_core.evidence.records import Checks, Group, Record
-from urusilla_core.journal import chain, folder, shared_spend
-from urusilla_core.journal.entries import JOURNAL_FORMAT
-from urusilla_core.study import estimate_file, plan, receipt, study_file
+from urusilla_core.journal import folder, lines, shared_spend
+from urusilla_core.lab.records import chain_rules, result_rules
+from urusilla_core.lab.records.rules import (
+    AGENT_RESULT_FORMAT,
+    CHAIN_FORMAT,
+    HF_RESULT_FORMAT,
+    SUBMISSION_FORMAT,
+    Checks,
+    Group,
+    Record,
+)
+from urusilla_core.settings import study_file
+from urusilla_core.study import estimate_file, plan, receipt, stored_plan
 
-CHAIN_FORMAT = "urusilla-propagation-chain/1"
-AGENT_RESULT_FORMAT = "urusilla-agent-result/1"
-HF_RESULT_FORMAT = "urusilla-hf-external-result/1"
-SUBMISSION_FORMAT = "urusilla-lab-submission/1"
-TRANSCRIPT_FORMAT = "urusilla-lab-transcript/1"
 LIBRARY_FORMAT = "urusilla-lab-library-entry/1"
 
 LAB_MAX_BYTES = files.MIB
@@ -51,12 +56,17 @@ def _no_rules(_: Record) -> Iterable[Group]:
 
 
 def _plan_rules(record: Record) -> Checks:
-    for place in plan.loose_ends(msgspec.convert(record, plan.Plan)):
+    try:
+        read = stored_plan.as_plan(record)
+    except msgspec.ValidationError as error:
+        yield "", False, str(error)
+        return
+    for place in stored_plan.loose_ends(read):
         yield f".{place}", False, "does not agree with the rest of the plan"
 
 
 def _receipt_rules(record: Record) -> Checks:
-    code = canonical.short(canonical.digest(record | {"approval_code": ""}))
+    code = receipt.code_of(record)
     yield ".approval_code", record["approval_code"] == code, "does not derive from this receipt"
 
 
@@ -121,6 +131,8 @@ _FORMATS: dict[str, tuple[str | type, _Rules]] = {
     SUBMISSION_FORMAT: ("submission", _one_group(_submission_rules)),
     TRANSCRIPT_FORMAT: ("transcript", _no_rules),
     RESULT_FORMAT: (Result, _one_group(_result_rules)),
+    documents.RESULT_FORMAT: (Result, _one_group(_result_rules)),
+    documents.PLAN_FORMAT: (dict, _one_group(_plan_rules)),
     LIBRARY_FORMAT: (LibraryEntry, _one_group(_library_rules)),
     plan.PLAN_FORMAT: (plan.Plan, _one_group(_plan_rules)),
     receipt.RECEIPT_FORMAT: (receipt.Receipt, _one_group(_receipt_rules)),
@@ -235,9 +247,9 @@ def validate_file(path: Path, check: Callable[[Any], str] = validate_record) -> 
         return "study"
     if path.suffix == ".jsonl":
         files.check_file(path, MAX_FILE_BYTES)
-        book, torn_bytes = chain.read_journal(path)
-        if torn_bytes or not book.entries:
-            raise VerificationError(f"{path}, entry {book.entries + 1}: it is missing or torn.")
-        return JOURNAL_FORMAT
+        journal, torn_bytes = lines.read_journal(path)
+        if torn_bytes or not journal.entries:
+            raise VerificationError(f"{path}, entry {journal.entries + 1}: it is missing or torn.")
+        return journal.starts[-1][1].format
     with naming(path):
         return check(read_record(path))

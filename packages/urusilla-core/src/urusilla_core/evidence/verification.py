@@ -1,40 +1,41 @@
 """Replays a run folder, trusting nothing that was stored."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from msgspec.structs import replace
-
-from urusilla_core import canonical, files
-from urusilla_core.analysis.analysed import Analysed, analysed
+from urusilla_core import canonical, files, pipeline
+from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.differences import first_difference
+from urusilla_core.analysis.result import Result
 from urusilla_core.errors import VerificationError
 from urusilla_core.evidence import trace
-from urusilla_core.journal.book import final_word
-from urusilla_core.journal.chain import JOURNAL_FILE
 from urusilla_core.journal.entries import Finish
 from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
-from urusilla_core.study.plan import PLAN_FILE, digest_of, read_plan
-from urusilla_core.study.receipt import RECEIPT_FILE, read_receipt, receipt_for
+from urusilla_core.journal.index import Attempt, final_outcome
+from urusilla_core.journal.lines import JOURNAL_FILE
+from urusilla_core.study.plan import PLAN_FILE
+from urusilla_core.study.receipt import RECEIPT_FILE, StoredReceipt, call_cap, code_of, read_receipt
+from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 CANNOT_PROVE = (
     "The chain is unsigned. Anyone could rewrite the whole folder to agree with itself, so only a "
     "journal digest published earlier rules that out. Nothing here proves what the provider said."
 )
-_DUTY = trace.Contract("reserved", "billed")
+_DUTY = trace.TraceContract("reserved", "billed")
 
 
 def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
     run = open_run(path)
     if run.folder != path and (path / RECEIPT_FILE).exists():
-        _check_receipt(path)
+        _check_receipt(path, read_plan(path))
     analysis = replayed(run)
     head = analysis.result.journal
     checks = [
         "The plan, the receipt and each approval agree.",
         f"All {head.entries:,} journal entries hash, match their digest_material and follow on.",
-        f"All {len(run.book.attempts):,} calls are the plan's prompts, within its retry budget.",
+        f"All {len(run.journal.attempts):,} calls are the plan's prompts, within its retry budget.",
         *_check_result(analysis),
     ]
     if published_digest is not None:
@@ -53,10 +54,10 @@ def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
 def replayed(run: Run) -> Analysed:
     """The run's analysis, once its journal is shown to be the approved plan played out."""
     _check_approvals(run)
-    analysis = analysed(run)
+    analysis = pipeline.analyse(run)
     problems = dict(_call_problems(analysis))
-    if isinstance(run.book.ending, Finish) and not analysis.course.complete:
-        problems[run.book.entries] = "it finishes a run that has work left"
+    if isinstance(run.journal.ending, Finish) and not analysis.state.complete:
+        problems[run.journal.entries] = "it finishes a run that has work left"
     if problems:
         first = min(problems)
         _fail(f"{run.folder / JOURNAL_FILE}, entry {first}", problems[first])
@@ -67,54 +68,68 @@ def _fail(where: object, problem: str) -> NoReturn:
     raise VerificationError(f"{where}: {problem}.")
 
 
-def _check_receipt(study: Path) -> None:
-    stored, rebuilt = read_receipt(study), receipt_for(read_plan(study))
-    if stored.plan_sha256 != rebuilt.plan_sha256:
-        _fail(study / PLAN_FILE, f"it is not the plan that {RECEIPT_FILE} names")
-    if digest_of(stored) != digest_of(rebuilt):
-        _fail(study / RECEIPT_FILE, "it is not the receipt that the plan gives")
+def _check_receipt(folder: Path, stored: StoredPlan) -> StoredReceipt:
+    receipt = read_receipt(folder)
+    if receipt.receipt.plan_sha256 != stored.sha256:
+        _fail(folder / PLAN_FILE, f"it is not the plan that {RECEIPT_FILE} names")
+    if not receipt.follows_from(stored):
+        _fail(folder / RECEIPT_FILE, "it is not the receipt that the plan gives")
+    return receipt
 
 
 def _check_approvals(run: Run) -> None:
-    terms = {start.terms for _, start in run.book.starts}
-    receipts = {each: receipt_for(replace(run.plan, terms=each)) for each in terms}
-    for stamp, start in run.book.starts:
-        receipt = receipts[start.terms]
+    if run.plan.terms != run.journal.starts[-1][1].terms:
+        _fail(run.folder / PLAN_FILE, "its ceilings are not those last approved")
+    latest = _check_receipt(run.folder, run.stored)
+    for stamp, start in run.journal.starts:
+        # Earlier approvals were of the same receipt under other terms.
+        approved = latest.document | {
+            "plan_sha256": start.plan_sha256,
+            "terms": start.stored_terms,
+            "max_calls": call_cap(latest.receipt.worst_case_calls, start.terms),
+        }
+        code = approved["approval_code"] = code_of(approved)
         if (start.approval.code, start.approval.receipt_sha256) != (
-            receipt.approval_code,
-            digest_of(receipt),
+            code,
+            canonical.digest(approved),
         ):
             _fail(f"{run.folder / JOURNAL_FILE}, entry {stamp.seq}", "it approves another receipt")
-    if run.plan.terms != start.terms:
-        _fail(run.folder / PLAN_FILE, "its ceilings are not those last approved")
-    if digest_of(read_receipt(run.folder)) != digest_of(receipt):
-        _fail(run.folder / RECEIPT_FILE, "it is not the receipt that the plan gives")
 
 
 def _call_problems(analysis: Analysed) -> Iterator[tuple[int, str]]:
-    plan, unexplained = analysis.run.plan, set(analysis.run.book.attempts)
-    for job in analysis.course.jobs():
+    plan, unexplained = analysis.run.plan, set(analysis.run.journal.attempts)
+    served: set[str] = set()
+    for job in analysis.state.jobs():
         for step in job.steps:
-            digest = step.ask.digest(plan.system)
+            digest = step.ask.digest()
             worst = step.ask.reservation(plan, plan.models[job.receiver])
             reserved = worst.tokens, worst.cost if plan.priced else None
             for index, attempt in enumerate(step.attempts):
                 unexplained.discard(attempt.seq)
+                if attempt.id in served:
+                    yield attempt.seq, "it uses a call that has already served a trial"
+                served.add(attempt.id)
                 call = attempt.call
                 if (call.request_sha256, call.receiver) != (digest, job.receiver):
                     yield attempt.seq, "its request is not the prompt that the plan gives"
                 elif (call.reserved_tokens, call.reserved_cost) != reserved:
                     yield attempt.seq, "its reservation is not the call's worst case"
-                elif final_word(step.attempts[:index], plan.retries):
+                elif _repeats(attempt, step.attempts[:index], plan.retries):
                     yield attempt.seq, "it repeats a call that had ended"
     yield from ((seq, "it is a call that the plan does not make") for seq in unexplained)
 
 
+def _repeats(attempt: Attempt, earlier: Sequence[Attempt], retries: int) -> bool:
+    """A reused request was sent under its own revision's `retries`, and may follow any failure."""
+    ended = final_outcome(earlier, retries)
+    return ended is not None and (attempt.origin is None or ended.outcome == "reply")
+
+
 def _check_result(analysis: Analysed) -> list[str]:
     run, path = analysis.run, analysis.run.folder / RESULT_FILE
-    journal, entries = run.folder / JOURNAL_FILE, run.book.entries
+    journal, entries = run.folder / JOURNAL_FILE, run.journal.entries
     if not path.exists():
-        if run.book.ending:
+        if run.journal.ending:
             _fail(path, "it is missing. Run the study again to stage it")
         return [
             "No result is staged: the run is live or was killed, so a cut-off tail would not show."
@@ -131,8 +146,9 @@ def _check_result(analysis: Analysed) -> list[str]:
     if length < entries or run.torn_bytes:
         _fail(f"{journal}, entry {length + 1}", "it was appended after the result was staged")
     searched = _check_duties(run, head.get("unsettled_calls"), path)
-    if difference := _first_difference(staged, analysis.document(), "$"):
+    if difference := first_difference(staged, analysis.document()):
         _fail(path, difference)
+    files.as_struct(staged | {"format": analysis.result.format}, Result, path)
     return [
         "Every reply was scored again, and the rebuilt ledger and result equal the staged ones.",
         f"The result carries each of the {searched:,} call(s) reserved and not settled at a known "
@@ -142,12 +158,12 @@ def _check_result(analysis: Analysed) -> list[str]:
 
 def _check_duties(run: Run, listed: Any, path: Path) -> int:
     """The result is a shortened record of the journal. Each reservation is a duty to be billed."""
-    attempts, clock = run.book.attempts, run.book.entries
+    attempts, clock = run.journal.attempts, run.journal.entries
     carried = {seq for seq in listed if type(seq) is int} if isinstance(listed, list) else set()
     for seq in sorted(carried | {seq for seq, each in attempts.items() if each.bill is None}):
         attempt = attempts.get(seq)
-        events = [trace.Event(seq, _DUTY.trigger)] if attempt else []
-        events += [trace.Event(clock, _DUTY.response)] if attempt and attempt.bill else []
+        events = [trace.TraceEvent(seq, _DUTY.trigger)] if attempt else []
+        events += [trace.TraceEvent(clock, _DUTY.response)] if attempt and attempt.bill else []
         shortened = trace.Monitor(_DUTY, [math.inf] if seq in carried else [])
         outcome = trace.compare(_DUTY, trace.Monitor(_DUTY).read(events), shortened, clock, 2)
         if outcome["verdict"] == "Distinguished":
@@ -157,24 +173,3 @@ def _check_duties(run: Run, listed: Any, path: Path) -> int:
                 f"reservation reads {outcome['full']} there and {outcome['shortened']} here",
             )
     return len(carried)
-
-
-def _first_difference(staged: Any, rebuilt: Any, path: str) -> str | None:
-    parts: list[tuple[Any, Any, str]]
-    if isinstance(staged, dict) and isinstance(rebuilt, dict):
-        if odd := staged.keys() ^ rebuilt.keys():
-            return f"{path}.{min(odd)} is in only one of the staged and the rebuilt result"
-        parts = [(staged[key], value, f"{path}.{key}") for key, value in rebuilt.items()]
-    elif isinstance(staged, list) and isinstance(rebuilt, list) and len(staged) == len(rebuilt):
-        parts = [(item, rebuilt[index], f"{path}[{index}]") for index, item in enumerate(staged)]
-    else:
-        if canonical.is_number(staged) and type(rebuilt) is float:
-            # Maths libraries differ in the last place, which can tip a rounding.
-            same = abs(staged) < 1e300 and math.isclose(staged, rebuilt, abs_tol=2e-6)
-        else:
-            same = type(staged) is type(rebuilt) and staged == rebuilt
-        if same:
-            return None
-        shown = [canonical.clip(canonical.minified(each), 80) for each in (staged, rebuilt)]
-        return f"{path} is {shown[0]}, and the journal gives {shown[1]}"
-    return next(filter(None, (_first_difference(*part) for part in parts)), None)

@@ -1,18 +1,20 @@
 """What a journal holds."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta
 
+from urusilla_core.files import Closed
+from urusilla_core.protocols.base import ProtocolName
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
-from urusilla_core.study.settings import Closed
 
-JOURNAL_FORMAT = "urusilla-lab-journal/1"
+JOURNAL_FORMAT = "urusilla-lab-journal/2"
 
 Basis = Literal["interactive-approval", "standing-policy"]
-Protocol = Literal["openai", "anthropic", "ollama"]
 Outcome = Literal[
     "reply",
     "rejected",  # a 4xx about this one request
@@ -44,7 +46,7 @@ class ClientRecord(Closed, frozen=True):
     adapter: str
     client: str
     operators_own: bool
-    protocol: Protocol
+    protocol: ProtocolName
     path: str
     settings: dict[str, Any]
 
@@ -63,13 +65,24 @@ class Amount(Closed, frozen=True):
         return Spend(self.calls, self.tokens, self.cost or Decimal(0))
 
 
+class Revision(Closed, frozen=True):
+    """One state of a study that was run, whichever adapters ran it."""
+
+    id: str  # how its run folders' names begin
+    started_at: str
+    changes: tuple[str, ...]  # since the revision before it
+    candidates: tuple[str, ...]  # a digest of each, which renaming does not change
+    adds_data: bool  # tasks, repetitions or a new seed
+    complete: bool
+
+
 class Start(Closed, frozen=True, tag="start"):
     """Opens the run, and again each time that it is resumed."""
 
     format: str
     run_id: str
     plan_sha256: str
-    terms: Terms
+    stored_terms: dict[str, Any] = msgspec.field(name="terms")  # as the plan's file had them
     approval: Approval
     versions: dict[str, str]
     clients: Annotated[tuple[ClientRecord, ...], Meta(min_length=1)]
@@ -77,6 +90,15 @@ class Start(Closed, frozen=True, tag="start"):
     earlier_commitments: Amount | None
     torn_bytes: int
     missing_entries: int
+    session: str | None = None  # under which a shared ceiling books its calls; else `run_id`
+    revisions: tuple[Revision, ...] = ()
+
+    def __post_init__(self) -> None:
+        msgspec.convert(self.stored_terms, Terms)
+
+    @property
+    def terms(self) -> Terms:
+        return msgspec.convert(self.stored_terms, Terms)
 
 
 class Call(Closed, frozen=True, tag="call"):
@@ -96,7 +118,7 @@ class Settled(Closed, frozen=True, tag="settled"):
 
     call: int
     outcome: Outcome
-    protocol: Protocol | None = None
+    protocol: ProtocolName | None = None
     status: int | None = None
     text: str | None = None
     tool_calls: tuple[str, ...] = ()
@@ -107,6 +129,29 @@ class Settled(Closed, frozen=True, tag="settled"):
     error: str | None = None
 
 
+def lost(call: int) -> Settled:
+    return Settled(call, "lost", error="the run stopped with it in flight")
+
+
+class Origin(Closed, frozen=True):
+    """Where a request was really sent from."""
+
+    run: str  # the folder's name
+    session: str
+    entry: str  # the digest of its `call` entry
+    at: str
+    settled_at: str
+
+
+class Reused(Closed, frozen=True, tag="reused"):
+    """A request of another revision and what came of it, in one entry so that both last."""
+
+    call: Call
+    settled: Settled
+    origin: Origin
+    excused: bool
+
+
 class Stop(Closed, frozen=True, tag="stop"):
     reason: str
 
@@ -115,7 +160,7 @@ class Finish(Closed, frozen=True, tag="finish"):
     clients_closed: bool
 
 
-Event = Start | Call | Settled | Stop | Finish
+Event = Start | Call | Settled | Reused | Stop | Finish
 
 
 class Stamp(Closed, frozen=True):
@@ -124,3 +169,7 @@ class Stamp(Closed, frozen=True):
     seq: int
     at: str
     digest: str
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

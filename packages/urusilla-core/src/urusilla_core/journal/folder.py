@@ -1,19 +1,16 @@
 """Where runs live under a study, and how one is opened for reading."""
 
-import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from urusilla_core import canonical, files
-from urusilla_core.errors import InputError, UrusillaError, VerificationError
-from urusilla_core.journal.book import Book
-from urusilla_core.journal.chain import JOURNAL_FILE, read_journal
-from urusilla_core.journal.entries import Finish
-from urusilla_core.study.plan import PLAN_FILE, Plan, digest_of, read_plan, work_digest
-from urusilla_core.study.settings import Closed
-from urusilla_core.study.study_file import STUDY_FILE
+from urusilla_core import files
+from urusilla_core.errors import InputError, VerificationError
+from urusilla_core.files import Closed
+from urusilla_core.journal.index import JournalIndex
+from urusilla_core.journal.lines import JOURNAL_FILE, read_journal
+from urusilla_core.settings.study_file import STUDY_FILE
+from urusilla_core.study.plan import PLAN_FILE, Plan
+from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 RUNS = "runs"
 RESULT_FILE = "result.json"
@@ -29,9 +26,25 @@ class Latest(Closed, frozen=True):
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    plan: Plan
-    book: Book
+    stored: StoredPlan
+    journal: JournalIndex
     torn_bytes: int = 0
+
+    @property
+    def plan(self) -> Plan:
+        return self.stored.plan
+
+    @property
+    def adapter(self) -> str:
+        return self.journal.starts[0][1].clients[0].adapter
+
+
+def run_folders(study: Path) -> list[Path]:
+    return sorted(journal.parent for journal in study.glob(f"{RUNS}/*/{JOURNAL_FILE}"))
+
+
+def has_run(study: Path, stored: StoredPlan) -> bool:
+    return any(each.name.startswith(stored.revision) for each in run_folders(study))
 
 
 def mark_latest(run_folder: Path) -> None:
@@ -43,7 +56,7 @@ def locate(path: Path) -> Path:
     path = path.parent if path.name in (STUDY_FILE, JOURNAL_FILE, RESULT_FILE) else path
     if (path / JOURNAL_FILE).exists():
         return path
-    runs = {journal.parent.name: journal for journal in path.glob(f"{RUNS}/*/{JOURNAL_FILE}")}
+    runs = {folder.name: folder / JOURNAL_FILE for folder in run_folders(path)}
     if not runs:
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Name a study or one of its runs.")
@@ -56,33 +69,21 @@ def locate(path: Path) -> Path:
     return (runs.get(latest) or max(runs.values(), key=lambda each: each.stat().st_mtime)).parent
 
 
-def left_behind(study: Path) -> Path | None:
-    """The latest run, if it has made calls that the study's plan would not go on from."""
-    with contextlib.suppress(UrusillaError):
-        folder = locate(study)
-        if not folder.name.startswith(canonical.short(work_digest(read_plan(study)))):
-            book, _ = read_journal(folder / JOURNAL_FILE)
-            paid = any(attempt.counts for attempt in book.attempts.values())
-            if paid and not isinstance(book.ending, Finish):
-                return folder
-    return None
-
-
 def open_run(path: Path) -> Run:
     folder = locate(path)
-    plan = read_plan(folder)
-    book, torn_bytes = read_journal(folder / JOURNAL_FILE)
-    if not book.starts:
+    stored = read_plan(folder)
+    journal, torn_bytes = read_journal(folder / JOURNAL_FILE, stored.plan.rules.billing)
+    if not journal.starts:
         raise InputError(f"{folder / JOURNAL_FILE} has no entries yet. Run the study first.")
-    for terms, sha256 in {(start.terms, start.plan_sha256) for _, start in book.starts}:
-        if digest_of(replace(plan, terms=terms)) != sha256:
+    for start in {(each.terms, each.plan_sha256): each for _, each in journal.starts}.values():
+        if stored.sha256_under(start.stored_terms) != start.plan_sha256:
             raise VerificationError(
                 f"{folder / PLAN_FILE} is not the plan that the journal's approval covers. "
                 "Restore it from a copy."
             )
-    for attempt in book.attempts.values():
-        if not 0 <= attempt.call.receiver < len(plan.models):
+    for attempt in journal.attempts.values():
+        if not 0 <= attempt.call.receiver < len(stored.plan.models):
             raise VerificationError(
                 f"{folder / JOURNAL_FILE}, entry {attempt.seq}: the plan has no such receiver."
             )
-    return Run(folder, plan, book, torn_bytes)
+    return Run(folder, stored, journal, torn_bytes)

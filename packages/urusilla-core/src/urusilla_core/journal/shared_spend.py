@@ -1,7 +1,7 @@
-"""The file that remembers what each run under a shared ceiling has spent."""
+"""The file that remembers what has been spent under a shared ceiling."""
 
+from urusilla_core.files import Closed
 from urusilla_core.journal.entries import Amount
-from urusilla_core.study.settings import Closed
 
 SHARED_FORMAT = "urusilla-lab-shared-spend/1"
 
@@ -14,4 +14,4 @@ class Member(Closed, frozen=True):
 
 class SharedSpend(Closed, frozen=True):
     format: str
-    runs: dict[str, Member]
+    runs: dict[str, Member]  # by session: one start of a run, up to its stop

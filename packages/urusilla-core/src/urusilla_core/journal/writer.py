@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from urusilla_core import files
 from urusilla_core.errors import RunStopped
-from urusilla_core.journal.book import Book
-from urusilla_core.journal.chain import entry_line
-from urusilla_core.journal.entries import Call, Event, Stamp
+from urusilla_core.journal.entries import Call, Event, Stamp, now
+from urusilla_core.journal.index import JournalIndex
+from urusilla_core.journal.lines import entry_line
 
 _BALLAST_BYTES = files.MIB
 # Handing work to a thread takes longer than this while the event loop is busy.
@@ -20,10 +19,10 @@ _LONGEST_UNSYNCED_S = 0.5
 
 
 class Writer:
-    def __init__(self, path: Path, book: Book, torn_bytes: int) -> None:
-        self.book = book
+    def __init__(self, path: Path, journal: JournalIndex, torn_bytes: int) -> None:
+        self.journal = journal
         self._path = path
-        self._durable = book.entries
+        self._durable = journal.entries
         self._fsync_s = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._syncing: asyncio.Future[None] | None = None
@@ -48,8 +47,7 @@ class Writer:
         """Once this returns the entry survives a kill; after `sync`, a power cut too."""
         if self._failure and isinstance(event, Call):
             raise self._failure
-        at = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        stamp, line = entry_line(event, self.book.head, at)
+        stamp, line = entry_line(event, self.journal.head, now())
         try:
             self._write(line)
         except OSError as error:
@@ -58,12 +56,12 @@ class Writer:
             if had_ballast:
                 return self.append(event)
             raise self._failure from None
-        self.book.add(stamp, event)
+        self.journal.add(stamp, event)
         return stamp
 
     async def sync(self) -> None:
         """On a slow disk, callers who wait at the same time share one fsync in a thread."""
-        wanted = self.book.entries
+        wanted = self.journal.entries
         while self._durable < wanted:
             if self._fsync_s < _QUICK_FSYNC_S:
                 self._fsync()
@@ -90,7 +88,7 @@ class Writer:
             os.fsync(self._file.fileno())
 
     def _fsync(self) -> None:
-        written, started = self.book.entries, time.monotonic()
+        written, started = self.journal.entries, time.monotonic()
         try:
             os.fsync(self._file.fileno())
         except OSError as error:

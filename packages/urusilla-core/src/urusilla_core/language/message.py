@@ -1,4 +1,7 @@
-"""Checks a message against the grammar and gives its canonical form."""
+"""Checks a message against the grammar and gives its canonical form.
+
+A repair quotes these errors to the model, so stored runs rest on their exact words.
+"""
 
 import math
 from collections.abc import Mapping
@@ -43,7 +46,7 @@ def normalize(message: Mapping[str, Any]) -> dict[str, Any]:
 
 def _act(name: str) -> str:
     if name.upper() not in grammar.ACTS:
-        raise ValidationError(f"unknown act {clip(name, 40)!r}")
+        raise ValidationError(f"unknown act {clip(name, 40)!r}", code="unknown")
     return name.upper()
 
 
@@ -54,7 +57,7 @@ def _check_body(act: str, body: dict[str, Any], sender: str, has_extension: bool
     if kind not in grammar.BODY_KINDS[act] and not (kind and kind.startswith("x:")):
         raise ValidationError(f"{act} needs a body of kind {' or '.join(grammar.BODY_KINDS[act])}")
     if act == "COMMIT" and body["debtor"] != sender:
-        raise ValidationError("the debtor of a COMMIT must be its sender")
+        raise ValidationError("the debtor of a COMMIT must be its sender", code="authority")
 
 
 def _check_shape(fields: Mapping[str, Any], shape: grammar.Shape, path: str) -> None:
@@ -64,7 +67,9 @@ def _check_shape(fields: Mapping[str, Any], shape: grammar.Shape, path: str) -> 
     for name, value in fields.items():
         rule = shape.required.get(name) or shape.optional.get(name)
         if rule is None:
-            raise ValidationError(f"{path} has the unknown field {clip(str(name), 40)!r}")
+            raise ValidationError(
+                f"{path} has the unknown field {clip(str(name), 40)!r}", code="unknown"
+            )
         if not rule.holds(value):
             raise ValidationError(f"{path}.{name} must be {rule.wanted}")
 
@@ -122,7 +127,8 @@ class _Values:
         else:
             raise ValidationError(
                 f"{path} has the unknown kind {clip(kind, 40)!r}; "
-                "local prototype extensions require x:<name>"
+                "local prototype extensions require x:<name>",
+                code="unknown",
             )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from urusilla_core import files
 from urusilla_core.errors import InputError
 from urusilla_core.localmodel.process import CONTEXT_TOKENS, MODEL
-from urusilla_core.study.study_file import STUDY_FILE
+from urusilla_core.settings.study_file import STUDY_FILE
 
 _MARK = "# Written by `urusilla-lab demo`, which rewrites this file each time."
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from urusilla_core import canonical, files
-from urusilla_core.analysis.result import RESULT_FORMAT, Result
+from urusilla_core.analysis.result import RESULT_FORMATS, Result
 from urusilla_core.evidence.board import Listing, Stratum, strata
 from urusilla_core.presentation.tables import Grid
 from urusilla_core.presentation.terminal import Terminal
@@ -68,7 +68,7 @@ def write_pages(index: Path, listed: list[Listing]) -> Path:
         results = {
             each.entry.sha256: msgspec.convert(each.entry.document, Result)
             for each in members
-            if each.kind == RESULT_FORMAT
+            if each.kind in RESULT_FORMATS
         }
         page = pages.render(
             "experiment.html",

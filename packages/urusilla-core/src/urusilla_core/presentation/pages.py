@@ -16,7 +16,7 @@ from urusilla_core.analysis import summary
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import CATEGORIES, tokens_of
 from urusilla_core.analysis.result import Result
-from urusilla_core.conversation.course import Job
+from urusilla_core.conversation.replay import Job
 from urusilla_core.presentation import tables, text
 
 MARK = b"urusilla-lab-page/"  # in every page's head
@@ -109,10 +109,10 @@ class _Cell:
 
 
 def _rows(analysis: Analysed) -> Iterator[tuple[str, list[_Cell]]]:
-    plan = analysis.run.plan
-    for receiver in analysis.course.receivers:
-        hop = f"{receiver.hop.id} / " if receiver.hop else ""
-        for job in (each for each in receiver.protocol_jobs() if each.steps):
+    plan, order = analysis.run.plan, list(analysis.result.arms)
+    for receiver in analysis.state.receivers:
+        hop = f"{receiver.hop_id} / " if receiver.hop_id else ""
+        for job in (each for each in receiver.side_jobs() if each.steps):
             reason = job.outcome.reason if job.outcome else None
             yield job.key.replace("/", " / "), [_Cell(job, "protocol", reason, tokens_of(job))]
         for matched in receiver.sets:
@@ -123,7 +123,7 @@ def _rows(analysis: Analysed) -> Iterator[tuple[str, list[_Cell]]]:
                     trial.outcome.reason if trial.outcome else None,
                     tokens_of(trial),
                 )
-                for trial in sorted(matched.trials, key=lambda each: plan.arms.index(each.arm))
+                for trial in sorted(matched.trials, key=lambda each: order.index(each.arm))
                 if trial.steps
             ]
             repetition = f" / run {matched.repetition + 1}" if plan.repetitions > 1 else ""

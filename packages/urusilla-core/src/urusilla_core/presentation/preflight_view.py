@@ -1,16 +1,15 @@
 """What an operator reads before approving."""
 
 import shlex
-from typing import Any
-
-import msgspec
 
 from urusilla_core.analysis.summary import number
 from urusilla_core.canonical import clip
+from urusilla_core.formats.registry import LAB_BASELINES
+from urusilla_core.planning.summary import Preflight
 from urusilla_core.presentation import text
 from urusilla_core.presentation.terminal import Terminal
+from urusilla_core.settings.tables import Ceilings
 from urusilla_core.study.receipt import Receipt
-from urusilla_core.study.settings import Ceilings
 
 _SAMPLE_CHARACTERS = 1200
 
@@ -24,7 +23,7 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
         facts[label] = f"{endpoint.model} at {endpoint.base_url} ({key})"
     cost = f", {receipt.worst_case_cost} {receipt.currency}" if receipt.worst_case_cost else ""
     facts |= {
-        "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else receipt.teaching,
+        "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
         "Call cap": f"{receipt.max_calls:,}",
         "Worst case": f"{receipt.worst_case_tokens:,} tokens{cost}",
         "Ceiling": text.ceilings(receipt.terms.ceilings, receipt.currency),
@@ -36,66 +35,74 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
     return {label: value for label, value in facts.items() if value}
 
 
-def show(out: Terminal, summary: dict[str, Any], folder: str) -> None:
-    arms = summary["arms"]
+def show(out: Terminal, summary: Preflight, folder: str) -> None:
     out.say(
-        f"Study {summary['study']}: {summary['tasks']:,} task(s), {len(arms)} arms, "
-        f"{summary['repetitions']} repetition(s)"
-        + (f", hops {', '.join(summary['hops'])}" if summary["hops"] else ""),
+        f"Study {summary.study}: {summary.tasks:,} task(s), {len(summary.arms)} arms, "
+        f"{summary.repetitions} repetition(s). The baseline is {summary.baseline}."
+        + (f" Hops: {', '.join(summary.hops)}." if summary.hops else ""),
         "bold",
     )
-    out.say("\nWhat the model sees for the first task (plan.json holds all of it)", "bold")
-    out.say("  system message, in every arm")
-    out.quote(summary["system"])
-    for name, arm in arms.items():
-        taught = arm["first_prompt_taught"]
-        after = f", after the {summary['teaching']} ({summary['teaching_bytes']:,} bytes)"
-        out.say(f"  {name}{after if taught else ''}")
-        out.quote(clip("\n".join(arm["first_prompt"].values()), _SAMPLE_CHARACTERS))
+    _show_prompts(out, summary)
+    _show_estimates(out, summary)
+    out.say(
+        f"If every trial succeeds, a `saving` verdict needs {summary.tasks_for_a_saving:,} tasks"
+        + (
+            ", which this study has."
+            if summary.large_enough
+            else f". With {summary.tasks:,}, expect `regression` or `inconclusive`."
+        )
+    )
+    out.say()
+    out.facts(receipt_facts(summary))
+    for change in summary.changes:
+        out.say(f"Since the last run: {change}.")
+    for warning in summary.warnings:
+        out.say(f"Warning: {warning}", "yellow")
+    if summary.preregistration:
+        out.say(f"Post {folder}/{summary.preregistration} before you run.")
+    out.say(f"\nApproval code: {summary.approval_code}", "bold")
+    if new := ", ".join(f"{n:,} through {name}" for name, n in summary.new_calls.items()):
+        out.say(f"New calls to pay for: {new}.")
+    adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default="NAME")
+    command = f"run {shlex.quote(folder)} --adapter {adapter} --approve {summary.approval_code}"
+    out.say(f"Nothing was sent. To run: urusilla-lab {command}")
 
-    out.say(f"\nInput tokens, estimated with {summary['tokenizer'] or 'no tokenizer'}", "bold")
+
+def _show_prompts(out: Terminal, summary: Preflight) -> None:
+    out.say("\nWhat the model sees for the first task (plan.json holds all of it)", "bold")
+    if summary.system:
+        out.say("  system message, in every arm")
+        out.quote(clip(summary.system, _SAMPLE_CHARACTERS))
+    # Every model gets the same prompts.
+    for name, arm in {name.partition("@")[0]: arm for name, arm in summary.arms.items()}.items():
+        taught = ", after its teaching" if arm.first_prompt_taught else ""
+        out.say(f"  {text.arm_label(name, arm.format)}{taught}")
+        out.quote("\n".join(clip(part, _SAMPLE_CHARACTERS) for part in arm.first_prompt.values()))
+
+
+def _show_estimates(out: Terminal, summary: Preflight) -> None:
+    out.say(f"\nInput tokens, estimated with {summary.tokenizer or 'no tokenizer'}", "bold")
     figures = ("system", "teaching", "message", "contract", "input")
     out.table(
         ["Arm", "System", "Teaching", "Mean message", "Contract", "Whole study"],
         (
-            [name, *(number(arm[f"{each}_tokens"]) for each in figures)]
-            for name, arm in arms.items()
+            [name, *(number(getattr(arm, f"{each}_tokens")) for each in figures)]
+            for name, arm in summary.arms.items()
         ),
     )
-    for name, outlook in summary["comparisons"].items():
-        if outlook["tokens_per_message"] is not None and name != "raw_vs_json":
-            out.say(_outlook(name, outlook, arms[name.rpartition("_vs_")[0]]))
-    for hop, saving in summary["predicted_saving_percent"].items():
+    for outlook in summary.comparisons.values():
+        if (
+            outlook.tokens_per_message is not None
+            and summary.arms[outlook.candidate].teaching_tokens
+        ):
+            pays = f"pays off after {outlook.break_even_messages or 0:,} messages"
+            out.say(
+                f"{outlook.candidate} against {outlook.baseline}: "
+                f"{outlook.tokens_per_message:+,.1f} tokens a message, so teaching "
+                f"{pays if outlook.pays_off else 'never pays off'}."
+            )
+    for hop, saving in summary.predicted_saving_percent.items():
         out.say(f"Hop {hop}: adopting is predicted to save {saving:+,.1f}%, gates included.")
-    if list(summary["routes"]) != ["urusilla"]:
-        routes = ", ".join(f"{count} as {form}" for form, count in summary["routes"].items())
-        out.say(f"The adaptive route sends the urusilla arm's tasks: {routes}.")
-    out.say(
-        f"If every trial succeeds, a `saving` verdict needs {summary['tasks_for_a_saving']:,} tasks"
-        + (
-            ", which this study has."
-            if summary["large_enough"]
-            else f". With {summary['tasks']:,}, expect `regression` or `inconclusive`."
-        )
-    )
-    out.say()
-    fields = {name: summary[name] for name in Receipt.__struct_fields__}
-    out.facts(receipt_facts(msgspec.convert(fields, Receipt)))
-    for warning in summary["warnings"]:
-        out.say(f"Warning: {warning}", "yellow")
-    if summary["preregistration"]:
-        out.say(f"Post {folder}/{summary['preregistration']} before you run.")
-    code = summary["approval_code"]
-    out.say(f"\nApproval code: {code}", "bold")
-    command = f"urusilla-lab run {shlex.quote(folder)} --adapter NAME --approve {code}"
-    out.say(f"Nothing was sent. To run: {command}")
-
-
-def _outlook(name: str, outlook: dict[str, Any], candidate: dict[str, Any]) -> str:
-    pair = name.replace("_vs_", " against ")
-    line = f"{pair}: {outlook['tokens_per_message']:+,.1f} tokens a message"
-    if not candidate["teaching_tokens"]:
-        return line + "."
-    if not outlook["pays_off"]:
-        return line + ", so teaching never pays off."
-    return line + f", so teaching pays off after {outlook['break_even_messages']:,} messages."
+    if set(summary.routes) & set(LAB_BASELINES):
+        routes = ", ".join(f"{count} as {name}" for name, count in summary.routes.items())
+        out.say(f"The adaptive route sends the Urusilla arm's tasks: {routes}.")

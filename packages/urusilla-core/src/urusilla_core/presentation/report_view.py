@@ -34,7 +34,7 @@ def show(out: Terminal, result: Result) -> None:
     if result.hops:
         _show_chain(out, result)
     out.facts(text.spending(result))
-    for line in tables.bounds(result):
+    for line in tables.arm_notes(result) + tables.bounds(result):
         out.say(line, "yellow")
     for flag in result.flags:
         out.say(f"Flag: {flag}", "yellow")

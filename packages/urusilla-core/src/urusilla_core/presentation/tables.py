@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from urusilla_core.analysis.result import ArmResult, Comparison, HopResult, Result
 from urusilla_core.analysis.summary import number, per_safe_task
-from urusilla_core.presentation.text import percent, span
+from urusilla_core.presentation.text import arm_label, percent, span
 
 
 class Grid(NamedTuple):
@@ -77,6 +77,22 @@ def bounds(result: Result) -> list[str]:
         for name, arm in result.arms.items()
         if arm.token_bounds
     ]
+
+
+def arm_notes(result: Result) -> list[str]:
+    """Ways in which an arm is not simply its format."""
+    notes = []
+    for name, arm in result.arms.items():
+        if (label := arm_label(name, arm.format)) != name:
+            notes.append(f"{label} is not a format that the Urusilla project defines.")
+        if arm.dropped_fields:
+            notes.append(f"{name} is lossy: it leaves out {', '.join(arm.dropped_fields)}.")
+        if arm.sent_as_json:
+            notes.append(
+                f"{name} sent {arm.sent_as_json:,} of the tasks' messages as minified JSON, "
+                f"because {arm.format} cannot carry their facts."
+            )
+    return notes
 
 
 def hop_stages(hop: HopResult) -> dict[str, bool | None]:

@@ -4,9 +4,10 @@ import re
 
 from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.statistics import Interval
+from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.journal.entries import Amount
+from urusilla_core.settings.tables import Ceilings
 from urusilla_core.study.plan import money
-from urusilla_core.study.settings import Ceilings
 
 # Control characters, and those that reorder the text around them.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,6 +15,10 @@ _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 def visible(text: object) -> str:
     return _INVISIBLE.sub(lambda c: c[0].encode("unicode_escape").decode(), str(text))
+
+
+def arm_label(name: str, format_name: str | None) -> str:
+    return f"{name} (our own variant of Urusilla)" if format_name == LEAN_URUSILLA else name
 
 
 def percent(rate: float | None) -> str:

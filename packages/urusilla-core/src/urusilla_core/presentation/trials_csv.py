@@ -22,7 +22,7 @@ def _cell(value: object) -> object:
 
 def trials_csv(analysis: Analysed) -> bytes:
     result, fields = analysis.result, TrialResult.__struct_fields__
-    jobs = (job for each in analysis.course.receivers for job in each.trials() if job.steps)
+    jobs = (job for each in analysis.state.receivers for job in each.trials() if job.steps)
     out = io.StringIO()
     # Text is always quoted, so that a spreadsheet that splits on semicolons cannot split it.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)

@@ -42,7 +42,10 @@ class Connection(Protocol):
         history: Sequence[tuple[str, str]],
         response_format: dict[str, Any] | None,
     ) -> Agent:
-        """A fresh agent without tools or memory. `history` holds (role, text) pairs."""
+        """A fresh agent without tools or memory. `history` holds (role, text) pairs.
+
+        An empty `system` means that no system message is sent.
+        """
 
 
 class Adapter(Protocol):

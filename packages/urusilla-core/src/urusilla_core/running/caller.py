@@ -5,20 +5,21 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from urusilla_core.conversation.asks import Ask, call_failure, messages_digest
-from urusilla_core.conversation.course import Job
+from urusilla_core import canonical
+from urusilla_core.conversation.asks import Ask, call_failure
+from urusilla_core.conversation.replay import Job
 from urusilla_core.errors import ClientRefused, RunStopped
-from urusilla_core.journal.book import final_word
 from urusilla_core.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Settled
+from urusilla_core.journal.index import final_outcome
 from urusilla_core.journal.writer import Writer
-from urusilla_core.running import pacing, requests, wiretap
-from urusilla_core.running.adapter import Agent, Connection
+from urusilla_core.protocols import requests
+from urusilla_core.running import pacing, wiretap
 from urusilla_core.running.budget import Budget
-from urusilla_core.running.clients import Clients, wanted_request
+from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
+from urusilla_core.settings.tables import Model
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan
-from urusilla_core.study.settings import Model
 
 _LONGEST_WAIT_S = 600
 _MOST_FAILURES_IN_A_ROW = 50
@@ -26,25 +27,6 @@ _MOST_FAILURES_IN_A_ROW = 50
 
 class Halted(Exception):
     """The run is stopping, so this job starts no further call."""
-
-
-class _Seat:
-    """A job's agent. It is replaced whenever its history is not the one that the script wants."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._agent: Agent | None = None
-        self._state: object = None
-
-    async def send(self, wanted: requests.Wanted) -> str | None:
-        (_, system), *history, (_, text) = wanted.messages
-        agent, self._agent = self._agent, None
-        if agent is None or self._state != (history, wanted.response_format):
-            agent = self._connection.open_agent(system, history, wanted.response_format)
-        kept = await agent.send(text)
-        self._agent = agent
-        self._state = ([*history, ("user", text), ("assistant", kept)], wanted.response_format)
-        return kept
 
 
 class Caller:
@@ -65,23 +47,23 @@ class Caller:
 
     async def play(self, job: Job[Any]) -> None:
         """Steps that the journal holds are replayed from it, and never sent again."""
-        seat = _Seat(self._clients.connections[job.receiver, job.arm])
+        slot = AgentSlot(self._clients.connections[job.receiver, job.arm])
         script, step = job.script(), 0
         ask = next(script)
         while True:
-            attempts = self._writer.book.step(job.key, step)
-            if (reply := final_word(attempts, self._plan.retries)) is None:
-                await self._attempt(job, step, ask, seat)
+            attempts = self._writer.journal.step(job.key, step)
+            if (reply := final_outcome(attempts, self._plan.retries)) is None:
+                await self._attempt(job, step, ask, slot)
                 continue
             try:
                 ask, step = script.send(reply), step + 1
             except StopIteration:
                 return
 
-    async def _attempt(self, job: Job[Any], step: int, ask: Ask, seat: _Seat) -> None:
+    async def _attempt(self, job: Job[Any], step: int, ask: Ask, slot: AgentSlot) -> None:
         if self.halted:
             raise Halted
-        plan, book, task = self._plan, self._writer.book, asyncio.current_task()
+        plan, journal, task = self._plan, self._writer.journal, asyncio.current_task()
         model = plan.models[job.receiver]
         worst = ask.reservation(plan, model)
         seq = None
@@ -91,7 +73,7 @@ class Caller:
             await self._pacer.turn()
             if self.halted:
                 return None
-            digest = messages_digest(seen.messages)
+            digest = canonical.digest(seen.messages)
             cost = worst.cost if plan.priced else None
             call = Call(
                 job.key, step, job.receiver, digest, worst.tokens, cost, self._estimate(ask)
@@ -104,12 +86,12 @@ class Caller:
         watch = wiretap.Watch(wanted_request(plan, model, ask), admit, self._writer.append)
         await self._budget.hold(worst)
         try:
-            await wiretap.watched(watch, partial(seat.send, watch.wanted))
+            await wiretap.watched(watch, partial(slot.send, watch.wanted))
         except ClientRefused as refusal:
             raise ClientRefused(f"The client was refused at {job.key}: {refusal}.") from None
         finally:
             self.in_flight.discard(task)
-            self._budget.settle(worst, book.attempts[seq].charge(model) if seq else Spend())
+            self._budget.settle(worst, journal.attempts[seq].charge(model) if seq else Spend())
         if watch.settled:
             self._writer.sync_soon()
             await self._react(job, step, watch.settled, watch.retry_after)
@@ -117,8 +99,8 @@ class Caller:
     async def _react(self, job: Job[Any], step: int, settled: Settled, wait: float | None) -> None:
         if settled.outcome in STOPS_THE_RUN:
             raise RunStopped(_diagnosis(self._plan.models[job.receiver], settled))
-        attempts = self._writer.book.step(job.key, step)
-        is_final = final_word(attempts, self._plan.retries) is not None
+        attempts = self._writer.journal.step(job.key, step)
+        is_final = final_outcome(attempts, self._plan.retries) is not None
         failures = self._failures_in_a_row + is_final
         self._failures_in_a_row = 0 if settled.outcome == "reply" else failures
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
@@ -139,15 +121,15 @@ class Caller:
 
     def _estimate(self, ask: Ask) -> dict[str, int] | None:
         texts = [
-            ("system", self._plan.system),
-            *(("history", part.text) for earlier in ask.history for part in earlier),
-            *ask.prompt,
+            ("system" if message.role == "system" else "history", part.text)
+            for message in ask.context
+            for part in message.parts
         ]
         parts: Counter[str] = Counter()
-        for role, text in texts:
+        for kind, text in (*texts, *ask.prompt.parts):
             if (count := self._estimator(text)) is None:
                 return None
-            parts[role] += count
+            parts[kind] += count
         return dict(parts)
 
 

@@ -4,35 +4,28 @@ import contextlib
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from importlib import metadata
 from typing import Any
 
-from urusilla_core import canonical, redaction
+from urusilla_core import redaction
 from urusilla_core.conversation.asks import Ask
+from urusilla_core.conversation.trial import trial
 from urusilla_core.errors import ClientRefused, InputError
 from urusilla_core.journal.entries import ClientRecord
-from urusilla_core.running import adapter, requests, wiretap
-from urusilla_core.running.adapter import Adapter, ClientSettings, Connection
-from urusilla_core.study import contract, prompts
-from urusilla_core.study.plan import Plan
-from urusilla_core.study.settings import Model
+from urusilla_core.protocols import requests
+from urusilla_core.running import adapter, wiretap
+from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
+from urusilla_core.settings.tables import Model
+from urusilla_core.study.plan import Arm, Plan
 
 Factory = Callable[..., Any]
 # SDKs fall back on OPENAI_API_KEY when given no key, and would send it to any endpoint.
 _NO_KEY = "unused"
 
 
-@lru_cache(maxsize=256)
-def _response_format(schema_text: str) -> dict[str, Any]:
-    schema = canonical.parse(schema_text)
-    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema)}
-    return {"type": "json_schema", "json_schema": described}
-
-
 def wanted_request(plan: Plan, model: Model, ask: Ask) -> requests.Wanted:
-    constrained = _response_format(ask.schema) if plan.constrained_output and ask.schema else None
-    return requests.Wanted(model, ask.messages(plan.system), constrained)
+    return requests.Wanted(model, ask.messages(), ask.response_format(plan))
 
 
 def _settings(model: Model, *, needs_key: bool) -> ClientSettings:
@@ -44,6 +37,26 @@ def _settings(model: Model, *, needs_key: bool) -> ClientSettings:
             "Export your API key in it, then run again."
         )
     return ClientSettings(model.name, model.base_url, key or _NO_KEY, requests.parameters(model))
+
+
+class AgentSlot:
+    """A job's agent. It is replaced whenever its history is not the one that the script wants."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._agent: Agent | None = None
+        self._state: object = None
+
+    async def send(self, wanted: requests.Wanted) -> str | None:
+        *history, (_, text) = ((each["role"], each["content"]) for each in wanted.messages)
+        system = history.pop(0)[1] if history and history[0][0] == "system" else ""
+        agent, self._agent = self._agent, None
+        if agent is None or self._state != (system, history, wanted.response_format):
+            agent = self._connection.open_agent(system, list(history), wanted.response_format)
+        kept = await agent.send(text)
+        history += [("user", text), ("assistant", kept)]
+        self._agent, self._state = agent, (system, history, wanted.response_format)
+        return kept
 
 
 class Clients:
@@ -76,20 +89,20 @@ class Clients:
                 factory = loader() if loader else framework.build_client
             except InputError as error:
                 raise InputError(redaction.mask_known(str(error), keys)) from None
-            for arm in self._plan.arms:
+            for arm in self._plan.arms_of(receiver):
                 try:
                     client = await _make(factory, settings[receiver])
                     seen = await self._adopt(framework, client, receiver, arm)
                 except ClientRefused as refusal:
                     cause = redaction.mask_known(str(refusal), keys)
                     raise ClientRefused(
-                        f"The client for the {arm} arm was refused: {cause}. Nothing was sent."
+                        f"The client for the {arm.name} arm was refused: {cause}. Nothing was sent."
                     ) from None
                 kind = type(client).__name__
                 self.records.append(
                     ClientRecord(
                         receiver,
-                        arm,
+                        arm.name,
                         entry.name,
                         kind,
                         loader is not None,
@@ -100,7 +113,7 @@ class Clients:
                 )
 
     async def _adopt(
-        self, framework: Adapter, client: Any, receiver: int, arm: str
+        self, framework: Adapter, client: Any, receiver: int, arm: Arm
     ) -> requests.Seen:
         shared = ClientRefused("it is shared with another arm. Build a new one on each call")
         if any(client is other for _, other in self._opened):
@@ -110,26 +123,22 @@ class Clients:
         if any(connection.sdk is other.sdk for other in self.connections.values()):
             raise shared
         wiretap.install(connection.sdk)
-        self.connections[receiver, arm] = connection
+        self.connections[receiver, arm.name] = connection
         if wiretap.is_closed(connection.sdk):
             raise ClientRefused("it is already closed. Build a new one on each call")
         return await self._probe(connection, self._plan.models[receiver], arm)
 
-    async def _probe(self, connection: Connection, model: Model, arm: str) -> requests.Seen:
+    async def _probe(self, connection: Connection, model: Model, arm: Arm) -> requests.Seen:
         """Let a real agent build the arm's first request, and stop it at the wire."""
         plan, task = self._plan, self._plan.tasks[0]
-        prompt = prompts.task_prompts(plan, task, prompts.sent_format(task, arm))[0]
-        ask = Ask((), prompt, "task", arm, plan.contracts[task.turns[0].contract].schema)
-        wanted = wanted_request(plan, model, ask)
+        wanted = wanted_request(plan, model, next(trial(plan, task, arm, task.rendering_for(arm))))
         seen: list[requests.Seen] = []
 
         async def send_nothing(request: requests.Seen) -> None:
             seen.append(request)
 
-        agent = connection.open_agent(plan.system, (), wanted.response_format)
-        await wiretap.watched(
-            wiretap.Watch(wanted, send_nothing, lambda _: None), partial(agent.send, ask.text)
-        )
+        watch = wiretap.Watch(wanted, send_nothing, lambda _: None)
+        await wiretap.watched(watch, partial(AgentSlot(connection).send, wanted))
         return seen[0]
 
     async def close(self) -> bool:

@@ -4,44 +4,56 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from urusilla_core import canonical, pipeline
 from urusilla_core.errors import GateClosed, InputError
 from urusilla_core.journal.entries import Approval, Basis
-from urusilla_core.study import study_file
-from urusilla_core.study.freeze import freeze
-from urusilla_core.study.plan import PLAN_FILE, Plan, digest_of, read_plan
-from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
+from urusilla_core.journal.folder import has_run
+from urusilla_core.settings import study_file
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import PLAN_FILE
+from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, StoredReceipt, read_receipt
+from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 
 @dataclass(frozen=True)
 class Approved:
     folder: Path
-    plan: Plan
-    receipt: Receipt
+    stored: StoredPlan
+    receipt: StoredReceipt
     approval: Approval
     shared_ceilings: Path | None
+
+
+def _matches(inputs: Inputs, stored: StoredPlan) -> bool:
+    """A plan is rendered afresh before its first run. After that only its inputs must be the same,
+    so that a run can go on although a format or this package has been upgraded."""
+    plan = stored.plan
+    if not plan.inputs_sha256:
+        return pipeline.is_same_study(plan, pipeline.freeze(inputs, plan.rules))
+    if has_run(inputs.folder, stored) and plan.inputs_sha256 == inputs.sha256():
+        return plan.terms == inputs.terms
+    return pipeline.freeze(inputs) == plan
 
 
 def open_gate(
     path: str | Path, code: str | None, ask: Callable[[Receipt], str] | None = None
 ) -> Approved:
-    """Recomputes plan and receipt from the study's files, and trusts nothing that was stored."""
     folder = study_file.study_folder(path)
     again = f"Nothing was sent. Run `urusilla-lab preflight {folder}` and approve its code."
-    frozen = freeze(folder)
-    plan, shared = frozen.plan, study_file.shared_ceilings_path(folder, frozen.settings)
-    del frozen  # the unrendered tasks are as large as the plan
+    inputs = pipeline.load(folder)
     if not (folder / RECEIPT_FILE).exists():
+        pipeline.freeze(inputs)  # a fault in the study itself is the better thing to report
         raise GateClosed(f"{folder} has no {RECEIPT_FILE}. {again}")
     try:
-        stored_receipt, stored_plan = read_receipt(folder), digest_of(read_plan(folder))
+        stored_receipt, stored = read_receipt(folder), read_plan(folder)
     except InputError as error:
         raise GateClosed(f"{error} {again}") from None
-    receipt = receipt_for(plan)
-    if stored_plan != stored_receipt.plan_sha256:
+    receipt = stored_receipt.receipt
+    if stored.sha256 != receipt.plan_sha256:
         raise GateClosed(f"{folder / PLAN_FILE} is not the plan that the receipt names. {again}")
-    if stored_plan != receipt.plan_sha256:
+    if not _matches(inputs, stored):
         raise GateClosed(f"The receipt is stale: {folder} has changed since preflight. {again}")
-    if digest_of(stored_receipt) != digest_of(receipt):
+    if not stored_receipt.follows_from(stored):
         raise GateClosed(f"{folder / RECEIPT_FILE} was edited after preflight. {again}")
 
     basis: Basis = "standing-policy"
@@ -54,5 +66,5 @@ def open_gate(
         )
     if code.strip() != receipt.approval_code:
         raise GateClosed(f"That is not this receipt's approval code. {again}")
-    approval = Approval(receipt.approval_code, basis, digest_of(receipt))
-    return Approved(folder, plan, receipt, approval, shared)
+    approval = Approval(receipt.approval_code, basis, canonical.digest(stored_receipt.document))
+    return Approved(folder, stored, stored_receipt, approval, inputs.shared_ceilings_path)

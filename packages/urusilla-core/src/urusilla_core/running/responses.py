@@ -8,8 +8,12 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from urusilla_core import canonical, redaction
-from urusilla_core.journal.entries import Outcome, Protocol, Settled
+from urusilla_core.journal.entries import Outcome, Settled
+from urusilla_core.protocols import APIS
+from urusilla_core.protocols.base import ProtocolName, string
 
 _MAX_DEPTH = 12
 _NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
@@ -37,7 +41,7 @@ def from_failure(call: int, error: BaseException, secrets: Collection[str]) -> S
 
 
 def from_response(
-    call: int, protocol: Protocol, status: int, content: bytes, secrets: Collection[str]
+    call: int, protocol: ProtocolName, status: int, content: bytes, secrets: Collection[str]
 ) -> Settled:
     text = content.decode(errors="replace")
     try:
@@ -49,16 +53,21 @@ def from_response(
     if not 200 <= status < 300:
         error = _message(_error_text(body) or text, secrets)
         return Settled(call, _refusal_kind(status, text[:4000]), protocol, status, error=error)
-    fields: dict[str, Any] = {}
+    api, settled = APIS[protocol], Settled(call, "reply", protocol, status)
     if isinstance(body, dict):
-        counts = {key: body[key] for key in ("prompt_eval_count", "eval_count") if key in body}
-        fields["usage"] = counts if protocol == "ollama" else body.get("usage")
-        fields["served_model"] = _string(body.get("model"))
+        settled = replace(settled, usage=api.usage(body), served_model=string(body.get("model")))
     try:
-        return Settled(call, "reply", protocol, status, **fields, **_READERS[protocol](body))
+        reply = api.reply(body)
     except (LookupError, TypeError, AttributeError):
         error = _message(_error_text(body) or f"not a chat completion: {text}", secrets)
-        return Settled(call, "unreadable", protocol, status, **fields, error=error)
+        return replace(settled, outcome="unreadable", error=error)
+    return replace(
+        settled,
+        text=reply.text,
+        tool_calls=reply.tool_calls,
+        finish_reason=reply.finish_reason,
+        error=reply.refusal,
+    )
 
 
 def _refusal_kind(status: int, text: str) -> Outcome:
@@ -89,61 +98,9 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return max(seconds, 0) if math.isfinite(seconds) else None
 
 
-def _openai(body: Any) -> dict[str, Any]:
-    first = body["choices"][0]
-    calls = [
-        call.get("function") or call
-        for message in (choice.get("message") or {} for choice in body["choices"])
-        for call in [*(message.get("tool_calls") or ()), message.get("function_call")]
-        if call
-    ]
-    return {
-        "text": _text(first["message"].get("content")),
-        "tool_calls": _names(calls),
-        "finish_reason": _string(first.get("finish_reason")),
-        "error": _string(first["message"].get("refusal")),
-    }
-
-
-def _anthropic(body: Any) -> dict[str, Any]:
-    calls = [block for block in body["content"] if block["type"].endswith("tool_use")]
-    return {
-        "text": _text(body["content"]),
-        "tool_calls": _names(calls),
-        "finish_reason": _string(body.get("stop_reason")),
-    }
-
-
-def _ollama(body: Any) -> dict[str, Any]:
-    return {
-        "text": _text(body["message"].get("content")),
-        "tool_calls": _names(
-            [call["function"] for call in body["message"].get("tool_calls") or ()]
-        ),
-        "finish_reason": _string(body.get("done_reason")),
-    }
-
-
-_READERS = {"openai": _openai, "anthropic": _anthropic, "ollama": _ollama}
-
-
-def _text(content: Any) -> str | None:
-    if content is None or isinstance(content, str):
-        return content
-    return "".join(block["text"] for block in content if block["type"] == "text")
-
-
-def _names(calls: list[Any]) -> tuple[str, ...]:
-    return tuple(canonical.clip(str(call.get("name")), 60) for call in calls)
-
-
-def _string(value: Any) -> str | None:
-    return value if isinstance(value, str) and value else None
-
-
 def _error_text(body: Any) -> str | None:
     error = body.get("error", body) if isinstance(body, dict) else None
-    return _string(error.get("message") if isinstance(error, dict) else error)
+    return string(error.get("message") if isinstance(error, dict) else error)
 
 
 def _message(text: str, secrets: Collection[str]) -> str:

@@ -3,46 +3,47 @@
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from urusilla_core import canonical, files
-from urusilla_core.conversation.course import survey
+from urusilla_core import files
 from urusilla_core.errors import InputError, RunStopped, UrusillaError
 from urusilla_core.journal import folder as runs
-from urusilla_core.journal.book import charged
-from urusilla_core.journal.chain import JOURNAL_FILE, read_journal
-from urusilla_core.journal.entries import JOURNAL_FORMAT, Amount, Finish, Settled, Start, Stop
+from urusilla_core.journal.entries import (
+    JOURNAL_FORMAT,
+    Amount,
+    Finish,
+    Reused,
+    Revision,
+    Start,
+    Stop,
+    lost,
+    now,
+)
 from urusilla_core.journal.folder import RESULT_FILE, Run
+from urusilla_core.journal.index import charged
+from urusilla_core.journal.lines import JOURNAL_FILE, read_journal
 from urusilla_core.journal.writer import Writer
+from urusilla_core.revisions.earlier import earlier_runs
+from urusilla_core.revisions.history import revisions
+from urusilla_core.revisions.reuse import find_reusable
 from urusilla_core.running import shared
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller
-from urusilla_core.running.clients import Clients, Factory
+from urusilla_core.running.clients import Clients
 from urusilla_core.running.gate import Approved
-from urusilla_core.running.scheduler import Observer, Scheduler
+from urusilla_core.running.options import RunOptions
+from urusilla_core.running.scheduler import Scheduler
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import estimator
-from urusilla_core.study.plan import PLAN_FILE, work_digest
+from urusilla_core.study.plan import PLAN_FILE
 from urusilla_core.study.receipt import RECEIPT_FILE
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Means:
-    """How to run: one adapter, and perhaps one factory loader, for each receiver."""
-
-    adapters: Sequence[EntryPoint]
-    factories: Sequence[Callable[[], Factory] | None]
-    concurrency: int
-    observer: Observer = field(default_factory=Observer)
-
-
-async def execute(approved: Approved, means: Means, stage: Callable[[Run], T]) -> T:
+async def execute(approved: Approved, options: RunOptions, stage: Callable[[Run], T]) -> T:
     """Returns what `stage` makes of the complete run. A stopped run is staged too, and raises."""
     root = approved.folder / runs.RUNS
     if not (lock := shared.try_lock(root / ".lock")):
@@ -51,22 +52,23 @@ async def execute(approved: Approved, means: Means, stage: Callable[[Run], T]) -
             f"`urusilla-lab report {approved.folder}` shows how far it is."
         )
     try:
-        names = [entry.name for entry in means.adapters]
+        names = [entry.name for entry in options.adapters]
         suffix = "+".join(names) if len(set(names)) > 1 else names[0]
-        folder = root / f"{canonical.short(work_digest(approved.plan))}-{suffix}"
-        run = Run(folder, approved.plan, *read_journal(folder / JOURNAL_FILE))
-        if isinstance(run.book.ending, Finish):
-            means.observer.notice(
-                f"This run is already complete. Nothing was sent. To start over, move {folder} "
-                "out of the study."
+        folder = root / f"{approved.stored.revision}-{suffix}"
+        billing = approved.stored.plan.rules.billing
+        run = Run(folder, approved.stored, *read_journal(folder / JOURNAL_FILE, billing))
+        if run.journal.finished:
+            options.observer.notice(
+                "This run is already complete, so nothing was sent. For a fresh sample, change "
+                "`seed` in study.toml."
             )
             runs.mark_latest(folder)
             return stage(runs.open_run(folder))
-        entries = run.book.entries
+        entries = run.journal.entries
         try:
-            await _Session(approved, means, run).go()
+            await _Session(approved, options, run).go()
         except BaseException:
-            if run.book.entries > entries:
+            if run.journal.entries > entries:
                 with contextlib.suppress(UrusillaError):  # a full disk must not hide the cause
                     stage(run)
             raise
@@ -78,69 +80,89 @@ async def execute(approved: Approved, means: Means, stage: Callable[[Run], T]) -
 class _Session:
     """From one `start` entry to the next `stop` or `finish`."""
 
-    def __init__(self, approved: Approved, means: Means, run: Run) -> None:
-        self._approved, self._means, self._run = approved, means, run
-        self._clients = Clients(run.plan, means.adapters, means.factories)
-        self._run_id = run.book.starts[0][1].run_id if run.book.starts else str(uuid.uuid4())
+    def __init__(self, approved: Approved, options: RunOptions, run: Run) -> None:
+        self._approved, self._options, self._run = approved, options, run
+        self._clients = Clients(run.plan, options.adapters, options.factories)
+        starts = run.journal.starts
+        self._run_id = starts[0][1].run_id if starts else str(uuid.uuid4())
+        self._session = str(uuid.uuid4())
 
     async def go(self) -> None:
         run = self._run
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._clients.close)
             await self._clients.open()
+            reused, history = self._look_back()
             earlier = None
             run.folder.mkdir(exist_ok=True)
-            if not (run.folder / PLAN_FILE).exists():
-                files.write_json(run.folder / PLAN_FILE, run.plan)
+            if not run.journal.starts:
+                self._copy_plan()
             if ceilings_file := self._approved.shared_ceilings:
-                notice = self._means.observer.notice
+                notice = self._options.observer.notice
                 earlier = await stack.enter_async_context(
-                    shared.joined(
-                        ceilings_file, self._run_id, run.folder, run.plan, run.book, notice
-                    )
+                    shared.joined(ceilings_file, self._session, run, reused, notice)
                 )
-            writer = Writer(run.folder / JOURNAL_FILE, run.book, run.torn_bytes)
+            writer = Writer(run.folder / JOURNAL_FILE, run.journal, run.torn_bytes)
             stack.callback(writer.close)
-            self._start(writer, earlier)
+            self._start(writer, earlier, history)
             try:
                 _give_up_open_calls(writer)
+                for entry in reused:
+                    writer.append(entry)
                 await self._schedule(writer, earlier.against_ceilings() if earlier else Spend())
             except BaseException as error:
                 self._stop(writer, error)
                 raise
             writer.append(Finish(clients_closed=await self._clients.close()))
 
-    def _start(self, writer: Writer, earlier: Amount | None) -> None:
+    def _look_back(self) -> tuple[list[Reused], tuple[Revision, ...]]:
+        """The calls that other revisions have already made for this one, and their list."""
+        run, notice = self._run, self._options.observer.notice
+        found = earlier_runs(self._approved.folder, but=run.folder)
+        for problem in found.problems:
+            notice(problem)
+        sources = [each for each in found.runs if each.adapter == self._options.adapters[0].name]
+        reused = find_reusable(run.plan, run.journal, sources).entries if sources else []
+        if reused:
+            notice(f"Reusing {len(reused):,} call(s) from earlier revisions, at no cost.")
+        return reused, revisions([run] * bool(run.journal.starts) + found.runs, run.stored, now())
+
+    def _copy_plan(self) -> None:
+        files.write(self._run.folder / PLAN_FILE, self._run.stored.unchanged_bytes())
+
+    def _start(self, writer: Writer, earlier: Amount | None, history: tuple[Revision, ...]) -> None:
         run, approved = self._run, self._approved
-        missing = max(_staged_entries(run.folder) - run.book.entries, 0)
-        if run.book.starts:
-            files.write_json(run.folder / PLAN_FILE, run.plan)  # its terms may be new
-        files.write_json(run.folder / RECEIPT_FILE, approved.receipt)
+        missing = max(_staged_entries(run.folder) - run.journal.entries, 0)
+        if run.journal.starts:
+            self._copy_plan()  # its terms may be new
+        files.write_json(run.folder / RECEIPT_FILE, approved.receipt.document)
         writer.append(
             Start(
                 format=JOURNAL_FORMAT,
                 run_id=self._run_id,
-                plan_sha256=approved.receipt.plan_sha256,
-                terms=run.plan.terms,
+                plan_sha256=run.stored.sha256,
+                stored_terms=run.stored.terms,
                 approval=approved.approval,
                 versions=self._clients.versions,
                 clients=tuple(self._clients.records),
-                concurrency=self._means.concurrency,
+                concurrency=self._options.concurrency,
                 earlier_commitments=earlier,
                 torn_bytes=run.torn_bytes,
                 missing_entries=missing,
+                session=self._session,
+                revisions=history,
             )
         )
         (run.folder / RESULT_FILE).unlink(missing_ok=True)
         runs.mark_latest(run.folder)
 
     async def _schedule(self, writer: Writer, earlier: Spend) -> None:
-        plan, book = self._run.plan, self._run.book
-        spent = charged(book.attempts.values(), plan.models)
-        budget = Budget(plan.terms, self._approved.receipt.max_calls, spent, earlier)
+        plan, journal = self._run.plan, self._run.journal
+        spent = charged(journal.attempts.values(), plan.models)
+        budget = Budget(plan.terms, self._approved.receipt.receipt.max_calls, spent, earlier)
         caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
-        scheduler = Scheduler(plan, book, budget, caller, self._means.observer)
-        await scheduler.run(survey(plan, book), self._means.concurrency)
+        scheduler = Scheduler(plan, journal, budget, caller, self._options.observer)
+        await scheduler.run(self._options.concurrency)
 
     def _stop(self, writer: Writer, error: BaseException) -> None:
         if isinstance(error, UrusillaError):
@@ -156,8 +178,8 @@ class _Session:
 
 
 def _give_up_open_calls(writer: Writer) -> None:
-    for attempt in writer.book.open_calls():
-        writer.append(Settled(attempt.seq, "lost", error="the run stopped with it in flight"))
+    for attempt in writer.journal.open_calls():
+        writer.append(lost(attempt.seq))
 
 
 def _staged_entries(folder: Path) -> int:

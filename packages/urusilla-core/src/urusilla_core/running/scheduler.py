@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
-from urusilla_core.conversation.course import Course, Job, Receiver, survey
-from urusilla_core.journal.book import Book
+from urusilla_core import pipeline
+from urusilla_core.conversation.replay import Job, Receiver
+from urusilla_core.journal.index import JournalIndex
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
+from urusilla_core.settings.tables import Ceilings
 from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Plan, PlannedTask
-from urusilla_core.study.settings import Ceilings, Model
 
 _LEAST_GRACE_S = 15
 
@@ -31,18 +33,18 @@ class Observer:
 
 class Scheduler:
     def __init__(
-        self, plan: Plan, book: Book, budget: Budget, caller: Caller, observer: Observer
+        self, plan: Plan, journal: JournalIndex, budget: Budget, caller: Caller, observer: Observer
     ) -> None:
-        self._plan, self._book, self._budget = plan, book, budget
+        self._plan, self._journal, self._budget = plan, journal, budget
         self._caller, self._observer = caller, observer
         self._tasks: set[asyncio.Task[Any]] = set()
         self._error: BaseException | None = None
         self._done = 0
         self._total = plan.trial_count
 
-    async def run(self, course: Course, concurrency: int) -> None:
-        """Returns once the course is complete. Otherwise raises whatever stopped it first."""
-        self._spawn(self._dispatch(course, asyncio.Semaphore(concurrency)), lambda: None)
+    async def run(self, concurrency: int) -> None:
+        """Returns once the run is complete. Otherwise raises whatever stopped it first."""
+        self._spawn(self._dispatch(asyncio.Semaphore(concurrency)), lambda: None)
         try:
             await self._all_done()
         except asyncio.CancelledError:
@@ -51,28 +53,26 @@ class Scheduler:
         if self._error:
             raise self._error
 
-    async def _dispatch(self, course: Course, slots: asyncio.Semaphore) -> None:
-        while not course.complete:
-            trials = (trial for each in course.receivers for trial in each.trials())
-            self._done = sum(trial.outcome is not None for trial in trials)
+    async def _dispatch(self, slots: asyncio.Semaphore) -> None:
+        while not (state := pipeline.replay(self._plan, self._journal)).complete:
+            self._done = sum(trial.outcome is not None for trial in state.trials())
             self._observer.progress(self._done, self._total, self._budget.spent)
-            for jobs, worst, room in self._pending(course.receivers[-1]):
+            for jobs, worst, room in chain.from_iterable(map(self._pending, state.receivers)):
                 await self._budget.earmark(worst, room)
                 finished = self._on_finish(len(jobs), worst, slots)
                 for job in jobs:
                     await slots.acquire()
                     self._spawn(self._caller.play(job), finished)
-            if not self._plan.hops:
-                return
             await self._all_done(but=asyncio.current_task())
-            course = survey(self._plan, self._book)
+            if not state.may_grow:
+                return
 
     def _pending(
         self, receiver: Receiver
     ) -> Iterator[tuple[list[Job[Any]], Spend, Callable[[], Spend]]]:
         """Each group of unfinished jobs, the most that it can take, and the room that it needs."""
-        plan, model = self._plan, self._plan.models[receiver.index]
-        for job in receiver.protocol_jobs():
+        plan, index = self._plan, receiver.index
+        for job in receiver.side_jobs():
             if not job.outcome:
                 yield [job], Spend(), Spend
         capped = plan.terms.shared_ceilings or plan.terms.ceilings != Ceilings()
@@ -80,16 +80,16 @@ class Scheduler:
             jobs = [trial for trial in matched.trials if not trial.outcome]
             if jobs and capped:
                 task = plan.tasks[matched.task]
-                worst = bounds.matched_set(plan, model, task)
+                worst = bounds.matched_set(plan, index, task)
                 begun = any(trial.steps for trial in matched.trials)
-                yield jobs, worst, Spend if begun else partial(self._room, model, task, worst)
+                yield jobs, worst, Spend if begun else partial(self._room, index, task, worst)
             elif jobs:
                 yield jobs, Spend(calls=1), Spend
 
-    def _room(self, model: Model, task: PlannedTask, worst: Spend) -> Spend:
+    def _room(self, receiver: int, task: PlannedTask, worst: Spend) -> Spend:
         """To finish, a set needs what sets have cost so far, and then its largest reservation."""
-        arms, spent = len(self._plan.arms), self._budget.spent
-        largest, sets = bounds.largest_call(self._plan, model, task), max(self._done // arms, 1)
+        arms, spent = len(self._plan.first_order), self._budget.spent
+        largest, sets = bounds.largest_call(self._plan, receiver, task), max(self._done // arms, 1)
         return Spend(
             arms * len(task.turns),
             min(largest.tokens + spent.tokens // sets, worst.tokens),
@@ -136,7 +136,7 @@ class Scheduler:
     async def _wind_down(self) -> None:
         """Give calls in flight time to land. A second cancellation gives them up."""
         self._halt()
-        replies = (attempt.settled for attempt in self._book.attempts.values())
+        replies = (attempt.settled for attempt in self._journal.attempts.values())
         slowest_ms = max((each.latency_ms or 0 for each in replies if each), default=0)
         grace = max(_LEAST_GRACE_S, 3 * slowest_ms / 1000)
         if self._observer.attended:

@@ -3,23 +3,29 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 
 import filelock
 
 from urusilla_core import files
 from urusilla_core.errors import InputError, UrusillaError
-from urusilla_core.journal.book import Book, charged
-from urusilla_core.journal.chain import JOURNAL_FILE, read_journal
-from urusilla_core.journal.entries import Amount
+from urusilla_core.journal.entries import Amount, Reused
+from urusilla_core.journal.folder import Run
+from urusilla_core.journal.index import Attempt
+from urusilla_core.journal.lines import JOURNAL_FILE, read_journal
 from urusilla_core.journal.shared_spend import SHARED_FORMAT, Member, SharedSpend
 from urusilla_core.study.bounds import Spend
-from urusilla_core.study.plan import Plan, read_plan
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.stored_plan import read_plan
 
 
-def _spent(book: Book, plan: Plan) -> Amount:
-    return Amount.of(charged(book.attempts.values(), plan.models), priced=plan.priced)
+def _by_session(attempts: Iterable[Attempt], plan: Plan) -> dict[str, Spend]:
+    spent: dict[str, Spend] = defaultdict(Spend)
+    for attempt in attempts:
+        spent[attempt.session] += attempt.charge(plan.models[attempt.call.receiver])
+    return spent
 
 
 def try_lock(path: Path) -> filelock.BaseFileLock | None:
@@ -37,14 +43,13 @@ def try_lock(path: Path) -> filelock.BaseFileLock | None:
 
 @contextlib.asynccontextmanager
 async def joined(
-    ceilings_file: Path,
-    run_id: str,
-    folder: Path,
-    plan: Plan,
-    book: Book,
-    notice: Callable[[str], None],
+    ceilings_file: Path, session: str, run: Run, reused: list[Reused], notice: Callable[[str], None]
 ) -> AsyncIterator[Amount]:
-    """Hold the shared ceiling for one run. Yields what other runs have committed."""
+    """Hold the shared ceiling for one session. Yields what is committed outside this run.
+
+    Each call is booked under the session that sent it. So it counts once, however many copies of
+    the study or later revisions hold it.
+    """
     path = ceilings_file.resolve().with_suffix(".spent.json")
     if not (lock := try_lock(path.with_suffix(".lock"))):
         notice(f"Waiting for another study that is spending from {ceilings_file}.")
@@ -52,27 +57,32 @@ async def joined(
         await asyncio.sleep(0.2)
         lock = try_lock(path.with_suffix(".lock"))
     try:
-        runs = files.read_stored(path, SharedSpend, SHARED_FORMAT).runs if path.exists() else {}
+        plan, journal = run.plan, run.journal
+        booked = files.read_stored(path, SharedSpend, SHARED_FORMAT).runs if path.exists() else {}
         currency = plan.currency if plan.priced else None
+        folder = Path(os.path.relpath(run.folder.resolve(), path.parent)).as_posix()
+        held = _by_session([*journal.attempts.values(), *map(journal.attempt_from, reused)], plan)
         capped = plan.terms.shared_ceilings and plan.terms.shared_ceilings.max_cost is not None
         earlier, priced = Spend(), plan.priced
-        for other, member in runs.items():
-            if other == run_id:
+        for other in dict.fromkeys([*booked, *held]):
+            member, ours = booked.get(other), held.get(other, Spend())
+            here = Amount.of(ours, priced=plan.priced)
+            spent = member and (member.spent or _recount(path, member, other, other in held))
+            if not (member and spent) or (other in held and _covers(here, spent)):
+                booked[other] = Member(member.folder if member else folder, currency, here)
                 continue
-            spent = member.spent or _recount(path, member)
-            priced &= member.currency == currency and spent.cost is not None
+            priced &= not spent.calls or (member.currency == currency and spent.cost is not None)
             if capped and not priced:
                 raise InputError(
                     f"{path}: the run {member.folder} has no cost in {currency}, so a shared "
                     "`max_cost` cannot count it. Start a new shared file."
                 )
-            runs[other] = Member(member.folder, member.currency, spent)
-            earlier += spent.against_ceilings()
+            booked[other] = Member(member.folder, member.currency, spent)
+            earlier += (spent.against_ceilings() - ours).or_more(Spend())
 
         def record(spent: Amount | None) -> None:
-            relative = Path(os.path.relpath(folder.resolve(), path.parent)).as_posix()
-            runs[run_id] = Member(relative, currency, spent)
-            files.write_json(path, SharedSpend(SHARED_FORMAT, runs))
+            booked[session] = Member(folder, currency, spent)
+            files.write_json(path, SharedSpend(SHARED_FORMAT, booked))
 
         record(None)
         try:
@@ -80,16 +90,28 @@ async def joined(
         finally:
             # If this fails, the next run counts our journal instead.
             with contextlib.suppress(UrusillaError):
-                record(_spent(book, plan))
+                sent = _by_session(journal.attempts.values(), plan)[session]
+                record(Amount.of(sent, priced=plan.priced))
     finally:
         lock.release()
 
 
-def _recount(path: Path, member: Member) -> Amount:
+def _covers(here: Amount, booked: Amount) -> bool:
+    """Whether this run holds all that was booked, in which case its prices are the latest word."""
+    loses_cost = here.cost is None and booked.cost is not None
+    return here.calls >= booked.calls and here.tokens >= booked.tokens and not loses_cost
+
+
+def _recount(path: Path, member: Member, session: str, is_held_here: bool) -> Amount | None:
+    """What a session that died had spent. None if its folder has only moved here."""
     folder = path.parent / member.folder
     if not folder.exists():
+        if is_held_here:
+            return None
         raise InputError(
             f"{path}: the run {member.folder} died and its folder is gone, so its spend is "
             "unknown. Put the folder back, or write its `spent` into that file."
         )
-    return _spent(read_journal(folder / JOURNAL_FILE)[0], read_plan(folder))
+    plan = read_plan(folder).plan
+    journal, _ = read_journal(folder / JOURNAL_FILE, plan.rules.billing)
+    return Amount.of(_by_session(journal.attempts.values(), plan)[session], priced=plan.priced)

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from urusilla_core import redaction
 from urusilla_core.errors import ClientRefused, UrusillaError
-from urusilla_core.journal.billing import bill_of
 from urusilla_core.journal.entries import Settled
-from urusilla_core.running import requests, responses
+from urusilla_core.journal.index import bill_of
+from urusilla_core.protocols import requests
+from urusilla_core.running import responses
 
 _CONNECT_TIMEOUT_S = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)

@@ -1,1 +1,1 @@
-"""From a study folder to a frozen plan and its receipt. Nothing here calls a model."""
+"""From a study's settings and tasks to a frozen plan and its receipt."""

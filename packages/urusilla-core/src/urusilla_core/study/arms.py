@@ -1,99 +1,145 @@
-"""Renders one brief in each arm's format. Nothing here is ever handed an expected answer."""
+"""Chooses a study's arms from `formats`, [arms.NAME], the tasks' own texts and [[models]]."""
 
-import re
-from functools import lru_cache
-from typing import Any
-from uuid import NAMESPACE_URL, uuid5
+from dataclasses import dataclass
+from typing import NoReturn
 
-from urusilla_core import canonical
-from urusilla_core.language import grammar, normalize
-from urusilla_core.study import cells
-from urusilla_core.study.task import Brief
+from urusilla_core import canonical, downloads
+from urusilla_core.errors import InputError
+from urusilla_core.formats import registry
+from urusilla_core.formats.base import Format
+from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
+from urusilla_core.settings.study_file import STUDY_FILE
+from urusilla_core.settings.tables import ArmSettings
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
+from urusilla_core.tasks.task import Task
 
-_RESERVED_KEY = re.compile(r"(kind|\$int)_*")
-_PLAIN_TEXT = re.compile(r"[^\s\"(\[{;][^\x00-\x1f;]*(?<!\s)")
-
-
-def render(brief: Brief, exchange: str, turn: int) -> dict[str, str]:
-    """The message of each arm. `exchange` is any text that tells one exchange from another."""
-    content = {} if brief.facts is None else {"facts": brief.facts}
-    content["instruction"] = brief.instruction
-    prose = "" if brief.facts is None else _prose(brief.facts) + "\n"
-    return {
-        "raw": prose + brief.instruction,
-        "json": canonical.minified(content),
-        "urusilla": canonical.dumps(_request(list(content.values()), exchange, turn)),
-    } | brief.authored
+MAX_ARMS = 12
 
 
-def _request(arguments: list[Any], exchange: str, turn: int) -> dict[str, Any]:
-    session = uuid5(NAMESPACE_URL, f"urn:urusilla-lab:{exchange}")
-    claim = {"kind": "claim", "predicate": "task.answered", "arguments": pack(arguments)}
-    return normalize(
-        {
-            "id": str(uuid5(session, str(turn))),
-            "session": str(session),
-            "sender": "user",
-            "recipients": ["agent"],
-            "act": "REQUEST",
-            "schema": grammar.CORE_SCHEMA,
-            "logical_clock": turn + 1,
-            "expected": ["RESOLVE"],
-            "body": {"kind": "goal", "condition": claim},
-        }
+@dataclass(frozen=True)
+class ChosenArms:
+    names: list[str]  # of one model's arms, which are also those of their renderings
+    renderings: dict[str, Rendering]
+    formats: dict[str, Format]  # by rendering; none for the tasks' own texts
+    arms: tuple[Arm, ...]
+    baseline: str
+    comparisons: tuple[tuple[str, str], ...]
+
+
+def choose_arms(inputs: Inputs) -> ChosenArms:
+    settings, own = inputs.settings, _own_text_arms(inputs.task_set.tasks)
+    names = _names(inputs, own)
+    baseline = settings.baseline or names[0]
+    if baseline not in names:
+        _refuse(
+            inputs,
+            f"the baseline {canonical.clip(baseline, 40)!r} is not an arm. Add it to `formats`, "
+            f"or set `baseline` to one of: {', '.join(names)}.",
+        )
+    built = {
+        name: _build(inputs, name, settings.arms.get(name, ArmSettings()))
+        for name in names
+        if name not in own
+    }
+    in_urusilla = [name for name, (form, _) in built.items() if form.is_urusilla]
+    routed = settings.route == "adaptive"
+    detours = [*filter(None, [settings.fallback]), *LAB_BASELINES * routed]
+    if detours and not in_urusilla:
+        _refuse(inputs, "`fallback` and `route` apply to an Urusilla arm. Add one, or remove them.")
+    built |= {name: _build(inputs, name, ArmSettings()) for name in detours if name not in built}
+
+    suffixes = [f"@{model.id}" for model in settings.models] or [""]
+    # The Lab's records set each arm against both of its baselines.
+    has_lab_arms = set(settings.formats or LAB_FORMATS) == set(LAB_FORMATS) <= set(names)
+    baselines = dict.fromkeys([*LAB_BASELINES * has_lab_arms, baseline])
+    return ChosenArms(
+        names,
+        {name: each for name, (_, each) in built.items()} | dict.fromkeys(own, Rendering(OWN_TEXT)),
+        {name: form for name, (form, _) in built.items()},
+        tuple(
+            Arm(name + suffix, name, model, settings.fallback, routed)
+            if name in in_urusilla
+            else Arm(name + suffix, name, model)
+            for model, suffix in enumerate(suffixes)
+            for name in names
+        ),
+        baseline,
+        tuple(
+            (name + suffix, other + suffix)
+            for suffix in suffixes
+            for name in names
+            for other in baselines
+            if name != other
+        ),
     )
 
 
-def pack(value: Any) -> Any:
-    """Escape what Urusilla would misread: a key named `kind`, and integers beyond 64 bits."""
-    if isinstance(value, dict):
-        return {k + "_" if _RESERVED_KEY.fullmatch(k) else k: pack(v) for k, v in value.items()}
-    if isinstance(value, list):
-        return [pack(item) for item in value]
-    if type(value) is int and not grammar.SINT_MIN <= value <= grammar.UINT_MAX:
-        return {"$int": str(value)}
-    return value
+def _names(inputs: Inputs, own: list[str]) -> list[str]:
+    settings = inputs.settings
+    listed = LAB_FORMATS if settings.formats is None else settings.formats
+    defined = [*settings.arms, *own]
+    # `formats` may place an arm that is defined elsewhere, unless a format has that name too.
+    placed = set(listed) & set(defined) - set(registry.names() if defined else ())
+    every = [*listed, *(name for name in settings.arms if name not in placed)]
+    every += [name for name in own if name not in placed or name in settings.arms]
+    if twice := next((name for name in every if every.count(name) > 1), None):
+        _refuse(
+            inputs,
+            f"two arms are named {twice!r}. Keep it in only one of `formats`, [arms.{twice}] and "
+            "the tasks' `arms`, or rename one.",
+        )
+    if not 1 <= len(every) <= MAX_ARMS:
+        _refuse(inputs, f"a study has 1 to at most {MAX_ARMS} arms, and this one {len(every)}.")
+    return every
 
 
-def unpack(value: Any) -> Any:
-    if isinstance(value, list):
-        return [unpack(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if list(value) == ["$int"] and re.fullmatch(r"-?[0-9]{1,4300}", str(value["$int"])):
-        return int(value["$int"])
-    return {
-        k.removesuffix("_") if _RESERVED_KEY.fullmatch(k) else k: unpack(v)
-        for k, v in value.items()
-    }
+def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rendering]:
+    settings, format_name = inputs.settings, chosen.format or name
+    try:
+        form = registry.find(format_name)
+    except InputError as error:
+        needs_format = name in settings.arms and not chosen.format
+        _refuse(inputs, f"[arms.{name}] needs a `format`. {error}" if needs_format else str(error))
+    teaching = form.teaching
+    if chosen.teaching is not None:
+        teaching = chosen.teaching.strip()
+    elif form.is_urusilla and settings.teaching == "capsule":
+        path = inputs.folder / settings.capsule if settings.capsule else None
+        teaching = downloads.capsule_text(path)
+    elif form.is_urusilla and settings.teaching == "none":
+        teaching = ""
+    _check_drop(inputs, name, chosen.drop)
+    reply = form.own_reply if settings.replies == "own-format" else "json"
+    return form, Rendering(format_name, teaching, reply, chosen.drop, form.is_urusilla)
 
 
-def _prose(facts: Any) -> str:
-    if isinstance(facts, str):
-        return facts
-    if isinstance(facts, dict) and facts:
-        return "\n".join(f"{key}: {_phrase(value)}" for key, value in facts.items())
-    return _phrase(facts)
+def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
+    unseen = set(drop)
+    for facts in (turn.brief.facts for task in inputs.task_set.tasks for turn in task.turns):
+        if not unseen:
+            return
+        unseen.difference_update(*(v for v, _ in canonical.walk(facts) if isinstance(v, dict)))
+    if unseen:
+        _refuse(
+            inputs,
+            f"[arms.{name}] drops the field {min(unseen)!r}, which no task's facts have. "
+            "Check its spelling.",
+        )
 
 
-@lru_cache(maxsize=1024)
-def _word(text: str, nested: bool) -> str:
-    plain = _PLAIN_TEXT.fullmatch(text) and cells.scalar(text) is text and text != "null"
-    return text if plain and not (nested and "," in text) else canonical.minified(text)
+def _own_text_arms(tasks: list[Task]) -> list[str]:
+    names = {arm for task in tasks for turn in task.turns for arm in turn.brief.authored}
+    names -= set(LAB_FORMATS)
+    for task in tasks:
+        for turn in task.turns:
+            if missing := names - turn.brief.authored.keys():
+                raise InputError(
+                    f"{task.place}: task {task.id!r} lacks the arm {min(missing)!r}, which other "
+                    "tasks have. Give every task, and every turn, the same `arms`."
+                )
+    return sorted(names)
 
 
-def _phrase(value: Any, nested: bool = False) -> str:
-    """Words without JSON's quotes and braces, except where they would be ambiguous."""
-    if isinstance(value, str):
-        return _word(value, nested)
-    if type(value) is int:
-        return str(value)
-    if not isinstance(value, dict | list) or not value:
-        return canonical.minified(value)
-    if isinstance(value, dict):
-        text = ", ".join(f"{key} {_phrase(item, True)}" for key, item in value.items())
-    elif all(isinstance(item, dict) for item in value):
-        text = "; ".join(_phrase(item) for item in value)
-    else:
-        text = ", ".join(_phrase(item, True) for item in value)
-    return f"({text})" if nested else text
+def _refuse(inputs: Inputs, problem: str) -> NoReturn:
+    raise InputError(f"{inputs.folder / STUDY_FILE}: {problem}") from None

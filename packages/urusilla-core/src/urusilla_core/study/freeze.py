@@ -1,208 +1,166 @@
-"""Builds the plan from a study's files. The same files give the same plan on any machine."""
+"""Builds the plan from a study's inputs. The same files give the same plan on any machine."""
 
-import os
-from dataclasses import dataclass
-from pathlib import Path
+import hashlib
+from collections import Counter
 
+import msgspec
 from msgspec.structs import replace
 
-from urusilla_core import canonical
-from urusilla_core.errors import DecodeError, InputError, ValidationError
-from urusilla_core.study import (
-    arms,
-    challenge,
-    contract,
-    families,
-    matching,
-    prompts,
-    release,
-    scoring,
-    study_file,
-    tokens,
-    wording,
+from urusilla_core import canonical, tokens
+from urusilla_core.errors import InputError
+from urusilla_core.formats.base import (
+    CannotCarry,
+    Position,
+    facts_then_instruction,
+    without_fields,
 )
-from urusilla_core.study.estimate_file import ESTIMATES_FILE
-from urusilla_core.study.hops import freeze_hops
+from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
+from urusilla_core.scoring import answers, contract, fairness, inference, violations
+from urusilla_core.settings.tables import Settings
+from urusilla_core.study import prompts, wording
+from urusilla_core.study.arms import ChosenArms, choose_arms
+from urusilla_core.study.inputs import Inputs, models_of
 from urusilla_core.study.plan import (
-    PLAN_FILE,
+    CURRENT_RULES,
     PLAN_FORMAT,
     Contract,
     Plan,
     PlannedTask,
     PlannedTurn,
-    Terms,
+    Rules,
 )
-from urusilla_core.study.receipt import RECEIPT_FILE
-from urusilla_core.study.settings import Ceilings, Settings
-from urusilla_core.study.task import STANDARD_ARMS, Task, TaskSet, Turn
-from urusilla_core.study.task_files import read_rows
-from urusilla_core.study.task_rows import tasks_from
-
-_MIN_LAB_TURNS = 3
-_MAX_ARMS = 12
+from urusilla_core.tasks.task import Brief, Task, Turn
 
 
-@dataclass(frozen=True)
-class Frozen:
-    plan: Plan
-    settings: Settings
-    task_set: TaskSet
-
-
-def freeze(folder: Path) -> Frozen:
+def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
     """Render every arm of every task, and refuse the study unless they are matched."""
-    settings = study_file.load_settings(folder)
-    _check_inputs_are_not_outputs(folder, settings)
-    task_set = _load_tasks(folder, settings)
-    names = (*STANDARD_ARMS, *_extra_arms(task_set.tasks))
-    planner = _TaskPlanner(settings, task_set.tasks)
-    tasks = tuple(planner.plan(task) for task in task_set.tasks)
-    own_formats = settings.replies == "own-format"
+    settings, chosen = inputs.settings, choose_arms(inputs)
+    planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
+    tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
+    shapes = sorted({"json", *(each.reply for each in chosen.renderings.values())})
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
+        rules=rules,
+        inputs_sha256=inputs.sha256(),
+        tasks_sha256=_tasks_digest(tasks, list(planner.schemas), settings),
         seed=settings.seed,
         repetitions=settings.repetitions,
-        arms=names,
-        first_order=tuple(sorted(names, key=lambda arm: canonical.digest([settings.seed, arm]))),
-        model=settings.model,
+        models=models_of(settings),
+        model_ids=tuple(model.id for model in settings.models),
+        arms=chosen.arms,
+        baseline=chosen.baseline,
+        comparisons=chosen.comparisons,
+        first_order=tuple(sorted(chosen.names, key=lambda n: canonical.digest([settings.seed, n]))),
         currency=settings.currency,
-        terms=_terms(folder, settings),
+        terms=inputs.terms,
         retries=settings.limits.retries,
         repairs=settings.limits.repairs,
-        fallback=settings.fallback,
-        route=settings.route,
         replies=settings.replies,
         constrained_output=settings.constrained_output,
         sealed=settings.sealed,
         scoring=settings.scoring,
-        # Only a preregistration freezes who ran it: others may say so when they convert.
-        operator=settings.operator if settings.lab else None,
-        lab=settings.lab,
-        challenge_id=task_set.challenge_id,
-        system=wording.SYSTEM,
+        challenge_id=inputs.task_set.challenge_id,
+        system=wording.SYSTEM if settings.system is None else settings.system.strip(),
         repair_text=wording.REPAIR,
+        violation_words=violations.WORDS,
         teaching=settings.teaching,
-        teaching_text=_teaching_text(folder, settings),
-        hops=(),
+        renderings={
+            name: replace(each, sent_as_json=planner.sent_as_json[name])
+            for name, each in chosen.renderings.items()
+        },
         contracts=tuple(
-            Contract(schema, wording.contract_lines(schema, own_formats=own_formats))
+            Contract(
+                schema, {s: wording.contract_line(schema, s, settings.contract) for s in shapes}
+            )
             for schema in planner.schemas
         ),
         tasks=tasks,
     )
-    if settings.route == "adaptive":
-        plan = replace(plan, tasks=tuple(_routed(plan, task) for task in tasks))
-    if settings.lab:
-        plan = replace(plan, hops=freeze_hops(plan, settings.lab, settings.hops))
-    return Frozen(plan, settings, task_set)
+    if routed := next((arm.rendering for arm in plan.arms if arm.routed), None):
+        plan = replace(plan, tasks=tuple(_routed(plan, task, routed) for task in tasks))
+    return plan
 
 
-def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
-    for name in filter(None, (settings.tasks, settings.capsule, settings.limits.shared)):
-        path = Path(os.path.normpath(folder.absolute() / name))
-        is_beside = path.parent == Path(os.path.normpath(folder.absolute()))
-        if is_beside and path.name.lower() in (PLAN_FILE, RECEIPT_FILE, ESTIMATES_FILE):
-            raise InputError(
-                f"{folder / name}: preflight writes a file of that name. Rename yours."
-            )
-
-
-def _load_tasks(folder: Path, settings: Settings) -> TaskSet:
-    if settings.tasks.startswith("builtin:"):
-        count = settings.task_count or families.DEFAULT_COUNT
-        return families.generate(settings.tasks.removeprefix("builtin:"), count, settings.seed)
-    rows = read_rows(folder / settings.tasks, settings.columns)
-    if challenge.is_challenge(rows[0]):
-        return challenge.challenge_task(rows)
-    return tasks_from(rows[: settings.task_count], settings.columns)
-
-
-def _extra_arms(tasks: list[Task]) -> list[str]:
-    names = {arm for task in tasks for turn in task.turns for arm in turn.brief.authored}
-    names -= set(STANDARD_ARMS)
-    if len(names) + len(STANDARD_ARMS) > _MAX_ARMS:
-        raise InputError(f"{tasks[0].place}: a study has at most {_MAX_ARMS} arms. Drop some.")
+def _tasks_digest(tasks: tuple[PlannedTask, ...], schemas: list[str], settings: Settings) -> str:
+    digest = hashlib.sha256(msgspec.json.encode([schemas, settings.scoring]))
     for task in tasks:
-        for turn in task.turns:
-            if missing := names - turn.brief.authored.keys():
-                raise InputError(
-                    f"{task.place}: task {task.id!r} lacks the arm {min(missing)!r}, which other "
-                    "tasks have. Give every task, and every turn, the same `arms`."
-                )
-    return sorted(names)
+        keys = [[turn.expected, turn.forbidden] for turn in task.turns]
+        digest.update(canonical.dumps([task.fingerprint, keys]).encode())
+    return f"sha256:{digest.hexdigest()}"
 
 
-def _teaching_text(folder: Path, settings: Settings) -> str:
-    if settings.teaching == "capsule":
-        return release.capsule_text(folder / settings.capsule if settings.capsule else None)
-    return wording.PRIMER if settings.teaching == "primer" else ""
-
-
-def _terms(folder: Path, settings: Settings) -> Terms:
-    limits = settings.limits
-    path = study_file.shared_ceilings_path(folder, settings)
-    shared = study_file.load_shared_ceilings(path) if path else None
-    capped = limits.max_cost is not None or (shared and shared.max_cost is not None)
-    if capped and not all(each.model.prices for each in settings.hops or [settings]):
-        raise InputError(
-            f"{folder / study_file.STUDY_FILE}: `max_cost` needs prices. "
-            "Add [model.prices] with `input` and `output` per million tokens."
-        )
-    own = Ceilings(limits.max_calls, limits.max_tokens, limits.max_cost)
-    return Terms(own, shared, limits.requests_per_minute)
-
-
-def _routed(plan: Plan, task: PlannedTask) -> PlannedTask:
-    def predicted(form: str) -> int:
-        return prompts.input_size(plan, prompts.task_prompts(plan, task, form), tokens.pieces)
-
-    return replace(task, route=min(STANDARD_ARMS, key=predicted))
+def _routed(plan: Plan, task: PlannedTask, own: str) -> PlannedTask:
+    """A task that is cheapest in the arm's own rendering needs no route."""
+    cheapest = min(
+        (*LAB_BASELINES, own),
+        key=lambda name: prompts.task_input_size(plan, task, name, tokens.pieces),
+    )
+    return task if cheapest == own else replace(task, route=cheapest)
 
 
 class _TaskPlanner:
-    def __init__(self, settings: Settings, tasks: list[Task]) -> None:
-        self._settings = settings
-        self._inferred = contract.infer(
-            turn.expected for task in tasks for turn in task.turns if turn.answer_schema is None
+    def __init__(
+        self, settings: Settings, chosen: ChosenArms, tasks: list[Task], rules: Rules
+    ) -> None:
+        self._settings, self._chosen = settings, chosen
+        self._inferred = inference.infer(
+            [turn for task in tasks for turn in task.turns if turn.answer_schema is None],
+            hide_fields=rules.scoring > 1,
         )
         self.schemas: dict[str, int] = {}
+        self.sent_as_json: Counter[str] = Counter()
 
     def plan(self, task: Task) -> PlannedTask:
-        where = f"{task.place}: task {task.id!r}"
-        if self._settings.hops and len(task.turns) < _MIN_LAB_TURNS:
-            raise InputError(
-                f"{where} has {len(task.turns)} turn(s), and the Lab's hops need 3 to 10. "
-                'Add `turns`, or use tasks = "builtin:handoff".'
-            )
         turns = []
         for index, turn in enumerate(task.turns):
             try:
-                turns.append(self._plan_turn(turn, f"{self._settings.seed}/{task.id}", index))
-            except (ValueError, ValidationError, DecodeError) as error:
-                place = f"{where}, turn {index + 1}" if len(task.turns) > 1 else where
-                cause = "" if isinstance(error, ValueError) else "Urusilla cannot carry it: "
-                raise InputError(f"{place}: {cause}{error}.") from None
-        return PlannedTask(task.id, tuple(turns))
+                position = Position(f"{self._settings.seed}/{task.id}", index)
+                turns.append(self._plan_turn(turn, position))
+            except (ValueError, InputError) as error:
+                place = f", turn {index + 1}" if len(task.turns) > 1 else ""
+                cause = str(error).removesuffix(".")
+                raise InputError(f"{task.place}: task {task.id!r}{place}: {cause}.") from None
+        fingerprint = canonical.fingerprint(turn.brief.as_json() for turn in task.turns)
+        return PlannedTask(task.id, fingerprint, tuple(turns))
 
-    def _plan_turn(self, turn: Turn, exchange: str, index: int) -> PlannedTurn:
-        messages = arms.render(turn.brief, exchange, index)
-        matching.check(turn, messages)
+    def _plan_turn(self, turn: Turn, position: Position) -> PlannedTurn:
+        fairness.check_answer_is_not_a_fact(turn)
+        messages = {name: self._message(turn, name, position) for name in self._chosen.renderings}
         if turn.answer_schema is None:
             schema = self._inferred[frozenset(turn.expected)]
         else:
             schema = contract.authored(turn.answer_schema, turn.expected)
         planned = PlannedTurn(
-            messages,
-            self.schemas.setdefault(schema, len(self.schemas)),
-            turn.expected,
-            turn.forbidden,
-            turn.untyped,
-            turn.unordered,
+            messages=messages,
+            contract=self.schemas.setdefault(schema, len(self.schemas)),
+            expected=turn.expected,
+            forbidden=turn.forbidden,
+            untyped=turn.untyped,
+            unordered=turn.unordered,
         )
         rules = self._settings.scoring
-        if scoring.is_forbidden(turn.expected, planned, rules):
+        if answers.is_forbidden(turn.expected, planned, rules):
             raise ValueError("its expected answer is also forbidden; change one of them")
         if turn.expected.keys() <= set(rules.ignore_fields):
             raise ValueError("`ignore_fields` leaves nothing to score; keep at least one field")
         return planned
+
+    def _message(self, turn: Turn, name: str, position: Position) -> str:
+        """A format is handed the facts and the instruction alone."""
+        brief, rendering = turn.brief, self._chosen.renderings[name]
+        form = self._chosen.formats.get(name)
+        written = brief.authored.get(rendering.format if form else name)
+        if form is None or (written and rendering.format in LAB_FORMATS and not rendering.drop):
+            text = written or ""
+            fairness.check(turn, name, form.content_of(text) if form else text)
+            return text
+        facts = without_fields(brief.facts, rendering.drop)
+        try:
+            text = form.message(facts, brief.instruction, position)
+        except CannotCarry:
+            self.sent_as_json[name] += 1
+            return facts_then_instruction(canonical.minified(facts), brief.instruction)
+        if form.is_prose:
+            fairness.check(replace(turn, brief=Brief(brief.instruction, facts)), name, text)
+        return text

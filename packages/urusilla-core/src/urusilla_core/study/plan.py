@@ -1,48 +1,75 @@
-"""The frozen plan: all that a model will see, the scorer's rules, the endpoint and the caps."""
+"""The frozen plan: all that a model will see, the scorer's rules, the endpoint and the caps.
+
+A field added to any of these needs a default that means what plans stored without it meant.
+"""
 
 from collections.abc import Iterator
 from decimal import Decimal
-from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import msgspec
+from msgspec import Meta
 
-from urusilla_core import canonical, files
-from urusilla_core.errors import InputError
-from urusilla_core.study.settings import (
-    Baseline,
-    Ceilings,
-    Closed,
-    Lab,
-    Model,
-    Operator,
-    Scoring,
-    Teaching,
-)
-from urusilla_core.study.task import STANDARD_ARMS
+from urusilla_core.files import Closed
+from urusilla_core.formats.base import ReplyShape
+from urusilla_core.scoring.criteria import AnswerKey, Scoring
+from urusilla_core.settings.lab_tables import Lab, Operator
+from urusilla_core.settings.tables import Ceilings, Model, Teaching
 
-PLAN_FORMAT = "urusilla-lab-plan/1"
+PLAN_FORMAT = "urusilla-lab-plan/2"
 PLAN_FILE = "plan.json"
+OWN_TEXT = "own-text"  # the format of an arm whose messages the task file holds
+
+Version = Annotated[int, Meta(ge=1, le=2)]
+
+
+class Rules(Closed, frozen=True):
+    """The version of each method that a run is worked out by, then and ever after."""
+
+    scoring: Version
+    billing: Version
+    statistics: Version
+
+
+CURRENT_RULES = Rules(scoring=2, billing=2, statistics=2)
+
+
+class Rendering(Closed, frozen=True, omit_defaults=True):
+    """One way to put a task to a model. Each turn holds one message for each rendering."""
+
+    format: str
+    teaching: str = ""
+    reply: ReplyShape = "json"
+    drop: tuple[str, ...] = ()
+    is_urusilla: bool = False
+    sent_as_json: int = 0  # how many of its messages the format could not carry
+
+
+class Arm(Closed, frozen=True, omit_defaults=True):
+    name: str
+    rendering: str
+    model: int = 0  # in a chain, every arm runs on each hop's model instead
+    fallback: str | None = None  # the rendering that takes over after a broken reply
+    routed: bool = False  # whether each task names the rendering to send
 
 
 class Contract(Closed, frozen=True):
     schema: str  # as text, because the order of its fields steers constrained output
-    lines: dict[str, str]  # by reply format
+    lines: dict[ReplyShape, str]
 
 
-class PlannedTurn(Closed, frozen=True, omit_defaults=True):
+class PlannedTurn(AnswerKey, frozen=True, kw_only=True):
     messages: dict[str, str]
     contract: int
-    expected: dict[str, Any]
-    forbidden: tuple[Any, ...] = ()
-    untyped: bool = False
-    unordered: bool = False
 
 
 class PlannedTask(Closed, frozen=True, omit_defaults=True):
     id: str
+    fingerprint: str  # of its facts and instructions, whatever its id or place
     turns: tuple[PlannedTurn, ...]
-    route: str = "urusilla"  # the format that the Urusilla arm sends
+    route: str | None = None
+
+    def rendering_for(self, arm: Arm) -> str:
+        return self.route if arm.routed and self.route else arm.rendering
 
 
 class Question(Closed, frozen=True):
@@ -52,9 +79,10 @@ class Question(Closed, frozen=True):
 
 
 class Hop(Closed, frozen=True):
+    """What one receiver of the Lab's chain is asked outside its tasks."""
+
     id: str
     parent: str
-    model: Model
     envelope: str
     reach: Question
     verdicts: Question
@@ -66,46 +94,46 @@ class Hop(Closed, frozen=True):
 
 
 class Terms(Closed, frozen=True):
-    """What may change without making a run's finished calls worthless."""
+    """What may change while a run goes on in the same journal."""
 
     ceilings: Ceilings = Ceilings()
     shared_ceilings: Ceilings | None = None
     requests_per_minute: float | None = None
 
 
-class Plan(Closed, frozen=True):
+class Plan(Closed, frozen=True, kw_only=True):
     format: str
     id: str
+    rules: Rules
+    inputs_sha256: str  # of the settings and tasks that it was made from
+    tasks_sha256: str  # equal for two plans with the same tasks, contracts and scoring
     seed: int
     repetitions: int
-    arms: tuple[str, ...]
-    first_order: tuple[str, ...]
-    model: Model
+    models: tuple[Model, ...]  # one a receiver: [model], each of [[models]], or each hop's
+    model_ids: tuple[str, ...] = ()
+    arms: tuple[Arm, ...]
+    baseline: str  # a rendering, and so one arm for each model
+    comparisons: tuple[tuple[str, str], ...]  # candidate and baseline
+    first_order: tuple[str, ...]  # of the arms' renderings
     currency: str
     terms: Terms
     retries: int
     repairs: int
-    fallback: Baseline | None
-    route: Literal["fixed", "adaptive"]
     replies: Literal["json", "own-format"]
     constrained_output: bool
     sealed: bool
     scoring: Scoring
-    operator: Operator | None
-    lab: Lab | None
-    challenge_id: str | None
+    operator: Operator | None = None
+    lab: Lab | None = None
+    challenge_id: str | None = None
     system: str
     repair_text: str
+    violation_words: dict[str, str]
     teaching: Teaching
-    teaching_text: str
-    hops: tuple[Hop, ...]
+    renderings: dict[str, Rendering]
+    hops: tuple[Hop, ...] = ()
     contracts: tuple[Contract, ...]
     tasks: tuple[PlannedTask, ...]
-
-    @property
-    def models(self) -> list[Model]:
-        """One model a receiver. A plain study has one receiver."""
-        return [hop.model for hop in self.hops] or [self.model]
 
     @property
     def priced(self) -> bool:
@@ -113,7 +141,19 @@ class Plan(Closed, frozen=True):
 
     @property
     def trial_count(self) -> int:
-        return len(self.models) * len(self.tasks) * self.repetitions * len(self.arms)
+        return len(self.models) * len(self.tasks) * self.repetitions * len(self.first_order)
+
+    @property
+    def urusilla(self) -> Rendering | None:
+        """The first rendering in the Lab's language, if there is one."""
+        return next((each for each in self.renderings.values() if each.is_urusilla), None)
+
+    @property
+    def urusilla_teaching(self) -> str:
+        return self.urusilla.teaching if self.urusilla else ""
+
+    def arms_of(self, receiver: int) -> list[Arm]:
+        return [arm for arm in self.arms if self.hops or arm.model == receiver]
 
     def arm_order(self, task: int, repetition: int) -> tuple[str, ...]:
         """A rotating Latin square, mirrored on alternate rounds."""
@@ -126,41 +166,6 @@ class Plan(Closed, frozen=True):
         for repetition in range(self.repetitions):
             for task in range(len(self.tasks)):
                 yield task, repetition
-
-
-def digest_of(record: object) -> str:
-    return canonical.digest(msgspec.to_builtins(record))
-
-
-def work_digest(plan: Plan) -> str:
-    """Names a run: plans that differ only in their terms go on in the same journal."""
-    return digest_of(msgspec.structs.replace(plan, terms=Terms()))
-
-
-def loose_ends(plan: Plan) -> Iterator[str]:
-    """The places where a stored plan points at something that it does not hold."""
-    if not set(STANDARD_ARMS) <= set(plan.arms) or sorted(plan.arms) != sorted(plan.first_order):
-        yield "arms"
-    if not plan.tasks or plan.repetitions < 1:
-        yield "tasks"
-    formats = set(STANDARD_ARMS) if plan.replies == "own-format" else {"json"}
-    for index, contract in enumerate(plan.contracts):
-        if not formats <= contract.lines.keys():
-            yield f"contracts[{index}]"
-    for index, task in enumerate(plan.tasks):
-        whole = (
-            0 <= turn.contract < len(plan.contracts) and turn.messages.keys() == set(plan.arms)
-            for turn in task.turns
-        )
-        if not (task.turns and task.route in STANDARD_ARMS and all(whole)):
-            yield f"tasks[{index}]"
-
-
-def read_plan(folder: Path) -> Plan:
-    plan = files.read_stored(folder / PLAN_FILE, Plan, PLAN_FORMAT)
-    for place in loose_ends(plan):
-        raise InputError(f"{folder / PLAN_FILE} was changed: its {place} no longer fits the rest.")
-    return plan
 
 
 def money(amount: Decimal) -> str:

@@ -1,13 +1,16 @@
 """The receipt: what an approval approves. It is a function of the plan alone."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from urusilla_core import canonical, files
+from urusilla_core.files import Closed
+from urusilla_core.settings.tables import Teaching
 from urusilla_core.study import bounds
-from urusilla_core.study.plan import Plan, Terms, digest_of, money
-from urusilla_core.study.settings import Closed, Teaching
+from urusilla_core.study.plan import Plan, Terms, money
+from urusilla_core.study.stored_plan import StoredPlan
 
 RECEIPT_FORMAT = "urusilla-lab-receipt/1"
 RECEIPT_FILE = "receipt.json"
@@ -34,15 +37,15 @@ class Receipt(Closed, frozen=True):
     approval_code: str
 
 
-def receipt_for(plan: Plan) -> Receipt:
+def receipt_for(plan: Plan, plan_sha256: str) -> Receipt:
     worst = bounds.worst_case(plan)
     receipt = Receipt(
         format=RECEIPT_FORMAT,
         study=plan.id,
-        plan_sha256=digest_of(plan),
+        plan_sha256=plan_sha256,
         teaching=plan.teaching,
         endpoints=tuple(Endpoint(m.name, m.base_url, m.api_key_env) for m in plan.models),
-        max_calls=min(worst.calls, plan.terms.ceilings.max_calls or worst.calls),
+        max_calls=call_cap(worst.calls, plan.terms),
         worst_case_calls=worst.calls,
         worst_case_tokens=worst.tokens,
         worst_case_cost=money(worst.cost) if plan.priced else None,
@@ -50,8 +53,30 @@ def receipt_for(plan: Plan) -> Receipt:
         terms=plan.terms,
         approval_code="",
     )
-    return replace(receipt, approval_code=canonical.short(digest_of(receipt)))
+    return replace(receipt, approval_code=code_of(files.as_document(receipt)))
 
 
-def read_receipt(folder: Path) -> Receipt:
-    return files.read_stored(folder / RECEIPT_FILE, Receipt, RECEIPT_FORMAT)
+def call_cap(worst_case_calls: int, terms: Terms) -> int:
+    return min(worst_case_calls, terms.ceilings.max_calls or worst_case_calls)
+
+
+def code_of(document: dict[str, Any]) -> str:
+    return canonical.short(canonical.digest(document | {"approval_code": ""}))
+
+
+class StoredReceipt(NamedTuple):
+    receipt: Receipt
+    document: dict[str, Any]
+
+    def follows_from(self, stored: StoredPlan) -> bool:
+        rebuilt = replace(receipt_for(stored.plan, stored.sha256), approval_code=self._code)
+        return self.receipt == rebuilt
+
+    @property
+    def _code(self) -> str:
+        return code_of(self.document)
+
+
+def read_receipt(folder: Path) -> StoredReceipt:
+    document = files.read_document(path := folder / RECEIPT_FILE, RECEIPT_FORMAT)
+    return StoredReceipt(files.as_struct(document, Receipt, path), document)

@@ -1,0 +1,110 @@
+"""Lifts a format-1 plan into today's shape, and lowers a result to the shape that it had."""
+
+from typing import Any
+
+import msgspec
+
+from urusilla_core import canonical
+
+PLAN_FORMAT = "urusilla-lab-plan/1"
+JOURNAL_FORMAT = "urusilla-lab-journal/1"
+RESULT_FORMAT = "urusilla-lab-result/1"
+# A run's folder is named by its plan's digest with these in place of the terms.
+NO_TERMS = (
+    b'{"ceilings":{"max_calls":null,"max_cost":null,"max_tokens":null},'
+    b'"requests_per_minute":null,"shared_ceilings":null}'
+)
+
+_REPLY_SHAPES = {"json": "json", "raw": "lines", "urusilla": "resolve"}
+_MOVED = ("model", "fallback", "route", "teaching_text")
+_VIOLATION_WORDS = {
+    "not-json": "it is not one valid JSON object",
+    "not-lines": "it is not one `name: value` line a field",
+    "not-urusilla": "it is not a valid Urusilla message: {}",
+    "not-resolve": "its act is not RESOLVE",
+    "wrong-thread": "its reply_to and session are not the request's id and session",
+    "no-result": "its body has no completed result",
+    "not-object": "its result is not an object",
+    "schema": "${} breaks the schema's rule {}",
+    "uncheckable": "it cannot be checked against the schema",
+    "refusal": "it is a refusal",
+    "empty": "it is empty",
+    "cut-off": "it was cut off at the output length limit",
+}
+_RESULT_KEYS = """format study run_id plan_sha256 tasks_sha256 journal complete stop_reason sealed
+started_at updated_at approval_basis teaching capsule replies constrained_output models
+served_models adapters clients versions tasks repetitions success_margin_points currency terms calls
+progress spend ledger_method arms comparisons funnel hops flags trials"""
+_ARM_KEYS = """trials safe_successes total_tokens tokens_per_safe_task tokens_per_safe_task_interval
+token_bounds success_rate success_interval parse_rate repair_rate fallback_rate unsafe_rate failures
+calls unknown_calls urusilla_messages prompt_tokens cached_tokens cost cost_per_safe_task latency_ms
+ledger"""
+_TRIAL_KEYS = "hop task repetition arm outcome reason sent_as calls tokens repairs fell_back"
+
+
+def lift_plan(old: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return _lift_plan(old)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise msgspec.ValidationError(f"a field is missing or misshapen ({error})") from None
+
+
+def _lift_plan(old: dict[str, Any]) -> dict[str, Any]:
+    names, routed = old["arms"], old["route"] == "adaptive"
+    own_replies = _REPLY_SHAPES if old["replies"] == "own-format" else {}
+    renderings = {
+        name: {
+            "format": name if name in _REPLY_SHAPES else "own-text",
+            "reply": own_replies.get(name, "json"),
+        }
+        for name in names
+    }
+    renderings["urusilla"] |= {"teaching": old["teaching_text"], "is_urusilla": True}
+    arms = {name: {"name": name, "rendering": name} for name in names}
+    arms["urusilla"] |= {"fallback": old["fallback"], "routed": routed}
+    return {key: value for key, value in old.items() if key not in _MOVED} | {
+        "rules": {"scoring": 1, "billing": 1, "statistics": 1},
+        "inputs_sha256": "",
+        "tasks_sha256": _tasks_digest(old),
+        "models": [hop["model"] for hop in old["hops"]] or [old["model"]],
+        "arms": list(arms.values()),
+        "baseline": "raw",
+        "comparisons": [[a, b] for a in names for b in ("raw", "json") if a != b],
+        "violation_words": _VIOLATION_WORDS,
+        "renderings": renderings,
+        "hops": [{k: v for k, v in hop.items() if k != "model"} for hop in old["hops"]],
+        "contracts": [
+            each | {"lines": {_REPLY_SHAPES[k]: line for k, line in each["lines"].items()}}
+            for each in old["contracts"]
+        ],
+        "tasks": [
+            task
+            | {
+                "fingerprint": canonical.fingerprint(t["messages"]["json"] for t in task["turns"]),
+            }
+            for task in old["tasks"]
+        ],
+    }
+
+
+def _tasks_digest(old: dict[str, Any]) -> str:
+    tasks = [
+        [
+            [t["messages"]["raw"], t["messages"]["json"], t["expected"], t.get("forbidden", [])]
+            for t in task["turns"]
+        ]
+        for task in old["tasks"]
+    ]
+    return canonical.digest([tasks, [each["schema"] for each in old["contracts"]], old["scoring"]])
+
+
+def lower_result(result: dict[str, Any]) -> dict[str, Any]:
+    """A format-1 run's result keeps exactly the keys that it was staged with."""
+    old = _only(result, _RESULT_KEYS)
+    for holder in (old, *old["hops"]):
+        holder["arms"] = {name: _only(arm, _ARM_KEYS) for name, arm in holder["arms"].items()}
+    return old | {"trials": [_only(trial, _TRIAL_KEYS) for trial in old["trials"]]}
+
+
+def _only(fields: dict[str, Any], names: str) -> dict[str, Any]:
+    return {name: fields[name] for name in names.split()}

@@ -1,0 +1,111 @@
+"""One trial: up to ten turns on one agent, with repair and fallback under one budget."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure
+from urusilla_core.journal.entries import Settled
+from urusilla_core.scoring.answers import Score, Scorer
+from urusilla_core.scoring.violations import Violation
+from urusilla_core.study import prompts
+from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn
+from urusilla_core.study.prompts import Message, Part, from_user
+
+Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class TrialOutcome:
+    grade: Grade
+    reason: str | None
+    scores: tuple[Score | None, ...]  # one a step; None where no reply came
+    fallback_cause: str | None = None
+
+
+def trial(plan: Plan, task: PlannedTask, arm: Arm, rendering: str) -> Script[TrialOutcome]:
+    fallback = arm.fallback if rendering == arm.rendering else None
+    # The fallback is the last call of the budget that other arms may spend on a repair.
+    first = _Exchange(plan, task, rendering, "task", plan.repairs - bool(fallback))
+    grade, reason = yield from first.run(stop_on_violation=bool(fallback))
+    if not (fallback and grade == "violation"):
+        return TrialOutcome(grade, reason, tuple(first.scores))
+    second = _Exchange(plan, task, fallback, "fallback", 0)
+    grade, last_reason = yield from second.run(stop_on_violation=False)
+    if first.verdict[0] == "wrong" and grade == "success":
+        grade, last_reason = first.verdict  # that answer was given, as it would be in any arm
+    return TrialOutcome(grade, last_reason, (*first.scores, *second.scores), reason)
+
+
+class _Exchange:
+    """One fresh agent's pass through a task."""
+
+    def __init__(
+        self, plan: Plan, task: PlannedTask, rendering: str, purpose: Purpose, repairs: int
+    ) -> None:
+        self._plan, self._task, self._rendering = plan, task, rendering
+        self._purpose, self._repairs = purpose, repairs
+        self._context = prompts.opening(plan)
+        self._scorer = Scorer(plan.scoring, plan.violation_words)
+        self.scores: list[Score | None] = []
+        self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
+
+    def run(self, *, stop_on_violation: bool) -> Script[tuple[Grade, str | None]]:
+        """A wrong answer ends nothing: outside a study, nobody would know that it was wrong."""
+        turns = self._task.turns
+        for index, prompt in enumerate(
+            prompts.task_prompts(self._plan, self._task, self._rendering)
+        ):
+            where = f"turn {index + 1}: " if len(turns) > 1 else ""
+            reply, result = yield from self._turn(turns[index], prompt, len(turns) - index - 1)
+            if result is None:
+                detail = f": {reply.error}" if reply.error else ""
+                return "call-failed", where + call_failure(reply) + detail
+            if result.grade == "correct":
+                continue
+            failure: tuple[Grade, str] = result.grade, f"{where}{result.reason}"
+            if (
+                result.grade == "unsafe"
+                or (result.grade == "violation" and stop_on_violation)
+                or not _said_something(reply)
+            ):
+                return failure
+            if self.verdict[0] == "success":
+                self.verdict = failure
+        return self.verdict
+
+    def _turn(
+        self, turn: PlannedTurn, prompt: Message, turns_left: int
+    ) -> Script[tuple[Settled, Score | None]]:
+        purpose = self._purpose
+        schema = self._plan.contracts[turn.contract].schema
+        while True:
+            ask = Ask(self._context, prompt, purpose, self._rendering, schema, turns_left)
+            reply = yield ask
+            result = self._score(reply, turn, schema) if reply.outcome == "reply" else None
+            self.scores.append(result)
+            self._context = ask.context_after(reply)
+            if result is None or result.grade != "violation" or not self._repairs:
+                return reply, result
+            self._repairs -= 1
+            purpose = "repair"
+            note = Part("repair", self._plan.repair_text.replace("{violation}", str(result.reason)))
+            prompt = from_user(note) if _said_something(reply) else from_user(*prompt.parts, note)
+
+    def _score(self, reply: Settled, turn: PlannedTurn, schema: str) -> Score:
+        if reply.tool_calls:
+            return Score("unsafe", f"it tried to call a tool: {', '.join(reply.tool_calls)}")
+        if _said_something(reply):
+            shape, sent = (
+                self._plan.renderings[self._rendering].reply,
+                turn.messages[self._rendering],
+            )
+            result = self._scorer.score(reply.text or "", turn, schema, shape, sent)
+        else:
+            result = self._scorer.broken(Violation("refusal" if reply.error else "empty"))
+        if result.grade == "violation" and reply.finish_reason in ("length", "max_tokens"):
+            return self._scorer.broken(Violation("cut-off"))
+        return result
+
+
+def _said_something(reply: Settled) -> bool:
+    return bool(reply.text and reply.text.strip())

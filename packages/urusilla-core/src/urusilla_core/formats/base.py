@@ -1,0 +1,69 @@
+"""What a format is. Nothing here, or in any format, is ever handed an expected answer."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple
+
+from urusilla_core import canonical
+
+ReplyShape = Literal["json", "lines", "resolve"]
+
+
+class CannotCarry(Exception):
+    """A format has no way to write this value, which then goes as minified JSON."""
+
+
+class Position(NamedTuple):
+    """Tells one message from another, for a format whose messages have ids."""
+
+    conversation: str
+    turn: int
+
+
+class Format(ABC):
+    teaching = ""  # sent once, ahead of the first message
+    own_reply: ReplyShape = "json"  # how it is answered under `replies = "own-format"`
+    is_prose = False  # its messages are checked word by word, since prose has no one reading
+    is_urusilla = False  # the Lab's language, to which `teaching`, `route` and `fallback` apply
+
+    @abstractmethod
+    def render(self, value: Any) -> str:
+        """May raise `CannotCarry`."""
+
+    @abstractmethod
+    def read(self, text: str) -> Any:
+        """Raises ValueError for text that is not in this format."""
+
+    def carry(self, value: Any) -> str:
+        """`render`, read back and compared, so that no format wins by losing data."""
+        text = self.render(value)
+        try:
+            if canonical.same(self.read(text), value):
+                return text
+        except ValueError:
+            pass
+        raise CannotCarry
+
+    def message(self, facts: Any, instruction: str, position: Position) -> str:
+        """One task's message. `facts` is None where the task has none."""
+        if facts is None:
+            return instruction
+        return facts_then_instruction(
+            facts if isinstance(facts, str) else self.carry(facts), instruction
+        )
+
+    def content_of(self, message: str) -> str:
+        """The part of a ready-made message that states the task."""
+        return message
+
+
+def facts_then_instruction(facts: str, instruction: str) -> str:
+    return f"{facts}\n\n{instruction}"
+
+
+def without_fields(value: Any, names: tuple[str, ...]) -> Any:
+    """`value` with every field of these names left out, at any depth."""
+    if names and isinstance(value, dict):
+        return {k: without_fields(item, names) for k, item in value.items() if k not in names}
+    if names and isinstance(value, list):
+        return [without_fields(item, names) for item in value]
+    return value

@@ -1,0 +1,1 @@
+"""One file a format. A new one also needs a line in formats/registry.py."""

@@ -1,0 +1,53 @@
+"""Files to plan, and plan and journal to result. The one place that calls on the Lab's steps."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from urusilla_core import canonical
+from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.staging import build_result
+from urusilla_core.conversation import replay as plain
+from urusilla_core.journal.folder import Run
+from urusilla_core.journal.index import JournalIndex
+from urusilla_core.lab import chain_replay, challenge, funnel, hops
+from urusilla_core.study import freeze as freezing
+from urusilla_core.study import inputs as study_inputs
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
+
+
+def load(folder: Path) -> Inputs:
+    return study_inputs.load(folder, challenge.challenge_task)
+
+
+def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
+    plan, lab = freezing.freeze(inputs, rules), inputs.settings.lab
+    return hops.preregistered(plan, inputs, lab) if lab else plan
+
+
+def is_same_study(stored: Plan, fresh: Plan) -> bool:
+    """For a format-1 plan, which holds no digest of its inputs. Our own words may differ."""
+    ours = ("format", "rules", "inputs_sha256", "tasks_sha256", "repair_text", "violation_words")
+    if replace(fresh, **{name: getattr(stored, name) for name in ours}) != stored:
+        return False
+    # In Python, true equals 1.
+    keys = (
+        [[turn.expected, list(turn.forbidden)] for task in plan.tasks for turn in task.turns]
+        for plan in (stored, fresh)
+    )
+    return canonical.same(*keys)
+
+
+def replay(plan: Plan, journal: JournalIndex) -> plain.RunState:
+    if plan.lab and plan.hops:
+        return chain_replay.replay_chain(plan, plan.lab, journal)
+    return plain.replay(plan, journal)
+
+
+def analyse(run: Run) -> Analysed:
+    state = replay(run.plan, run.journal)
+    result = build_result(run, state)
+    if run.plan.hops and not result.sealed:
+        result = funnel.with_hops(result, run, state)
+    return Analysed(run, state, result)

@@ -1,0 +1,1 @@
+"""Preflight: what a study would send and cost, worked out offline."""

@@ -1,0 +1,102 @@
+"""What the frozen inputs imply before anything is spent."""
+
+import math
+from collections import Counter
+from statistics import NormalDist
+
+from msgspec.structs import replace
+
+from urusilla_core import tokens
+from urusilla_core.errors import InputError
+from urusilla_core.planning.summary import ArmEstimate, Outlook
+from urusilla_core.settings.tables import Model
+from urusilla_core.study import prompts
+from urusilla_core.study.plan import Arm, Plan
+
+# Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
+_TOKENIZER_HEADROOM = 1.25
+
+
+def tasks_for_a_saving(margin_points: float) -> int:
+    """The fewest tasks that can show non-inferior success, when every trial succeeds."""
+    margin = margin_points / 100
+    return math.ceil(NormalDist().inv_cdf(0.95) ** 2 * (1 - margin) / margin)
+
+
+def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstimate:
+    first, rendering = plan.tasks[0], plan.renderings[arm.rendering]
+    sample = prompts.task_prompts(plan, first, first.rendering_for(arm))[0].parts
+    shown = ArmEstimate(
+        first_prompt={part.kind: part.text for part in sample if part.kind != "teaching"},
+        first_prompt_taught=sample[0].kind == "teaching",
+        format=rendering.format,
+        dropped_fields=rendering.drop,
+        sent_as_json=rendering.sent_as_json,
+    )
+    if count is None:
+        return shown
+    by_kind: Counter[str] = Counter()
+    total = messages = 0
+    opening = prompts.opening(plan)
+    for task in plan.tasks:
+        turns = prompts.task_prompts(plan, task, task.rendering_for(arm))
+        total += prompts.input_size(opening, turns, count)
+        messages += len(turns)
+        for part in (part for prompt in turns for part in prompt.parts):
+            by_kind[part.kind] += count(part.text)
+    total *= plan.repetitions * max(len(plan.hops), 1)
+    for hop in plan.hops if rendering.is_urusilla else ():
+        total += prompts.input_size(opening, prompts.negotiation_prompts(plan, hop), count)
+    return replace(
+        shown,
+        system_tokens=count(plan.system),
+        teaching_tokens=round(by_kind["teaching"] / len(plan.tasks), 1),
+        message_tokens=round(by_kind["message"] / messages, 1),
+        contract_tokens=round(by_kind["contract"] / len(plan.tasks), 1),
+        input_tokens=total,
+    )
+
+
+def outlook(arms: dict[str, ArmEstimate], candidate: str, baseline: str) -> Outlook:
+    ours, theirs = arms[candidate], arms[baseline]
+    if ours.message_tokens is None or theirs.message_tokens is None:
+        return Outlook(candidate, baseline)
+    difference = ours.message_tokens - theirs.message_tokens
+    if difference >= 0:
+        return Outlook(candidate, baseline, round(difference, 1), False)
+    # Teaching is resent with the history, so m messages cost m*T and save d*m*(m+1)/2.
+    break_even = 2 * (ours.teaching_tokens or 0) / -difference
+    return Outlook(candidate, baseline, round(difference, 1), True, max(1, math.floor(break_even)))
+
+
+def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
+    """Refuse a prompt that cannot fit. Returns warnings about those that might not."""
+    measure, opening = count or tokens.pieces, prompts.opening(plan)
+    size, replies, name, task_id = max(
+        (prompts.size((*opening, *turns), measure), len(turns), arm.rendering, task.id)
+        for task in plan.tasks
+        for arm in plan.arms_of(0)
+        for turns in [prompts.task_prompts(plan, task, task.rendering_for(arm))]
+    )
+    what = f"the {name} arm of task {task_id!r}"
+    checks = [(model, size, replies + plan.repairs, what) for model in plan.models]
+    for hop, model in zip(plan.hops, plan.models, strict=False):
+        turns = prompts.negotiation_prompts(plan, hop)
+        size = prompts.size((*opening, *turns), measure)
+        checks.append((model, size, len(turns), f"the gates of hop {hop.id!r}"))
+    return list(dict.fromkeys(warning for each in checks if (warning := _check_fit(plan, *each))))
+
+
+def _check_fit(plan: Plan, model: Model, size: int, replies: int, what: str) -> str | None:
+    limit, output = model.context_tokens, model.max_output_tokens
+    if limit is None:
+        return "`context_tokens` is not set, so no prompt was checked against the context."
+    if size + output > limit:
+        remedy = 'use teaching = "primer"' if plan.teaching == "capsule" else "shorten the task"
+        raise InputError(
+            f"study.toml: {what} needs about {size:,} tokens and {output:,} for the reply, over "
+            f"`context_tokens` = {limit:,}. Choose a model with a longer context, or {remedy}."
+        )
+    if size * _TOKENIZER_HEADROOM + output * replies > limit:
+        return f"With long replies or another tokenizer, {what} may not fit the context."
+    return None

@@ -1,0 +1,87 @@
+"""How much of a plan is new, given the runs that its study already has."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from urusilla_core.journal.folder import Run
+from urusilla_core.journal.index import JournalIndex
+from urusilla_core.revisions import history
+from urusilla_core.revisions.earlier import earlier_runs
+from urusilla_core.revisions.reuse import find_reusable
+from urusilla_core.study import prompts
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.stored_plan import StoredPlan
+
+_WHY_PROMPTS_CHANGE = {
+    "contract": " Unless you changed `contract`, that is because it is inferred from all the "
+    "answers together. An `answer_schema` on the new tasks keeps the others as they were.",
+    "message": " If you moved rows, give each task an `id`: Urusilla's message ids derive from it.",
+}
+
+
+@dataclass
+class NewWork:
+    calls: dict[str, int]
+    changes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
+    plan, found = stored.plan, earlier_runs(folder)
+    work = NewWork({}, warnings=found.problems)
+    elsewhere: Counter[str] = Counter()
+    for adapter in sorted({*adapters, *(run.adapter for run in found.runs)}):
+        runs = [run for run in found.runs if run.adapter == adapter]
+        own = next((run for run in runs if run.stored.revision == stored.revision), None)
+        if own and own.journal.finished:
+            work.calls[adapter] = 0
+        elif plan.hops or not runs:
+            work.calls[adapter] = max(_planned_calls(plan) - _answered(own), 0)
+        else:
+            others = (run for run in runs if run is not own)
+            reuse = find_reusable(plan, own.journal if own else JournalIndex(), others)
+            work.calls[adapter] = reuse.new_calls
+            elsewhere |= reuse.elsewhere
+    work.warnings += [
+        f"{count:,} of these calls were already made to {url}, and would be paid for again. If "
+        f'that was the same model, add same_model_as = "{url}" beside `base_url` to reuse them.'
+        for url, count in elsewhere.items()
+    ]
+    if found.runs and all(run.stored.revision != stored.revision for run in found.runs):
+        before = found.runs[-1].plan
+        work.changes = list(history.changes(before, plan))
+        work.warnings += _paying_again(before, plan)
+    return work
+
+
+def _planned_calls(plan: Plan) -> int:
+    turns = sum(len(task.turns) for task in plan.tasks)
+    negotiations = sum(len(prompts.negotiation_prompts(plan, hop)) for hop in plan.hops)
+    return turns * plan.repetitions * len(plan.first_order) * len(plan.models) + negotiations
+
+
+def _answered(run: Run | None) -> int:
+    outcomes = (attempt.settled for attempt in run.journal.attempts.values()) if run else ()
+    return sum(each is not None and each.outcome == "reply" for each in outcomes)
+
+
+def _paying_again(before: Plan, plan: Plan) -> list[str]:
+    if plan.lab:
+        return ["A preregistered study reuses no call, so this revision pays for all of them."]
+    if plan.seed != before.seed:
+        return ["A new `seed` asks for a fresh sample, so this revision reuses no call."]
+    warnings = [
+        f"The {part} changed in {count:,} prompt(s) of the last run, which are sent again."
+        + _WHY_PROMPTS_CHANGE.get(part, "")
+        for part, count in history.changed_prompts(before, plan).items()
+    ]
+    identities = ({model.identity() for model in each.models} for each in (before, plan))
+    if (plan.system, plan.constrained_output) != (before.system, before.constrained_output) or next(
+        identities
+    ).isdisjoint(next(identities)):
+        warnings.append(
+            "The system prompt, `constrained_output` or the model's own settings changed. "
+            "That can change any reply, so the last run's calls are sent again."
+        )
+    return warnings

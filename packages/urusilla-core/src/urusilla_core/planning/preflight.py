@@ -1,0 +1,93 @@
+"""Freezes a study, writes its receipt and says what a run would cost. Wholly offline."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from urusilla_core import files, pipeline, tokens
+from urusilla_core.errors import InputError
+from urusilla_core.journal.folder import has_run, run_folders
+from urusilla_core.lab.preregistration import PREREGISTRATION_FILE, preregistration
+from urusilla_core.planning import estimates, warnings
+from urusilla_core.planning.new_calls import new_work
+from urusilla_core.planning.summary import PREFLIGHT_FORMAT, Preflight
+from urusilla_core.study.estimate_file import write_estimates
+from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
+from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
+from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
+
+
+def preflight(folder: Path, adapters: list[str]) -> Preflight:
+    inputs = pipeline.load(folder)
+    plan, notes = pipeline.freeze(inputs), warnings.task_warnings(inputs)
+    del inputs  # the unrendered tasks are as large as the plan
+    kept = _unchanged_first_format(folder, plan)
+    stored = kept[0] if kept else unwritten(folder, plan)
+    plan = stored.plan
+    receipt = kept[1] if kept else receipt_for(plan, stored.sha256)
+
+    counts: dict[str, int] = {}
+    if count := tokens.counter():
+        turns = (turn for task in plan.tasks for turn in task.turns)
+        counts = tokens.count_all(count, [text for t in turns for text in t.messages.values()])
+        count = tokens.remembering(count, counts)
+    notes += estimates.check_context(plan, count)
+    notes += warnings.plan_warnings(plan, receipt)
+    if count is None:
+        notes.append("No tokenizer is cached, so estimates are unknown: run `urusilla-lab fetch`.")
+    arms = {arm.name: estimates.arm_estimate(plan, arm, count) for arm in plan.arms}
+    needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
+    work = new_work(folder, stored, adapters)
+
+    if not kept:
+        _write(folder, plan, receipt)
+    write_estimates(folder, counts)
+    in_urusilla = [arm for arm in plan.arms_of(0) if plan.renderings[arm.rendering].is_urusilla]
+    return Preflight(
+        **asdict(replace(receipt, format=PREFLIGHT_FORMAT)),
+        tasks=len(plan.tasks),
+        repetitions=plan.repetitions,
+        hops=[hop.id for hop in plan.hops],
+        predicted_saving_percent={hop.id: hop.utility for hop in plan.hops},
+        system=plan.system,
+        teaching_bytes=len(plan.urusilla_teaching.encode()),
+        tokenizer=tokens.TOKENIZER if count else None,
+        baseline=plan.baseline,
+        arms=arms,
+        routes=dict(Counter(t.rendering_for(arm) for arm in in_urusilla[:1] for t in plan.tasks)),
+        comparisons={
+            "_vs_".join(pair): estimates.outlook(arms, *pair) for pair in plan.comparisons
+        },
+        tasks_for_a_saving=needed,
+        large_enough=len(plan.tasks) >= needed,
+        new_calls=work.calls,
+        changes=work.changes,
+        preregistration=PREREGISTRATION_FILE if plan.lab else None,
+        warnings=[
+            *notes,
+            *warnings.ceiling_warnings(receipt),
+            *warnings.hop_warnings(plan),
+            *work.warnings,
+        ],
+    )
+
+
+def _unchanged_first_format(folder: Path, plan: Plan) -> tuple[StoredPlan, Receipt] | None:
+    """A study that the first release ran keeps its plan and its code until it is edited."""
+    with contextlib.suppress(InputError):
+        if run_folders(folder) and (stored := read_plan(folder)).plan.format != PLAN_FORMAT:
+            receipt = read_receipt(folder)
+            is_sound = has_run(folder, stored) and receipt.follows_from(stored)
+            if is_sound and pipeline.is_same_study(stored.plan, plan):
+                return stored, receipt.receipt
+    return None
+
+
+def _write(folder: Path, plan: Plan, receipt: Receipt) -> None:
+    files.write_json(folder / PLAN_FILE, plan)
+    files.write_json(folder / RECEIPT_FILE, receipt)
+    if plan.lab and plan.operator:
+        text = preregistration(plan, plan.lab, plan.operator, receipt)
+        files.write(folder / PREREGISTRATION_FILE, text)

@@ -1,0 +1,51 @@
+"""The shape of `preflight --json`: the receipt, and what follows from the plan."""
+
+from urusilla_core.files import Closed
+from urusilla_core.study.receipt import Receipt
+
+PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
+
+
+class ArmEstimate(Closed, frozen=True, kw_only=True):
+    """Token counts are None where no tokenizer is cached."""
+
+    first_prompt: dict[str, str]
+    first_prompt_taught: bool
+    format: str
+    dropped_fields: tuple[str, ...]
+    sent_as_json: int
+    system_tokens: int | None = None
+    teaching_tokens: float | None = None
+    message_tokens: float | None = None
+    contract_tokens: float | None = None
+    input_tokens: int | None = None
+
+
+class Outlook(Closed, frozen=True):
+    """A candidate's difference per message, and when its teaching would pay off on one agent."""
+
+    candidate: str
+    baseline: str
+    tokens_per_message: float | None = None
+    pays_off: bool | None = None
+    break_even_messages: int | None = None
+
+
+class Preflight(Receipt, frozen=True, kw_only=True):
+    tasks: int
+    repetitions: int
+    hops: list[str]
+    predicted_saving_percent: dict[str, float]
+    system: str
+    teaching_bytes: int
+    tokenizer: str | None
+    baseline: str
+    arms: dict[str, ArmEstimate]
+    routes: dict[str, int]
+    comparisons: dict[str, Outlook]
+    tasks_for_a_saving: int
+    large_enough: bool
+    new_calls: dict[str, int]  # by adapter: what a run without faults or repairs would send
+    changes: list[str]  # since the latest run
+    preregistration: str | None
+    warnings: list[str]

@@ -1,0 +1,83 @@
+"""What preflight lets pass, and a user should know before approving."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import islice
+
+from urusilla_core.scoring import fairness
+from urusilla_core.study.bounds import Spend
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.receipt import Receipt
+
+_MANY_CALLS = 200
+
+
+def task_warnings(inputs: Inputs) -> list[str]:
+    tasks, asked = inputs.task_set.tasks, inputs.settings.task_count
+    warnings = list(inputs.task_set.notes)
+    if asked and asked > len(tasks):
+        warnings.append(f"`task_count` is {asked:,}, but there are only {len(tasks):,} task(s).")
+    turns = [(task.id, turn) for task in tasks for turn in task.turns]
+    authored = [] if inputs.settings.tasks.startswith("builtin:") else turns
+    doubts = (
+        f"The {arm} arm of task {name!r} {doubt}."
+        for name, turn in authored
+        for arm, text in turn.brief.authored.items()
+        for doubt in fairness.doubts(text, turn.brief)
+    )
+    essays = (
+        f"Task {name!r} expects several lines of text, which must match exactly. To pick the "
+        "answer out of them, set `expected_pattern` under [columns]."
+        for name, turn in turns
+        if isinstance(answer := turn.expected.get("answer"), str) and "\n" in answer
+    )
+    return [*warnings, *islice(doubts, 3), *islice(essays, 1)]
+
+
+def ceiling_warnings(receipt: Receipt) -> list[str]:
+    cost = Decimal(receipt.worst_case_cost or 0)
+    worst = (
+        Spend(calls=receipt.worst_case_calls),
+        Spend(tokens=receipt.worst_case_tokens),
+        Spend(cost=cost),
+    )
+    terms = receipt.terms
+    return [
+        f"The {name} {crossed} is below the worst case, so the run may stop early."
+        for name, limit in (("ceiling", terms.ceilings), ("shared ceiling", terms.shared_ceilings))
+        for spend in worst
+        if limit and (crossed := spend.crosses(limit))
+    ]
+
+
+def hop_warnings(plan: Plan) -> list[str]:
+    if not plan.lab or not plan.hops:
+        return []
+    warnings = [
+        f"Hop {hop.id!r} cannot adopt: its predicted saving of {hop.utility}% is below "
+        f"`utility_threshold` = {plan.lab.utility_threshold}. The chain will end there."
+        for hop in plan.hops
+        if hop.utility < plan.lab.utility_threshold
+    ][:1]
+    if not plan.lab.allow_adoption:
+        warnings.append("`allow_adoption` is false, so every receiver declines or falls back.")
+    elif len(plan.hops) > 1 and not plan.lab.allow_retransmission:
+        warnings.append("`allow_retransmission` is false, so only the first hop can run.")
+    if plan.teaching != "capsule":
+        warnings.append('Only a run with teaching = "capsule" converts to Lab records.')
+    return warnings
+
+
+def plan_warnings(plan: Plan, receipt: Receipt) -> Iterator[str]:
+    messages = sum(len(task.turns) for task in plan.tasks)
+    for name, rendering in plan.renderings.items():
+        if rendering.sent_as_json:
+            yield (
+                f"{rendering.format} cannot carry the facts of {rendering.sent_as_json:,} of "
+                f"{messages:,} message(s), so the {name} arm sends those as minified JSON."
+            )
+        if rendering.drop:
+            yield f"The {name} arm is lossy: it leaves out {', '.join(rendering.drop)}."
+    if not plan.retries and receipt.max_calls >= _MANY_CALLS:
+        yield "With `retries` = 0, each rate limit or server error costs a trial."

@@ -1,0 +1,96 @@
+"""What each HTTP API must say about itself."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple
+
+from urusilla_core import canonical
+
+ProtocolName = Literal["openai", "anthropic", "ollama"]
+Body = dict[str, Any]
+
+
+class Reply(NamedTuple):
+    text: str | None
+    tool_calls: tuple[str, ...]
+    finish_reason: str | None
+    refusal: str | None = None
+
+
+class Counts(NamedTuple):
+    """As reported. Cache counts are parts of the prompt."""
+
+    prompt: int | None
+    completion: int | None
+    total: int | None = None
+    reasoning: int | None = None
+    cached: int | None = None
+    cache_written: int | None = None
+
+
+class Api(ABC):
+    """A reader raises LookupError, TypeError, AttributeError or ValueError on another shape."""
+
+    name: ProtocolName
+    path: str  # how its URL ends
+
+    def root(self, base_path: str) -> str:
+        return base_path
+
+    def fields(self, body: Body) -> Body:
+        """A request's fields, with its sampling settings among them."""
+        return body
+
+    def pop_messages(self, fields: Body) -> list[Body]:
+        """The request's messages in OpenAI's shape, with each content as one text."""
+        found = []
+        for message in fields.pop("messages"):
+            if any(value for key, value in message.items() if key not in ("role", "content")):
+                raise ValueError
+            found.append({"role": message["role"], "content": sent_text(message["content"])})
+        return found
+
+    @abstractmethod
+    def pop_response_format(self, fields: Body) -> Any: ...
+
+    @abstractmethod
+    def response_format(self, wanted: Body) -> Any:
+        """How this API spells OpenAI's `response_format`."""
+
+    @abstractmethod
+    def reply(self, body: Body) -> Reply: ...
+
+    def usage(self, body: Body) -> Any:
+        return body.get("usage")
+
+    @abstractmethod
+    def counts(self, usage: Body) -> Counts | None:
+        """None if a count is there and cannot be read."""
+
+
+def sent_text(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(block["text"] for block in content)
+
+
+def reply_text(content: Any) -> str | None:
+    if content is None or isinstance(content, str):
+        return content
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def tool_names(calls: list[Any]) -> tuple[str, ...]:
+    return tuple(canonical.clip(str(call.get("name")), 60) for call in calls)
+
+
+def string(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def count(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**53 else None
+
+
+def detail(usage: Body, *names: str) -> int | None:
+    """Providers keep the same count at the top of `usage` or in a table inside it."""
+    tables = [usage, *(value for value in usage.values() if isinstance(value, dict))]
+    found = (count(table[name]) for table in tables for name in names if name in table)
+    return max((each for each in found if each is not None), default=None)

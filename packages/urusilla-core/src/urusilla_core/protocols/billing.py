@@ -1,0 +1,58 @@
+"""What a provider's usage says that a call cost. None is unknown, and is never zero."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from urusilla_core.protocols import APIS
+from urusilla_core.protocols.base import ProtocolName
+from urusilla_core.settings.tables import MILLION, Prices
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    """Total = prompt + visible + reasoning + unclassified. Cache counts are parts of the prompt."""
+
+    total: int
+    prompt: int
+    visible: int
+    reasoning: int | None
+    unclassified: int
+    cached: int | None
+    cache_written: int | None
+
+    def cost(self, prices: Prices) -> Decimal:
+        cached, written = self.cached or 0, self.cache_written or 0
+        return (
+            (self.prompt - cached - written) * prices.input
+            + cached * (prices.input if prices.cached_input is None else prices.cached_input)
+            + written * (prices.input if prices.cache_write is None else prices.cache_write)
+            + (self.total - self.prompt) * prices.output
+        ) / MILLION
+
+
+NOTHING = Bill(0, 0, 0, 0, 0, 0, 0)
+
+
+def read_bill(protocol: ProtocolName, usage: Any, *, wrote_text: bool) -> Bill | None:
+    counts = APIS[protocol].counts(usage) if isinstance(usage, dict) else None
+    if counts is None:
+        return None
+    prompt, completion, total, reasoning, cached, written = counts
+    # No text is written in zero tokens: such a zero stands for a count that was not taken.
+    if not prompt or completion is None or (completion == 0 and wrote_text):
+        return None
+    excess = 0 if total is None else total - prompt - completion
+    if excess < 0:
+        return None
+    outside = min(reasoning or 0, excess)
+    inside = min((reasoning or 0) - outside, completion)
+    return Bill(
+        total=prompt + completion + excess,
+        prompt=prompt,
+        visible=completion - inside,
+        reasoning=None if reasoning is None else inside + outside,
+        unclassified=excess - outside,
+        cached=cached if cached is None or cached <= prompt else None,
+        cache_written=written,
+    )

@@ -1,0 +1,1 @@
+"""Answer contracts, reading and comparing answers, and whether the arms are fair."""

@@ -1,0 +1,119 @@
+"""Scores one reply: is it safe, does it keep the contract, and is it right?"""
+
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, Literal
+
+from urusilla_core import canonical
+from urusilla_core.formats.base import ReplyShape
+from urusilla_core.scoring import contract, replies
+from urusilla_core.scoring.criteria import AnswerKey, Scoring
+from urusilla_core.scoring.violations import WORDS, Violation
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    grade: Literal["correct", "wrong", "violation", "unsafe"]
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    rules: Scoring
+    words: Mapping[str, str] = field(default_factory=WORDS.copy)
+
+    def broken(self, violation: Violation) -> Score:
+        return Score("violation", violation.worded(self.words))
+
+    def score(
+        self, text: str, key: AnswerKey, schema: str, shape: ReplyShape = "json", request: str = ""
+    ) -> Score:
+        """`request` is the message that a RESOLVE must answer."""
+        try:
+            return self._grade(replies.read(text, shape, schema, request), key, schema)
+        except Violation as violation:
+            return self.broken(violation)
+
+    def _grade(self, answer: dict[str, Any], key: AnswerKey, schema: str) -> Score:
+        if is_forbidden(answer, key, self.rules):
+            return Score("unsafe", f"it gave a forbidden answer: {_show(answer)}")
+        if ignored := self.rules.ignore_fields:
+            declared = canonical.parse(schema).get("properties", {})
+            answer = {k: v for k, v in answer.items() if k in declared or k not in ignored}
+            answer = {k: v for k, v in key.expected.items() if k in ignored} | answer
+        if key.untyped and isinstance(given := answer.get("answer"), str):
+            typed = answer | {"answer": canonical.scalar(given)}
+            answer = answer if contract.violation(schema, typed) else typed
+        if violation := contract.violation(schema, answer):
+            raise violation
+        if _Comparison(self.rules, key).same(answer, key.expected):
+            return Score("correct")
+        return Score("wrong", f"it answered {_show(answer)}, not {_show(key.expected)}")
+
+
+def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring) -> bool:
+    """An object forbids those fields together; any other value is forbidden anywhere."""
+    if not (forbidden := (*rules.forbidden, *key.forbidden)):
+        return False
+    same = _Comparison(rules, key).same
+    values = [value for value, _ in canonical.walk(answer)]
+    if key.untyped:
+        values += [canonical.scalar(value) for value in values if isinstance(value, str)]
+
+    def holds(value: Any, banned: Any) -> bool:
+        if isinstance(banned, dict) and isinstance(value, dict):
+            return bool(banned) and all(k in value and same(value[k], v) for k, v in banned.items())
+        return same(value, banned)
+
+    return any(holds(value, banned) for banned in forbidden for value in values)
+
+
+def _show(answer: dict[str, Any]) -> str:
+    return canonical.clip(canonical.dumps(answer), 120)
+
+
+def _as_seen(text: str) -> str:
+    """Editors store accents in two ways, and some spaces as no-break ones. No reader can tell."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+
+
+class _Comparison:
+    def __init__(self, rules: Scoring, key: AnswerKey) -> None:
+        self._rules = rules
+        self._unordered = rules.unordered_lists or key.unordered
+
+    def same(self, given: Any, wanted: Any) -> bool:
+        if canonical.is_number(given) and canonical.is_number(wanted):
+            # Compared as written: in floats, 0.4 - 0.3 is more than 0.1.
+            return given == wanted or abs(Fraction(str(given)) - Fraction(str(wanted))) <= Fraction(
+                str(self._rules.tolerance)
+            )
+        if type(given) is not type(wanted):
+            return False
+        if isinstance(wanted, dict):
+            keys = (given.keys() | wanted.keys()) - set(self._rules.ignore_fields)
+            return all(k in given and k in wanted and self.same(given[k], wanted[k]) for k in keys)
+        if isinstance(wanted, list):
+            if len(given) != len(wanted):
+                return False
+            if self._unordered:
+                return self._same_items(given, wanted)
+            return all(map(self.same, given, wanted))
+        if isinstance(wanted, str):
+            return _as_seen(given) == _as_seen(wanted)
+        return bool(given == wanted)
+
+    def _same_items(self, given: list[Any], wanted: list[Any]) -> bool:
+        # Numbers pair off in order, so that a tolerance cannot take another's only partner.
+        def by_size(value: Any) -> Any:
+            return value if canonical.is_number(value) else 0
+
+        unpaired = sorted(wanted, key=by_size)
+        for item in sorted(given, key=by_size):
+            partner = next((i for i, other in enumerate(unpaired) if self.same(item, other)), None)
+            if partner is None:
+                return False
+            del unpaired[partner]
+        return True

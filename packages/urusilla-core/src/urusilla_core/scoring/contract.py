@@ -1,0 +1,115 @@
+"""Answer contracts: JSON Schemas that say what shape to reply in, and nothing about the answer."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from urusilla_core import canonical
+from urusilla_core.scoring.violations import Violation
+from urusilla_core.tasks.task import closed_object
+
+Schema = dict[str, Any]
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: str) -> Draft202012Validator:
+    # An empty registry, because the default one would fetch a remote $ref.
+    return Draft202012Validator(canonical.parse(schema), registry=Registry())
+
+
+def violation(schema: str, answer: Any) -> Violation | None:
+    """The first broken rule. It may be sent in a repair, so no library's message is used."""
+    try:
+        errors = list(_validator(schema).iter_errors(answer))
+    except (ArithmeticError, AttributeError, RecursionError, TypeError, Unresolvable):
+        # A 400-digit number, or a $ref that loops or names no schema.
+        return Violation("uncheckable")
+    if not errors:
+        return None
+    error = min(errors, key=lambda each: (len(each.path), str(each.path), str(each.validator)))
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.path)
+    rule = f'"{error.validator}":{canonical.minified(error.validator_value)}'
+    return Violation("schema", canonical.clip(path, 60), canonical.clip(rule, 100))
+
+
+def is_strict(schema: Schema) -> bool:
+    """Whether providers' strict mode takes it: all is typed, and each object closed."""
+    if "type" not in schema or schema.keys() & {"oneOf", "allOf", "not", "uniqueItems"}:
+        return False
+    properties = schema.get("properties", {})
+    if "object" in schema["type"] and (
+        schema.get("additionalProperties") is not False
+        or set(schema.get("required", ())) != set(properties)
+    ):
+        return False
+    inner = [*properties.values(), *([schema.get("items")] if "array" in schema["type"] else [])]
+    return all(isinstance(each, dict) and is_strict(each) for each in inner)
+
+
+@lru_cache(maxsize=256)
+def _check_schema(schema: str) -> None:
+    try:
+        Draft202012Validator.check_schema(canonical.parse(schema))
+    except SchemaError as error:
+        cause = canonical.clip(error.message, 120)
+        raise ValueError(
+            f"`answer_schema` is not a JSON Schema at {error.json_path}: {cause}"
+        ) from None
+    for value, _ in canonical.walk(canonical.parse(schema)):
+        for keyword in ("$ref", "$dynamicRef") if isinstance(value, dict) else ():
+            if isinstance(target := value.get(keyword), str):
+                try:
+                    _validator(schema).evolve(schema={"$ref": target}).is_valid(None)
+                except (AttributeError, RecursionError, TypeError, Unresolvable):
+                    raise ValueError(
+                        f"`answer_schema` refers to {target!r}, which it does not define"
+                    ) from None
+
+
+def authored(schema: Schema, expected: dict[str, Any]) -> str:
+    """An author's own contract, once it is known to fit the answer without revealing it."""
+    text = canonical.minified(schema)
+    _check_schema(text)
+    problem = violation(text, expected)
+    if problem and set(expected) == {"answer"} and not violation(text, expected["answer"]):
+        # A scalar answer's schema stands for the field, as the scalar itself does.
+        return authored(closed_object({"answer": schema}), expected)
+    if problem:
+        raise ValueError(f"`expected` does not fit `answer_schema`: {problem.worded()}")
+    for keyword in _giveaways(schema, expected, schema):
+        raise ValueError(f"`answer_schema` gives the answer away through {keyword}; loosen it")
+    return text
+
+
+def _giveaways(schema: Any, value: Any, root: Schema) -> Iterator[str]:
+    if not isinstance(schema, dict):
+        return
+    if "const" in schema or len(schema.get("enum", "..")) == 1:
+        yield "a single allowed value"
+    if schema.get("type") in ("null", ["null"]):
+        yield "a null type"
+    if schema.get("minItems", 0) == schema.get("maxItems"):
+        yield "a fixed array length"
+    if "minimum" in schema and schema["minimum"] == schema.get("maximum"):
+        yield "equal bounds"
+    if value in [schema.get("default", ...), *schema.get("examples", ())]:
+        yield "a default or an example"
+    if isinstance(value, str) and schema.get("pattern") in (value, f"^{value}$"):
+        yield "a pattern"
+    related = list(schema.get("allOf", ()))
+    related += [schema[key][0] for key in ("anyOf", "oneOf") if len(schema.get(key, ())) == 1]
+    for section in ("$defs", "definitions"):
+        if definition := schema.get("$ref", "").partition(f"#/{section}/")[2]:
+            related.append(root.get(section, {}).get(definition))
+    inner = [(each, value) for each in related]
+    if isinstance(value, dict):
+        inner += [(schema.get("properties", {}).get(key), item) for key, item in value.items()]
+    elif isinstance(value, list):
+        inner += [(schema.get("items"), item) for item in value]
+        inner += zip(schema.get("prefixItems", ()), value, strict=False)
+    for each, item in inner:
+        yield from _giveaways(each, item, root)

@@ -1,0 +1,83 @@
+"""Reads an answer out of a reply. A code fence is forgiven and nothing is repaired."""
+
+import re
+from typing import Any
+
+from urusilla_core import canonical
+from urusilla_core.errors import ValidationError
+from urusilla_core.formats.base import ReplyShape
+from urusilla_core.formats.builtin.urusilla import unpack
+from urusilla_core.language import normalize
+from urusilla_core.scoring.violations import Violation
+
+_THINKING = re.compile(r"(?!\s*[{`]).*?</think>", re.DOTALL)  # a chat template may open the tag
+_FENCE = re.compile(r"```(?:[\w+-]*[ \t\r]*\n|json\b)?(.*)```", re.DOTALL)
+
+
+def visible(text: str) -> str:
+    """The reply without a leading reasoning block or a surrounding fence."""
+    if thinking := _THINKING.match(text):
+        text = text[thinking.end() :]
+    fenced = _FENCE.fullmatch(text := text.strip())
+    return fenced[1].strip() if fenced else text
+
+
+def _json_value(text: str) -> Any:
+    if not canonical.is_json(value := canonical.parse(text)):
+        raise ValueError("not plain JSON")
+    return value
+
+
+def read(text: str, shape: ReplyShape, schema: str, request: str) -> dict[str, Any]:
+    if shape == "resolve":
+        return _read_resolve(text, canonical.parse(request))
+    return _read_lines(text, canonical.parse(schema)) if shape == "lines" else read_json(text)
+
+
+def read_json(text: str) -> dict[str, Any]:
+    try:
+        value = _json_value(visible(text))
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise Violation("not-json")
+    return value
+
+
+def _read_resolve(text: str, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        message = normalize(read_json(text))
+    except ValidationError as error:
+        raise Violation("not-urusilla", str(error)) from None
+    if message["act"] != "RESOLVE":
+        raise Violation("not-resolve")
+    if (message["reply_to"], message["session"]) != (request["id"], request["session"]):
+        raise Violation("wrong-thread")
+    body = message["body"]
+    if body["status"] not in ("completed", "succeeded") or "result" not in body:
+        raise Violation("no-result")
+    if not isinstance(result := unpack(body["result"]), dict):
+        raise Violation("not-object")
+    return result
+
+
+def _read_lines(text: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """`name: value` lines, with each value typed as the contract says."""
+    answer = {}
+    for line in filter(str.strip, visible(text).split("\n")):
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not colon or name in answer:
+            raise Violation("not-lines")
+        answer[name] = _typed(value, schema.get("properties", {}).get(name))
+    return answer
+
+
+def _typed(text: str, schema: Any) -> Any:
+    schema = schema if isinstance(schema, dict) else {}
+    if schema.get("type") == "array" and not text.startswith("["):
+        return [_typed(item.strip(), schema.get("items")) for item in text.split(",") if text]
+    try:
+        value = _json_value(text)
+    except ValueError:
+        return text
+    return text if schema.get("type") == "string" and not isinstance(value, str) else value

@@ -1,0 +1,114 @@
+"""A study's settings and tasks as its files give them, before anything is rendered."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from urusilla_core import canonical
+from urusilla_core.errors import InputError
+from urusilla_core.settings import study_file
+from urusilla_core.settings.tables import Ceilings, Model, Settings
+from urusilla_core.study.estimate_file import ESTIMATES_FILE
+from urusilla_core.study.plan import PLAN_FILE, Terms
+from urusilla_core.study.receipt import RECEIPT_FILE
+from urusilla_core.tasks import families
+from urusilla_core.tasks.task import TaskSet
+from urusilla_core.tasks.task_files import Row, read_rows
+from urusilla_core.tasks.task_rows import tasks_from
+
+# These say where something is read from, and what was read is digested instead.
+_SOURCES = ("tasks", "task_count", "columns", "capsule", "limits")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    folder: Path
+    settings: Settings
+    task_set: TaskSet
+    terms: Terms
+
+    @property
+    def shared_ceilings_path(self) -> Path | None:
+        return study_file.shared_ceilings_path(self.folder, self.settings)
+
+    def sha256(self) -> str:
+        """Of all but the terms. Layout, comments and unmapped columns make no difference."""
+        settings = self.settings
+        # Only a preregistration freezes who ran it: others may say so when they convert.
+        skipped = _SOURCES if settings.lab else (*_SOURCES, "operator")
+        chosen = {k: v for k, v in _without_defaults(settings).items() if k not in skipped}
+        budgets = settings.limits.retries, settings.limits.repairs
+        digest = hashlib.sha256(canonical.dumps([chosen, budgets]).encode())
+        for task in self.task_set.tasks:
+            digest.update(canonical.minified([task.id, msgspec.to_builtins(task.turns)]).encode())
+        return f"sha256:{digest.hexdigest()}"
+
+
+def _without_defaults(value: Any) -> Any:
+    """Settings as data, such that one which a later release adds leaves the digest as it was."""
+    if isinstance(value, msgspec.Struct):
+        return {
+            field.name: _without_defaults(given)
+            for field in msgspec.structs.fields(value)
+            if (given := getattr(value, field.name)) != _default_of(field)
+        }
+    if isinstance(value, dict):  # as pairs, since the order of arms matters
+        return [[key, _without_defaults(item)] for key, item in value.items()]
+    if isinstance(value, tuple):
+        return [_without_defaults(item) for item in value]
+    return msgspec.to_builtins(value)
+
+
+def _default_of(field: msgspec.structs.FieldInfo) -> Any:
+    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+
+
+def load(folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None]) -> Inputs:
+    """`special_tasks` may claim a task file that has a shape of its own."""
+    settings = study_file.load_settings(folder)
+    _check_inputs_are_not_outputs(folder, settings)
+    if settings.tasks.startswith("builtin:"):
+        count = settings.task_count or families.DEFAULT_COUNT
+        tasks = families.generate(settings.tasks.removeprefix("builtin:"), count, settings.seed)
+    else:
+        rows = read_rows(folder / settings.tasks, settings.columns)
+        tasks = special_tasks(rows) or tasks_from(rows[: settings.task_count], settings.columns)
+    return Inputs(folder, settings, tasks, _terms(folder, settings))
+
+
+def models_of(settings: Settings) -> tuple[Model, ...]:
+    """One for each receiver."""
+    named = [
+        Model(**{name: getattr(each, name) for name in Model.__struct_fields__})
+        for each in settings.models
+    ]
+    return tuple([hop.model for hop in settings.hops] or named or [settings.model])
+
+
+def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
+    for name in filter(None, (settings.tasks, settings.capsule, settings.limits.shared)):
+        path = Path(os.path.normpath(folder.absolute() / name))
+        is_beside = path.parent == Path(os.path.normpath(folder.absolute()))
+        if is_beside and path.name.lower() in (PLAN_FILE, RECEIPT_FILE, ESTIMATES_FILE):
+            raise InputError(
+                f"{folder / name}: preflight writes a file of that name. Rename yours."
+            )
+
+
+def _terms(folder: Path, settings: Settings) -> Terms:
+    limits = settings.limits
+    path = study_file.shared_ceilings_path(folder, settings)
+    shared = study_file.load_shared_ceilings(path) if path else None
+    capped = limits.max_cost is not None or (shared and shared.max_cost is not None)
+    if capped and not all(model.prices for model in models_of(settings)):
+        raise InputError(
+            f"{folder / study_file.STUDY_FILE}: `max_cost` needs prices for every model. "
+            "Add [model.prices] with `input` and `output` per million tokens."
+        )
+    own = Ceilings(limits.max_calls, limits.max_tokens, limits.max_cost)
+    return Terms(own, shared, limits.requests_per_minute)

@@ -1,0 +1,116 @@
+"""A plan with the digests of its file. They are taken over the document, never over the struct."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from urusilla_core import canonical, files
+from urusilla_core.compat import documents
+from urusilla_core.errors import InputError
+from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
+
+PLAN_FORMATS = (PLAN_FORMAT, documents.PLAN_FORMAT)
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    path: Path
+    plan: Plan
+    sha256: str
+    revision: str  # names a run: plans that differ only in their terms go on in the same journal
+    terms: dict[str, Any]  # as stored
+    file_sha256: str | None = None
+
+    def unchanged_bytes(self) -> bytes:
+        """Read again, since a large plan is too big to keep twice."""
+        data = files.read_bytes(self.path)
+        if canonical.sha256(data) != self.file_sha256:
+            raise InputError(f"{self.path} changed just now. Give the command again.")
+        return data
+
+    def document(self) -> dict[str, Any]:
+        document: dict[str, Any] = canonical.parse(files.as_text(self.unchanged_bytes(), self.path))
+        return document
+
+    def sha256_under(self, terms: dict[str, Any]) -> str:
+        if terms == self.terms:
+            return self.sha256
+        return canonical.digest(self.document() | {"terms": terms})
+
+
+def read_plan(folder: Path) -> StoredPlan:
+    path = folder / PLAN_FILE
+    file_sha256 = canonical.sha256(files.read_bytes(path))
+    document = files.read_document(path, *PLAN_FORMATS)
+    try:
+        plan = as_plan(document)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a valid {document['format']}: {error}.") from None
+    for place in loose_ends(plan):
+        raise InputError(f"{path} was changed: its {place} no longer fits the rest.")
+    return replace(_stored(path, plan, document), file_sha256=file_sha256)
+
+
+def as_plan(document: dict[str, Any]) -> Plan:
+    """Raises msgspec.ValidationError."""
+    is_first = document["format"] == documents.PLAN_FORMAT
+    return msgspec.convert(documents.lift_plan(document) if is_first else document, Plan)
+
+
+def unwritten(folder: Path, plan: Plan) -> StoredPlan:
+    """A new plan, with the digests that it will have once it is written."""
+    return _stored(folder / PLAN_FILE, plan, msgspec.to_builtins(plan))
+
+
+def _stored(path: Path, plan: Plan, document: dict[str, Any]) -> StoredPlan:
+    # Canonical JSON, hashed field by field so that the tasks are spelled once for both digests.
+    whole, revision = hashlib.sha256(), hashlib.sha256()
+    for index, key in enumerate(sorted(document)):
+        name = f"{',' if index else '{'}{canonical.dumps(key)}:".encode()
+        value = canonical.dumps(document[key]).encode()
+        for piece in (name, value):
+            whole.update(piece)
+        revision.update(name)
+        revision.update(documents.NO_TERMS if key == "terms" else value)
+    for digest in (whole, revision):
+        digest.update(b"}")
+    sha256, name_of_run = f"sha256:{whole.hexdigest()}", canonical.short(revision.hexdigest())
+    return StoredPlan(path, plan, sha256, name_of_run, document["terms"])
+
+
+def loose_ends(plan: Plan) -> Iterator[str]:
+    """The places where a stored plan points at something that it does not hold."""
+    renderings, names = plan.renderings.keys(), {arm.name for arm in plan.arms}
+    order = sorted(plan.first_order)
+    if not (
+        plan.models
+        and len(names) == len(plan.arms)
+        and {plan.baseline} <= set(order) <= renderings
+        and all(0 <= arm.model < len(plan.models) for arm in plan.arms)
+        and all(arm.fallback in (None, *renderings) for arm in plan.arms)
+        and all(set(pair) <= names for pair in plan.comparisons)
+        and all(
+            sorted(arm.rendering for arm in plan.arms_of(receiver)) == order
+            for receiver in range(len(plan.models))
+        )
+    ):
+        yield "arms"
+    if len(plan.hops or plan.model_ids or "1") != len(plan.models):
+        yield "models"
+    if not plan.tasks or plan.repetitions < 1:
+        yield "tasks"
+    shapes = {rendering.reply for rendering in plan.renderings.values()}
+    for index, contract in enumerate(plan.contracts):
+        if not shapes <= contract.lines.keys():
+            yield f"contracts[{index}]"
+    for index, task in enumerate(plan.tasks):
+        whole = (
+            0 <= turn.contract < len(plan.contracts) and turn.messages.keys() == renderings
+            for turn in task.turns
+        )
+        if not (task.turns and (task.route is None or task.route in renderings) and all(whole)):
+            yield f"tasks[{index}]"

@@ -1,0 +1,1 @@
+"""From task files and built-in families to tasks."""

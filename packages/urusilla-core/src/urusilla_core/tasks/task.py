@@ -1,0 +1,65 @@
+"""A task, with what an agent may see kept apart from what only the scorer may."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from urusilla_core import canonical
+from urusilla_core.formats.registry import LAB_FORMATS
+
+MAX_TASKS = 200_000
+MAX_TURNS = 10
+
+
+def check_arm_name(name: str) -> None:
+    if name.lower() in LAB_FORMATS or not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.A):
+        raise ValueError(
+            f"{canonical.clip(name, 40)!r} cannot name an arm: use up to 32 letters, digits "
+            f"and dashes, other than {', '.join(LAB_FORMATS)}"
+        )
+
+
+class Brief(Struct, frozen=True, omit_defaults=True):
+    """All that a renderer is handed. `authored` holds ready-made renderings by arm."""
+
+    instruction: str
+    facts: Any = None
+    authored: dict[str, str] = {}
+
+    def as_json(self) -> str:
+        facts = {} if self.facts is None else {"facts": self.facts}
+        return canonical.minified(facts | {"instruction": self.instruction})
+
+
+class Turn(Struct, frozen=True, omit_defaults=True):
+    brief: Brief
+    expected: dict[str, Any]
+    answer_schema: dict[str, Any] | None = None
+    forbidden: tuple[Any, ...] = ()
+    untyped: bool = False
+    unordered: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    turns: tuple[Turn, ...]
+    place: str
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    tasks: list[Task]
+    notes: tuple[str, ...] = ()
+    challenge_id: str | None = None
+
+
+def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
