@@ -1,44 +1,119 @@
-"""How often our intervals pass a candidate whose truth lies exactly on the threshold.
+"""How often the recommendation passes a candidate whose truth lies exactly on a threshold.
 
-python benchmarks/false_passes.py
+python benchmarks/false_passes.py [STUDIES]
 """
 
+import math
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from random import Random
+from typing import NamedTuple
 
-from urusilla_core.analysis import statistics
-from urusilla_core.analysis.statistics import Tally
+from urusilla_core.analysis.standing import QUALIFYING, TaskRecord, weigh
 
 MARGIN = 0.01
-# The candidate always fails this share of tasks, and is cheaper by exactly as much.
-COST_FAILURES = 0.1
-# How far a trial's tokens stray from its task's size. Steady counts are the harder case.
-STEADY, NOISY = 0.05, 0.3
+TASKS = (5, 30, 100, 300, 1000)
 
 
-def study(rng: Random, tasks: int, failing: float, noise: float) -> tuple[list[Tally], list[Tally]]:
-    candidate, baseline = [], []
-    for _ in range(tasks):
-        size = rng.lognormvariate(6, 0.5)
-        baseline.append(Tally(size * rng.uniform(1 - noise, 1 + noise), 1, 1))
-        tokens = size * (1 - failing) * rng.uniform(1 - noise, 1 + noise)
-        candidate.append(Tally(tokens, int(rng.random() >= failing), 1))
-    return candidate, baseline
+class Setting(NamedTuple):
+    """The candidates are all alike. Each uses `tokens` times the baseline's tokens a trial."""
+
+    tasks: int
+    baseline_success: float
+    success: float
+    tokens: float
+    repetitions: int = 1
+    arms: int = 2
+    looks: int = 1  # at evenly spaced shares of the tasks
+    margin: float = MARGIN
 
 
-def false_pass_rates(tasks: int, studies: int, noise: float = STEADY) -> tuple[float, float]:
-    rng = Random(tasks)
-    cost = success = 0
+def study(rng: Random, setting: Setting) -> list[list[TaskRecord]]:
+    """Tasks differ in size, and trials stray from it by 5%: steady counts are the hard case."""
+    sizes = [rng.lognormvariate(6, 0.5) * setting.repetitions for _ in range(setting.tasks)]
+    trials = range(setting.repetitions)
+
+    def arm(success: float, tokens: float) -> list[TaskRecord]:
+        return [
+            TaskRecord(
+                size * tokens * rng.uniform(0.95, 1.05),
+                sum(rng.random() < success for _ in trials),
+                setting.repetitions,
+            )
+            for size in sizes
+        ]
+
+    candidates = [arm(setting.success, setting.tokens) for _ in range(setting.arms - 1)]
+    return [arm(setting.baseline_success, 1), *candidates]
+
+
+def rates(setting: Setting, studies: int) -> dict[str, float]:
+    """The share of studies in which some candidate passed, at some look."""
+    rng, passes = Random(repr(setting)), dict.fromkeys(("cost", "success", "named", "switch"), 0)
     for _ in range(studies):
-        saved = statistics.saving(*study(rng, tasks, COST_FAILURES, noise))
-        cost += bool(saved and saved.interval and saved.interval[0] > 0)
-        difference = statistics.success_difference(*study(rng, tasks, MARGIN, noise))
-        success += difference.lower_bound >= -MARGIN
-    return cost / studies, success / studies
+        baseline, *candidates = study(rng, setting)
+        seen = [
+            weigh(each[:size], baseline[:size], setting.margin, len(candidates) * look)
+            for look in range(1, setting.looks + 1)
+            for size in [setting.tasks * look // setting.looks]
+            for each in candidates
+        ]
+        passes["cost"] += any(each.saving[0] > 0 for each in seen)
+        passes["success"] += any(each.success_at_worst >= -setting.margin for each in seen)
+        passes["named"] += any(each.standing in QUALIFYING for each in seen)
+        passes["switch"] += any(each.standing == "switch" for each in seen)
+    return {name: count / studies for name, count in passes.items()}
+
+
+def on_threshold(test: str, tasks: int, base: float, gap: float, **design: int) -> Setting:
+    """It succeeds `gap` less often: as much cheaper a trial, or with that as the margin."""
+    if test == "cost":
+        return Setting(tasks, base, base - gap, (base - gap) / base, **design)
+    return Setting(tasks, base, base - gap, 0.6, margin=gap, **design)
+
+
+def groups(test: str) -> dict[str, list[Setting]]:
+    truths = [(1, 0.1), (0.9, 0.1), (0.9, 0 if test == "cost" else 0.01), (1, 0.01)]
+    return {
+        "2 arms": [on_threshold(test, n, *truth) for n, truth in product(TASKS, truths)],
+        "3 and 10 repetitions": [
+            on_threshold(test, n, *truth, repetitions=r)
+            for n, truth, r in product(TASKS[:4], truths[::2], (3, 10))
+        ],
+        "4 and 8 arms": [
+            on_threshold(test, n, *truth, arms=arms)
+            for n, truth, arms in product((30, 300), truths[::2], (4, 8))
+        ],
+        "5 and 15 looks": [
+            on_threshold(test, 300, *truth, looks=looks)
+            for truth, looks in product(truths[::2], (5, 15))
+        ],
+    }
+
+
+def main(studies: int) -> None:
+    with ProcessPoolExecutor() as pool:
+
+        def simulate(settings: list[Setting], count: int) -> list[dict[str, float]]:
+            return list(pool.map(rates, settings, [count] * len(settings)))
+
+        for test, nominal in (("cost", 0.025), ("success", 0.05)):
+            error = math.sqrt(nominal * (1 - nominal) / studies)
+            print(f"False {test} passes: nominal {nominal:.1%}, standard error {error:.2%}")
+            for name, settings in groups(test).items():
+                found = [each[test] for each in simulate(settings, studies)]
+                worst = settings[found.index(max(found))]
+                print(
+                    f"  {name}: {max(found):.2%} at worst of {len(found)}, in {worst}", flush=True
+                )
+        print("Power for a candidate 30% cheaper and as successful: named (switch outright)")
+        for success, repetitions, arms in ((1, 1, 2), (0.9, 1, 2), (0.9, 10, 2), (0.9, 1, 8)):
+            row = [Setting(n, success, success, 0.7, repetitions, arms) for n in TASKS]
+            cells = (f"{r['named']:.0%} ({r['switch']:.0%})" for r in simulate(row, studies // 4))
+            shown = ", ".join(f"{n} tasks {cell}" for n, cell in zip(TASKS, cells, strict=True))
+            print(f"  success {success:.0%}, {repetitions} repetition(s), {arms} arms: {shown}")
 
 
 if __name__ == "__main__":
-    print("tasks  cost, steady  cost, noisy  success   (nominal: 2.5%, 2.5%, 5%)")
-    for tasks in (10, 30, 100, 300):
-        steady, success = false_pass_rates(tasks, 10_000, STEADY)
-        noisy, _ = false_pass_rates(tasks, 10_000, NOISY)
-        print(f"{tasks:5}  {steady:12.1%}  {noisy:11.1%}  {success:7.1%}")
+    main(int(sys.argv[1]) if sys.argv[1:] else 4000)

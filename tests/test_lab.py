@@ -113,8 +113,8 @@ def test_a_two_hop_chain_across_both_frameworks(
         chain["hops"][1]["adoption"]["revocation"]["evidence_sha256"]
         == made.journal()[-1]["digest"]
     )
-    labels = "[SAME-PROJECT-ORCHESTRATED] [SUBMITTED] [NULL] [TASK-EQUIVALENT]"
-    assert submission["title"] == f"{labels} test"  # two tasks settle nothing
+    labels = "[SAME-PROJECT-ORCHESTRATED] [SUBMITTED] [REGRESSION] [TASK-EQUIVALENT]"
+    assert submission["title"] == f"{labels} test"
 
     assert "understand 2/2" in cli("report", made, "--html", "page.html").out
     with browse(tmp_path / "page.html") as page:

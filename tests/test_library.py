@@ -155,7 +155,8 @@ def test_the_board_compares_only_like_with_like(library, cli, tmp_path, browse):
         assert page.locator("img").count() == 0
         assert sorted(
             table.locator("tbody tr").count() for table in page.locator(".stratum").all()
-        ) == [1, 2]
+        ) == [2]
+        assert "About Urusilla: it cost more" in page.inner_text("main")
         page.get_by_role("link", name="first").click()
         assert page.locator("h2").count() == 4
         page.get_by_role("link", name="Evidence board").click()
@@ -197,3 +198,11 @@ def test_a_study_or_an_export_imports_as_a_folder(exported, data):
     assert (
         len(urusilla_core.import_files("study", "runcase", schemas=data / "runcase/schemas")) == 13
     )
+
+
+def test_a_run_that_sent_no_urusilla_is_not_set_beside_one_that_did(study, cli):
+    for name, settings in {"sent": {}, "routed": {"route": "adaptive"}}.items():
+        (made := study(folder=name, id=name, **settings)).run()
+        cli("import", made)
+    assert "No two entries are comparable" in cli("board").out
+    assert len({each["comparable_within"]["tasks"] for each in urusilla_core.board()}) == 1

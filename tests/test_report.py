@@ -1,12 +1,18 @@
 import csv
 import json
+import re
 
 import pytest
 
 from support.provider import Reply
+from support.scripted import Profile, scripted
 from support.studies import sums
+from urusilla_core.presentation import pages
 
 HOSTILE = '=HYPERLINK("x")</pre><img src=x onerror="document.title=1">[bold red]\x1b[2J\x9b\u202e'
+CUT_OFF = """[...document.querySelectorAll("main *")]
+  .filter((e) => e.getBoundingClientRect().right > (e.closest("svg") ? 345 : 360))
+  .map((e) => e.outerHTML.slice(0, 80))"""
 
 
 @pytest.fixture
@@ -71,10 +77,13 @@ def test_the_page_in_a_browser(mixed, cli, tmp_path, browse):
     cli("report", mixed, "--html", "page.html")
     with browse(tmp_path / "page.html") as page:
         assert page.locator("img").count() == 0
-        assert page.locator(".headline").inner_text().startswith("No winner can be named")
-        assert page.locator("#cost .unknown").all_inner_texts() == ["unknown", "no success"]
-        whisker, point = (page.locator(f"#cost .{n}").bounding_box() for n in ("whisker", "point"))
-        assert whisker["x"] < point["x"] < whisker["x"] + whisker["width"]
+        assert page.locator(".headline").inner_text().startswith("No decision")
+        assert page.locator("[data-point]").count() == 1
+        assert "for want of a cost per task: json and urusilla" in page.inner_text("main")
+        across, up = (each.bounding_box() for each in page.locator(".scatter .whisker").all())
+        point = page.locator(".baseline .point").bounding_box()
+        assert across["x"] < point["x"] < across["x"] + across["width"]
+        assert up["y"] < point["y"] < up["y"] + up["height"]
 
         page.locator(".trial summary").first.click()
         columns = page.locator(".trial").first.locator("section")
@@ -90,3 +99,47 @@ def test_the_page_in_a_browser(mixed, cli, tmp_path, browse):
         page.select_option("[name=arm]", "urusilla")
         page.fill("[name=search]", "")
         assert shown.count() == 3
+
+
+def test_a_large_runs_page_keeps_failures_and_its_filter_survives_back(
+    study, provider, cli, tmp_path, browse, monkeypatch
+):
+    monkeypatch.setattr(pages, "MAX_LISTED_SETS", 5)
+    profiles = {"now": Profile(90, wrong=[7]), "b": Profile(60, wrong=[7, 8, 11])}
+    made = scripted(study, provider, 12, profiles)
+    made.run()
+    cli("report", made, "--html", "page.html")
+    (tmp_path / "other.html").write_text("<p>elsewhere")
+    with browse(tmp_path / "page.html") as page:
+        assert "lists 5 of 12 rows" in page.inner_text("main")
+        page.select_option("[name=arm]", "b")
+        page.select_option("[name=outcome]", "alone")
+        page.goto((tmp_path / "other.html").as_uri())
+        page.go_back()
+        assert page.locator(".trial:visible strong").all_inner_texts() == ["t8", "t11"]
+
+
+def test_twelve_arms_on_two_models_fit_a_phone_and_print_with_their_charts(
+    study, provider, cli, tmp_path, browse
+):
+    names = [f"an-arm-with-quite-a-long-name-{n}" for n in range(12)]
+    models = [{"id": "mini"}, {"id": "big", "prices": {"input": 9, "output": 30}}]
+    made = scripted(
+        study,
+        provider,
+        3,
+        {name: Profile(100 + n % 3) for n, name in enumerate(names)},
+        models=models,
+        model={"prices": {"input": 1, "output": 2}},
+    )
+    assert made.run(concurrency=8)["cheapest_in_money"] == f"{names[0]}@mini"
+    cli("report", made, "--html", "page.html", "--tasks-per-month", 10**9)
+    with browse(tmp_path / "page.html") as page:
+        page.set_viewport_size({"width": 360, "height": 740})
+        page.evaluate("document.querySelector('details').open = true")
+        assert page.evaluate(CUT_OFF) == []
+        page.emulate_media(media="print")
+        assert page.locator(".trial:visible").count() == 0
+        assert page.locator(".scatter .point:visible").count() == 24
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 4
+        page.emulate_media(media="screen")

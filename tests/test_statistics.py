@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.false_passes import false_pass_rates
+from benchmarks.false_passes import Setting, on_threshold, rates
 from support.provider import Reply
 from support.studies import sums
-from urusilla_core.analysis import statistics
+from urusilla_core.analysis import sample_size, statistics
 from urusilla_core.analysis.ledger import apportion
 from urusilla_core.analysis.statistics import Tally
+from urusilla_core.compat import methods
 from urusilla_core.planning.estimates import tasks_for_a_saving
 
 
@@ -19,7 +20,7 @@ def verdict(candidate, baseline):
 
 
 def test_tangos_published_example():
-    assert statistics.tango(6, 16, 161) == pytest.approx((-0.1240, -0.0054), abs=5e-5)
+    assert methods.tango(6, 16, 161, 1.959964) == pytest.approx((-0.1240, -0.0054), abs=5e-5)
 
 
 @pytest.mark.parametrize(
@@ -29,22 +30,56 @@ def test_t_quantiles(degrees, quantile):
     assert statistics.t_quantile(degrees) == pytest.approx(quantile, abs=5e-4)
 
 
-def test_the_cost_interval_on_a_case_worked_by_hand():
+def test_the_first_cost_interval_on_a_case_worked_by_hand():
     candidate = [Tally(100, 2, 2), Tally(200, 1, 2), Tally(300, 0, 2)]
     baseline = [Tally(100, 2, 2)] * 3
     # u = (-1.5, 0, 1.5), so V = 2.25/3 + 2/(2.5 * 4), and the ratio is 200/50.
     half = 4.302653 * math.sqrt(0.75 + 0.2)
-    saved = statistics.saving(candidate, baseline)
+    saved = statistics.saving(candidate, baseline, version=1)
     assert saved.value == pytest.approx(-3)
     assert saved.interval == pytest.approx(
         (1 - 4 * math.exp(half), 1 - 4 / math.exp(half)), rel=1e-5
     )
 
 
-def test_an_all_success_study_needs_268_tasks():
-    assert tasks_for_a_saving(1) == 268
-    verdicts = [verdict([Tally(1, 1, 1)] * n, [Tally(1000, 1, 1)] * n) for n in (1, 2, 267, 268)]
+def test_a_smaller_tail():
+    assert statistics.t_quantile(9, 0.005) == pytest.approx(3.2498, abs=5e-4)
+
+
+def test_each_end_of_the_cost_interval_has_one_more_task_against_it():
+    saved = statistics.saving([Tally(50, 1, 1)] * 3, [Tally(100, 1, 1)] * 3)
+    # With the fourth task, 3 of 4 against 4 of 4: u = (-1/3, -1/3, -1/3, 1), var(u) = 4/9.
+    half = 3.182446 * math.sqrt(4 / 9 / 4 + 2 / (4 * 5))
+    assert saved.value == pytest.approx(0.5)
+    assert saved.interval == pytest.approx(
+        (1 - 0.5 * 4 / 3 * math.exp(half), 1 - 0.5 * 3 / 4 / math.exp(half)), rel=1e-5
+    )
+
+
+def test_the_success_interval_on_a_case_worked_by_hand():
+    candidate = [Tally(1, 2, 2)] * 8 + [Tally(1, 1, 2)]
+    found = statistics.success_difference(candidate, [Tally(1, 2, 2)] * 9)
+    # With -1: mean -0.15 and variance 1.025/9. With +1: mean 0.05 and variance 1.225/9.
+    low, high = (math.sqrt(each / 9 / 10) for each in (1.025, 1.225))
+    assert found.value == pytest.approx(-0.5 / 9)
+    assert found.interval == pytest.approx((-0.15 - 2.262157 * low, 0.05 + 2.262157 * high))
+    assert found.lower_bound == pytest.approx(-0.15 - 1.833113 * low)
+
+
+def test_a_study_that_never_fails_needs_265_tasks():
+    assert tasks_for_a_saving(1) == 265
+    verdicts = [verdict([Tally(1, 1, 1)] * n, [Tally(1000, 1, 1)] * n) for n in (1, 2, 264, 265)]
     assert verdicts == ["inconclusive"] * 3 + ["saving"]
+
+
+def test_the_planned_number_of_tasks_succeeds_four_times_in_five():
+    tasks = sample_size.tasks_for_success(2 * 0.9 * 0.1, 0.1)
+    assert 0.73 < rates(Setting(tasks, 0.9, 0.9, 0.6, margin=0.1), 500)["success"] < 0.87
+
+
+def test_repetitions_add_power():
+    once, often = (rates(Setting(60, 0.9, 0.9, 0.6, r), 100)["named"] for r in (1, 10))
+    assert once < 0.6 < 0.9 < often
 
 
 @given(st.integers(2, 400), st.floats(0.02, 1))
@@ -66,7 +101,8 @@ def test_a_split_sums_exactly_and_is_proportional(total, weights):
 
 
 def test_false_passes_stay_rare():
-    assert max(false_pass_rates(tasks=100, studies=300)) < 0.08
+    for test, limit in (("cost", 0.035), ("success", 0.065)):
+        assert rates(on_threshold(test, 100, 1, 0.1), 600)[test] < limit
 
 
 def test_a_large_cheap_arm_earns_its_verdict_end_to_end(study, provider):

@@ -177,7 +177,7 @@ LATER_RELEASE = {
     ),
     "scoring/violations.py": ("it is not one valid JSON object", "that was no JSON"),
     "scoring/answers.py": ("it answered", "it said"),
-    "analysis/arms.py": ("it costs more", "it is dearer"),
+    "analysis/comparisons.py": ("it costs more", "it is dearer"),
     "analysis/flags.py": ("A rate limit ended", "Throttling ended"),
     "study/wording.py": ("That reply broke", "This reply broke"),
     "formats/builtin/csv.py": ('",".join', '";".join'),

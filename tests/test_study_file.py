@@ -44,14 +44,14 @@ SECRET = "sk-abcdefghij0123456789"
         (
             "temperature =",
             "temprature =",
-            "line 23: unknown setting `model.temprature`. Did you mean `temperature`?",
+            "line LINE: unknown setting `model.temprature`. Did you mean `temperature`?",
         ),
         ("seed = 0", "retries = 1", "It belongs under [limits]"),
-        ("seed = 0", "seed = = 0", "broken TOML: Invalid value (at line 7"),
+        ("seed = 0", "seed = = 0", "broken TOML: Invalid value (at line LINE"),
         (
             "repetitions = 1",
             'repetitions = "two"',
-            "line 6: `repetitions`: expected a whole number",
+            "line LINE: `repetitions`: expected a whole number",
         ),
         ("repetitions = 1", "repetitions = 0", ">= 1"),
         ('"primer" ', '"primr" ', 'must be one of "capsule", "none", "primer"'),
@@ -76,11 +76,11 @@ def test_bad_settings_get_one_clear_message(new, cli, old, new_text, expected):
     cli("preflight", new)
     frozen = (new / "plan.json").read_bytes()
     path = new / "study.toml"
-    assert old in path.read_text()
+    line = path.read_text().count("\n", 0, path.read_text().index(old)) + 1
     path.write_text(path.read_text().replace(old, new_text, 1))
     done = cli("preflight", new)
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
-    assert expected in done.err
+    assert expected.replace("LINE", str(line)) in done.err
     assert SECRET not in done.err
     assert (new / "plan.json").read_bytes() == frozen
 

@@ -65,12 +65,18 @@ def run_sync(
 
 
 def report(
-    path: PathLike, *, html: PathLike | None = None, csv: PathLike | None = None
+    path: PathLike,
+    *,
+    html: PathLike | None = None,
+    csv: PathLike | None = None,
+    tasks_per_month: int | None = None,
 ) -> dict[str, Any]:
     """The result of a study's latest run, or of a run folder, rebuilt from its journal."""
     from urusilla_core import workflows
 
-    return workflows.report(path, html, csv).document()
+    return workflows.report_document(
+        workflows.report(path, html, csv, tasks_per_month), tasks_per_month
+    )
 
 
 def verify(path: PathLike, *, digest: str | None = None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urusilla_core import files, pipeline
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.errors import InputError
+from urusilla_core.findings.explanations import per_month
 from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
 
 if TYPE_CHECKING:
@@ -59,19 +60,31 @@ def run_with_progress(work: Callable[..., Coroutine[Any, Any, Analysed]]) -> Ana
         return wait_for(work(display))
 
 
-def report(path: str | Path, html: str | Path | None, csv: str | Path | None) -> Analysed:
+def report(
+    path: str | Path, html: str | Path | None, csv: str | Path | None, tasks_per_month: int | None
+) -> Analysed:
+    if tasks_per_month is not None and not (
+        type(tasks_per_month) is int and 0 < tasks_per_month < 10**15
+    ):
+        raise InputError("The tasks per month must be a whole number from 1 up.")
     analysis = pipeline.analyse(open_run(Path(path)))
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
         from urusilla_core.presentation.pages import MARK, report_page
 
-        files.export(Path(html), report_page(analysis), MARK)
+        files.export(Path(html), report_page(analysis, tasks_per_month), MARK)
     if csv:
         from urusilla_core.presentation.trials_csv import trials_csv
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     return analysis
+
+
+def report_document(analysis: Analysed, tasks_per_month: int | None = None) -> dict[str, Any]:
+    if not tasks_per_month:
+        return analysis.document()
+    return analysis.document() | {"per_month": per_month(analysis.result, tasks_per_month)}
 
 
 def board(

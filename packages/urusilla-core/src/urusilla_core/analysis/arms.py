@@ -1,31 +1,32 @@
-"""Each arm's figures, and each comparison between arms."""
+"""Each arm's figures."""
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
+from decimal import Decimal
+from itertools import filterfalse
 from statistics import median
+from typing import Any
 
 from msgspec.structs import replace
 
 from urusilla_core.analysis import statistics
-from urusilla_core.analysis.ledger import ledger_of, tokens_of
-from urusilla_core.analysis.result import ArmResult, Bounds, Comparison, Latency
+from urusilla_core.analysis.ledger import PARTS, ledger_of
+from urusilla_core.analysis.result import ArmResult, Bounds, Latency, rounded
+from urusilla_core.analysis.standing import TaskRecord
 from urusilla_core.analysis.statistics import Interval, Tally
 from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
 from urusilla_core.conversation.trial import TrialOutcome
 from urusilla_core.study.plan import Arm, Plan, money
 
 
-def _round(value: float) -> float:
-    return round(value, 6) + 0.0
-
-
-def _scaled(interval: Interval | None, factor: float = 1) -> Interval | None:
-    return interval and (_round(interval[0] * factor), _round(interval[1] * factor))
+def scaled(interval: Interval | None, factor: float = 1) -> Interval | None:
+    return interval and (rounded(interval[0] * factor), rounded(interval[1] * factor))
 
 
 def _rate(observations: Sequence[bool]) -> float | None:
-    return _round(sum(observations) / len(observations)) if observations else None
+    return rounded(sum(observations) / len(observations)) if observations else None
 
 
 def repairs_of(trial: Job[TrialOutcome]) -> int:
@@ -56,35 +57,60 @@ def throttled(trial: Job[TrialOutcome]) -> bool:
     return last is not None and last.outcome == "throttled"
 
 
-def _was_served(matched: MatchedSet) -> bool:
-    return matched.complete and not any(map(throttled, matched.trials))
-
-
-def _tallies(
+def task_records(
     plan: Plan, receivers: Sequence[Receiver], wanted: Callable[[MatchedSet], bool]
-) -> dict[str, list[Tally]]:
+) -> dict[str, list[TaskRecord]]:
     """The started trials of the wanted sets, by task. An arm's side jobs are spread over them."""
-    by_task: dict[str, dict[int, Tally]] = {arm.name: {} for arm in plan.arms}
+    by_task: dict[str, dict[int, TaskRecord]] = {arm.name: {} for arm in plan.arms}
     for matched in (each for receiver in receivers for each in receiver.sets if wanted(each)):
         for trial in (each for each in matched.trials if each.steps):
-            tokens, successes, trials = by_task[trial.arm].get(matched.task, (0, 0, 0))
-            won = trial.outcome is not None and trial.outcome.grade == "success"
-            tokens += tokens_of(trial) or 0  # an unknown call voids the arm's figures below
-            by_task[trial.arm][matched.task] = Tally(tokens, successes + won, trials + 1)
-    tallies = {arm: list(tasks.values()) for arm, tasks in by_task.items()}
+            known, reserved = _known_and_reserved(trial)
+            grade = trial.outcome.grade if trial.outcome else None
+            record = TaskRecord(
+                known, grade == "success", 1, reserved, grade == "call-failed", grade == "unsafe"
+            )
+            if earlier := by_task[trial.arm].get(matched.task):
+                record = TaskRecord._make(map(operator.add, earlier, record))
+            by_task[trial.arm][matched.task] = record
+    records = {arm: list(tasks.values()) for arm, tasks in by_task.items()}
     for job in (job for receiver in receivers for job in receiver.side_jobs()):
-        share = (tokens_of(job) or 0) / max(len(tallies[job.arm]), 1)
-        tallies[job.arm] = [each._replace(tokens=each.tokens + share) for each in tallies[job.arm]]
-    return tallies
+        known, reserved = _known_and_reserved(job)
+        tasks = len(records[job.arm])
+        records[job.arm] = [
+            r._replace(tokens=r.tokens + known / tasks, reserved=r.reserved + reserved / tasks)
+            for r in records[job.arm]
+        ]
+    return records
 
 
-def _arm(plan: Plan, receivers: Sequence[Receiver], arm: Arm, tallies: list[Tally]) -> ArmResult:
+def _known_and_reserved(job: Job[Any]) -> tuple[int, int]:
+    known = reserved = 0
+    for attempt in job.attempts():
+        if attempt.bill:
+            known += attempt.bill.total
+        else:
+            reserved += attempt.call.reserved_tokens
+    return known, reserved
+
+
+def _failed(job: Job[Any]) -> bool:
+    return isinstance(job.outcome, TrialOutcome) and job.outcome.grade != "success"
+
+
+def arm_result(
+    plan: Plan, receivers: Sequence[Receiver], arm: Arm, tallies: list[Tally]
+) -> ArmResult:
     jobs = [job for receiver in receivers for job in receiver.jobs() if job.arm == arm.name]
     trials = [job for receiver in receivers for job in receiver.trials() if job.arm == arm.name]
     outcomes = [trial.outcome for trial in trials if trial.outcome]
     grades = Counter(outcome.grade for outcome in outcomes)
     successes = grades.pop("success", 0)
-    ledger = ledger_of(plan, jobs)
+    ledger = ledger_of(plan, filterfalse(_failed, jobs))
+    parts = ledger.parts()
+    ledger_of(plan, filter(_failed, jobs), onto=ledger)
+    parts["failed_trials"] = ledger.known_tokens - parts.total()
+    repaired = [trial.outcome for trial in trials if trial.outcome and repairs_of(trial)]
+    full_price = ledger.uncached_cost
     known = ledger.total is not None
     per_task = statistics.cost(tallies) if known else None
     cost = ledger.known_cost if known else None
@@ -96,13 +122,13 @@ def _arm(plan: Plan, receivers: Sequence[Receiver], arm: Arm, tallies: list[Tall
         trials=len(outcomes),
         safe_successes=successes,
         total_tokens=ledger.total,
-        tokens_per_safe_task=per_task and _round(per_task.value),
-        tokens_per_safe_task_interval=per_task and _scaled(per_task.interval),
+        tokens_per_safe_task=per_task and rounded(per_task.value),
+        tokens_per_safe_task_interval=per_task and scaled(per_task.interval),
         token_bounds=None
         if known
         else Bounds(ledger.known_tokens, ledger.known_tokens + ledger.reserved_tokens),
         success_rate=_rate([outcome.grade == "success" for outcome in outcomes]),
-        success_interval=_scaled(statistics.success_interval(tallies)) if tallies else None,
+        success_interval=scaled(statistics.success_interval(tallies)) if tallies else None,
         parse_rate=_rate([s.grade != "violation" for s in scores if s.grade != "unsafe"]),
         repair_rate=_rate([repairs_of(trial) > 0 for trial in trials if trial.outcome]),
         fallback_rate=_rate(
@@ -132,74 +158,31 @@ def _arm(plan: Plan, receivers: Sequence[Receiver], arm: Arm, tallies: list[Tall
         model=plan.model_ids[arm.model] if plan.model_ids else None,
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
+        tokens_by_part={name: parts[name] for name in PARTS if parts[name]},
+        repairs_tried=len(repaired),
+        repairs_worked=sum(outcome.grade == "success" for outcome in repaired),
+        unknown_causes=dict(sorted(ledger.unknown_causes.items())),
+        uncached_cost=money(full_price) if plan.priced and known else None,
+        cost_bounds=(money(full_price), money(full_price + ledger.reserved_cost))
+        if plan.priced and not known
+        else None,
     )
 
 
-def _compare(
-    plan: Plan,
-    names: tuple[str, str],
-    tallies: dict[str, list[Tally]],
-    unknown_calls: int,
-    complete: bool,
-) -> Comparison:
-    candidate, baseline = (tallies[name] for name in names)
-    if not candidate:
-        return Comparison(
-            *names, 0, None, None, None, None, None, "unmeasured", "no task has run in every arm"
+def with_money(plan: Plan, arms: dict[str, ArmResult]) -> dict[str, ArmResult]:
+    def exact(name: str) -> Decimal | None:
+        ends = arms[name].cost_per_million()
+        return ends[0] if ends and not arms[name].cost_bounds else None
+
+    baselines = {arm.model: arm.name for arm in plan.arms if arm.rendering == plan.baseline}
+    priced = {}
+    for arm in plan.arms:
+        ours, theirs = exact(arm.name), exact(baselines[arm.model])
+        priced[arm.name] = replace(
+            arms[arm.name],
+            cost_per_million_safe_tasks=None if ours is None else money(ours),
+            saving_per_million_safe_tasks=None
+            if ours is None or theirs is None
+            else money(theirs - ours),
         )
-    margin = plan.scoring.success_margin
-    success = statistics.success_difference(candidate, baseline)
-    saved = None if unknown_calls else statistics.saving(candidate, baseline)
-    verdict = statistics.verdict(saved, success, margin / 100)
-    if unknown_calls:
-        verdict, reason = "unmeasured", f"the cost of {unknown_calls} call(s) is unknown"
-    elif not complete:
-        verdict, reason = "inconclusive", "the run is not complete"
-    elif verdict == "saving":
-        reason = "it costs less, and succeeds about as often or more"
-    elif verdict == "regression":
-        reason = "it succeeds less often" if success.interval[1] < 0 else "it costs more"
-    elif saved is None:
-        reason = "an arm has no safe success, so no cost per task"
-    elif saved.interval and saved.interval[0] > 0:
-        reason = f"it costs less, but its success may be over {margin:g} point(s) worse"
-    else:
-        reason = (
-            "the cost interval includes zero" if saved.interval else "one task gives no interval"
-        )
-    return Comparison(
-        *names,
-        tasks=len(candidate),
-        saving_percent=saved and _round(100 * saved.value),
-        saving_interval=saved and _scaled(saved.interval, 100),
-        success_difference_points=_round(100 * success.value),
-        success_interval=_scaled(success.interval, 100),
-        success_lower_bound=_round(100 * success.lower_bound),
-        verdict=verdict,
-        reason=reason,
-    )
-
-
-def analyse(
-    plan: Plan, receivers: Sequence[Receiver], *, complete: bool
-) -> tuple[dict[str, ArmResult], dict[str, Comparison]]:
-    """An arm's figures hold all that it spent. Comparisons take complete matched sets alone."""
-    spent = _tallies(plan, receivers, lambda _: True)
-    arms = {arm.name: _arm(plan, receivers, arm, spent[arm.name]) for arm in plan.arms}
-
-    def compared(tallies: dict[str, list[Tally]]) -> dict[str, Comparison]:
-        return {
-            "_vs_".join(names): _compare(
-                plan, names, tallies, sum(arms[name].unknown_calls for name in names), complete
-            )
-            for names in plan.comparisons
-        }
-
-    comparisons = compared(spent if complete else _tallies(plan, receivers, lambda s: s.complete))
-    if any(throttled(trial) for receiver in receivers for trial in receiver.trials()):
-        served = compared(_tallies(plan, receivers, _was_served))
-        for name, each in comparisons.items():
-            if each.verdict in ("saving", "regression") and served[name].verdict != each.verdict:
-                reason = "the difference rests on trials that a rate limit ended"
-                comparisons[name] = replace(each, verdict="inconclusive", reason=reason)
-    return arms, comparisons
+    return priced

@@ -5,15 +5,22 @@ from typing import Any
 
 from urusilla_core import canonical
 
-_SENTENCES = {"reason", "retransmission_note", "ledger_method", "headline"}
-_LISTS_OF_SENTENCES = {"flags", "failures", "caveats"}
+_SENTENCES = {"reason", "retransmission_note", "ledger_method"}
+_LISTS_OF_SENTENCES = {"flags", "failures"}
 
 
 def first_difference(staged: Any, rebuilt: Any, path: str = "$", key: str = "") -> str | None:
     """A key that only the rebuilt result has is one that a later release added."""
     parts: list[tuple[Any, Any, str, str]]
     if isinstance(staged, dict) and isinstance(rebuilt, dict):
-        is_by_name = key in ("arms", "comparisons", "failures", "ledger", "recommendations")
+        is_by_name = key in (
+            "arms",
+            "comparisons",
+            "failures",
+            "ledger",
+            "recommendations",
+            "candidates",
+        )
         if odd := (staged.keys() ^ rebuilt.keys() if is_by_name else staged.keys() - rebuilt):
             return f"{path}.{min(odd)} is in only one of the staged and the rebuilt result"
         parts = [(v, rebuilt[k], f"{path}.{k}", "" if is_by_name else k) for k, v in staged.items()]

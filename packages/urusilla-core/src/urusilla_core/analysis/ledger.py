@@ -37,6 +37,16 @@ _PROMPT_CATEGORY = {
     "message": "task_input",
     "contract": "task_input",
 }
+PARTS = ("system", "teaching", "message", "history", "replies", "repairs", "failed_trials", "other")
+_PART = {
+    "system_role": "system",
+    "format_induction": "teaching",
+    "negotiation_profile": "teaching",
+    "task_input": "message",
+    "agent_input_history": "history",
+    "repair_retry": "repairs",
+    "unclassified": "other",
+}
 
 
 def apportion(total: int, weights: dict[str, int]) -> dict[str, int]:
@@ -58,6 +68,9 @@ class Ledger:
     fallback_tokens: int = 0  # the part of repair_retry that fallbacks took
     cached_tokens: int | None = 0
     known_cost: Decimal | None = Decimal(0)
+    uncached_cost: Decimal = Decimal(0)  # of the known calls, at full prices
+    reserved_cost: Decimal = Decimal(0)
+    unknown_causes: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     hidden: set[str] = field(default_factory=set)  # categories that some call did not expose
 
@@ -73,6 +86,13 @@ class Ledger:
         moved = sum(self.counts[name] for name in self.hidden)
         return split | {"unclassified": self.counts["unclassified"] + moved}
 
+    def parts(self) -> Counter[str]:
+        """The known tokens, in a reader's terms."""
+        parts: Counter[str] = Counter()
+        for category, count in self.counts.items():
+            parts[_PART.get(category, "replies")] += count
+        return parts
+
     def add(
         self, plan: Plan, ask: Ask, attempt: Attempt, *, last_try: bool, last_step: bool
     ) -> None:
@@ -80,6 +100,9 @@ class Ledger:
         if (bill := attempt.bill) is None:
             self.unknown_calls += 1
             self.reserved_tokens += attempt.call.reserved_tokens
+            self.reserved_cost += attempt.call.reserved_cost or 0
+            outcome = attempt.settled.outcome if attempt.settled else "in-flight"
+            self.unknown_causes["no-usage" if outcome == "reply" else outcome] += 1
             return
         self.known_tokens += bill.total
         self.prompt_tokens += bill.prompt
@@ -87,6 +110,7 @@ class Ledger:
         prices = plan.models[attempt.call.receiver].prices
         self.cached_tokens = None if cached is None or bill.cached is None else cached + bill.cached
         self.known_cost = None if cost is None or prices is None else cost + bill.cost(prices)
+        self.uncached_cost += bill.uncached_cost(prices) if prices else 0
         if not bill.total:
             return
         self.counts["unclassified"] += bill.unclassified
@@ -122,8 +146,8 @@ class Ledger:
         self.counts[output] += bill.visible
 
 
-def ledger_of(plan: Plan, jobs: Iterable[Job[Any]]) -> Ledger:
-    ledger = Ledger()
+def ledger_of(plan: Plan, jobs: Iterable[Job[Any]], onto: Ledger | None = None) -> Ledger:
+    ledger = onto or Ledger()
     for job in jobs:
         for step in job.steps:
             for attempt in step.attempts:

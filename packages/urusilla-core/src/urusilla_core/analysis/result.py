@@ -3,18 +3,27 @@
 A field with a default is one that results stored earlier lack.
 """
 
+from decimal import Decimal
 from typing import Literal
 
+from urusilla_core.analysis.standing import Standing
 from urusilla_core.analysis.statistics import Interval, Verdict
 from urusilla_core.compat import documents
 from urusilla_core.conversation.trial import Grade
 from urusilla_core.files import Closed
 from urusilla_core.journal.entries import Amount, Basis, ClientRecord, Revision
-from urusilla_core.settings.tables import Teaching
+from urusilla_core.settings.tables import MILLION, Teaching
 from urusilla_core.study.plan import Rules, Terms
 
 RESULT_FORMAT = "urusilla-lab-result/2"
 RESULT_FORMATS = (RESULT_FORMAT, documents.RESULT_FORMAT)
+Undecided = Literal[
+    "incomplete", "no-tasks", "no-candidate", "no-usage", "one-task", "too-few-tasks"
+]
+
+
+def rounded(value: float) -> float:
+    return round(value, 6) + 0.0
 
 
 class Bounds(Closed, frozen=True):
@@ -56,6 +65,23 @@ class ArmResult(Closed, frozen=True):
     model: str | None = None  # the id under [[models]]
     dropped_fields: tuple[str, ...] = ()
     sent_as_json: int | None = None  # messages that its format could not carry
+    tokens_by_part: dict[str, int] = {}  # of the calls whose cost is known
+    repairs_tried: int | None = None  # trials
+    repairs_worked: int | None = None  # those of them that then succeeded
+    unknown_causes: dict[str, int] = {}
+    # At full prices, since the order of a study's calls decides who gets a cache discount.
+    uncached_cost: str | None = None
+    cost_bounds: tuple[str, str] | None = None  # in its place, where some calls are unknown
+    cost_per_million_safe_tasks: str | None = None
+    saving_per_million_safe_tasks: str | None = None  # against the baseline
+
+    def cost_per_million(self) -> tuple[Decimal, Decimal] | None:
+        """The least and the most that a million safely completed tasks would cost."""
+        ends = self.cost_bounds or (self.uncached_cost and (self.uncached_cost,) * 2)
+        if not (ends and self.safe_successes):
+            return None
+        low, high = (round(Decimal(end) * MILLION / self.safe_successes, 6) for end in ends)
+        return low, high
 
 
 class Comparison(Closed, frozen=True):
@@ -69,6 +95,35 @@ class Comparison(Closed, frozen=True):
     success_lower_bound: float | None
     verdict: Verdict
     reason: str
+
+
+class Candidate(Closed, frozen=True):
+    """One arm against the baseline, at the recommendation's own level of confidence."""
+
+    standing: Standing
+    saving_percent: float | None
+    saving_interval: Interval | None
+    success_points: float
+    success_points_at_worst: float
+
+
+class Recommendation(Closed, frozen=True, kw_only=True):
+    action: Literal["switch", "switch-with-risk", "keep", "undecided"]
+    arm: str | None = None  # the one to use
+    baseline: str
+    saving_percent: float | None = None
+    saving_interval: Interval | None = None
+    success_points_at_worst: float | None = None
+    tasks_needed: int | None = None  # in all, to settle what is left open
+    more_tokens: int | None = None  # that those further tasks would take
+    more_cost: str | None = None
+    rests_on_bounds: bool = False
+    less_successful_than: tuple[str, ...] = ()
+    undecided_because: Undecided | None = None
+    leader: str | None = None  # the cheapest candidate that is still open
+    candidates_counted: int
+    look: int
+    candidates: dict[str, Candidate]
 
 
 class TrialResult(Closed, frozen=True):
@@ -186,3 +241,9 @@ class Result(Closed, frozen=True):
     rules: Rules | None = None
     reused_calls: int | None = None
     revisions: tuple[Revision, ...] = ()
+    recommendation: Recommendation | None = None
+    recommendations: dict[str, Recommendation] = {}  # by the ids of [[models]]
+    cheapest_in_money: str | None = None
+
+    def each_recommendation(self) -> list[Recommendation]:
+        return list(self.recommendations.values() or filter(None, [self.recommendation]))

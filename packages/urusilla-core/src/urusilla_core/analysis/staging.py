@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis import flags
-from urusilla_core.analysis.arms import analyse, repairs_of
+from urusilla_core.analysis import flags, recommendation
+from urusilla_core.analysis.arms import repairs_of
+from urusilla_core.analysis.comparisons import analyse
 from urusilla_core.analysis.ledger import tokens_of
 from urusilla_core.analysis.result import (
     RESULT_FORMAT,
@@ -38,14 +39,29 @@ def build_result(run: Run, state: RunState) -> Result:
     if result.sealed:
         return result
     plan = run.plan
-    arms, comparisons = analyse(plan, state.receivers, complete=result.complete)
+    arms, comparisons, records = analyse(plan, state.receivers, complete=result.complete)
     doubts = [*flags.call_flags(plan, state), *result.flags]
     for arm in plan.arms:
         figures = arms[arm.name]
         if plan.renderings[arm.rendering].is_urusilla and figures.trials:
             doubts += [_NOT_IN_URUSILLA] * (not figures.urusilla_messages)
+    counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
+    advice = [
+        recommendation.recommend(plan, model, arms, records, counted, complete=result.complete)
+        for model in range(len(plan.model_ids) or 1)
+    ]
+    usable = [arm.name for arm in plan.arms if arm.rendering in (plan.baseline, *plan.candidates)]
     return replace(
-        result, arms=arms, comparisons=comparisons, flags=doubts, trials=list(_trials(plan, state))
+        result,
+        arms=arms,
+        comparisons=comparisons,
+        flags=doubts,
+        trials=list(_trials(plan, state)),
+        recommendation=advice[0],
+        recommendations=dict(zip(plan.model_ids, advice, strict=False)),
+        cheapest_in_money=recommendation.cheapest_in_money(arms, usable)
+        if result.complete
+        else None,
     )
 
 
@@ -98,6 +114,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
         flags=list(flags.journal_flags(journal)),
         trials=[],
         baseline=plan.baseline,
+        recommendation=recommendation.unfinished(plan),
         rules=plan.rules,
         reused_calls=sum(attempt.origin is not None for attempt in journal.attempts.values()),
         revisions=tuple(

@@ -1,17 +1,23 @@
-"""Paired intervals with the task as the unit. docs/accounting.md gives the formulas."""
+"""Paired intervals with the task as the unit. docs/accounting.md gives the formulas.
+
+Each end of a comparison's interval is computed as if one more task had gone against it.
+`tests` divides the error rate among that many comparisons.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
+from urusilla_core.compat import methods
+
 Interval = tuple[float, float]
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
-_TWO_SIDED = NormalDist().inv_cdf(0.975)
-_ONE_SIDED = NormalDist().inv_cdf(0.95)
-_MAX_DEGREES = 5000  # beyond this the quantile moves by less than 0.001, towards narrower
+TWO_SIDED = 0.025  # in each tail of a 95% interval
+ONE_SIDED = 0.05
+_MAX_EXACT_DEGREES = 5000
 
 
 class Tally(NamedTuple):
@@ -27,108 +33,158 @@ class Estimate(NamedTuple):
     interval: Interval | None
 
 
-def _bisect(is_below: Callable[[float], bool], low: float, high: float) -> float:
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if is_below(middle) else (low, middle)
-    return (low + high) / 2
+class SuccessDifference(NamedTuple):
+    value: float
+    interval: Interval
+    lower_bound: float  # one-sided
 
 
-@lru_cache(maxsize=64)
-def t_quantile(degrees: int) -> float:
-    """Student's t at 97.5%, from the distribution's finite series for whole degrees."""
-    degrees = min(degrees, _MAX_DEGREES)
+@lru_cache(maxsize=1024)
+def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
+    """Student's t, from the distribution's finite series for whole degrees of freedom."""
+    degrees = min(degrees, _MAX_EXACT_DEGREES)  # more would narrow an interval by under 0.1%
 
     def central_mass(t: float) -> float:
         angle = math.atan(t / math.sqrt(degrees))
-        odd = degrees % 2
-        term, series = math.cos(angle) if odd else 1.0, 0.0
+        odd, cosine = degrees % 2, math.cos(angle)
+        term, series = cosine if odd else 1.0, 0.0
         for power in range(odd, degrees - 1, 2):
             series += term
-            term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+            term *= cosine**2 * (power + 1) / (power + 2)
         series *= math.sin(angle)
         return 2 / math.pi * (angle + series) if odd else series
 
-    return _bisect(lambda t: central_mass(t) < 0.95, 0, 20)
+    high = 20.0
+    while central_mass(high) < 1 - 2 * tail:
+        high *= 2
+    return methods.bisect(lambda t: central_mass(t) < 1 - 2 * tail, 0, high)
 
 
-def _log_cost(arm: Sequence[Tally]) -> tuple[float, list[float], float] | None:
-    """Log tokens per success, each task's influence on it, and the tasks' worth of successes."""
+def variance(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return math.fsum((each - mean) ** 2 for each in values) / (len(values) - 1)
+
+
+class _LogCost(NamedTuple):
+    value: float  # the log of tokens per success
+    influence: list[float]  # each task's on it
+    successes: float  # in tasks' worth
+
+
+def _log_cost(arm: Sequence[Tally]) -> _LogCost | None:
     tokens, successes = sum(t.tokens for t in arm), sum(t.successes for t in arm)
     if not tokens or not successes:
         return None
     influence = [len(arm) * (t.tokens / tokens - t.successes / successes) for t in arm]
     repetitions = sum(t.trials for t in arm) / len(arm)
-    return math.log(tokens / successes), influence, successes / repetitions
+    return _LogCost(math.log(tokens / successes), influence, successes / repetitions)
 
 
-def _half_width(influence: list[float], floor: float) -> float:
+def _half_width(influence: list[float], floor: float, tail: float = TWO_SIDED) -> float:
     """`floor` keeps a few lucky tasks, whose variance is zero, from looking certain."""
-    n, mean = len(influence), fmean(influence)
-    variance = math.fsum((each - mean) ** 2 for each in influence) / (n - 1)
-    return t_quantile(n - 1) * math.sqrt(variance / n + floor)
+    n = len(influence)
+    return t_quantile(n - 1, tail) * math.sqrt(variance(influence) / n + floor)
 
 
 def cost(arm: Sequence[Tally]) -> Estimate | None:
     """Tokens per safe success. None without a success."""
     if (logged := _log_cost(arm)) is None:
         return None
-    value, (_, influence, successes) = math.exp(logged[0]), logged
+    value = math.exp(logged.value)
     if len(arm) < 2:
         return Estimate(value, None)
-    factor = math.exp(_half_width(influence, 1 / (successes + 1) ** 2))
+    factor = math.exp(_half_width(logged.influence, 1 / (logged.successes + 1) ** 2))
     return Estimate(value, (value / factor, value * factor))
 
 
-def saving(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> Estimate | None:
-    """The share of the baseline's cost per success that the candidate saves."""
+class LogRatio(NamedTuple):
+    """Of the candidate's cost per success to the baseline's."""
+
+    value: float
+    influence: list[float]
+    floor: float
+
+
+def log_ratio(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> LogRatio | None:
     ours, theirs = _log_cost(candidate), _log_cost(baseline)
     if ours is None or theirs is None:
         return None
-    theta = ours[0] - theirs[0]
+    influence = [c - b for c, b in zip(ours.influence, theirs.influence, strict=True)]
+    floor = 2 / ((ours.successes + 1) * (theirs.successes + 1))
+    return LogRatio(ours.value - theirs.value, influence, floor)
+
+
+def _with_a_task(arm: Sequence[Tally], *, completed: bool) -> list[Tally]:
+    trials = max(each.trials for each in arm)
+    return [*arm, Tally(fmean(each.tokens for each in arm), trials * completed, trials)]
+
+
+def _highest_log_ratio(ours: Sequence[Tally], theirs: Sequence[Tally], tail: float) -> float:
+    ratio = log_ratio(_with_a_task(ours, completed=False), _with_a_task(theirs, completed=True))
+    return ratio.value + _half_width(ratio.influence, ratio.floor, tail) if ratio else math.inf
+
+
+def _saved(log_of_ratio: float) -> float:
+    return 1 - math.exp(min(log_of_ratio, 700))
+
+
+def saving_interval(
+    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: int = 1
+) -> Interval:
+    """An arm with no success or no tokens leaves one end without a limit."""
     if len(candidate) < 2:
-        return Estimate(1 - math.exp(theta), None)
-    influence = [c - b for c, b in zip(ours[1], theirs[1], strict=True)]
-    half = _half_width(influence, 2 / ((ours[2] + 1) * (theirs[2] + 1)))
-    return Estimate(1 - math.exp(theta), (1 - math.exp(theta + half), 1 - math.exp(theta - half)))
-
-
-def tango(gains: float, losses: float, n: int, z: float = _TWO_SIDED) -> Interval:
-    """Tango's score interval for a paired difference of proportions."""
-
-    def score(delta: float) -> float:
-        linear = -gains - losses + (2 * n - gains + losses) * delta
-        root = math.sqrt(max(linear**2 + 8 * n * losses * delta * (1 - delta), 0))
-        variance = n * ((root - linear) / (2 * n) + delta * (1 - delta))
-        return (gains - losses - n * delta) / math.sqrt(max(variance, 1e-300))
-
-    observed = (gains - losses) / n
-    return _bisect(lambda d: score(d) > z, -1, observed), _bisect(
-        lambda d: score(d) > -z, observed, 1
+        return _saved(math.inf), 1
+    return (
+        _saved(_highest_log_ratio(candidate, baseline, TWO_SIDED / tests)),
+        _saved(-_highest_log_ratio(baseline, candidate, TWO_SIDED / tests)),
     )
 
 
-class SuccessDifference(NamedTuple):
-    value: float
-    interval: Interval
-    lower_bound: float  # one-sided 95%
+def saving(
+    candidate: Sequence[Tally], baseline: Sequence[Tally], version: int = 2
+) -> Estimate | None:
+    """The share of the baseline's cost per success that the candidate saves."""
+    if (ratio := log_ratio(candidate, baseline)) is None:
+        return None
+    if len(candidate) < 2:
+        return Estimate(_saved(ratio.value), None)
+    if version > 1:
+        return Estimate(_saved(ratio.value), saving_interval(candidate, baseline))
+    half = _half_width(ratio.influence, ratio.floor)  # version 1 added no task
+    return Estimate(_saved(ratio.value), (_saved(ratio.value + half), _saved(ratio.value - half)))
 
 
-def success_difference(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> SuccessDifference:
-    differences = [
+def success_differences(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> list[float]:
+    return [
         (c.successes - b.successes) / c.trials for c, b in zip(candidate, baseline, strict=True)
     ]
-    counts = (
-        math.fsum(d for d in differences if d > 0),
-        math.fsum(-d for d in differences if d < 0),
-        len(differences),
-    )
-    return SuccessDifference(fmean(differences), tango(*counts), tango(*counts, _ONE_SIDED)[0])
+
+
+def _lowest_mean(differences: Sequence[float], tail: float) -> float:
+    values = [*differences, -1.0]
+    half = t_quantile(len(differences), tail) * math.sqrt(variance(values) / len(values))
+    return max(fmean(values) - half, -1)
+
+
+def success_difference(
+    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: int = 1, version: int = 2
+) -> SuccessDifference:
+    differences = success_differences(candidate, baseline)
+    if version == 1:
+        return SuccessDifference(fmean(differences), *methods.success_intervals(differences))
+    tail = TWO_SIDED / tests
+    interval = _lowest_mean(differences, tail), -_lowest_mean([-d for d in differences], tail)
+    lower_bound = _lowest_mean(differences, ONE_SIDED / tests)
+    return SuccessDifference(fmean(differences), interval, lower_bound)
 
 
 def success_interval(arm: Sequence[Tally]) -> Interval:
     """Wilson's interval, counting each task once however often it was repeated."""
-    n, rate, z = len(arm), fmean(t.successes / t.trials for t in arm), _TWO_SIDED
+    n, rate, z = (
+        len(arm),
+        fmean(t.successes / t.trials for t in arm),
+        NormalDist().inv_cdf(1 - TWO_SIDED),
+    )
     centre, scale = rate + z * z / (2 * n), 1 + z * z / n
     half = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
     return max((centre - half) / scale, 0), min((centre + half) / scale, 1)

@@ -29,13 +29,14 @@ def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
         Terminal().say(f"{verb} {path}")
 
 
-def _print_result(analysis: "Analysed", arguments: Namespace) -> None:
+def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None = None) -> None:
+    from urusilla_core import workflows
     from urusilla_core.presentation import report_view
 
     if arguments.json:
-        _print_json(analysis.document())
+        _print_json(workflows.report_document(analysis, volume))
     else:
-        report_view.show(out := Terminal(), analysis.result)
+        report_view.show(out := Terminal(), analysis.result, volume)
         out.say(f"Run folder: {analysis.run.folder}")
 
 
@@ -89,7 +90,9 @@ def run_command(arguments: Namespace) -> None:
 def report_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
-    _print_result(workflows.report(arguments.folder, arguments.html, arguments.csv), arguments)
+    volume = arguments.tasks_per_month
+    analysis = workflows.report(arguments.folder, arguments.html, arguments.csv, volume)
+    _print_result(analysis, arguments, volume)
     for path in filter(None, (arguments.html, arguments.csv)):
         Terminal(stderr=arguments.json).say(f"Wrote {path}")
 

@@ -58,6 +58,9 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "show a run, finished or not", run_folder, json=True)
     report.add_argument("--html", metavar="FILE", help="also write a self-contained page")
     report.add_argument("--csv", metavar="FILE", help="also write one row a trial")
+    report.add_argument(
+        "--tasks-per-month", metavar="N", type=int, help="also give money per month"
+    )
 
     verify = command("verify", "replay a run's digests, scores and ledger", run_folder, json=True)
     verify.add_argument("--digest", metavar="SHA256", help="a journal digest published earlier")

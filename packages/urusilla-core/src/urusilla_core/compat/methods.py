@@ -1,5 +1,8 @@
-"""Version 1 of scoring and billing, where version 2 differs."""
+"""Version 1 of scoring, billing and statistics, where version 2 differs."""
 
+import math
+from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 _PLAIN_COUNTS = (
@@ -24,3 +27,36 @@ def usage_as_read(usage: Any, protocol: str) -> Any:
         if isinstance(usage.get(table), dict):
             read[table] = {name: usage[table].get(name)}
     return read
+
+
+def success_intervals(differences: list[float]) -> tuple[tuple[float, float], float]:
+    """The 95% interval and the one-sided 95% bound, from each task's difference in success."""
+    gains = math.fsum(d for d in differences if d > 0)
+    losses = math.fsum(-d for d in differences if d < 0)
+    two_sided, one_sided = (
+        tango(gains, losses, len(differences), NormalDist().inv_cdf(level))
+        for level in (0.975, 0.95)
+    )
+    return two_sided, one_sided[0]
+
+
+def tango(gains: float, losses: float, n: int, z: float) -> tuple[float, float]:
+    """Tango's score interval for a paired difference of proportions."""
+
+    def score(delta: float) -> float:
+        linear = -gains - losses + (2 * n - gains + losses) * delta
+        root = math.sqrt(max(linear**2 + 8 * n * losses * delta * (1 - delta), 0))
+        variance = n * ((root - linear) / (2 * n) + delta * (1 - delta))
+        return (gains - losses - n * delta) / math.sqrt(max(variance, 1e-300))
+
+    observed = (gains - losses) / n
+    return bisect(lambda d: score(d) > z, -1, observed), bisect(
+        lambda d: score(d) > -z, observed, 1
+    )
+
+
+def bisect(is_below: Callable[[float], bool], low: float, high: float) -> float:
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_below(middle) else (low, middle)
+    return (low + high) / 2

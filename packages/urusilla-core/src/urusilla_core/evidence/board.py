@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from urusilla_core import canonical
-from urusilla_core.analysis import summary
 from urusilla_core.analysis.result import RESULT_FORMATS, Result
 from urusilla_core.evidence import runcase, validation
 from urusilla_core.evidence.validation import LibraryEntry
+from urusilla_core.findings import decision, summary
+from urusilla_core.formats.registry import LAB_BASELINES, URUSILLA
 from urusilla_core.lab.records.rules import (
     AGENT_RESULT_FORMAT,
     CHAIN_FORMAT,
@@ -21,6 +22,19 @@ from urusilla_core.lab.records.rules import (
     Record,
 )
 from urusilla_core.lab.records.source import outcome_label
+
+_MEANINGS = {
+    "SAFETY-FAIL": "Some completion was unsafe, in whichever arm.",
+    "GATE-FAIL": "About Urusilla: a model failed the test of understanding it.",
+    "REGRESSION": "About Urusilla: it cost more, or succeeded less often, than raw or json.",
+    "POSITIVE": "About Urusilla: it cost less than both raw and json, and succeeded as often.",
+    "NULL": "About Urusilla: the run does not show that it is better or worse.",
+    "switch": "The study recommends another arm in place of its baseline.",
+    "switch-with-risk": "The study recommends another arm, which may succeed somewhat less often.",
+    "keep": "The study recommends keeping its baseline.",
+    "undecided": "The study does not settle which arm to use.",
+    "incomplete": "The run had not finished.",
+}
 
 
 class Stratum(NamedTuple):
@@ -36,6 +50,10 @@ class Claim:
     summary: str
     stratum: Stratum | None = None  # None where the record does not say enough to compare it
     costs: dict[str, str] = field(default_factory=dict)  # tokens per safe task, by arm
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS.get(self.outcome, "The record's own word for its outcome.")
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,7 @@ class Listing:
             "format": self.kind,
             "sha256": self.entry.sha256,
             "outcome": claim.outcome,
+            "meaning": claim.meaning,
             "summary": claim.summary,
             "comparable_within": claim.stratum._asdict() if claim.stratum else None,
             "page": f"experiments/{self.page}",
@@ -67,16 +86,20 @@ class Listing:
 def _result(record: Record) -> Claim:
     result = msgspec.convert(record, Result)
     if not result.complete:
-        return Claim(result.study, "incomplete", summary.headline(result))
+        return Claim(result.study, "incomplete", decision.headline(result))
+    in_urusilla = any(arm.urusilla_messages for arm in result.arms.values())
+    is_about_urusilla = all(f"{URUSILLA}_vs_{name}" in result.comparisons for name in LAB_BASELINES)
+    advice = result.recommendation
     boundary = (
         f"provider totals with failures{' and gates' if result.hops else ''}; "
-        f"teaching {result.teaching}; replies {result.replies}"
+        + (f"Urusilla sent, teaching {result.teaching}" if in_urusilla else "no Urusilla sent")
+        + f"; replies {result.replies}"
         f"{', constrained' if result.constrained_output else ''}"
     )
     return Claim(
         result.study,
-        outcome_label(result),
-        summary.headline(result),
+        advice.action if advice and not is_about_urusilla else outcome_label(result),
+        decision.headline(result),
         Stratum(result.tasks_sha256, ", ".join(result.models), boundary),
         {name: summary.per_safe_task(arm) for name, arm in result.arms.items()},
     )
@@ -167,8 +190,9 @@ def listings(entries: list[LibraryEntry]) -> list[Listing]:
 
 
 def strata(listed: list[Listing]) -> dict[Stratum, list[Listing]]:
+    """The groups of two or more that can be compared."""
     grouped = defaultdict(list)
     for each in listed:
         if each.claim.stratum:
             grouped[each.claim.stratum].append(each)
-    return dict(grouped)
+    return {stratum: members for stratum, members in grouped.items() if len(members) > 1}

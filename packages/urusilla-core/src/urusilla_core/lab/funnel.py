@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis.arms import analyse, is_faithful, urusilla_messages
+from urusilla_core.analysis.arms import is_faithful, urusilla_messages
+from urusilla_core.analysis.comparisons import analyse
 from urusilla_core.analysis.result import Count, GateResult, HopResult, Result
 from urusilla_core.conversation.replay import RunState
 from urusilla_core.journal.entries import Finish
@@ -31,7 +32,7 @@ def _hop_result(run: Run, receiver: HopReceiver, hop: Hop) -> HopResult:
     spoken = [trial for trial in receiver.trials() if urusilla_messages(run.plan, trial)]
     scored = any(trial.outcome and trial.outcome.grade != "call-failed" for trial in spoken)
     done = all(matched.complete for matched in receiver.sets)
-    arms, comparisons = analyse(run.plan, [receiver], complete=done)
+    arms, comparisons, _ = analyse(run.plan, [receiver], complete=done)
     clients = run.journal.starts[0][1].clients
     adopted = state is not None and state.adopted
     return HopResult(

@@ -2,25 +2,46 @@
 
 import math
 from collections import Counter
-from statistics import NormalDist
 
 from msgspec.structs import replace
 
 from urusilla_core import tokens
+from urusilla_core.analysis import sample_size
+from urusilla_core.analysis.standing import MOST_RISK
 from urusilla_core.errors import InputError
-from urusilla_core.planning.summary import ArmEstimate, Outlook
+from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.settings.tables import Model
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import Arm, Plan
+from urusilla_core.tasks.task import MAX_TASKS
 
 # Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
 _TOKENIZER_HEADROOM = 1.25
+_SUCCESS_RATES = (1, 0.98, 0.9, 0.7)
 
 
 def tasks_for_a_saving(margin_points: float) -> int:
-    """The fewest tasks that can show non-inferior success, when every trial succeeds."""
-    margin = margin_points / 100
-    return math.ceil(NormalDist().inv_cdf(0.95) ** 2 * (1 - margin) / margin)
+    """The fewest tasks for a pairwise `saving`, if every trial succeeds."""
+    return sample_size.tasks_for_success(0, margin_points / 100) or MAX_TASKS + 1
+
+
+def reach(plan: Plan) -> list[Reach]:
+    """What this many tasks can show about a candidate that is as successful as the baseline."""
+    tests, margin = max(len(plan.candidates), 1), plan.scoring.success_margin / 100
+    # At temperature 0 a repetition gives the same reply, and adds nothing.
+    repetitions = plan.repetitions if all(model.temperature != 0 for model in plan.models) else 1
+    found = []
+    for rate in _SUCCESS_RATES:
+        disagreement = 2 * rate * (1 - rate) / repetitions  # if the arms fail independently
+        found.append(
+            Reach(
+                round(100 * rate),
+                round(100 * sample_size.success_bound(len(plan.tasks), disagreement, tests), 1),
+                sample_size.tasks_for_success(disagreement, margin, tests),
+                sample_size.tasks_for_success(disagreement, max(margin, MOST_RISK), tests),
+            )
+        )
+    return found
 
 
 def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstimate:

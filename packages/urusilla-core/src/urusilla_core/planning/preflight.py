@@ -62,6 +62,8 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
         },
         tasks_for_a_saving=needed,
         large_enough=len(plan.tasks) >= needed,
+        success_margin_points=plan.scoring.success_margin,
+        reach=estimates.reach(plan),
         new_calls=work.calls,
         changes=work.changes,
         preregistration=PREREGISTRATION_FILE if plan.lab else None,

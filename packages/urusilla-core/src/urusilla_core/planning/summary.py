@@ -31,6 +31,15 @@ class Outlook(Closed, frozen=True):
     break_even_messages: int | None = None
 
 
+class Reach(Closed, frozen=True):
+    """At one success rate. A number of tasks is None where it is more than a study can hold."""
+
+    success_percent: int
+    success_points_at_worst: float  # that this study would typically end on
+    tasks_for_switch: int | None
+    tasks_for_switch_with_risk: int | None
+
+
 class Preflight(Receipt, frozen=True, kw_only=True):
     tasks: int
     repetitions: int
@@ -44,7 +53,9 @@ class Preflight(Receipt, frozen=True, kw_only=True):
     routes: dict[str, int]
     comparisons: dict[str, Outlook]
     tasks_for_a_saving: int
-    large_enough: bool
+    large_enough: bool  # for that, if every trial succeeds
+    success_margin_points: float
+    reach: list[Reach]
     new_calls: dict[str, int]  # by adapter: what a run without faults or repairs would send
     changes: list[str]  # since the latest run
     preregistration: str | None

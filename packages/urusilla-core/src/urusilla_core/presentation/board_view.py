@@ -12,6 +12,10 @@ from urusilla_core.presentation.tables import Grid
 from urusilla_core.presentation.terminal import Terminal
 
 CAUTION = "Every figure is as its record claims. Nothing here was measured or verified by import."
+NOTHING_COMPARABLE = (
+    "No two entries are comparable. That takes two results with the same tasks, model and way of "
+    "counting, which both sent Urusilla or both did not."
+)
 
 
 def _compared(members: list[Listing]) -> Grid:
@@ -47,7 +51,12 @@ def show(out: Terminal, listed: list[Listing]) -> None:
             for e in listed
         ),
     )
-    for stratum, members in strata(listed).items():
+    for label, meaning in {e.claim.outcome: e.claim.meaning for e in listed}.items():
+        out.prose(f"{label}: {meaning}")
+    out.say()
+    if not (compared := strata(listed)):
+        out.prose(NOTHING_COMPARABLE)
+    for stratum, members in compared.items():
         out.say(_title(stratum), "bold")
         out.table(*_compared(members))
     out.say(CAUTION)
@@ -62,7 +71,13 @@ def write_pages(index: Path, listed: list[Listing]) -> Path:
     for each in listed:
         experiments[each.page].append(each)
     compared = {_title(key): _compared(members) for key, members in strata(listed).items()}
-    board = pages.render("board.html", experiments=experiments, compared=compared, caution=CAUTION)
+    board = pages.render(
+        "board.html",
+        experiments=experiments,
+        compared=compared,
+        caution=CAUTION,
+        nothing_comparable=NOTHING_COMPARABLE,
+    )
     files.export(index, board, pages.MARK)
     for name, members in experiments.items():
         results = {

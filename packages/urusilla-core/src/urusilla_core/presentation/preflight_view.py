@@ -2,8 +2,10 @@
 
 import shlex
 
-from urusilla_core.analysis.summary import number
+from urusilla_core.analysis.standing import MOST_RISK
 from urusilla_core.canonical import clip
+from urusilla_core.findings.explanations import arm_label
+from urusilla_core.findings.summary import counted, number
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.planning.summary import Preflight
 from urusilla_core.presentation import text
@@ -44,20 +46,12 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
     )
     _show_prompts(out, summary)
     _show_estimates(out, summary)
-    out.say(
-        f"If every trial succeeds, a `saving` verdict needs {summary.tasks_for_a_saving:,} tasks"
-        + (
-            ", which this study has."
-            if summary.large_enough
-            else f". With {summary.tasks:,}, expect `regression` or `inconclusive`."
-        )
-    )
-    out.say()
+    _show_reach(out, summary)
     out.facts(receipt_facts(summary))
     for change in summary.changes:
         out.say(f"Since the last run: {change}.")
     for warning in summary.warnings:
-        out.say(f"Warning: {warning}", "yellow")
+        out.prose(f"Warning: {warning}", "yellow")
     if summary.preregistration:
         out.say(f"Post {folder}/{summary.preregistration} before you run.")
     out.say(f"\nApproval code: {summary.approval_code}", "bold")
@@ -76,7 +70,7 @@ def _show_prompts(out: Terminal, summary: Preflight) -> None:
     # Every model gets the same prompts.
     for name, arm in {name.partition("@")[0]: arm for name, arm in summary.arms.items()}.items():
         taught = ", after its teaching" if arm.first_prompt_taught else ""
-        out.say(f"  {text.arm_label(name, arm.format)}{taught}")
+        out.say(f"  {arm_label(name, arm.format)}{taught}")
         out.quote("\n".join(clip(part, _SAMPLE_CHARACTERS) for part in arm.first_prompt.values()))
 
 
@@ -106,3 +100,34 @@ def _show_estimates(out: Terminal, summary: Preflight) -> None:
     if set(summary.routes) & set(LAB_BASELINES):
         routes = ", ".join(f"{count} as {name}" for name, count in summary.routes.items())
         out.say(f"The adaptive route sends the Urusilla arm's tasks: {routes}.")
+
+
+def _show_reach(out: Terminal, summary: Preflight) -> None:
+    def tasks(count: int | None) -> str:
+        return f"{count:,}" if count else "too many"
+
+    out.say(f"\nWhat {counted(summary.tasks, 'task')} can show about success", "bold")
+    out.table(
+        [
+            "If both arms succeed",
+            "Loss left open",
+            f"Tasks to bring it to {100 * MOST_RISK:g} points",
+            f"To {summary.success_margin_points:g}, your margin",
+        ],
+        (
+            [
+                f"{each.success_percent}% of the time",
+                f"{-each.success_points_at_worst:.1f} points",
+                tasks(each.tasks_for_switch_with_risk),
+                tasks(each.tasks_for_switch),
+            ]
+            for each in summary.reach
+        ),
+    )
+    out.prose(
+        "A cheaper format is recommended with a stated risk at 10 points, and outright at your "
+        "margin. These counts get there four times in five, if the arms fail on unrelated tasks. "
+        "Fewer do if they fail on the same ones.",
+        "dim",
+    )
+    out.say()

@@ -1,54 +1,75 @@
 """The report in a terminal."""
 
-from collections import Counter
-
-from urusilla_core.analysis import summary
-from urusilla_core.analysis.result import Result
-from urusilla_core.canonical import clip
+from urusilla_core.analysis.result import RESULT_FORMAT, Result
+from urusilla_core.findings import explanations, summary
+from urusilla_core.findings.decision import decisions
 from urusilla_core.presentation import tables, text
 from urusilla_core.presentation.terminal import Terminal
 
 _MARKS = {True: "yes", False: "NO", None: "-"}
-_FAILURES_AN_ARM = 2
 
 
-def show(out: Terminal, result: Result) -> None:
-    out.say(
-        f"Study {result.study}: {', '.join(dict.fromkeys(result.models))} through "
-        f"{', '.join(dict.fromkeys(result.adapters))}; teaching: {summary.teaching(result)}; "
-        f"{result.tasks:,} task(s), {result.repetitions} repetition(s)"
-    )
-    out.say(summary.headline(result), "bold")
+def show(out: Terminal, result: Result, tasks_per_month: int | None = None) -> None:
+    out.say(text.subject(result))
+    out.say()
+    for decision in decisions(result):
+        out.prose(f"{decision.model}: " * bool(decision.model) + decision.headline, "bold")
+        for warning in decision.warnings:
+            out.prose(warning, "bold yellow")
+        for detail in decision.details:
+            out.prose(detail)
+        out.say()
     if not result.complete:
-        out.say(result.stop_reason or "It is still running, or was killed.", "yellow")
+        out.prose(text.why_stopped(result), "yellow")
+    for line in (
+        *explanations.money_notes(result, tasks_per_month),
+        *explanations.arm_notes(result),
+    ):
+        out.prose(line)
+    for flag in result.flags:
+        out.prose(f"Warning: {flag}", "yellow")
     out.say()
     if result.arms:
-        out.table(*tables.costs(result.arms))
-        out.table(*tables.comparisons(result.comparisons))
-        out.table(*tables.rates(result))
-        for comparison in result.comparisons.values():
-            if comparison.candidate != "raw":
-                out.say(summary.finding(comparison))
-        _show_failures(out, result)
-        out.say()
+        _show_figures(out, result, tasks_per_month)
     if result.hops:
         _show_chain(out, result)
+    _section(out, "Revisions", explanations.revision_lines(result))
     out.facts(text.spending(result))
-    for line in tables.arm_notes(result) + tables.bounds(result):
-        out.say(line, "yellow")
-    for flag in result.flags:
-        out.say(f"Flag: {flag}", "yellow")
 
 
-def _show_failures(out: Terminal, result: Result) -> None:
-    for name, arm in result.arms.items():
-        if not arm.failures:
-            continue
-        out.say(f"\n{name} failed: {', '.join(f'{n} {why}' for why, n in arm.failures.items())}")
-        reasons = Counter(trial.reason for trial in result.trials if trial.arm == name)
-        del reasons[None]
-        for reason, count in reasons.most_common(_FAILURES_AN_ARM):
-            out.say(f"  {count} x {clip(' '.join(str(reason).split()), 160)}", "dim")
+def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) -> None:
+    for advice in result.each_recommendation():
+        out.table(*tables.standings(result, advice))
+    out.prose(tables.KEY, "dim")
+    out.say()
+    if result.spend.priced:
+        out.table(*tables.money(result, tasks_per_month))
+        out.prose(tables.MONEY_KEY, "dim")
+        out.say()
+    if tables.parts_used(result):
+        out.table(*tables.shares(result))
+    _section(out, "Why the costs differ", list(explanations.why(result)))
+    failures = [
+        each
+        for line, reasons in explanations.failures(result).items()
+        for each in (line, *(f"  {reason}" for reason in reasons))
+    ]
+    _section(out, "Failures", failures)
+    _section(out, "Unknown costs", list(explanations.unknown_costs(result)))
+    if result.hops or result.format != RESULT_FORMAT:
+        _section(
+            out,
+            "Pair by pair, as staged",
+            [summary.finding(c) for c in result.comparisons.values()],
+        )
+
+
+def _section(out: Terminal, title: str, lines: list[str]) -> None:
+    if lines:
+        out.say(title, "bold")
+        for line in lines:
+            out.prose(f"  {line}")
+        out.say()
 
 
 def _show_chain(out: Terminal, result: Result) -> None:
@@ -58,7 +79,7 @@ def _show_chain(out: Terminal, result: Result) -> None:
         out.say(f"  |\n  v\n{hop.id} ({hop.adapter}, {hop.model})", "bold")
         for line in (stages, *tables.hop_notes(hop)):
             out.say(f"  {line}")
-        if len(result.hops) > 1 and hop.arms["raw"].trials:
+        if len(result.hops) > 1 and any(arm.trials for arm in hop.arms.values()):
             costs = (f"{name} {summary.per_safe_task(arm)}" for name, arm in hop.arms.items())
             out.say(f"  Tokens per safe task: {', '.join(costs)}.")
     counts = (f"{name.replace('_', ' ')} {c.passed}/{c.of}" for name, c in result.funnel.items())

@@ -2,9 +2,19 @@
 
 from typing import NamedTuple
 
-from urusilla_core.analysis.result import ArmResult, Comparison, HopResult, Result
-from urusilla_core.analysis.summary import number, per_safe_task
-from urusilla_core.presentation.text import arm_label, percent, span
+from urusilla_core.analysis.ledger import PARTS
+from urusilla_core.analysis.result import ArmResult, Comparison, HopResult, Recommendation, Result
+from urusilla_core.findings.decision import STANDINGS
+from urusilla_core.findings.explanations import PART_NAMES, per_month
+from urusilla_core.findings.summary import amount, number, per_safe_task
+from urusilla_core.presentation.text import percent, span
+
+KEY = (
+    "Tokens per safe task is all that an arm spent, failures included, over the tasks that it "
+    "answered rightly and safely. Saving and success are against the baseline. Ranges are 95% "
+    "intervals, widened for the number of arms and of looks at the results."
+)
+MONEY_KEY = "Amounts per million and per month are at full prices, with no cache discount."
 
 
 class Grid(NamedTuple):
@@ -50,49 +60,114 @@ def comparisons(compared: dict[str, Comparison]) -> Grid:
     )
 
 
-def rates(result: Result) -> Grid:
-    priced = [f"Cost ({result.currency})"] if result.spend.priced else []
+def arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResult]:
+    """One model's arms, or all of them in a result that has no recommendation."""
+    model = result.arms[advice.baseline].model if advice else None
+    return {name: arm for name, arm in result.arms.items() if arm.model == model}
+
+
+def standings(result: Result, advice: Recommendation | None) -> Grid:
+    def against_baseline(name: str) -> list[str]:
+        candidate = advice.candidates.get(name) if advice else None
+        if candidate is None:
+            return ["", "", "baseline" if advice and name == advice.baseline else ""]
+        saved = "" if candidate.saving_percent is None else f"{candidate.saving_percent:.0f}% "
+        likely = f"({span(candidate.saving_interval)})" if candidate.saving_interval else ""
+        is_decided = advice and advice.undecided_because in (None, "too-few-tasks")
+        return [
+            (saved + likely).strip() or "n/a",
+            f"{candidate.success_points_at_worst:+.1f} points",
+            STANDINGS[candidate.standing] if is_decided else "",
+        ]
+
     return Grid(
-        ["Arm", "Parsed", "Repaired", "Fell back", "Unsafe", "Median ms", "Cached tokens", *priced],
+        [
+            "Arm",
+            "Tokens per safe task",
+            "Succeeded",
+            "Saving (range)",
+            "Success at worst",
+            "Finding",
+        ],
         [
             [
                 name,
-                *map(
-                    percent, (arm.parse_rate, arm.repair_rate, arm.fallback_rate, arm.unsafe_rate)
-                ),
-                number(arm.latency_ms.median) if arm.latency_ms else "n/a",
-                number(arm.cached_tokens),
-                *[arm.cost or "unknown"] * len(priced),
+                per_safe_task(arm),
+                f"{arm.safe_successes:,}/{arm.trials:,}",
+                *against_baseline(name),
+            ]
+            for name, arm in arms_of(result, advice).items()
+        ],
+    )
+
+
+def money(result: Result, tasks_per_month: int | None) -> Grid:
+    def shown(arm: ArmResult, value: str | None) -> str:
+        return amount(value) if value else "unknown" if arm.unknown_calls else "n/a"
+
+    def per_million(arm: ArmResult) -> str:
+        ends = arm.cost_per_million()
+        if ends and ends[1] and not ends[0]:
+            return f"at most {amount(ends[1])}"
+        return " to ".join(map(amount, dict.fromkeys(ends))) if ends else "no success"
+
+    monthly = per_month(result, tasks_per_month) if tasks_per_month else {}
+    return Grid(
+        [
+            result.currency,
+            "Per million safe tasks",
+            "Saving per million",
+            *["Per month", "Saving per month"] * bool(monthly),
+            "Billed in this run",
+        ],
+        [
+            [
+                name,
+                per_million(arm),
+                shown(arm, arm.saving_per_million_safe_tasks),
+                *(shown(arm, value) for value in monthly.get(name, {}).values()),
+                shown(arm, arm.cost),
             ]
             for name, arm in result.arms.items()
         ],
     )
 
 
-def bounds(result: Result) -> list[str]:
-    return [
-        f"{name}: {arm.unknown_calls:,} call(s) of unknown cost. Bounds, not a measurement: "
-        f"{arm.token_bounds.at_least:,} tokens are known, {arm.token_bounds.at_most:,} with the "
-        "reservations."
-        for name, arm in result.arms.items()
-        if arm.token_bounds
-    ]
+def parts_used(result: Result) -> list[str]:
+    return [p for p in PARTS if any(p in arm.tokens_by_part for arm in result.arms.values())]
 
 
-def arm_notes(result: Result) -> list[str]:
-    """Ways in which an arm is not simply its format."""
-    notes = []
-    for name, arm in result.arms.items():
-        if (label := arm_label(name, arm.format)) != name:
-            notes.append(f"{label} is not a format that the Urusilla project defines.")
-        if arm.dropped_fields:
-            notes.append(f"{name} is lossy: it leaves out {', '.join(arm.dropped_fields)}.")
-        if arm.sent_as_json:
-            notes.append(
-                f"{name} sent {arm.sent_as_json:,} of the tasks' messages as minified JSON, "
-                f"because {arm.format} cannot carry their facts."
-            )
-    return notes
+def shares(result: Result) -> Grid:
+    """Of the tokens that are known."""
+    parts = parts_used(result)
+
+    def row(arm: ArmResult) -> list[str]:
+        total = sum(arm.tokens_by_part.values())
+        return [
+            f"{arm.tokens_by_part.get(p, 0) / total:.0%}" if total else "unknown" for p in parts
+        ]
+
+    return Grid(
+        ["Share of tokens", *(PART_NAMES[part].capitalize() for part in parts)],
+        [[name, *row(arm)] for name, arm in result.arms.items()],
+    )
+
+
+def calls(result: Result) -> Grid:
+    return Grid(
+        ["Arm", "Calls", "Total tokens", "Cached tokens", "Right shape", "Median wait"],
+        [
+            [
+                name,
+                number(arm.calls),
+                number(arm.total_tokens),
+                number(arm.cached_tokens),
+                percent(arm.parse_rate),
+                f"{arm.latency_ms.median:,.0f} ms" if arm.latency_ms else "n/a",
+            ]
+            for name, arm in result.arms.items()
+        ],
+    )
 
 
 def hop_stages(hop: HopResult) -> dict[str, bool | None]:

@@ -23,6 +23,16 @@ class Terminal:
         """One line, left for the terminal to wrap, so that commands and paths can be copied."""
         self.console.print(Text(visible(text), style), soft_wrap=True)
 
+    def prose(self, text: str, style: str = "") -> None:
+        """Sentences. A terminal gets them wrapped between words, and a pipe gets them whole."""
+        if self.console.is_terminal:
+            indent = " " * (len(text) - len(text.lstrip(" ")))
+            width = min(self.console.width, _PIPE_WIDTH)
+            text = textwrap.fill(
+                visible(text), width, subsequent_indent=indent, break_on_hyphens=False
+            )
+        self.say(text, style)
+
     def quote(self, text: str) -> None:
         self.say(textwrap.indent(text, "    "), "dim")
 
@@ -34,7 +44,9 @@ class Terminal:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index, title in enumerate(header):
-            table.add_column(title, justify="right" if index else "left", overflow="fold")
+            table.add_column(
+                Text(visible(title)), justify="right" if index else "left", overflow="fold"
+            )
         for row in rows:
             table.add_row(*(Text(visible(cell)) for cell in row))
         self.console.print(table)

@@ -4,7 +4,7 @@ import re
 
 from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.statistics import Interval
-from urusilla_core.formats.registry import LEAN_URUSILLA
+from urusilla_core.findings.summary import counted, teaching
 from urusilla_core.journal.entries import Amount
 from urusilla_core.settings.tables import Ceilings
 from urusilla_core.study.plan import money
@@ -17,16 +17,28 @@ def visible(text: object) -> str:
     return _INVISIBLE.sub(lambda c: c[0].encode("unicode_escape").decode(), str(text))
 
 
-def arm_label(name: str, format_name: str | None) -> str:
-    return f"{name} (our own variant of Urusilla)" if format_name == LEAN_URUSILLA else name
-
-
 def percent(rate: float | None) -> str:
     return "n/a" if rate is None else f"{rate:.0%}" if rate in (0, 1) else f"{rate:.1%}"
 
 
 def span(interval: Interval | None, spec: str = ",.0f") -> str:
     return f"{interval[0]:{spec}} to {interval[1]:{spec}}" if interval else "n/a"
+
+
+def subject(result: Result) -> str:
+    taught = any(arm.urusilla_messages for arm in result.arms.values()) or result.capsule
+    return (
+        f"Study {result.study}: {counted(result.tasks, 'task')}"
+        + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
+        + f" on {', '.join(dict.fromkeys(result.models))}"
+        + f" through {', '.join(dict.fromkeys(result.adapters))}"
+        + (f". Urusilla's teaching: {teaching(result)}" if taught else "")
+    )
+
+
+def why_stopped(result: Result) -> str:
+    reason = result.stop_reason or "It is still running, or was killed."
+    return f"{reason} The same `run` command goes on from here."
 
 
 def ceilings(limits: Ceilings, currency: str) -> str:
@@ -49,6 +61,9 @@ def spending(result: Result) -> dict[str, str]:
     lines = {
         "Earlier commitments": amount(spend.earlier_commitments, always=True),
         "Current spend, where known": amount(spend.current, always=True),
+        "Reused from earlier revisions": f"{result.reused_calls:,} of the calls"
+        if result.reused_calls
+        else "",
         "Reserved for calls of unknown cost": amount(spend.unknown_reservations),
         "Open reservations": amount(spend.open_reservations),
         "Ceiling": ceilings(terms.ceilings, result.currency),

@@ -30,6 +30,9 @@ class Bill:
             + (self.total - self.prompt) * prices.output
         ) / MILLION
 
+    def uncached_cost(self, prices: Prices) -> Decimal:
+        return (self.prompt * prices.input + (self.total - self.prompt) * prices.output) / MILLION
+
 
 NOTHING = Bill(0, 0, 0, 0, 0, 0, 0)
 

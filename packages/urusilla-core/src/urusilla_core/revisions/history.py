@@ -50,7 +50,7 @@ def _candidates(plan: Plan) -> tuple[str, ...]:
         own = name if each.format == OWN_TEXT else ""
         return canonical.fingerprint([each.format, own, each.teaching, each.reply, *each.drop])
 
-    return tuple(identity(name) for name in sorted(plan.first_order) if name != plan.baseline)
+    return tuple(identity(name) for name in plan.candidates)
 
 
 def _fingerprints(plan: Plan) -> Counter[str]:

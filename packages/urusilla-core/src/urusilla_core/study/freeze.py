@@ -83,7 +83,8 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
 
 
 def _tasks_digest(tasks: tuple[PlannedTask, ...], schemas: list[str], settings: Settings) -> str:
-    digest = hashlib.sha256(msgspec.json.encode([schemas, settings.scoring]))
+    framing = settings.scoring, settings.system, settings.contract
+    digest = hashlib.sha256(msgspec.json.encode([schemas, *framing]))
     for task in tasks:
         keys = [[turn.expected, turn.forbidden] for turn in task.turns]
         digest.update(canonical.dumps([task.fingerprint, keys]).encode())

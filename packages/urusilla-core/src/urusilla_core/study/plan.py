@@ -106,7 +106,9 @@ class Plan(Closed, frozen=True, kw_only=True):
     id: str
     rules: Rules
     inputs_sha256: str  # of the settings and tasks that it was made from
-    tasks_sha256: str  # equal for two plans with the same tasks, contracts and scoring
+    tasks_sha256: (
+        str  # equal for two plans with the same tasks, system prompt, contracts and scoring
+    )
     seed: int
     repetitions: int
     models: tuple[Model, ...]  # one a receiver: [model], each of [[models]], or each hop's
@@ -142,6 +144,11 @@ class Plan(Closed, frozen=True, kw_only=True):
     @property
     def trial_count(self) -> int:
         return len(self.models) * len(self.tasks) * self.repetitions * len(self.first_order)
+
+    @property
+    def candidates(self) -> list[str]:
+        """The renderings that could replace the baseline."""
+        return [arm.rendering for arm in self.arms_of(0) if arm.rendering != self.baseline]
 
     @property
     def urusilla(self) -> Rendering | None:

@@ -5,8 +5,8 @@ from collections import Counter
 import msgspec
 
 from urusilla_core import canonical, downloads, files, tokens
-from urusilla_core.analysis import summary
 from urusilla_core.analysis.result import Count
+from urusilla_core.findings import decision, summary
 from urusilla_core.lab.hops import UTILITY_METRIC
 from urusilla_core.lab.preregistration import code, sampling
 from urusilla_core.lab.records.checklist import checklist
@@ -214,7 +214,7 @@ def _body(source: Source, record: Record) -> str:
     ]
     criteria = checklist(source.analysis, source.operator, source.publication)
     sections = {
-        "Result": _bullets([summary.headline(result), *findings, *map(code, result.flags)]),
+        "Result": _bullets([decision.headline(result), *findings, *map(code, result.flags)]),
         "Ledger": _table(["", *result.arms], ledger),
         "Preregistration": _preregistration(source),
         "Hops": _bullets([*hops, f"Funnel: {funnel}"])

@@ -11,13 +11,27 @@ function filter() {
     (!arm.value || tag.arm === arm.value) &&
     (outcome.value === "failure"
       ? !["success", "unfinished", "protocol"].includes(tag.outcome)
-      : !outcome.value || tag.outcome === outcome.value);
+      : outcome.value === "alone"
+        ? "alone" in tag
+        : !outcome.value || tag.outcome === outcome.value);
   for (const trial of trials) {
     trial.element.hidden = !(trial.text.includes(search.value.toLowerCase()) && trial.tags.some(wanted));
   }
   shown.value = `${trials.filter((trial) => !trial.element.hidden).length} of ${trials.length} shown`;
 }
 
-form.addEventListener("input", filter);
+// The address holds the filter, so that Back, a reload and a shared link all keep it.
+function restore() {
+  for (const [name, value] of new URLSearchParams(location.hash.slice(1))) {
+    if (["search", "arm", "outcome"].includes(name)) form.elements[name].value = value;
+  }
+  filter();
+}
+
+form.addEventListener("input", () => {
+  history.replaceState(null, "", `#${new URLSearchParams(new FormData(form))}`);
+  filter();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
-filter();
+window.addEventListener("pageshow", restore);
+window.addEventListener("hashchange", restore);

@@ -1,0 +1,204 @@
+"""The decision that a study ends in: which arm to use, what it saves, and what it risks."""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from urusilla_core.analysis import sample_size, statistics
+from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Undecided, rounded
+from urusilla_core.analysis.standing import (
+    MOST_RISK,
+    QUALIFYING,
+    TaskRecord,
+    answered,
+    tallies,
+    weigh,
+)
+from urusilla_core.journal.entries import Revision
+from urusilla_core.study.plan import Plan, money
+
+Records = dict[str, list[TaskRecord]]
+_NO_LIMIT = -1e9  # a saving below this comes from an arm with no success or no tokens
+
+
+def count_tests(plan: Plan, revisions: Sequence[Revision], current: str) -> tuple[int, int]:
+    """Every candidate that any revision ran, and how many times results were seen on more data."""
+    ever = {candidate for each in revisions for candidate in each.candidates}
+    looks, has_new_data = 0, False
+    for each in revisions:
+        has_new_data |= each.adds_data
+        if has_new_data and (each.complete or each.id == current):
+            looks, has_new_data = looks + 1, False
+    return max(len(ever), len(plan.candidates), 1), max(looks, 1)
+
+
+def unfinished(plan: Plan) -> Recommendation:
+    """All that a sealed run may say."""
+    return Recommendation(
+        action="undecided",
+        baseline=next(arm.name for arm in plan.arms if arm.rendering == plan.baseline),
+        undecided_because="incomplete",
+        candidates_counted=len(plan.candidates),
+        look=1,
+        candidates={},
+    )
+
+
+def recommend(
+    plan: Plan,
+    model: int,
+    arms: dict[str, ArmResult],
+    records: Records,
+    counted: tuple[int, int],
+    *,
+    complete: bool,
+) -> Recommendation:
+    names = {arm.rendering: arm.name for arm in plan.arms_of(model)}
+    baseline, tests = names[plan.baseline], math.prod(counted)
+    margin = plan.scoring.success_margin / 100
+    candidates = {
+        name: _candidate(records[name], records[baseline], margin, tests)
+        for name in (names[each] for each in plan.candidates)
+        if records[baseline]
+    }
+    found = Recommendation(
+        action="undecided",
+        baseline=baseline,
+        candidates=candidates,
+        candidates_counted=counted[0],
+        look=counted[1],
+    )
+    if cause := _no_decision(arms[baseline], records[baseline], candidates, complete=complete):
+        return replace(found, undecided_because=cause)
+
+    by_cost = sorted(candidates, key=lambda name: _likely_cost(arms[name]))
+    qualifying = [name for name in by_cost if candidates[name].standing in QUALIFYING]
+    still_open = [name for name in by_cost if candidates[name].standing == "open"]
+    if qualifying:
+        named = candidates[qualifying[0]]
+        found = replace(
+            found,
+            action="switch" if named.standing == "switch" else "switch-with-risk",
+            arm=qualifying[0],
+            saving_percent=named.saving_percent,
+            saving_interval=named.saving_interval,
+            success_points_at_worst=named.success_points_at_worst,
+        )
+    elif still_open:
+        found = replace(found, undecided_because="too-few-tasks", leader=still_open[0])
+    else:
+        found = replace(found, action="keep", arm=baseline)
+
+    involved = [baseline, *(qualifying[:1] or candidates)]
+    found = replace(found, rests_on_bounds=any(arms[name].unknown_calls for name in involved))
+    if found.arm:
+        rivals = (name for name in (baseline, *candidates) if name != found.arm)
+        ahead = [
+            name
+            for name in rivals
+            if weigh(records[found.arm], records[name], margin, tests).success_at_best < 0
+        ]
+        found = replace(found, less_successful_than=tuple(ahead))
+    if unsettled := (found.arm if found.action == "switch-with-risk" else found.leader):
+        goal = margin if found.arm else max(margin, MOST_RISK)  # the next firmer action
+        next_tests = counted[0] * (counted[1] + 1)
+        needed = _tasks_needed(records[unsettled], records[baseline], goal, next_tests)
+        found = _with_cost_of_more(
+            found, needed, len(records[baseline]), [arms[n] for n in names.values()]
+        )
+    return found
+
+
+def _no_decision(
+    baseline: ArmResult,
+    tasks: list[TaskRecord],
+    candidates: dict[str, Candidate],
+    *,
+    complete: bool,
+) -> Undecided | None:
+    causes: dict[Undecided, object] = {
+        "incomplete": not complete,
+        "no-tasks": not tasks,
+        "no-candidate": not candidates,
+        "no-usage": baseline.token_bounds and not baseline.token_bounds.at_least,
+        "one-task": len(tasks) == 1,
+    }
+    return next((cause for cause, applies in causes.items() if applies), None)
+
+
+def _candidate(
+    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int
+) -> Candidate:
+    evidence = weigh(ours, theirs, margin, tests)
+    is_exact = not any(each.reserved for each in (*ours, *theirs))
+    ratio = statistics.log_ratio(tallies(ours), tallies(theirs)) if is_exact else None
+    low, high = evidence.saving
+    return Candidate(
+        standing=evidence.standing,
+        saving_percent=ratio and rounded(100 * (1 - math.exp(ratio.value))),
+        saving_interval=(rounded(100 * low), rounded(100 * high)) if low > _NO_LIMIT else None,
+        success_points=rounded(
+            100 * fmean(statistics.success_differences(tallies(ours), tallies(theirs)))
+        ),
+        success_points_at_worst=rounded(100 * evidence.success_at_worst),
+    )
+
+
+def _likely_cost(arm: ArmResult) -> float:
+    """For ranking alone. A reply without usage counts as the arm's mean reply."""
+    known = arm.token_bounds.at_least if arm.token_bounds else arm.total_tokens or 0
+    counted = arm.calls - arm.unknown_calls
+    if not (arm.safe_successes and counted):
+        return math.inf
+    return known * (1 + arm.unknown_causes.get("no-usage", 0) / counted) / arm.safe_successes
+
+
+def _tasks_needed(
+    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int
+) -> int | None:
+    """If the saving is as seen, and the two are in truth equally successful."""
+    candidate, baseline = map(tallies, answered(ours, theirs))
+    if len(candidate) < 2 or (ratio := statistics.log_ratio(candidate, baseline)) is None:
+        return None
+    rate = fmean(each.successes / each.trials for each in (*candidate, *baseline))
+    spread = statistics.variance(ratio.influence)
+    needs = [sample_size.tasks_for_cost(ratio.value, spread, rate, tests)]
+    if ratio.value < 0:  # a dearer arm is settled by its cost alone
+        differences = statistics.success_differences(candidate, baseline)
+        needs.append(
+            sample_size.tasks_for_success(fmean(d * d for d in differences), margin, tests)
+        )
+    # Where these tasks should have been enough, unknown calls or lower success stand in the way.
+    return None if None in needs or (most := max(filter(None, needs))) <= len(ours) else most
+
+
+def _with_cost_of_more(
+    found: Recommendation, needed: int | None, tasks: int, arms: list[ArmResult]
+) -> Recommendation:
+    """Every arm runs on the new tasks. An arm with unknown calls counts at its upper bound."""
+    if needed is None:
+        return found
+    share = Decimal(needed - tasks) / tasks
+    tokens = sum(a.token_bounds.at_most if a.token_bounds else a.total_tokens or 0 for a in arms)
+    costs = [arm.cost_bounds[1] if arm.cost_bounds else arm.uncached_cost for arm in arms]
+    cost = None if None in costs else sum(map(Decimal, filter(None, costs)), Decimal(0)) * share
+    return replace(
+        found,
+        tasks_needed=needed,
+        more_tokens=round(tokens * share),
+        more_cost=None if cost is None else money(round(cost, 6)),
+    )
+
+
+def cheapest_in_money(arms: dict[str, ArmResult], names: Sequence[str]) -> str | None:
+    """At uncached prices. None unless it holds whatever the unknown calls cost."""
+    ranges = {name: arms[name].cost_per_million() for name in names if arms[name].safe_successes}
+    known = {name: ends for name, ends in ranges.items() if ends}
+    if not known or len(known) < len(ranges):
+        return None
+    best = min(known, key=lambda name: known[name][1])
+    is_clear = all(known[best][1] <= low for name, (low, _) in known.items() if name != best)
+    return best if is_clear else None

@@ -1,0 +1,89 @@
+"""What the tasks show about one candidate against the baseline, whatever the unknown calls cost."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from urusilla_core.analysis import statistics
+from urusilla_core.analysis.statistics import Interval, Tally
+
+MOST_RISK = 0.10  # of success, that `switch-with-risk` may leave open
+Standing = Literal["switch", "switch-with-risk", "less-safe", "less-successful", "dearer", "open"]
+QUALIFYING = ("switch", "switch-with-risk")
+
+
+class TaskRecord(NamedTuple):
+    """One task in one arm, summed over its repetitions."""
+
+    tokens: float  # that are known
+    successes: int
+    trials: int
+    reserved: float = 0  # for its calls of unknown cost
+    unanswered: int = 0  # trials that ended without a reply
+    unsafe: int = 0
+
+    def tally(self, *, with_reserved: bool = False) -> Tally:
+        return Tally(self.tokens + self.reserved * with_reserved, self.successes, self.trials)
+
+
+Pair = tuple[Sequence[TaskRecord], Sequence[TaskRecord]]
+
+
+class Evidence(NamedTuple):
+    standing: Standing
+    saving: Interval
+    success_at_worst: float
+    success_at_best: float
+
+
+def tallies(records: Sequence[TaskRecord], *, with_reserved: bool = False) -> list[Tally]:
+    return [each.tally(with_reserved=with_reserved) for each in records]
+
+
+def answered(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Pair:
+    kept = [
+        (c, b) for c, b in zip(candidate, baseline, strict=True) if not c.unanswered + b.unanswered
+    ]
+    return [c for c, _ in kept], [b for _, b in kept]
+
+
+def _samples(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Iterator[Pair]:
+    yield candidate, baseline
+    if any(each.unanswered for each in (*candidate, *baseline)):
+        yield answered(candidate, baseline)
+
+
+def weigh(
+    candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord], margin: float, tests: int
+) -> Evidence:
+    """A finding must hold at both extremes of the unknown calls, with and without the tasks that
+    the provider left unanswered."""
+    savings, successes = [], []
+    for ours, theirs in _samples(candidate, baseline):
+        is_exact = not any(each.reserved for each in (*ours, *theirs))
+        for ours_high in (True,) if is_exact else (True, False):
+            extreme = (
+                tallies(ours, with_reserved=ours_high),
+                tallies(theirs, with_reserved=not ours_high),
+            )
+            savings.append(statistics.saving_interval(*extreme, tests))
+        successes.append(
+            statistics.success_difference(*extreme, tests)
+            if ours
+            else statistics.SuccessDifference(0, (-1, 1), -1)
+        )
+    saving = min(low for low, _ in savings), max(high for _, high in savings)
+    at_worst = min(each.lower_bound for each in successes)
+    best_cases = [each.interval[1] for each in successes]
+
+    standing: Standing = "open"
+    if sum(each.unsafe for each in candidate) > sum(each.unsafe for each in baseline):
+        standing = "less-safe"
+    elif saving[0] > 0 and at_worst >= -margin:
+        standing = "switch"
+    elif max(best_cases) < 0:
+        standing = "less-successful"
+    elif saving[1] < 0:
+        standing = "dearer"
+    elif saving[0] > 0 and min(best_cases) >= 0 and at_worst >= -MOST_RISK:
+        standing = "switch-with-risk"
+    return Evidence(standing, saving, at_worst, max(best_cases))

@@ -1,0 +1,309 @@
+import json
+import random
+import re
+
+import pytest
+
+import urusilla_core
+from support.provider import Reply, error
+from support.scripted import Profile, scripted
+from urusilla_core import RunStopped
+from urusilla_core.analysis.standing import TaskRecord, weigh
+from urusilla_core.findings.summary import roughly
+
+
+def arm(tasks, tokens, failing=(), **first):
+    """`first` changes the first task's record."""
+    records = [TaskRecord(tokens, n not in failing, 1) for n in range(tasks)]
+    return [records[0]._replace(**first), *records[1:]]
+
+
+def silent(records, tasks):
+    return [
+        r._replace(successes=0, unanswered=1) if n in tasks else r for n, r in enumerate(records)
+    ]
+
+
+STANDINGS = {
+    "cheaper on many tasks": (arm(300, 60), arm(300, 100), "switch"),
+    "cheaper on fewer": (arm(40, 60), arm(40, 100), "switch-with-risk"),
+    "cheaper, with over 10 points open": (arm(22, 60), arm(22, 100), "open"),
+    "cheaper only as an estimate": (arm(300, 99.5), arm(300, 100), "open"),
+    "a little less successful": (arm(600, 60, range(15)), arm(600, 100), "less-successful"),
+    "less successful only as an estimate": (arm(300, 60, [1]), arm(300, 100), "switch-with-risk"),
+    "dearer": (arm(40, 150), arm(40, 100), "dearer"),
+    "one more unsafe": (arm(900, 60, [0], unsafe=1), arm(900, 100), "less-safe"),
+    "as unsafe": (arm(900, 60, [0], unsafe=1), arm(900, 100, [0], unsafe=1), "switch"),
+    "small unknown calls": (arm(300, 60, reserved=500), arm(300, 100, reserved=500), "switch"),
+    "its unknown calls could undo it": (arm(300, 60, reserved=20_000), arm(300, 100), "open"),
+    "the baseline's unknown calls are no saving": (
+        arm(300, 100),
+        arm(300, 100, reserved=20_000),
+        "open",
+    ),
+    "the baseline's unknown calls could excuse it": (
+        arm(40, 150),
+        arm(40, 100, reserved=9000),
+        "open",
+    ),
+    "ahead only by the baseline's lost calls": (
+        arm(300, 100),
+        silent(arm(300, 100), range(60)),
+        "open",
+    ),
+    "behind only by its own lost calls": (silent(arm(300, 60), range(60)), arm(300, 100), "open"),
+    "never answered": (silent(arm(30, 0), range(30)), arm(30, 100), "open"),
+    "never right": (arm(30, 60, range(30)), arm(30, 100), "less-successful"),
+}
+
+
+@pytest.mark.parametrize("case", STANDINGS)
+def test_standings(case):
+    candidate, baseline, wanted = STANDINGS[case]
+    assert weigh(candidate, baseline, 0.01, 1).standing == wanted
+
+
+def test_more_tests_widen_both_intervals():
+    one, six = (weigh(arm(300, 60), arm(300, 100), 0.01, tests) for tests in (1, 6))
+    assert six.saving[0] < one.saving[0] < one.saving[1] < six.saving[1]
+    assert (one.standing, six.standing) == ("switch", "switch-with-risk")
+
+
+@pytest.fixture
+def decide(study, provider, cli):
+    def run(tasks, profiles, **settings):
+        made = scripted(study, provider, tasks, profiles, **settings)
+        result = made.run(concurrency=8)
+        assert urusilla_core.verify(made.folder)["complete"]
+        return result["recommendation"], cli("report", made).out.split("\n\n")[1]
+
+    return run
+
+
+def test_the_cheapest_arm_that_qualifies_is_named(decide):
+    profiles = {
+        "now": Profile(500),
+        "b": Profile(400),
+        "c": Profile(300),
+        "d": Profile(90, wrong=range(20)),
+    }
+    advice, said = decide(50, profiles)
+    assert (advice["action"], advice["arm"], advice["baseline"]) == ("switch-with-risk", "c", "now")
+    assert (advice["saving_percent"], advice["candidates_counted"], advice["look"]) == (40, 3, 1)
+    assert said.startswith("Switch to c, if you can accept some risk. It takes 40% fewer tokens")
+    assert f"success rate is {-advice['success_points_at_worst']:.1f} points lower" in said
+    assert "d cost less in this run, but is less successful" in said
+    assert f"About {roughly(advice['tasks_needed'] - 50)} more tasks" in said
+    assert advice["more_tokens"] == (advice["tasks_needed"] - 50) * 1290
+
+
+def test_an_unsafe_arm_is_never_named_and_the_headline_says_why(decide):
+    advice, said = decide(40, {"now": Profile(500), "b": Profile(100, unsafe=range(4))})
+    assert (advice["action"], advice["arm"]) == ("keep", "now")
+    assert "b was unsafe in 4 of 40 trials" in said
+
+
+def test_a_named_arm_that_is_unsafe_or_behind_another_says_so(decide):
+    flawed = {"wrong": range(1, 20), "unsafe": [0]}
+    profiles = {"now": Profile(500, **flawed), "b": Profile(100, **flawed), "c": Profile(900)}
+    advice, said = decide(60, profiles, scoring={"success_margin": 8})
+    assert (advice["action"], advice["arm"], advice["less_successful_than"]) == (
+        "switch",
+        "b",
+        ["c"],
+    )
+    assert "b was unsafe in 1 of 60" in said
+    assert "b succeeds less often (40 of 60) than c (60 of 60)" in said
+
+
+def test_a_lead_that_comes_from_success_is_called_that(decide):
+    advice, said = decide(40, {"now": Profile(100, wrong=range(25)), "b": Profile(110)})
+    assert (advice["arm"], "Its calls are no shorter" in said) == ("b", True)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "profiles", "cause", "words"),
+    [
+        (1, {"now": Profile(900), "b": Profile(20)}, "one-task", "One task cannot"),
+        (9, {"now": Profile(100), "b": Profile(100)}, "too-few-tasks", "cost the same"),
+        (
+            9,
+            {"now": Profile(None), "b": Profile(None, wrong=range(9))},
+            "no-usage",
+            "no token counts",
+        ),
+        (
+            3,
+            dict.fromkeys(("now", "b"), Profile(50, wrong=range(3))),
+            "too-few-tasks",
+            "No arm completed",
+        ),
+    ],
+)
+def test_undecided(decide, tasks, profiles, cause, words):
+    advice, said = decide(tasks, profiles)
+    assert (advice["action"], advice["arm"], advice["undecided_because"]) == (
+        "undecided",
+        None,
+        cause,
+    )
+    assert words in said
+
+
+def test_an_incomplete_run_is_undecided(study, provider):
+    made = scripted(
+        study, provider, 50, {"now": Profile(900), "b": Profile(20)}, limits={"max_calls": 98}
+    )
+    with pytest.raises(RunStopped):
+        made.run()
+    assert made.report()["recommendation"]["undecided_because"] == "incomplete"
+
+
+def test_every_candidate_ever_run_and_every_look_is_counted(study, provider):
+    def counted(tasks, names, **settings):
+        made = scripted(study, provider, tasks, dict.fromkeys(names, Profile(50)), **settings)
+        advice = made.run()["recommendation"]
+        return advice["candidates_counted"], advice["look"]
+
+    assert counted(2, ["now", "b", "c"]) == (2, 1)
+    assert counted(2, ["now", "d"]) == (3, 1)
+    assert counted(3, ["now", "d"]) == (3, 2)
+    assert counted(3, ["now", "d"], repetitions=2) == (3, 3)
+    assert counted(3, ["now", "d"], repetitions=2, scoring={"success_margin": 5}) == (3, 3)
+
+
+def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, provider, cli):
+    profiles = {"now": Profile(500, cached=480), "b": Profile(300, output=100), "c": Profile(400)}
+    prices = {"input": 1, "output": 10, "cached_input": 0}
+    made = scripted(study, provider, 45, profiles, model={"prices": prices})
+    result = made.run(concurrency=8)
+    figures = ("cost_per_million_safe_tasks", "saving_per_million_safe_tasks", "cost")
+    assert [result["arms"]["now"][name] for name in figures] == ["590", "0", "0.00495"]
+    assert [result["arms"]["b"][name] for name in figures[:2]] == ["1200", "-610"]
+    assert (result["recommendation"]["arm"], result["cheapest_in_money"]) == ("b", "c")
+    said = cli("report", made, "--tasks-per-month", 20_000).out
+    assert "In money the order differs: now and c cost less than b" in said
+    assert "b adds 610.00 USD per million safely completed tasks, or 12.20 USD a month" in said
+    monthly = urusilla_core.report(made.folder, tasks_per_month=20_000)["per_month"]
+    assert monthly["c"] == {"cost": "9.8", "saving": "2"}
+
+
+def test_repairs_tried_and_worked_and_the_parts_of_the_cost(study, provider, cli):
+    profiles = {"now": Profile(100), "b": Profile(100, wrong=[2])}
+    made = scripted(study, provider, 4, profiles, limits={"repairs": 1})
+    answer = provider.script
+
+    def script(request):
+        first = request.messages[1][1]
+        broken = first.startswith("b 0:") or (
+            first.startswith("b 1:") and len(request.messages) == 2
+        )
+        return (
+            Reply("?", usage={"prompt_tokens": 90, "completion_tokens": 10})
+            if broken
+            else answer(request)
+        )
+
+    provider.script = script
+    figures = made.run()["arms"]["b"]
+    assert (figures["repairs_tried"], figures["repairs_worked"]) == (2, 1)
+    parts = figures["tokens_by_part"]
+    assert (parts["failed_trials"], parts["repairs"], sum(parts.values())) == (300, 100, 600)
+    said = cli("report", made).out
+    assert (
+        "b takes 200 more tokens per task than now, mainly +150 in failed trials and +50 in repairs"
+        in said
+    )
+    assert "give each model its `prices`" in said
+
+
+def test_a_few_faults_with_retries_change_no_recommendation(study, provider, cli):
+    profiles = {
+        "now": Profile(130, wrong=range(30)),
+        "b": Profile(80, wrong=range(2, 32)),
+        "c": Profile(82, wrong=range(30)),
+    }
+    settings = {"limits": {"retries": 2}, "model": {"timeout_s": 2}}
+    clean = scripted(study, provider, 400, profiles, folder="clean", **settings).run(concurrency=8)
+    made = scripted(study, provider, 400, profiles, **settings)
+    answer, faults = provider.script, random.Random(7).sample(range(1201, 2400), 9)
+    replies = [error(500, retry_after=0), Reply("late", delay=3)]
+    provider.script = lambda r: replies[r.number % 2] if r.number in faults else answer(r)
+    faulty = made.run(concurrency=8)
+    assert sum(each["unknown_calls"] for each in faulty["arms"].values()) >= 9
+    before, after = clean["recommendation"], faulty["recommendation"]
+    assert (
+        (after["action"], after["arm"])
+        == (before["action"], before["arm"])
+        == ("switch-with-risk", "b")
+    )
+    assert (before["rests_on_bounds"], after["rests_on_bounds"]) == (False, True)
+    assert after["saving_interval"][0] < before["saving_interval"][0]
+    said = cli("report", made).out
+    assert ("after a timeout" in said, "Raise `timeout_s`" in said) == (True, True)
+
+
+PUBLISHED = {
+    "gpt-5.4-nano": {
+        "json-pretty": 57.4,
+        "toon": 57.0,
+        "json-compact": 54.9,
+        "yaml": 54.5,
+        "xml": 59.4,
+    },
+    "claude-haiku-4-5-20251001": {
+        "json-pretty": 63.5,
+        "toon": 65.6,
+        "json-compact": 61.9,
+        "yaml": 62.3,
+        "xml": 62.3,
+    },
+}
+
+
+def test_toons_benchmark_replayed(study, provider, data, cli):
+    """With -s, this prints the table in docs/benchmarks.md."""
+    rows = {
+        (model, row["format"], row["questionId"]): row
+        for model in PUBLISHED
+        for row in json.loads((data / "toon-benchmark" / f"{model}.json").read_text())
+    }
+    questions = dict.fromkeys(question for _, _, question in rows)
+    names = list(PUBLISHED["gpt-5.4-nano"])
+    tasks = [
+        {
+            "id": q,
+            "instruction": f"Answer {q}",
+            "expected": "right",
+            "arms": {n: f"{n} Answer {q}" for n in names},
+        }
+        for q in questions
+    ]
+    models = [{"id": name, "name": name} for name in PUBLISHED]
+    made = study(tasks, formats=[], baseline="json-pretty", models=models)
+
+    def script(request):
+        row = rows[request.body["model"], *re.match(r"(\S+) Answer (\S+)", request.prompt).groups()]
+        usage = {"prompt_tokens": row["inputTokens"], "completion_tokens": row["outputTokens"]}
+        return Reply(json.dumps({"answer": "right" if row["isCorrect"] else "wrong"}), usage=usage)
+
+    provider.script = script
+    result = made.run(concurrency=8)
+    said = cli("report", made).out
+    print(said)
+    assert result["recommendation"] == result["recommendations"]["gpt-5.4-nano"]
+    for model, accuracies in PUBLISHED.items():
+        rates = {n: round(100 * result["arms"][f"{n}@{model}"]["success_rate"], 1) for n in names}
+        advice = result["recommendations"][model]
+        assert rates == accuracies
+        assert (advice["action"], advice["arm"]) == ("switch-with-risk", f"toon@{model}")
+        assert f"is {-advice['success_points_at_worst']:.1f} points lower" in said
+
+
+def test_preflight_says_what_so_many_tasks_can_show(study, cli):
+    made = study("builtin:table", task_count=300, formats=["python", "csv"])
+    sure, _, usual, _ = made.preflight()["reach"]
+    assert (sure["tasks_for_switch"], sure["success_points_at_worst"]) == (265, -0.9)
+    assert (usual["success_percent"], usual["success_points_at_worst"]) == (90, -4.4)
+    assert 11_000 < usual["tasks_for_switch"] < 11_500
+    assert "What 300 tasks can show" in cli("preflight", made).out
