@@ -10,7 +10,7 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from urusilla_core.analysis.standing import QUALIFYING, TaskRecord, weigh
+from urusilla_core.analysis.standing import QUALIFYING, TaskRecord, tests_at, weigh
 
 MARGIN = 0.01
 TASKS = (5, 30, 100, 300, 1000)
@@ -54,7 +54,7 @@ def rates(setting: Setting, studies: int) -> dict[str, float]:
     for _ in range(studies):
         baseline, *candidates = study(rng, setting)
         seen = [
-            weigh(each[:size], baseline[:size], setting.margin, len(candidates) * look)
+            weigh(each[:size], baseline[:size], setting.margin, tests_at(len(candidates), look))
             for look in range(1, setting.looks + 1)
             for size in [setting.tasks * look // setting.looks]
             for each in candidates

@@ -32,7 +32,7 @@ tables = st.lists(texts, min_size=1, max_size=3, unique=True).flatmap(
     )
 )
 flat = tables | st.dictionaries(texts, scalars | tables, min_size=1, max_size=3)
-DATA_FORMATS = list(registry.BUILT_IN)
+DATA_FORMATS = registry.data_formats()
 
 
 @pytest.mark.parametrize("name", DATA_FORMATS)

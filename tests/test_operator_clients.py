@@ -1,3 +1,5 @@
+import json
+
 import openai
 import pytest
 
@@ -74,18 +76,25 @@ def test_a_model_without_temperature(study_for, provider, adapter, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_constrained_output_is_sent_or_refused(study_for, provider, adapter, kind):
-    made, factory = (
-        study_for(kind, sums(1), constrained_output=True),
-        Factory(adapter, kind, provider),
-    )
-    if kind == "anthropic":
-        with pytest.raises(ClientRefused, match="constrained_output"):
-            made.run(adapter, client=factory)
-    else:
-        made.run(adapter, client=factory)
-        assert all({"format", "response_format"} & each.body.keys() for each in provider.requests)
-    assert len(provider.requests) == (0 if kind == "anthropic" else 3)
+def test_constrained_output_is_sent(study_for, provider, adapter, kind):
+    made = study_for(kind, sums(1), constrained_output=True)
+    made.run(adapter, client=Factory(adapter, kind, provider))
+    field = {"anthropic": "output_config", "ollama": "format"}.get(kind, "response_format")
+    assert ['"required": ["answer"]' in json.dumps(r.body[field]) for r in provider.requests] == [
+        True
+    ] * 3
+
+
+def test_anthropic_gets_a_large_output_limit_and_the_fields_that_frameworks_drop(
+    study_for, provider, adapter
+):
+    extra = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}
+    model = {"max_output_tokens": 32_000, "context_tokens": None, "extra": extra}
+    made = study_for("anthropic", sums(1), model, constrained_output=True)
+    made.run(adapter, client=Factory(adapter, "anthropic", provider, max_tokens=32_000))
+    body = provider.requests[0].body
+    assert (body["max_tokens"], body["thinking"]) == (32_000, extra["thinking"])
+    assert body["output_config"].keys() == {"effort", "format"}
 
 
 def test_anthropics_cache_tokens_are_priced(study_for, provider, adapter):

@@ -66,6 +66,14 @@ def test_the_success_interval_on_a_case_worked_by_hand():
     assert found.lower_bound == pytest.approx(-0.15 - 1.833113 * low)
 
 
+def test_lopsided_losses_get_three_tasks_against_them():
+    found = statistics.success_difference(
+        [Tally(1, 0, 1)] * 3 + [Tally(1, 1, 1)] * 24, [Tally(1, 1, 1)] * 27
+    )
+    # 6 of 30 are -1: the mean is -0.2, and the variance 4.8/29.
+    assert found.lower_bound == pytest.approx(-0.2 - 1.699127 * math.sqrt(4.8 / 29 / 30))
+
+
 def test_a_study_that_never_fails_needs_265_tasks():
     assert tasks_for_a_saving(1) == 265
     verdicts = [verdict([Tally(1, 1, 1)] * n, [Tally(1000, 1, 1)] * n) for n in (1, 2, 264, 265)]

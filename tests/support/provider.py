@@ -27,8 +27,9 @@ class Request:
         system = self.body.get("system")
         listed = [{"role": "system", "content": system}] if system else []
         return [
-            (m["role"], m["content"] if isinstance(m["content"], str) else m["content"][0]["text"])
+            (m["role"], text[0].get("text", "") if isinstance(text, list) else text)
             for m in listed + self.body["messages"]
+            for text in [m.get("content") or ""]
         ]
 
     @property
@@ -149,8 +150,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
-        self.send_response(reply.status)
         kind = "text/html" if isinstance(body, str) else "application/json"
+        if request.body.get("stream") and reply.body is None:
+            data, kind = _as_stream(request, body), "text/event-stream"
+        self.send_response(reply.status)
         for name, value in {
             "Content-Type": kind,
             "Content-Length": len(data),
@@ -200,3 +203,18 @@ def _completion(request, reply):
     elif reply.usage != "absent":
         body["usage"] = reply.usage
     return body
+
+
+def _as_stream(request, body):
+    (choice,), usage = body.pop("choices"), body.pop("usage", None)
+    text, calls = choice["message"]["content"] or "", choice["message"].get("tool_calls")
+    deltas = [{"role": "assistant", "content": text[:2]}, {"content": text[2:]}]
+    deltas += [{"tool_calls": [call | {"index": 0}]} for call in calls or ()]
+    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    chunks.append(
+        {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    )
+    if request.body.get("stream_options"):
+        chunks.append({"choices": [], "usage": usage})
+    lines = [json.dumps(body | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
+    return "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode()

@@ -6,14 +6,17 @@ from typing import Any
 import openai
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.messages import TextMessage
-from autogen_core import CancellationToken
+from autogen_core import CancellationToken, FunctionCall
 from autogen_core.model_context import UnboundedChatCompletionContext
 from autogen_core.models import (
     AssistantMessage,
     ChatCompletionClient,
+    FunctionExecutionResult,
+    FunctionExecutionResultMessage,
     LLMMessage,
     ModelFamily,
     ModelInfo,
+    SystemMessage,
     UserMessage,
 )
 from autogen_ext.models.openai import OpenAIChatCompletionClient
@@ -91,23 +94,49 @@ class _Connection:
         return _Agent(
             AssistantAgent(
                 "assistant",
-                self._constrained(response_format) if response_format else self._client,
+                self._view(response_format) if response_format else self._client,
                 system_message=system or None,
                 model_context=UnboundedChatCompletionContext(earlier),
             )
         )
 
-    def _constrained(self, response_format: dict[str, Any]) -> Any:
-        """A view of the client that asks for one schema, since agents share the client."""
+    async def replay(
+        self, messages: list[dict[str, Any]], response_format: dict[str, Any] | None
+    ) -> None:
+        client = self._view(response_format)
+        client._include_name_in_message = any("name" in message for message in messages)
+        context = UnboundedChatCompletionContext([_logged(message) for message in messages])
+        agent = AssistantAgent("assistant", client, system_message=None, model_context=context)
+        await agent.on_messages([], CancellationToken())
+
+    def _view(self, response_format: dict[str, Any] | None) -> Any:
+        """A view of the client for one agent's own settings, since agents share the client."""
         # copy.copy() would go through __getstate__, and build a second HTTP client.
         view = object.__new__(type(self._client))
         view.__dict__.update(self._client.__dict__)
+        if response_format is None:
+            return view
         view._create_args = self._client._create_args | (
             {"format": response_format["json_schema"]["schema"]}
             if self._sdk_name == "ollama"
             else {"response_format": response_format}
         )
         return view
+
+
+def _logged(message: dict[str, Any]) -> LLMMessage:
+    role, text = message["role"], message["content"]
+    if role == "system":
+        return SystemMessage(content=text)
+    if role == "user":
+        return UserMessage(content=text, source=message.get("name", "user"))
+    if role == "tool":
+        result = FunctionExecutionResult(content=text, name="", call_id=message["tool_call_id"])
+        return FunctionExecutionResultMessage(content=[result])
+    if calls := message.get("tool_calls"):
+        content = [FunctionCall(id=call["id"], **call["function"]) for call in calls]
+        return AssistantMessage(content=content, thought=text or None, source="assistant")
+    return AssistantMessage(content=text, source="assistant")
 
 
 class _Agent:

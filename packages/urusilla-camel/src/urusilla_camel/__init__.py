@@ -1,10 +1,33 @@
-"""Run studies on CAMEL's ChatAgent. The framework loads only behind the gate."""
+"""Record, study and apply message formats in CAMEL. Importing this imports no framework."""
 
+from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import urusilla_core
 
-__all__ = ["run", "run_sync"]
+if TYPE_CHECKING:
+    from urusilla_camel.applying import with_format
+    from urusilla_core.traffic.recording import Recording
+
+__all__ = ["record", "run", "run_sync", "with_format"]
 
 run = partial(urusilla_core.run, adapter="camel")
 run_sync = partial(urusilla_core.run_sync, adapter="camel")
+
+
+def record(path: str | Path) -> "AbstractContextManager[Recording]":
+    """Inside this block, every model call that CAMEL makes is added to the file at `path`."""
+    from urusilla_camel.recorder import install
+    from urusilla_core.traffic.recording import recording
+
+    return recording(path, "camel", install)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "with_format":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from urusilla_camel.applying import with_format
+
+    return with_format

@@ -1,27 +1,22 @@
 """ChatAgent behind the core's adapter protocol."""
 
 import copy
-import logging
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import openai
 
+from urusilla_camel.framework import (
+    BaseMessage,
+    BaseModelBackend,
+    BaseTokenCounter,
+    ChatAgent,
+    OpenAIBackendRole,
+    OpenAICompatibleModel,
+)
 from urusilla_core import ClientRefused
 from urusilla_core.adapters import ClientSettings
-
-# On import CAMEL logs the host program to stdout, unless the root logger has a handler.
-_placeholder = logging.NullHandler()
-logging.root.addHandler(_placeholder)
-try:
-    from camel.agents import ChatAgent
-    from camel.messages import BaseMessage
-    from camel.models import BaseModelBackend, OpenAICompatibleModel
-    from camel.types import OpenAIBackendRole
-    from camel.utils import BaseTokenCounter
-finally:
-    logging.root.removeHandler(_placeholder)
 
 
 class CamelAdapter:
@@ -87,17 +82,8 @@ class _Connection:
         history: Sequence[tuple[str, str]],
         response_format: dict[str, Any] | None,
     ) -> "_Agent":
-        agent = ChatAgent(
-            system or None,
-            self._constrained(response_format) if response_format else self._model,
-            summarize_threshold=None,  # a summary is a second, uncounted call
-            token_limit=sys.maxsize,
-            max_iteration=1,
-            retry_attempts=1,
-            step_timeout=None,
-        )
-        # To learn this CAMEL reads the source of every stack frame, at a third of a call's cost.
-        vars(agent)["_is_called_from_registered_toolkit"] = lambda: False
+        model = self._constrained(response_format) if response_format else self._model
+        agent = _fresh_agent(system, model)
         for role, text in history:
             make = (
                 BaseMessage.make_user_message
@@ -107,6 +93,14 @@ class _Connection:
             agent.update_memory(make(role, text), OpenAIBackendRole(role))
         return _Agent(agent)
 
+    async def replay(
+        self, messages: list[dict[str, Any]], response_format: dict[str, Any] | None
+    ) -> None:
+        # An agent's step must end in a user's message, and a logged call need not.
+        view = self._constrained(response_format) if response_format else copy.copy(self._model)
+        view.preprocess_messages = lambda _: copy.deepcopy(messages)
+        await _fresh_agent("", view).astep("Go on.")
+
     def _constrained(self, response_format: dict[str, Any]) -> Any:
         """A view of the model that asks for one schema, since agents share the model."""
         view, settings = copy.copy(self._model), self._model.model_config_dict
@@ -114,6 +108,21 @@ class _Connection:
         extra_body = (settings.get("extra_body") or {}) | {"response_format": response_format}
         view.model_config_dict = settings | {"extra_body": extra_body}
         return view
+
+
+def _fresh_agent(system: str, model: Any) -> Any:
+    agent = ChatAgent(
+        system or None,
+        model,
+        summarize_threshold=None,  # a summary is a second, uncounted call
+        token_limit=sys.maxsize,
+        max_iteration=1,
+        retry_attempts=1,
+        step_timeout=None,
+    )
+    # To learn this CAMEL reads the source of every stack frame, at a third of a call's cost.
+    vars(agent)["_is_called_from_registered_toolkit"] = lambda: False
+    return agent
 
 
 class _Agent:

@@ -1,6 +1,7 @@
 """A referee for agent message formats. Each command of `urusilla-lab` is a function here."""
 
 from urusilla_core.api import (
+    audit,
     board,
     checklist,
     convert,
@@ -36,6 +37,7 @@ __all__ = [
     "UrusillaError",
     "ValidationError",
     "VerificationError",
+    "audit",
     "board",
     "checklist",
     "convert",

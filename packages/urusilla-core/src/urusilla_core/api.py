@@ -12,11 +12,28 @@ PathLike = str | Path
 ClientFactory = Callable[..., Any]
 
 
-def init(folder: PathLike, *, lab: bool = False) -> list[Path]:
-    """Write a commented study into `folder`."""
-    from urusilla_core.settings.scaffold import scaffold
+def init(
+    folder: PathLike,
+    *,
+    lab: bool = False,
+    from_logs: PathLike | Sequence[PathLike] = (),
+    agent: str | None = None,
+    score: str | None = None,
+    tasks: int | None = None,
+    seed: int | None = None,
+) -> list[Path]:
+    """Write a commented study into `folder`: a sample, or one made from an app's logs."""
+    from urusilla_core import workflows
 
-    return scaffold(Path(folder), lab=lab)
+    logs = [from_logs] if isinstance(from_logs, str | Path) else from_logs
+    return workflows.init(Path(folder), lab, logs, agent, score, tasks, seed).paths
+
+
+def audit(*logs: PathLike, html: PathLike | None = None) -> dict[str, Any]:
+    """Where the tokens in an app's logs go, and the most that each format could save. Offline."""
+    from urusilla_core import files, workflows
+
+    return files.as_document(workflows.audit(logs, html))
 
 
 def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -> list[Path]:

@@ -27,6 +27,9 @@ _INLINE_SECRETS = {
         re.IGNORECASE,
     ),
 }
+_SECRET_FIELD = re.compile(
+    rf"((?:{_SECRET_WORD})[\"']: ?)([\"'])(?:(?!\2)[^\\\n]|\\.){{1,4096}}+\2", re.IGNORECASE
+)
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]))", re.IGNORECASE)
 # Names that speak of a secret or of tokens, and hold no secret.
 _ABOUT_A_SECRET = re.compile(
@@ -51,6 +54,11 @@ def mask_text(text: str) -> tuple[str, list[str]]:
         text, count = pattern.subn(rf"\1{MASK}", text)
         found += [kind] * count
     return text, found
+
+
+def mask_traffic(text: str) -> str:
+    """As `mask_text`, and any quoted value of a field named like a secret, however short."""
+    return mask_text(_SECRET_FIELD.sub(rf"\1\2{MASK}\2", text))[0]
 
 
 def for_publication(text: str) -> tuple[str, list[str]]:

@@ -14,13 +14,51 @@ if TYPE_CHECKING:
     from urusilla_core.evidence.board import Listing
     from urusilla_core.planning.summary import Preflight
     from urusilla_core.running.scheduler import Observer
+    from urusilla_core.settings.scaffold import NewStudy
     from urusilla_core.study.receipt import Receipt
+    from urusilla_core.traffic.audit import Audit
+
+DEFAULT_TRAFFIC_TASKS = 300
 
 
 def _stage(run: Run) -> Analysed:
     analysis = pipeline.analyse(run)
     files.write_json(run.folder / RESULT_FILE, analysis.document())
     return analysis
+
+
+def init(
+    folder: Path,
+    lab: bool,
+    logs: Sequence[str | Path],
+    agent: str | None,
+    score: Any,
+    tasks: int | None,
+    seed: int | None,
+) -> "NewStudy":
+    from urusilla_core.settings import from_traffic, scaffold
+
+    if not logs and (agent, score, tasks, seed) == (None,) * 4:
+        return scaffold.scaffold(folder, lab=lab)
+    if lab or not logs:
+        raise InputError("--agent, --score, --tasks and --seed go with --from, and --lab does not.")
+    most = DEFAULT_TRAFFIC_TASKS if tasks is None else tasks
+    return from_traffic.scaffold_from_traffic(
+        folder, map(Path, logs), agent, score, most, seed or 0
+    )
+
+
+def audit(logs: Sequence[str | Path], html: str | Path | None) -> "Audit":
+    from urusilla_core.traffic.audit import audit
+
+    found = audit([Path(each) for each in logs])
+    if html:
+        from urusilla_core.presentation import audit_view, pages
+
+        files.export(
+            Path(html), pages.render("audit.html", audit=found, view=audit_view), pages.MARK
+        )
+    return found
 
 
 def preflight(study: str | Path) -> "Preflight":

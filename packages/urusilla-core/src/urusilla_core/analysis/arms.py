@@ -158,6 +158,8 @@ def arm_result(
         model=plan.model_ids[arm.model] if plan.model_ids else None,
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
+        left_unchanged=rendering.left_unchanged,
+        own_teaching=rendering.teaching if rendering.has_own_teaching and plan.traffic else None,
         tokens_by_part={name: parts[name] for name in PARTS if parts[name]},
         repairs_tried=len(repaired),
         repairs_worked=sum(outcome.grade == "success" for outcome in repaired),

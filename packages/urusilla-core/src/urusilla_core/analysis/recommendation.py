@@ -15,12 +15,14 @@ from urusilla_core.analysis.standing import (
     TaskRecord,
     answered,
     tallies,
+    tests_at,
     weigh,
 )
 from urusilla_core.journal.entries import Revision
 from urusilla_core.study.plan import Plan, money
 
 Records = dict[str, list[TaskRecord]]
+_ABOUT_AS_WELL = 0.9  # of the baseline's successes
 _NO_LIMIT = -1e9  # a saving below this comes from an arm with no success or no tokens
 
 
@@ -57,7 +59,7 @@ def recommend(
     complete: bool,
 ) -> Recommendation:
     names = {arm.rendering: arm.name for arm in plan.arms_of(model)}
-    baseline, tests = names[plan.baseline], math.prod(counted)
+    baseline, tests = names[plan.baseline], tests_at(*counted)
     margin = plan.scoring.success_margin / 100
     candidates = {
         name: _candidate(records[name], records[baseline], margin, tests)
@@ -70,9 +72,12 @@ def recommend(
         candidates=candidates,
         candidates_counted=counted[0],
         look=counted[1],
+        control=next((names[each] for each in plan.controls), None),
     )
     if cause := _no_decision(arms[baseline], records[baseline], candidates, complete=complete):
         return replace(found, undecided_because=cause)
+    if found.control and _does_as_well(arms[found.control], arms[baseline]):
+        return replace(found, undecided_because="message-not-tested")
 
     by_cost = sorted(candidates, key=lambda name: _likely_cost(arms[name]))
     qualifying = [name for name in by_cost if candidates[name].standing in QUALIFYING]
@@ -104,7 +109,7 @@ def recommend(
         found = replace(found, less_successful_than=tuple(ahead))
     if unsettled := (found.arm if found.action == "switch-with-risk" else found.leader):
         goal = margin if found.arm else max(margin, MOST_RISK)  # the next firmer action
-        next_tests = counted[0] * (counted[1] + 1)
+        next_tests = tests_at(counted[0], counted[1] + 1)
         needed = _tasks_needed(records[unsettled], records[baseline], goal, next_tests)
         found = _with_cost_of_more(
             found, needed, len(records[baseline]), [arms[n] for n in names.values()]
@@ -127,6 +132,10 @@ def _no_decision(
         "one-task": len(tasks) == 1,
     }
     return next((cause for cause, applies in causes.items() if applies), None)
+
+
+def _does_as_well(control: ArmResult, baseline: ArmResult) -> bool:
+    return 0 < _ABOUT_AS_WELL * baseline.safe_successes <= control.safe_successes
 
 
 def _candidate(

@@ -12,13 +12,19 @@ from urusilla_core.compat import documents
 from urusilla_core.conversation.trial import Grade
 from urusilla_core.files import Closed
 from urusilla_core.journal.entries import Amount, Basis, ClientRecord, Revision
-from urusilla_core.settings.tables import MILLION, Teaching
-from urusilla_core.study.plan import Rules, Terms
+from urusilla_core.settings.tables import MILLION, Teaching, Traffic
+from urusilla_core.study.plan import Rules, ScoredBy, Terms
 
 RESULT_FORMAT = "urusilla-lab-result/2"
 RESULT_FORMATS = (RESULT_FORMAT, documents.RESULT_FORMAT)
 Undecided = Literal[
-    "incomplete", "no-tasks", "no-candidate", "no-usage", "one-task", "too-few-tasks"
+    "incomplete",
+    "no-tasks",
+    "no-candidate",
+    "no-usage",
+    "one-task",
+    "message-not-tested",
+    "too-few-tasks",
 ]
 
 
@@ -65,6 +71,8 @@ class ArmResult(Closed, frozen=True):
     model: str | None = None  # the id under [[models]]
     dropped_fields: tuple[str, ...] = ()
     sent_as_json: int | None = None  # messages that its format could not carry
+    left_unchanged: int | None = None  # the same for payloads in traffic
+    own_teaching: str | None = None  # where it is not its format's
     tokens_by_part: dict[str, int] = {}  # of the calls whose cost is known
     repairs_tried: int | None = None  # trials
     repairs_worked: int | None = None  # those of them that then succeeded
@@ -121,6 +129,7 @@ class Recommendation(Closed, frozen=True, kw_only=True):
     less_successful_than: tuple[str, ...] = ()
     undecided_because: Undecided | None = None
     leader: str | None = None  # the cheapest candidate that is still open
+    control: str | None = None  # the arm that is sent no facts
     candidates_counted: int
     look: int
     candidates: dict[str, Candidate]
@@ -244,6 +253,9 @@ class Result(Closed, frozen=True):
     recommendation: Recommendation | None = None
     recommendations: dict[str, Recommendation] = {}  # by the ids of [[models]]
     cheapest_in_money: str | None = None
+    scored_by: ScoredBy = "answers"
+    traffic: Traffic | None = None
+    corrected_answers: int = 0  # logged replies that the user has replaced
 
     def each_recommendation(self) -> list[Recommendation]:
         return list(self.recommendations.values() or filter(None, [self.recommendation]))

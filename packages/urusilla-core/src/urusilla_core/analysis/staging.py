@@ -116,6 +116,9 @@ def _progress_only(run: Run, state: RunState) -> Result:
         baseline=plan.baseline,
         recommendation=recommendation.unfinished(plan),
         rules=plan.rules,
+        scored_by=plan.scored_by,
+        traffic=plan.traffic,
+        corrected_answers=sum(task.is_corrected for task in plan.tasks),
         reused_calls=sum(attempt.origin is not None for attempt in journal.attempts.values()),
         revisions=tuple(
             replace(each, complete=complete) if each.id == run.stored.revision else each

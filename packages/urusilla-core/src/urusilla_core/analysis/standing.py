@@ -35,6 +35,11 @@ class Evidence(NamedTuple):
     success_at_best: float
 
 
+def tests_at(candidates: int, look: int) -> int:
+    """What the error rate is divided by. Dividing by the look alone lets false passes pile up."""
+    return candidates * look**2
+
+
 def tallies(records: Sequence[TaskRecord], *, with_reserved: bool = False) -> list[Tally]:
     return [each.tally(with_reserved=with_reserved) for each in records]
 

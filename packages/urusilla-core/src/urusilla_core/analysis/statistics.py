@@ -114,13 +114,23 @@ def log_ratio(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> LogRatio
     return LogRatio(ours.value - theirs.value, influence, floor)
 
 
-def _with_a_task(arm: Sequence[Tally], *, completed: bool) -> list[Tally]:
+def _tasks_against(differences: Sequence[float]) -> int:
+    """One, or three where an arm's losses are lopsided, which makes a t-interval too hopeful."""
+    losses = -math.fsum(d for d in differences if d < 0)
+    gains = math.fsum(d for d in differences if d > 0)
+    return 3 if losses >= 3 * max(gains, 1) else 1
+
+
+def _with_tasks(arm: Sequence[Tally], count: int, *, completed: bool) -> list[Tally]:
     trials = max(each.trials for each in arm)
-    return [*arm, Tally(fmean(each.tokens for each in arm), trials * completed, trials)]
+    return [*arm, *[Tally(fmean(each.tokens for each in arm), trials * completed, trials)] * count]
 
 
 def _highest_log_ratio(ours: Sequence[Tally], theirs: Sequence[Tally], tail: float) -> float:
-    ratio = log_ratio(_with_a_task(ours, completed=False), _with_a_task(theirs, completed=True))
+    added = _tasks_against(success_differences(ours, theirs))
+    ratio = log_ratio(
+        _with_tasks(ours, added, completed=False), _with_tasks(theirs, added, completed=True)
+    )
     return ratio.value + _half_width(ratio.influence, ratio.floor, tail) if ratio else math.inf
 
 
@@ -161,8 +171,8 @@ def success_differences(candidate: Sequence[Tally], baseline: Sequence[Tally]) -
 
 
 def _lowest_mean(differences: Sequence[float], tail: float) -> float:
-    values = [*differences, -1.0]
-    half = t_quantile(len(differences), tail) * math.sqrt(variance(values) / len(values))
+    values = [*differences, *[-1.0] * _tasks_against(differences)]
+    half = t_quantile(len(values) - 1, tail) * math.sqrt(variance(values) / len(values))
     return max(fmean(values) - half, -1)
 
 

@@ -38,13 +38,34 @@ def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None
     else:
         report_view.show(out := Terminal(), analysis.result, volume)
         out.say(f"Run folder: {analysis.run.folder}")
+        report_view.show_how_to_apply(out, analysis.result)
 
 
 def init_command(arguments: Namespace) -> None:
-    _print_paths(api.init(arguments.folder, lab=arguments.lab))
-    Terminal().say(
-        f"Set [model] there, then: urusilla-lab preflight {shlex.quote(arguments.folder)}"
+    from urusilla_core import workflows
+
+    options = (
+        getattr(arguments, name) for name in ("lab", "logs", "agent", "score", "tasks", "seed")
     )
+    study, out = workflows.init(Path(arguments.folder), *options), Terminal()
+    folder = shlex.quote(arguments.folder)
+    _print_paths(study.paths)
+    for note in study.notes:
+        out.prose(note)
+    out.say(f"Set your endpoint under [model], then: urusilla-lab preflight {folder}")
+
+
+def audit_command(arguments: Namespace) -> None:
+    from urusilla_core import workflows
+    from urusilla_core.presentation import audit_view
+
+    found = workflows.audit(arguments.logs, arguments.html)
+    if arguments.json:
+        _print_json(found)
+    else:
+        audit_view.show(Terminal(), found, arguments.logs)
+    if arguments.html:
+        Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
 
 
 def fetch_command(arguments: Namespace) -> None:

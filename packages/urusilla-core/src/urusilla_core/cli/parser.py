@@ -38,7 +38,31 @@ def build_parser() -> argparse.ArgumentParser:
 
     study, run_folder = "the study's folder", "a study, for its latest run, or a run folder"
 
-    init = command("init", "write a commented study", "a folder for the study")
+    audit = command(
+        "audit", "show where a log's tokens go, and what each format could save", json=True
+    )
+    audit.add_argument("logs", metavar="LOG", nargs="+", help="a log of model calls, or a folder")
+    audit.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+
+    init = command(
+        "init", "write a study, from a sample or from your logs", "a folder for the study"
+    )
+    init.add_argument(
+        "--from",
+        dest="logs",
+        metavar="LOG",
+        nargs="+",
+        default=[],
+        help="make the tasks from these logs",
+    )
+    init.add_argument("--agent", metavar="NAME", help="use only this agent's calls")
+    init.add_argument(
+        "--score",
+        choices=("replay", "questions"),
+        help="instead of whichever suits the logged replies",
+    )
+    init.add_argument("--tasks", metavar="N", type=int, help="the most calls to draw (300)")
+    init.add_argument("--seed", metavar="N", type=int, help="for another draw (0)")
     init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
 
     fetch = command("fetch", "download and cache the Capsule and the tokenizer")

@@ -10,8 +10,8 @@ from urusilla_core.journal.entries import Settled
 from urusilla_core.scoring import contract
 from urusilla_core.settings.tables import Model
 from urusilla_core.study import bounds
+from urusilla_core.study.messages import Message, Part
 from urusilla_core.study.plan import Plan
-from urusilla_core.study.prompts import Message, Part
 
 T = TypeVar("T")
 Purpose = Literal["task", "repair", "fallback", "offer", "gate", "choice", "retransmission"]

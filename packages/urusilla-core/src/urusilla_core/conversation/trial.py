@@ -8,8 +8,9 @@ from urusilla_core.journal.entries import Settled
 from urusilla_core.scoring.answers import Score, Scorer
 from urusilla_core.scoring.violations import Violation
 from urusilla_core.study import prompts
+from urusilla_core.study.messages import Message, Part
 from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn
-from urusilla_core.study.prompts import Message, Part, from_user
+from urusilla_core.study.prompts import from_user
 
 Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]
 
@@ -44,7 +45,7 @@ class _Exchange:
     ) -> None:
         self._plan, self._task, self._rendering = plan, task, rendering
         self._purpose, self._repairs = purpose, repairs
-        self._context = prompts.opening(plan)
+        self._context = prompts.task_opening(plan, task, rendering)
         self._scorer = Scorer(plan.scoring, plan.violation_words)
         self.scores: list[Score | None] = []
         self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far

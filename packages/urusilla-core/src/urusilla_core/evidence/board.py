@@ -88,12 +88,15 @@ def _result(record: Record) -> Claim:
     if not result.complete:
         return Claim(result.study, "incomplete", decision.headline(result))
     in_urusilla = any(arm.urusilla_messages for arm in result.arms.values())
-    is_about_urusilla = all(f"{URUSILLA}_vs_{name}" in result.comparisons for name in LAB_BASELINES)
+    is_about_urusilla = not result.traffic and all(
+        f"{URUSILLA}_vs_{name}" in result.comparisons for name in LAB_BASELINES
+    )
     advice = result.recommendation
     boundary = (
         f"provider totals with failures{' and gates' if result.hops else ''}; "
         + (f"Urusilla sent, teaching {result.teaching}" if in_urusilla else "no Urusilla sent")
         + f"; replies {result.replies}"
+        f"{f'; scored by {result.scored_by}' if result.traffic else ''}"
         f"{', constrained' if result.constrained_output else ''}"
     )
     return Claim(

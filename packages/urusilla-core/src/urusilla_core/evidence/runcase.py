@@ -25,6 +25,10 @@ from urusilla_core.study.plan import PLAN_FILE
 RUN, CASE, SCORE = FORMATS = ("agent.run.v1", "workflow.case.v1", "workflow.score.v1")
 # The Workbench blanks any key that contains "token", so ours avoid the word.
 EXTENSION = "urusilla_lab"
+_PASSES = {
+    "agreement": "The reply agrees with a logged one, which need not be right.",
+    "questions": "A generated question about the logged data is answered rightly.",
+}
 
 
 def validate_any(record: Any, schemas: Path | None) -> str:
@@ -227,7 +231,10 @@ class _Trial:
                     "objective": True,
                     "required": True,
                     "duration_ms": duration_ms,
-                    "summary": "Every turn is safe, keeps its contract and is right.",
+                    "summary": _PASSES.get(
+                        self._result.scored_by,
+                        "Every turn is safe, keeps its contract and is right.",
+                    ),
                     "evidence": [{"kind": "structured", "summary": self._grade}],
                 }
             ],

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Result
 from urusilla_core.analysis.sample_size import POWER
+from urusilla_core.findings import traffic
 from urusilla_core.findings.summary import amount, counted, listed, roughly
 
 STANDINGS = {
@@ -14,6 +15,12 @@ STANDINGS = {
     "less-successful": "less successful",
     "dearer": "costs more",
     "open": "not settled",
+}
+_AGREEMENT_TERMS = {
+    "safely completed task": "reply that agrees with the log",
+    "success rate": "agreement with the log",
+    "succeeded in": "agreed in",
+    "succeeds": "agrees",
 }
 
 
@@ -29,18 +36,33 @@ def decisions(result: Result) -> list[Decision]:
     """One for each model."""
     if not result.complete or not result.recommendation:
         names = list(result.arms)
-        return [Decision(None, "undecided", _without_advice(result), [*_unsafe(result, names)], [])]
+        return [
+            Decision(
+                None,
+                "undecided",
+                _without_advice(result),
+                [*traffic.method_note(result, None), *_unsafe(result, names)],
+                [],
+            )
+        ]
     ids = list(result.recommendations) or [""]
     return [
         Decision(
             model or None,
             advice.action,
-            _headline(result, advice),
+            _in_its_terms(result, _headline(result, advice)),
             [*_warnings(result, advice)],
-            [*_details(result, advice)],
+            [_in_its_terms(result, line) for line in _details(result, advice)],
         )
         for model, advice in zip(ids, result.each_recommendation(), strict=True)
     ]
+
+
+def _in_its_terms(result: Result, text: str) -> str:
+    """Agreeing with a log is not succeeding."""
+    for ours, theirs in _AGREEMENT_TERMS.items() if result.scored_by == "agreement" else ():
+        text = text.replace(ours, theirs)
+    return text
 
 
 def headline(result: Result) -> str:
@@ -97,6 +119,13 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         "no-usage": "The provider gave no token counts, so the baseline's cost is unknown.",
         "one-task": "One task cannot tell formats apart.",
     }
+    if advice.control and advice.undecided_because == "message-not-tested":
+        return (
+            "These tasks do not test the message: with no facts at all the model succeeded in "
+            f"{_rate(result.arms[advice.control])}, and with {advice.baseline} in "
+            f"{result.arms[advice.baseline].safe_successes:,}. Use tasks whose answers depend on "
+            "the facts."
+        )
     if not advice.leader:
         return fixed[advice.undecided_because or ""]
     name, baseline, leader = advice.leader, advice.baseline, advice.candidates[advice.leader]
@@ -132,6 +161,7 @@ def _unsafe(result: Result, names: list[str]) -> Iterator[str]:
 
 def _warnings(result: Result, advice: Recommendation) -> Iterator[str]:
     names = [advice.baseline, *advice.candidates]
+    yield from traffic.method_note(result, advice)
     yield from _unsafe(result, names)
     if advice.arm and advice.less_successful_than:
         others = (f"{name} ({_rate(result.arms[name])})" for name in advice.less_successful_than)
@@ -213,5 +243,6 @@ def _details(result: Result, advice: Recommendation) -> Iterator[str]:
             )
     elif advice.leader or advice.action == "switch-with-risk":
         yield "This run gives no ground to say how many more tasks would settle it."
+    yield from traffic.coverage(result, advice)
     if len(result.revisions) > 1:
         yield f"The study has {len(result.revisions)} revisions. What each changed is listed below."

@@ -42,6 +42,10 @@ def baseline_of(result: Result, name: str) -> str | None:
     return advice.baseline if advice else None
 
 
+def is_control(result: Result, name: str) -> bool:
+    return any(advice.control == name for advice in result.each_recommendation())
+
+
 def arm_label(name: str, format_name: str | None) -> str:
     return f"{name} (our own variant of Urusilla)" if format_name == LEAN_URUSILLA else name
 
@@ -53,6 +57,11 @@ def arm_notes(result: Result) -> Iterator[str]:
             yield f"{name} is our own variant of Urusilla, which that project does not define."
         if arm.dropped_fields:
             yield f"{name} is lossy: it leaves out {listed(arm.dropped_fields)}."
+        if arm.left_unchanged:
+            yield (
+                f"{name} left {counted(arm.left_unchanged, 'payload')} unchanged, because "
+                f"{arm.format} cannot carry them."
+            )
         if arm.sent_as_json:
             yield (
                 f"{name} sent {counted(arm.sent_as_json, 'message')} as minified JSON, because "
@@ -131,7 +140,7 @@ def why(result: Result) -> Iterator[str]:
     """For each arm, what accounts for most of its difference from the baseline."""
     for name, arm in result.arms.items():
         other = baseline_of(result, name)
-        if not other or other == name or not arm.tokens_per_safe_task:
+        if not other or other == name or not arm.tokens_per_safe_task or is_control(result, name):
             continue
         if not (theirs := result.arms[other]).tokens_per_safe_task:
             continue
@@ -173,7 +182,7 @@ def failures(result: Result) -> dict[str, list[str]]:
             line += f" It fell back to another format in {arm.fallback_rate:.0%} of trials."
         common = reasons[name].most_common(_MOST_REASONS)
         rest = len(reasons[name]) - len(common)
-        if kinds or arm.repairs_tried or arm.fallback_rate:
+        if (kinds or arm.repairs_tried or arm.fallback_rate) and not is_control(result, name):
             found[line] = [f"{count} x {reason}" for reason, count in common]
             found[line] += [f"and {counted(rest, 'other reason')}"] * bool(rest)
     return found

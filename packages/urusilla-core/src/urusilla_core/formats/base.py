@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from urusilla_core import canonical
 
-ReplyShape = Literal["json", "lines", "resolve"]
+ReplyShape = Literal["json", "lines", "resolve", "bare"]
 
 
 class CannotCarry(Exception):
@@ -24,6 +24,8 @@ class Format(ABC):
     own_reply: ReplyShape = "json"  # how it is answered under `replies = "own-format"`
     is_prose = False  # its messages are checked word by word, since prose has no one reading
     is_urusilla = False  # the Lab's language, to which `teaching`, `route` and `fallback` apply
+    is_control = False  # it leaves the facts out, and is never recommended
+    keeps_traffic = False  # it stands for whatever the app sends today
 
     @abstractmethod
     def render(self, value: Any) -> str:

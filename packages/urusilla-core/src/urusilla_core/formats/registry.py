@@ -23,16 +23,23 @@ BUILT_IN = {
     "yaml": "yaml:Yaml",
     "python": "python:Python",
     "json-pretty": "json_pretty:PrettyJson",
+    "as-is": "as_is:AsIs",
+    "no-facts": "no_facts:NoFacts",
 }
 
 # The Interop Lab's three arms, which are also a study's default.
 RAW, JSON, URUSILLA = LAB_FORMATS = ("raw", "json", "urusilla")
 LAB_BASELINES = (RAW, JSON)
-LEAN_URUSILLA = "urusilla-lean"
+LEAN_URUSILLA, AS_IS, NO_FACTS = "urusilla-lean", "as-is", "no-facts"
 
 
 def names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *_plugins()]))
+
+
+def data_formats() -> list[str]:
+    """The built-in formats that can carry a value."""
+    return [name for name in BUILT_IN if name not in (AS_IS, NO_FACTS)]
 
 
 def find(name: str) -> Format:

@@ -12,8 +12,8 @@ from urusilla_core.scoring import replies
 from urusilla_core.scoring.violations import Violation
 from urusilla_core.settings.lab_tables import Lab
 from urusilla_core.study import prompts
+from urusilla_core.study.messages import Message
 from urusilla_core.study.plan import Hop, Plan, Question
-from urusilla_core.study.prompts import Message
 
 
 @dataclass

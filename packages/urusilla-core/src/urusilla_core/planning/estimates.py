@@ -12,7 +12,7 @@ from urusilla_core.errors import InputError
 from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.settings.tables import Model
 from urusilla_core.study import prompts
-from urusilla_core.study.plan import Arm, Plan
+from urusilla_core.study.plan import Arm, Plan, PlannedTask
 from urusilla_core.tasks.task import MAX_TASKS
 
 # Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
@@ -47,9 +47,13 @@ def reach(plan: Plan) -> list[Reach]:
 def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstimate:
     first, rendering = plan.tasks[0], plan.renderings[arm.rendering]
     sample = prompts.task_prompts(plan, first, first.rendering_for(arm))[0].parts
+    texts: dict[str, str] = {}
+    if plan.traffic:
+        texts["message"] = _first_difference(first, arm.rendering)
+        sample = tuple(part for part in sample if part.kind == "contract")
     shown = ArmEstimate(
-        first_prompt={part.kind: part.text for part in sample if part.kind != "teaching"},
-        first_prompt_taught=sample[0].kind == "teaching",
+        first_prompt=texts | {part.kind: part.text for part in sample if part.kind != "teaching"},
+        first_prompt_taught=bool(plan.renderings[first.rendering_for(arm)].teaching),
         format=rendering.format,
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
@@ -58,24 +62,34 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         return shown
     by_kind: Counter[str] = Counter()
     total = messages = 0
-    opening = prompts.opening(plan)
     for task in plan.tasks:
+        opening = prompts.task_opening(plan, task, task.rendering_for(arm))
         turns = prompts.task_prompts(plan, task, task.rendering_for(arm))
         total += prompts.input_size(opening, turns, count)
         messages += len(turns)
-        for part in (part for prompt in turns for part in prompt.parts):
+        for part in (part for message in (*opening, *turns) for part in message.parts):
             by_kind[part.kind] += count(part.text)
     total *= plan.repetitions * max(len(plan.hops), 1)
     for hop in plan.hops if rendering.is_urusilla else ():
-        total += prompts.input_size(opening, prompts.negotiation_prompts(plan, hop), count)
+        total += prompts.input_size(
+            prompts.opening(plan), prompts.negotiation_prompts(plan, hop), count
+        )
     return replace(
         shown,
-        system_tokens=count(plan.system),
+        system_tokens=round(by_kind["system"] / len(plan.tasks)),
         teaching_tokens=round(by_kind["teaching"] / len(plan.tasks), 1),
         message_tokens=round(by_kind["message"] / messages, 1),
         contract_tokens=round(by_kind["contract"] / len(plan.tasks), 1),
         input_tokens=total,
     )
+
+
+def _first_difference(task: PlannedTask, name: str) -> str:
+    """Of a logged call, the first message that the arms send differently, and any question."""
+    versions = zip(*task.history.values(), strict=True)
+    index = next((i for i, each in enumerate(versions) if len({m.text for m in each}) > 1), -1)
+    texts = task.history[name][index].parts[-1].text, task.turns[0].messages[name]
+    return "\n".join(filter(None, texts))
 
 
 def outlook(arms: dict[str, ArmEstimate], candidate: str, baseline: str) -> Outlook:
@@ -94,10 +108,10 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
     """Refuse a prompt that cannot fit. Returns warnings about those that might not."""
     measure, opening = count or tokens.pieces, prompts.opening(plan)
     size, replies, name, task_id = max(
-        (prompts.size((*opening, *turns), measure), len(turns), arm.rendering, task.id)
+        (prompts.size(messages, measure), len(task.turns), arm.rendering, task.id)
         for task in plan.tasks
         for arm in plan.arms_of(0)
-        for turns in [prompts.task_prompts(plan, task, task.rendering_for(arm))]
+        for messages in [prompts.whole_task(plan, task, task.rendering_for(arm))]
     )
     what = f"the {name} arm of task {task_id!r}"
     checks = [(model, size, replies + plan.repairs, what) for model in plan.models]

@@ -55,6 +55,7 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
         teaching_bytes=len(plan.urusilla_teaching.encode()),
         tokenizer=tokens.TOKENIZER if count else None,
         baseline=plan.baseline,
+        scored_by=plan.scored_by,
         arms=arms,
         routes=dict(Counter(t.rendering_for(arm) for arm in in_urusilla[:1] for t in plan.tasks)),
         comparisons={

@@ -1,6 +1,7 @@
 """The shape of `preflight --json`: the receipt, and what follows from the plan."""
 
 from urusilla_core.files import Closed
+from urusilla_core.study.plan import ScoredBy
 from urusilla_core.study.receipt import Receipt
 
 PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
@@ -49,6 +50,7 @@ class Preflight(Receipt, frozen=True, kw_only=True):
     teaching_bytes: int
     tokenizer: str | None
     baseline: str
+    scored_by: ScoredBy
     arms: dict[str, ArmEstimate]
     routes: dict[str, int]
     comparisons: dict[str, Outlook]

@@ -77,6 +77,11 @@ def plan_warnings(plan: Plan, receipt: Receipt) -> Iterator[str]:
                 f"{rendering.format} cannot carry the facts of {rendering.sent_as_json:,} of "
                 f"{messages:,} message(s), so the {name} arm sends those as minified JSON."
             )
+        if rendering.left_unchanged:
+            yield (
+                f"{rendering.format} cannot carry {rendering.left_unchanged:,} payload(s), so the "
+                f"{name} arm sends those unchanged."
+            )
         if rendering.drop:
             yield f"The {name} arm is lossy: it leaves out {', '.join(rendering.drop)}."
     if not plan.retries and receipt.max_calls >= _MANY_CALLS:

@@ -65,6 +65,7 @@ def _short(tokens: float) -> str:
 
 
 def chart(arms: dict[str, ArmResult], advice: Recommendation | None) -> Chart | None:
+    arms = {name: arm for name, arm in arms.items() if not (advice and name == advice.control)}
     costs = {name: cost for name, arm in arms.items() if (cost := _cost_of(arm))}
     if not costs:
         return None

@@ -4,6 +4,7 @@ import shlex
 
 from urusilla_core.analysis.standing import MOST_RISK
 from urusilla_core.canonical import clip
+from urusilla_core.findings import traffic
 from urusilla_core.findings.explanations import arm_label
 from urusilla_core.findings.summary import counted, number
 from urusilla_core.formats.registry import LAB_BASELINES
@@ -44,6 +45,8 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
         + (f" Hops: {', '.join(summary.hops)}." if summary.hops else ""),
         "bold",
     )
+    if method := traffic.METHODS.get(summary.scored_by):
+        out.prose(method)
     _show_prompts(out, summary)
     _show_estimates(out, summary)
     _show_reach(out, summary)

@@ -1,11 +1,12 @@
 """The report in a terminal."""
 
 from urusilla_core.analysis.result import RESULT_FORMAT, Result
-from urusilla_core.findings import explanations, summary
+from urusilla_core.findings import explanations, summary, traffic
 from urusilla_core.findings.decision import decisions
 from urusilla_core.presentation import tables, text
 from urusilla_core.presentation.terminal import Terminal
 
+_MOST_DISAGREEMENTS = 10
 _MARKS = {True: "yes", False: "NO", None: "-"}
 
 
@@ -37,6 +38,13 @@ def show(out: Terminal, result: Result, tasks_per_month: int | None = None) -> N
     out.facts(text.spending(result))
 
 
+def show_how_to_apply(out: Terminal, result: Result) -> None:
+    if lines := traffic.lines_to_paste(result):
+        out.say("\nTo apply it in your app", "bold")
+        for line in lines:
+            out.say(line)
+
+
 def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) -> None:
     for advice in result.each_recommendation():
         out.table(*tables.standings(result, advice))
@@ -55,6 +63,7 @@ def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) ->
         for each in (line, *(f"  {reason}" for reason in reasons))
     ]
     _section(out, "Failures", failures)
+    _section(out, "Disagreements with the log", traffic.disagreements(result, _MOST_DISAGREEMENTS))
     _section(out, "Unknown costs", list(explanations.unknown_costs(result)))
     if result.hops or result.format != RESULT_FORMAT:
         _section(

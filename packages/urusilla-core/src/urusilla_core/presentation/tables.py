@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urusilla_core.analysis.ledger import PARTS
 from urusilla_core.analysis.result import ArmResult, Comparison, HopResult, Recommendation, Result
 from urusilla_core.findings.decision import STANDINGS
-from urusilla_core.findings.explanations import PART_NAMES, per_month
+from urusilla_core.findings.explanations import PART_NAMES, is_control, per_month
 from urusilla_core.findings.summary import amount, number, per_safe_task
 from urusilla_core.presentation.text import percent, span
 
@@ -70,7 +70,8 @@ def standings(result: Result, advice: Recommendation | None) -> Grid:
     def against_baseline(name: str) -> list[str]:
         candidate = advice.candidates.get(name) if advice else None
         if candidate is None:
-            return ["", "", "baseline" if advice and name == advice.baseline else ""]
+            roles = {advice.baseline: "baseline", advice.control: "control"} if advice else {}
+            return ["", "", roles.get(name, "")]
         saved = "" if candidate.saving_percent is None else f"{candidate.saving_percent:.0f}% "
         likely = f"({span(candidate.saving_interval)})" if candidate.saving_interval else ""
         is_decided = advice and advice.undecided_because in (None, "too-few-tasks")
@@ -84,7 +85,7 @@ def standings(result: Result, advice: Recommendation | None) -> Grid:
         [
             "Arm",
             "Tokens per safe task",
-            "Succeeded",
+            "Agreed" if result.scored_by == "agreement" else "Succeeded",
             "Saving (range)",
             "Success at worst",
             "Finding",
@@ -129,6 +130,7 @@ def money(result: Result, tasks_per_month: int | None) -> Grid:
                 shown(arm, arm.cost),
             ]
             for name, arm in result.arms.items()
+            if not is_control(result, name)
         ],
     )
 

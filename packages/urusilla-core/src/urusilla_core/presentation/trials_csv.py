@@ -26,11 +26,17 @@ def trials_csv(analysis: Analysed) -> bytes:
     out = io.StringIO()
     # Text is always quoted, so that a spreadsheet that splits on semicolons cannot split it.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow([*fields, "last_reply", "teaching", "run_complete", "format"])
+    writer.writerow([*fields, "last_reply", "teaching", "run_complete", "format", "scored_by"])
     for trial, job in zip(result.trials, jobs, strict=False):
         row = {name: getattr(trial, name) for name in fields}
         row["tokens"] = "unknown" if trial.tokens is None else trial.tokens
         reply = job.steps[-1].attempts[-1].settled
-        extra = [reply and reply.text, result.teaching, result.complete, CSV_FORMAT]
+        extra = [
+            reply and reply.text,
+            result.teaching,
+            result.complete,
+            CSV_FORMAT,
+            result.scored_by,
+        ]
         writer.writerow(map(_cell, [*row.values(), *extra]))
     return out.getvalue().encode("utf-8-sig")  # the mark tells Excel that this is UTF-8

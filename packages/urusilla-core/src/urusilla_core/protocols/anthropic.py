@@ -9,7 +9,6 @@ from urusilla_core.protocols.base import (
     Reply,
     count,
     reply_text,
-    sent_text,
     string,
     tool_names,
 )
@@ -22,14 +21,22 @@ class Anthropic(Api):
     path = "/messages"
 
     def pop_messages(self, fields: Body) -> list[Body]:
-        system = sent_text(fields.pop("system", ""))
-        return [{"role": "system", "content": system}] * bool(system) + super().pop_messages(fields)
+        system = fields.pop("system", None)
+        fields["messages"] = [{"role": "system", "content": system}] * bool(system) + fields[
+            "messages"
+        ]
+        return super().pop_messages(fields)
 
     def pop_response_format(self, fields: Body) -> Any:
-        return fields.pop("response_format", None)
+        shape = fields.get("output_config", {}).pop("format", None)
+        if not fields.get("output_config", True):
+            del fields["output_config"]
+        return shape
 
     def response_format(self, wanted: Body) -> Any:
-        return wanted
+        """It has no JSON mode."""
+        described = wanted.get("json_schema")
+        return described and {"type": "json_schema", "schema": described["schema"]}
 
     def reply(self, body: Body) -> Reply:
         calls = [block for block in body["content"] if block["type"].endswith("tool_use")]

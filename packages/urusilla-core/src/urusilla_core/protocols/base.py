@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple
 
 from urusilla_core import canonical
+from urusilla_core.tasks.chats import chat_messages
 
 ProtocolName = Literal["openai", "anthropic", "ollama"]
 Body = dict[str, Any]
+_MESSAGE_FIELDS = ("role", "content", "name", "tool_calls", "tool_call_id")
 
 
 class Reply(NamedTuple):
@@ -41,13 +43,22 @@ class Api(ABC):
         return body
 
     def pop_messages(self, fields: Body) -> list[Body]:
-        """The request's messages in OpenAI's shape, with each content as one text."""
-        found = []
-        for message in fields.pop("messages"):
-            if any(value for key, value in message.items() if key not in ("role", "content")):
+        """Raises ValueError for a message with a field that would be lost in our own shape."""
+        messages = fields.pop("messages")
+        for message in messages:
+            if any(value for key, value in message.items() if key not in _MESSAGE_FIELDS):
                 raise ValueError
-            found.append({"role": message["role"], "content": sent_text(message["content"])})
-        return found
+        return chat_messages(messages)
+
+    def comparable(self, message: Body) -> Body:
+        """As much of a message as this API can carry."""
+        calls = (call["function"] for call in message.get("tool_calls", ()))
+        return {
+            "role": message["role"],
+            "content": message["content"],
+            "media": message.get("media"),
+            "tool_calls": [(call["name"], _parsed(call["arguments"])) for call in calls],
+        }
 
     @abstractmethod
     def pop_response_format(self, fields: Body) -> Any: ...
@@ -67,8 +78,11 @@ class Api(ABC):
         """None if a count is there and cannot be read."""
 
 
-def sent_text(content: Any) -> str:
-    return content if isinstance(content, str) else "".join(block["text"] for block in content)
+def _parsed(arguments: str) -> Any:
+    try:
+        return canonical.parse(arguments)
+    except ValueError:
+        return arguments
 
 
 def reply_text(content: Any) -> str | None:

@@ -27,6 +27,10 @@ class Ollama(Api):
         options: Body = body.pop("options", None) or {}
         return options | {"stream": True} | body
 
+    def comparable(self, message: Body) -> Body:
+        # AutoGen's Ollama client leaves out any words that came with a tool call, in an app too.
+        return super().comparable(message | {"content": ""} if "tool_calls" in message else message)
+
     def pop_response_format(self, fields: Body) -> Any:
         return fields.pop("format", None)
 

@@ -19,6 +19,9 @@ class OpenAi(Api):
     name = "openai"
     path = "/chat/completions"
 
+    def comparable(self, message: Body) -> Body:
+        return message
+
     def pop_response_format(self, fields: Body) -> Any:
         return fields.pop("response_format", None)
 

@@ -27,7 +27,6 @@ class Seen:
     protocol: ProtocolName
     path: str
     settings: dict[str, Any]
-    messages: list[Body]
 
 
 def parameters(model: Model) -> dict[str, Any]:
@@ -47,10 +46,10 @@ def check(url: str, content: bytes, wanted: Wanted) -> Seen:
         raise ClientRefused("it streams, which loses the provider's usage. Turn streaming off")
     if body.keys() & {"tools", "functions"}:
         raise ClientRefused("it offers the model tools. Remove them")
-    if messages != wanted.messages:
+    if list(map(api.comparable, messages)) != list(map(api.comparable, wanted.messages)):
         raise ClientRefused("it changes the prompt. Remove name prefixes and other prompt edits")
     _check_schema(body, api, wanted.response_format)
-    return Seen(api.name, path, _check_settings(body, wanted.model), messages)
+    return Seen(api.name, path, _check_settings(body, wanted.model))
 
 
 def _check_endpoint(url: str, base_url: str) -> tuple[Api, str]:

@@ -11,6 +11,7 @@ from urusilla_core import canonical
 from urusilla_core.journal.entries import Revision
 from urusilla_core.journal.folder import Run
 from urusilla_core.study import prompts
+from urusilla_core.study.messages import Part
 from urusilla_core.study.plan import OWN_TEXT, Plan, PlannedTask
 from urusilla_core.study.stored_plan import StoredPlan
 
@@ -120,8 +121,8 @@ def _changed_fields(old: object, new: object, names: tuple[str, ...]) -> Iterato
 def changed_prompts(old: Plan, new: Plan) -> Counter[str]:
     """For tasks and arms that both plans have, how many prompts differ in each part."""
 
-    def parts(plan: Plan, task: PlannedTask, name: str) -> set[tuple[int, prompts.Part]]:
-        sent = prompts.task_prompts(plan, task, name)
+    def parts(plan: Plan, task: PlannedTask, name: str) -> set[tuple[int, Part]]:
+        sent = [m for m in prompts.whole_task(plan, task, name) if m.role != "system"]
         return {(turn, part) for turn, message in enumerate(sent) for part in message.parts}
 
     changed: Counter[str] = Counter()

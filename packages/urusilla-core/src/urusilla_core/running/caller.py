@@ -5,7 +5,6 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from urusilla_core import canonical
 from urusilla_core.conversation.asks import Ask, call_failure
 from urusilla_core.conversation.replay import Job
 from urusilla_core.errors import ClientRefused, RunStopped
@@ -68,12 +67,12 @@ class Caller:
         worst = ask.reservation(plan, model)
         seq = None
 
-        async def admit(seen: requests.Seen) -> int | None:
+        async def admit(_: requests.Seen) -> int | None:
             nonlocal seq
             await self._pacer.turn()
             if self.halted:
                 return None
-            digest = canonical.digest(seen.messages)
+            digest = ask.digest()  # the request has just been checked against it
             cost = worst.cost if plan.priced else None
             call = Call(
                 job.key, step, job.receiver, digest, worst.tokens, cost, self._estimate(ask)

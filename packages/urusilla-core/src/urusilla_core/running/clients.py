@@ -14,7 +14,7 @@ from urusilla_core.conversation.trial import trial
 from urusilla_core.errors import ClientRefused, InputError
 from urusilla_core.journal.entries import ClientRecord
 from urusilla_core.protocols import requests
-from urusilla_core.running import adapter, wiretap
+from urusilla_core.running import adapter, anthropic_sdk, wiretap
 from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
 from urusilla_core.settings.tables import Model
 from urusilla_core.study.plan import Arm, Plan
@@ -48,6 +48,12 @@ class AgentSlot:
         self._state: object = None
 
     async def send(self, wanted: requests.Wanted) -> str | None:
+        if not _is_plain_dialogue(wanted.messages):
+            if not (replay := getattr(self._connection, "replay", None)):
+                raise ClientRefused("its adapter has no `replay`, which a task's own history needs")
+            self._agent = None
+            await replay(wanted.messages, wanted.response_format)
+            return None
         *history, (_, text) = ((each["role"], each["content"]) for each in wanted.messages)
         system = history.pop(0)[1] if history and history[0][0] == "system" else ""
         agent, self._agent = self._agent, None
@@ -57,6 +63,15 @@ class AgentSlot:
         history += [("user", text), ("assistant", kept)]
         self._agent, self._state = agent, (system, history, wanted.response_format)
         return kept
+
+
+def _is_plain_dialogue(messages: list[dict[str, Any]]) -> bool:
+    """Whether it is what a fresh agent would come to hold by being sent one text after another."""
+    turns = messages[messages[0]["role"] == "system" :]
+    return len(turns) % 2 == 1 and all(
+        len(message) == 2 and message["content"] and message["role"] == ("user", "assistant")[i % 2]
+        for i, message in enumerate(turns)
+    )
 
 
 class Clients:
@@ -95,6 +110,10 @@ class Clients:
                     seen = await self._adopt(framework, client, receiver, arm)
                 except ClientRefused as refusal:
                     cause = redaction.mask_known(str(refusal), keys)
+                    if "anthropic" in cause.lower() or any(
+                        anthropic_sdk.is_anthropic(c) for _, c in self._opened
+                    ):
+                        cause += anthropic_sdk.version_advice()
                     raise ClientRefused(
                         f"The client for the {arm.name} arm was refused: {cause}. Nothing was sent."
                     ) from None

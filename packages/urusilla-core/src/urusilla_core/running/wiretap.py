@@ -15,7 +15,7 @@ from urusilla_core.errors import ClientRefused, UrusillaError
 from urusilla_core.journal.entries import Settled
 from urusilla_core.journal.index import bill_of
 from urusilla_core.protocols import requests
-from urusilla_core.running import responses
+from urusilla_core.running import anthropic_sdk, responses
 
 _CONNECT_TIMEOUT_S = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
@@ -47,6 +47,13 @@ def install(sdk: Any) -> None:
         raise ClientRefused("its HTTP requests cannot be watched, so nothing could be enforced")
     if not isinstance(http.send, _Tap):
         http.send = _Tap(http.send)
+        if anthropic_sdk.is_anthropic(sdk):
+            anthropic_sdk.install(sdk, _wanted_now)
+
+
+def _wanted_now() -> requests.Wanted | None:
+    watch = _current.get()
+    return watch.wanted if watch else None
 
 
 def is_closed(sdk: Any) -> bool:

@@ -32,7 +32,8 @@ class Scorer:
     ) -> Score:
         """`request` is the message that a RESOLVE must answer."""
         try:
-            return self._grade(replies.read(text, shape, schema, request), key, schema)
+            answer = replies.read(text, shape, schema, request)
+            return self._grade(answer, key, "{}" if shape == "bare" else schema)
         except Violation as violation:
             return self.broken(violation)
 
@@ -102,8 +103,15 @@ class _Comparison:
                 return self._same_items(given, wanted)
             return all(map(self.same, given, wanted))
         if isinstance(wanted, str):
-            return _as_seen(given) == _as_seen(wanted)
+            return self._text(given) == self._text(wanted)
         return bool(given == wanted)
+
+    def _text(self, text: str) -> str:
+        text = _as_seen(text)
+        if self._rules.text == "exact":
+            return text
+        text = text.strip()
+        return (text[:-1] if len(text) > 1 and text[-1] in ".\u3002" else text).casefold()
 
     def _same_items(self, given: list[Any], wanted: list[Any]) -> bool:
         # Numbers pair off in order, so that a tolerance cannot take another's only partner.

@@ -70,6 +70,14 @@ def _check_schema(schema: str) -> None:
                     ) from None
 
 
+def fits(schema: Schema, answer: dict[str, Any]) -> bool:
+    try:
+        _check_schema(text := canonical.minified(schema))
+    except ValueError:
+        return False
+    return violation(text, answer) is None
+
+
 def authored(schema: Schema, expected: dict[str, Any]) -> str:
     """An author's own contract, once it is known to fit the answer without revealing it."""
     text = canonical.minified(schema)

@@ -1,6 +1,6 @@
 """What a reply is held against: the [scoring] table, and each turn's answer."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -8,6 +8,7 @@ from urusilla_core.files import Closed
 
 
 class Scoring(Closed, frozen=True):
+    text: Literal["exact", "loose"] = "exact"
     unordered_lists: bool = False
     tolerance: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
     ignore_fields: tuple[str, ...] = ()

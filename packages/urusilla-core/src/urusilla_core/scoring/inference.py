@@ -61,7 +61,9 @@ def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
 
 
 def _is_flagged(turn: Turn, fields: Fields) -> bool:
-    return bool(fields) and all(turn.expected[name] in (True, "yes") for name in fields)
+    return bool(fields) and all(
+        canonical.dumps(turn.expected[n]) in ("true", '"yes"') for n in fields
+    )
 
 
 def _asks_for_these_alone(turn: Turn, fields: Fields, flag_names: Fields) -> bool:

@@ -1,10 +1,12 @@
 """Reads an answer out of a reply. A code fence is forgiven and nothing is repaired."""
 
+import contextlib
 import re
 from typing import Any
 
 from urusilla_core import canonical
 from urusilla_core.errors import ValidationError
+from urusilla_core.formats import python_literals
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.formats.builtin.urusilla import unpack
 from urusilla_core.language import normalize
@@ -29,9 +31,20 @@ def _json_value(text: str) -> Any:
 
 
 def read(text: str, shape: ReplyShape, schema: str, request: str) -> dict[str, Any]:
+    if shape == "bare":
+        return read_bare(visible(text))
     if shape == "resolve":
         return _read_resolve(text, canonical.parse(request))
     return _read_lines(text, canonical.parse(schema)) if shape == "lines" else read_json(text)
+
+
+def read_bare(text: str) -> dict[str, Any]:
+    """A reply that was given no contract: data if it parses as such, and otherwise a label."""
+    for parse in (canonical.parse, python_literals.parse):
+        with contextlib.suppress(ValueError):
+            if canonical.is_json(value := parse(text)):
+                return value if isinstance(value, dict) else {"answer": value}
+    return {"answer": text}
 
 
 def read_json(text: str) -> dict[str, Any]:

@@ -4,19 +4,44 @@ import re
 from importlib.resources import files as package_files
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from urusilla_core import downloads, files
 from urusilla_core.errors import InputError
 from urusilla_core.settings.study_file import STUDY_FILE
 
 
-def scaffold(folder: Path, *, lab: bool) -> list[Path]:
-    templates = package_files("urusilla_core.settings") / "templates"
+class NewStudy(NamedTuple):
+    paths: list[Path]
+    notes: list[str]
+
+
+def template(name: str) -> Template:
+    return Template((package_files(__package__) / "templates" / name).read_text("utf-8"))
+
+
+def study_id(folder: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:48] or "study"
+
+
+def check_is_new(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists, and was left as it is. Name a new folder.")
+
+
+def write_new(contents: dict[Path, str]) -> list[Path]:
+    written = [path for path in contents if not path.exists()]
+    for path in written:
+        files.write(path, contents[path])
+    return written
+
+
+def scaffold(folder: Path, *, lab: bool) -> NewStudy:
+    check_is_new(folder / STUDY_FILE)
     has_capsule = downloads.CAPSULE.cached.exists()
-    study = Template((templates / ("lab.toml" if lab else STUDY_FILE)).read_text("utf-8"))
     contents = {
-        folder / STUDY_FILE: study.substitute(
-            id=re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")[:48] or "study",
+        folder / STUDY_FILE: template("lab.toml" if lab else STUDY_FILE).substitute(
+            id=study_id(folder),
             teaching="capsule" if has_capsule else "primer",
             teaching_note=""
             if has_capsule
@@ -24,10 +49,5 @@ def scaffold(folder: Path, *, lab: bool) -> list[Path]:
         )
     }
     if not lab:
-        contents[folder / "tasks.jsonl"] = (templates / "tasks.jsonl").read_text("utf-8")
-    if (folder / STUDY_FILE).exists():
-        raise InputError(f"{folder / STUDY_FILE} exists, and was left as it is. Name a new folder.")
-    written = [path for path in contents if not path.exists()]
-    for path in written:
-        files.write(path, contents[path])
-    return written
+        contents[folder / "tasks.jsonl"] = template("tasks.jsonl").template
+    return NewStudy(write_new(contents), [])

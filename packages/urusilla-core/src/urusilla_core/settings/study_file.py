@@ -111,6 +111,17 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
             '`contract` must be "example", "schema", or a sentence of your own such as '
             '"Reply as {example}".',
         )
+    if settings.traffic and (
+        settings.tasks.startswith("builtin:")
+        or settings.lab
+        or settings.fallback
+        or (settings.route, settings.replies) != ("fixed", "json")
+    ):
+        file.refuse(
+            "traffic",
+            "in a study of traffic only the payloads differ between arms. Remove [lab], "
+            "`fallback`, `route`, `replies` and built-in tasks.",
+        )
     if settings.lab and (settings.models or settings.formats is not None):
         file.refuse(
             "lab",

@@ -97,6 +97,16 @@ class ArmSettings(Closed, frozen=True):
     drop: tuple[Text, ...] = ()
 
 
+class Traffic(Closed, frozen=True):
+    """Marks the tasks as an app's own calls, whose payloads each arm rewrites in place."""
+
+    method: Literal["replay", "questions"]
+    agents: tuple[str, ...] = ()
+    framework: Literal["autogen", "camel", ""] = ""
+    logged_tokens: Positive | None = None
+    covered_tokens: Annotated[int, Meta(ge=0)] | None = None
+
+
 class Settings(Closed, frozen=True):
     id: Slug
     tasks: Text
@@ -121,6 +131,7 @@ class Settings(Closed, frozen=True):
     columns: Columns = Columns()
     scoring: Scoring = Scoring()
     limits: Limits = Limits()
+    traffic: Traffic | None = None
     operator: Operator | None = None
     lab: Lab | None = None
     hops: Annotated[tuple[HopSettings, ...], Meta(max_length=MAX_HOPS)] = ()

@@ -1,7 +1,7 @@
 """Chooses a study's arms from `formats`, [arms.NAME], the tasks' own texts and [[models]]."""
 
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from urusilla_core import canonical, downloads
 from urusilla_core.errors import InputError
@@ -12,7 +12,8 @@ from urusilla_core.settings.study_file import STUDY_FILE
 from urusilla_core.settings.tables import ArmSettings
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
-from urusilla_core.tasks.task import Task
+from urusilla_core.tasks.task import Brief, Task
+from urusilla_core.traffic import payloads
 
 MAX_ARMS = 12
 
@@ -42,7 +43,9 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
         for name in names
         if name not in own
     }
-    in_urusilla = [name for name, (form, _) in built.items() if form.is_urusilla]
+    if baseline in built and built[baseline][1].is_control:
+        _refuse(inputs, f"the baseline {baseline!r} is a control. Set `baseline` to another arm.")
+    in_urusilla = [name for name, (_, each) in built.items() if each.is_urusilla]
     routed = settings.route == "adaptive"
     detours = [*filter(None, [settings.fallback]), *LAB_BASELINES * routed]
     if detours and not in_urusilla:
@@ -51,7 +54,7 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
 
     suffixes = [f"@{model.id}" for model in settings.models] or [""]
     # The Lab's records set each arm against both of its baselines.
-    has_lab_arms = set(settings.formats or LAB_FORMATS) == set(LAB_FORMATS) <= set(names)
+    has_lab_arms = set(settings.formats or LAB_FORMATS) == set(LAB_FORMATS) and bool(in_urusilla)
     baselines = dict.fromkeys([*LAB_BASELINES * has_lab_arms, baseline])
     return ChosenArms(
         names,
@@ -109,14 +112,27 @@ def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rend
         teaching = downloads.capsule_text(path)
     elif form.is_urusilla and settings.teaching == "none":
         teaching = ""
+    if chosen.drop and form.keeps_traffic:
+        _refuse(
+            inputs, f"[arms.{name}] cannot drop fields from {format_name}. Name another `format`."
+        )
     _check_drop(inputs, name, chosen.drop)
     reply = form.own_reply if settings.replies == "own-format" else "json"
-    return form, Rendering(format_name, teaching, reply, chosen.drop, form.is_urusilla)
+    return form, Rendering(
+        format_name,
+        teaching,
+        "bare" if settings.traffic and settings.traffic.method == "replay" else reply,
+        chosen.drop,
+        # In traffic it wraps payloads, and is not the Lab's arm.
+        is_urusilla=form.is_urusilla and not settings.traffic,
+        is_control=form.is_control,
+        has_own_teaching=teaching != form.teaching,
+    )
 
 
 def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
     unseen = set(drop)
-    for facts in (turn.brief.facts for task in inputs.task_set.tasks for turn in task.turns):
+    for facts in (_data_in(turn.brief) for task in inputs.task_set.tasks for turn in task.turns):
         if not unseen:
             return
         unseen.difference_update(*(v for v, _ in canonical.walk(facts) if isinstance(v, dict)))
@@ -126,6 +142,11 @@ def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
             f"[arms.{name}] drops the field {min(unseen)!r}, which no task's facts have. "
             "Check its spelling.",
         )
+
+
+def _data_in(brief: Brief) -> list[Any]:
+    texts = (message["content"] for message in brief.history)
+    return [brief.facts, *(each.value for text in texts for each in payloads.find(text))]
 
 
 def _own_text_arms(tasks: list[Task]) -> list[str]:

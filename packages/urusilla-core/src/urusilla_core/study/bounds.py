@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
+from urusilla_core import canonical
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.settings.tables import MILLION, Ceilings, Model
 from urusilla_core.study import prompts, wording
+from urusilla_core.study.messages import SEPARATOR, Message
 from urusilla_core.study.plan import Plan, PlannedTask
 
 # What a chat template may add to a request, and to each message in it.
@@ -47,9 +49,12 @@ def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
-def message_bound(message: prompts.Message) -> int:
-    separators = len(prompts.SEPARATOR) * (len(message.parts) - 1)
-    return sum(utf8_size(part.text) for part in message.parts) + separators + _MESSAGE_TOKENS
+def message_bound(message: Message) -> int:
+    separators = len(SEPARATOR) * (len(message.parts) - 1)
+    fields = utf8_size(canonical.minified(message.fields)) if message.fields else 0
+    return (
+        sum(utf8_size(part.text) for part in message.parts) + separators + fields + _MESSAGE_TOKENS
+    )
 
 
 def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int) -> Spend:
@@ -62,12 +67,10 @@ def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int
     return Spend(1, read + model.max_output_tokens, cost)
 
 
-def _opening(plan: Plan) -> int:
-    return sum(map(message_bound, prompts.opening(plan)))
-
-
-def _conversation(plan: Plan, model: Model, sizes: list[int], schema_bytes: int) -> Spend:
-    total, context = Spend(), _opening(plan)
+def _conversation(
+    plan: Plan, model: Model, opening: tuple[Message, ...], sizes: list[int], schema_bytes: int
+) -> Spend:
+    total, context = Spend(), sum(map(message_bound, opening))
     for size in sizes:
         total += reservation(plan, model, context + size, schema_bytes)
         context += size + model.max_output_tokens + _MESSAGE_TOKENS
@@ -77,10 +80,10 @@ def _conversation(plan: Plan, model: Model, sizes: list[int], schema_bytes: int)
 def largest_call(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     """The largest reservation that a task is sure to need, however short its replies."""
     longest = max(
-        sum(map(message_bound, prompts.task_prompts(plan, task, task.rendering_for(arm))))
+        sum(map(message_bound, prompts.whole_task(plan, task, task.rendering_for(arm))))
         for arm in plan.arms_of(receiver)
     )
-    return reservation(plan, plan.models[receiver], _opening(plan) + longest, 0)
+    return reservation(plan, plan.models[receiver], longest, 0)
 
 
 def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
@@ -91,7 +94,8 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
 
     def attempt(rendering: str, repairs: int) -> Spend:
         sizes = [message_bound(prompt) for prompt in prompts.task_prompts(plan, task, rendering)]
-        return _conversation(plan, model, sizes + [repair] * repairs, schema_bytes)
+        opening = prompts.task_opening(plan, task, rendering)
+        return _conversation(plan, model, opening, sizes + [repair] * repairs, schema_bytes)
 
     total = Spend()
     for arm in plan.arms_of(receiver):
@@ -113,5 +117,7 @@ def worst_case(plan: Plan) -> Spend:
     total = sum(sets, Spend()) * plan.repetitions
     for hop, model in zip(plan.hops, plan.models, strict=False):
         sizes = [message_bound(prompt) for prompt in prompts.negotiation_prompts(plan, hop)]
-        total += _conversation(plan, model, sizes, utf8_size(hop.verdicts.schema or ""))
+        total += _conversation(
+            plan, model, prompts.opening(plan), sizes, utf8_size(hop.verdicts.schema or "")
+        )
     return total

@@ -19,6 +19,7 @@ from urusilla_core.scoring import answers, contract, fairness, inference, violat
 from urusilla_core.settings.tables import Settings
 from urusilla_core.study import prompts, wording
 from urusilla_core.study.arms import ChosenArms, choose_arms
+from urusilla_core.study.histories import Histories
 from urusilla_core.study.inputs import Inputs, models_of
 from urusilla_core.study.plan import (
     CURRENT_RULES,
@@ -38,6 +39,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
     planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
     tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
     shapes = sorted({"json", *(each.reply for each in chosen.renderings.values())})
+    default_system = "" if settings.traffic else wording.SYSTEM
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
@@ -61,12 +63,17 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
         sealed=settings.sealed,
         scoring=settings.scoring,
         challenge_id=inputs.task_set.challenge_id,
-        system=wording.SYSTEM if settings.system is None else settings.system.strip(),
+        traffic=settings.traffic,
+        system=(default_system if settings.system is None else settings.system).strip(),
         repair_text=wording.REPAIR,
         violation_words=violations.WORDS,
         teaching=settings.teaching,
         renderings={
-            name: replace(each, sent_as_json=planner.sent_as_json[name])
+            name: replace(
+                each,
+                sent_as_json=planner.sent_as_json[name],
+                left_unchanged=planner.histories.left_unchanged[name],
+            )
             for name, each in chosen.renderings.items()
         },
         contracts=tuple(
@@ -109,13 +116,16 @@ class _TaskPlanner:
             [turn for task in tasks for turn in task.turns if turn.answer_schema is None],
             hide_fields=rules.scoring > 1,
         )
+        self.histories = Histories(chosen.renderings, is_traffic=settings.traffic is not None)
         self.schemas: dict[str, int] = {}
         self.sent_as_json: Counter[str] = Counter()
 
     def plan(self, task: Task) -> PlannedTask:
-        turns = []
+        turns, history, first = [], {}, task.turns[0]
         for index, turn in enumerate(task.turns):
             try:
+                if not index and first.brief.history:
+                    history = self.histories.render(first.brief.history)
                 position = Position(f"{self._settings.seed}/{task.id}", index)
                 turns.append(self._plan_turn(turn, position))
             except (ValueError, InputError) as error:
@@ -123,13 +133,25 @@ class _TaskPlanner:
                 cause = str(error).removesuffix(".")
                 raise InputError(f"{task.place}: task {task.id!r}{place}: {cause}.") from None
         fingerprint = canonical.fingerprint(turn.brief.as_json() for turn in task.turns)
-        return PlannedTask(task.id, fingerprint, tuple(turns))
+        # A question joins a logged call's last message where it can, as some models need.
+        ends_in_prompt = self._settings.traffic is not None and (
+            not first.brief.instruction or first.brief.history[-1]["role"] == "user"
+        )
+        return PlannedTask(
+            task.id, fingerprint, tuple(turns), None, history, ends_in_prompt, first.is_corrected
+        )
 
     def _plan_turn(self, turn: Turn, position: Position) -> PlannedTurn:
-        fairness.check_answer_is_not_a_fact(turn)
-        messages = {name: self._message(turn, name, position) for name in self._chosen.renderings}
+        names = self._chosen.renderings
+        if self._settings.traffic:
+            messages = dict.fromkeys(names, turn.brief.instruction)
+        else:
+            fairness.check_answer_is_not_a_fact(turn)
+            messages = {name: self._message(turn, name, position) for name in names}
         if turn.answer_schema is None:
             schema = self._inferred[frozenset(turn.expected)]
+        elif self._settings.traffic:  # the app's own, whatever it gives away
+            schema = canonical.minified(turn.answer_schema)
         else:
             schema = contract.authored(turn.answer_schema, turn.expected)
         planned = PlannedTurn(

@@ -17,6 +17,7 @@ from urusilla_core.study.estimate_file import ESTIMATES_FILE
 from urusilla_core.study.plan import PLAN_FILE, Terms
 from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.tasks import families
+from urusilla_core.tasks.logged_tasks import logged_tasks
 from urusilla_core.tasks.task import TaskSet
 from urusilla_core.tasks.task_files import Row, read_rows
 from urusilla_core.tasks.task_rows import tasks_from
@@ -75,6 +76,9 @@ def load(folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None]) -> 
     if settings.tasks.startswith("builtin:"):
         count = settings.task_count or families.DEFAULT_COUNT
         tasks = families.generate(settings.tasks.removeprefix("builtin:"), count, settings.seed)
+    elif settings.traffic:
+        rows = read_rows(folder / settings.tasks, settings.columns)[: settings.task_count]
+        tasks = logged_tasks(rows, with_questions=settings.traffic.method == "questions")
     else:
         rows = read_rows(folder / settings.tasks, settings.columns)
         tasks = special_tasks(rows) or tasks_from(rows[: settings.task_count], settings.columns)

@@ -13,12 +13,14 @@ from urusilla_core.files import Closed
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.scoring.criteria import AnswerKey, Scoring
 from urusilla_core.settings.lab_tables import Lab, Operator
-from urusilla_core.settings.tables import Ceilings, Model, Teaching
+from urusilla_core.settings.tables import Ceilings, Model, Teaching, Traffic
+from urusilla_core.study.messages import Message
 
 PLAN_FORMAT = "urusilla-lab-plan/2"
 PLAN_FILE = "plan.json"
 OWN_TEXT = "own-text"  # the format of an arm whose messages the task file holds
 
+ScoredBy = Literal["answers", "agreement", "questions"]
 Version = Annotated[int, Meta(ge=1, le=2)]
 
 
@@ -41,7 +43,10 @@ class Rendering(Closed, frozen=True, omit_defaults=True):
     reply: ReplyShape = "json"
     drop: tuple[str, ...] = ()
     is_urusilla: bool = False
+    is_control: bool = False
+    has_own_teaching: bool = False  # in place of its format's
     sent_as_json: int = 0  # how many of its messages the format could not carry
+    left_unchanged: int = 0  # the same for payloads in traffic
 
 
 class Arm(Closed, frozen=True, omit_defaults=True):
@@ -67,6 +72,9 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     fingerprint: str  # of its facts and instructions, whatever its id or place
     turns: tuple[PlannedTurn, ...]
     route: str | None = None
+    history: dict[str, tuple[Message, ...]] = {}  # by rendering
+    ends_in_prompt: bool = False  # the history's last message begins the first prompt
+    is_corrected: bool = False  # its answer is no longer the logged reply
 
     def rendering_for(self, arm: Arm) -> str:
         return self.route if arm.routed and self.route else arm.rendering
@@ -128,6 +136,7 @@ class Plan(Closed, frozen=True, kw_only=True):
     operator: Operator | None = None
     lab: Lab | None = None
     challenge_id: str | None = None
+    traffic: Traffic | None = None
     system: str
     repair_text: str
     violation_words: dict[str, str]
@@ -148,7 +157,18 @@ class Plan(Closed, frozen=True, kw_only=True):
     @property
     def candidates(self) -> list[str]:
         """The renderings that could replace the baseline."""
-        return [arm.rendering for arm in self.arms_of(0) if arm.rendering != self.baseline]
+        names = (arm.rendering for arm in self.arms_of(0))
+        return [name for name in names if name != self.baseline and name not in self.controls]
+
+    @property
+    def scored_by(self) -> ScoredBy:
+        if self.traffic is None:
+            return "answers"
+        return "agreement" if self.traffic.method == "replay" else "questions"
+
+    @property
+    def controls(self) -> list[str]:
+        return [name for name, each in self.renderings.items() if each.is_control]
 
     @property
     def urusilla(self) -> Rendering | None:

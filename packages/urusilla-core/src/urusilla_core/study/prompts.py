@@ -1,29 +1,10 @@
 """Assembles prompts from a plan's frozen pieces."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
+from urusilla_core.study.messages import Message, Part
 from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question
 from urusilla_core.tokens import Counter
-
-SEPARATOR = "\n\n"
-
-
-class Part(NamedTuple):
-    kind: str  # system, teaching, message, contract, negotiation, repair or reply
-    text: str
-
-
-class Message(NamedTuple):
-    role: str
-    parts: tuple[Part, ...]
-
-    @property
-    def text(self) -> str:
-        return SEPARATOR.join(part.text for part in self.parts)
-
-    def on_the_wire(self) -> dict[str, Any]:
-        return {"role": self.role, "content": self.text}
 
 
 def from_user(*parts: Part) -> Message:
@@ -39,6 +20,18 @@ def opening(plan: Plan) -> tuple[Message, ...]:
     return (Message("system", (Part("system", plan.system),)),) if plan.system else ()
 
 
+def task_opening(plan: Plan, task: PlannedTask, name: str) -> tuple[Message, ...]:
+    """A task's own system message takes the place of the study's."""
+    if not (history := task.history.get(name, ())):
+        return opening(plan)
+    earlier = history[:-1] if task.ends_in_prompt else history
+    return earlier if history[0].role == "system" else (*opening(plan), *earlier)
+
+
+def whole_task(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
+    return [*task_opening(plan, task, name), *task_prompts(plan, task, name)]
+
+
 def _teaching(text: str) -> tuple[Part, ...]:
     return (Part("teaching", text),) if text else ()
 
@@ -47,13 +40,17 @@ def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
     """One prompt a turn. Teaching goes in once, and a contract again only when it changes."""
     rendering, prompts, contract = plan.renderings[name], [], None
     for turn in task.turns:
-        parts = _teaching(rendering.teaching) if contract is None else ()
-        parts += (Part("message", turn.messages[name]),)
+        # In traffic, teaching stands where an app would send it: before the first payload.
+        parts = _teaching(rendering.teaching) if contract is None and not plan.traffic else ()
+        parts += (Part("message", turn.messages[name]),) if turn.messages[name] else ()
         if turn.contract != contract:
             contract = turn.contract
             if line := plan.contracts[contract].lines[rendering.reply]:
                 parts += (Part("contract", line),)
         prompts.append(Message("user", parts))
+    if task.ends_in_prompt:
+        last = task.history[name][-1]
+        prompts[0] = last._replace(parts=last.parts + prompts[0].parts)
     return prompts
 
 
@@ -80,4 +77,6 @@ def input_size(context: Iterable[Message], prompts: list[Message], count: Counte
 
 
 def task_input_size(plan: Plan, task: PlannedTask, rendering: str, count: Counter) -> int:
-    return input_size(opening(plan), task_prompts(plan, task, rendering), count)
+    return input_size(
+        task_opening(plan, task, rendering), task_prompts(plan, task, rendering), count
+    )

@@ -112,5 +112,8 @@ def loose_ends(plan: Plan) -> Iterator[str]:
             0 <= turn.contract < len(plan.contracts) and turn.messages.keys() == renderings
             for turn in task.turns
         )
+        has_history = task.history.keys() == renderings and all(task.history.values())
+        if (task.history or task.ends_in_prompt) and not has_history:
+            yield f"tasks[{index}]"
         if not (task.turns and (task.route is None or task.route in renderings) and all(whole)):
             yield f"tasks[{index}]"

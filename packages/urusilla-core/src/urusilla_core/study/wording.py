@@ -16,6 +16,8 @@ _CONTRACTS = {
 
 def contract_line(schema: str, shape: ReplyShape = "json", style: str = "schema") -> str:
     """The contract for one shape of reply. `style` is the study's `contract` setting."""
+    if shape == "bare":
+        return ""
     if shape == "lines":
         return (
             "Reply with only one `name: value` line a field, lists separated by commas, "

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from urusilla_core import canonical
 from urusilla_core.formats.registry import LAB_FORMATS
+from urusilla_core.tasks.chats import Chat
 
 MAX_TASKS = 200_000
 MAX_TURNS = 10
@@ -27,10 +28,12 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     instruction: str
     facts: Any = None
     authored: dict[str, str] = {}
+    history: Chat = []  # in a study of traffic, the whole call, which may need no instruction
 
     def as_json(self) -> str:
         facts = {} if self.facts is None else {"facts": self.facts}
-        return canonical.minified(facts | {"instruction": self.instruction})
+        history = {"history": self.history} if self.history else {}
+        return canonical.minified(facts | {"instruction": self.instruction} | history)
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):
@@ -40,6 +43,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     forbidden: tuple[Any, ...] = ()
     untyped: bool = False
     unordered: bool = False
+    is_corrected: bool = False  # its answer is no longer the logged reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +67,7 @@ def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
         "required": list(properties),
         "additionalProperties": False,
     }
+
+
+def as_answer(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {"answer": value}

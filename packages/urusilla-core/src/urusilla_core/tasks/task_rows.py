@@ -11,7 +11,15 @@ from urusilla_core.errors import InputError
 from urusilla_core.formats.registry import RAW
 from urusilla_core.tasks import cells
 from urusilla_core.tasks.columns import Columns
-from urusilla_core.tasks.task import MAX_TURNS, Brief, Task, TaskSet, Turn, check_arm_name
+from urusilla_core.tasks.task import (
+    MAX_TURNS,
+    Brief,
+    Task,
+    TaskSet,
+    Turn,
+    as_answer,
+    check_arm_name,
+)
 from urusilla_core.tasks.task_files import Row, column_key
 
 MAX_DEPTH = 32
@@ -149,8 +157,7 @@ class _Mapper:
             (facts.strip() or None) if isinstance(facts, str) else facts,
             _authored(fields),
         )
-        answer = expected if isinstance(expected, dict) else {"answer": expected}
-        return Turn(brief, answer, schema, tuple(forbidden), untyped)
+        return Turn(brief, as_answer(expected), schema, tuple(forbidden), untyped)
 
     def _expected(self, value: Any, delimiter: str | None) -> tuple[Any, bool]:
         pattern = self._columns.expected_pattern

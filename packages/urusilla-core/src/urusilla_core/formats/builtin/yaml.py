@@ -1,5 +1,6 @@
 """YAML in block style, without anchors."""
 
+import re
 from typing import Any
 
 import yaml
@@ -9,26 +10,32 @@ from urusilla_core.formats.base import Format
 from urusilla_core.formats.tabular import LOOKS_TYPED
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SPELLED_TWO_WAYS = re.compile(r'[^ -~]|\\|"":|[^"]{100}":')
 
 
-# Not the C dumper: it is not on every machine, and it spells some text differently.
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     # PyYAML leaves "008" and "1e3" bare, which later versions of YAML read as numbers.
     quoted = LOOKS_TYPED.fullmatch(text) or not text.isprintable()
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if quoted else None)
 
 
-_Dumper.add_representer(str, _text)
+def _dumper(base: Any) -> Any:
+    made: Any = type("Dumper", (base,), {"ignore_aliases": lambda *_: True})
+    made.add_representer(str, _text)
+    return made
+
+
+_PORTABLE = _dumper(yaml.SafeDumper)
+_QUICK = _dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper))
 
 
 class Yaml(Format):
     def render(self, value: Any) -> str:
-        text = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+        # The C dumper is not on every machine, so it is kept to text that both spell alike.
+        dumper = _PORTABLE if _SPELLED_TWO_WAYS.search(canonical.minified(value)) else _QUICK
+        text: str = yaml.dump(
+            value, Dumper=dumper, sort_keys=False, allow_unicode=True, width=2**30
+        )
         return text.removesuffix("\n").removesuffix("\n...")
 
     def read(self, text: str) -> Any:

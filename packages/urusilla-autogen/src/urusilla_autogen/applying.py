@@ -1,0 +1,79 @@
+"""A model context that rewrites payloads on their way to the model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from autogen_core import Component, ComponentModel
+from autogen_core.model_context import ChatCompletionContext, UnboundedChatCompletionContext
+from autogen_core.models import FunctionExecutionResultMessage, LLMMessage, UserMessage
+from pydantic import BaseModel
+
+from urusilla_core.traffic.rewriting import AppRewriter
+
+
+class FormatContextConfig(BaseModel):
+    format: str
+    drop: list[str] = []
+    teaching: str | None = None
+    context: ComponentModel | None = None
+
+
+class FormatContext(ChatCompletionContext, Component[FormatContextConfig]):
+    """Sends JSON and Python data in `format`. The messages stay in `context`, unchanged."""
+
+    component_config_schema = FormatContextConfig
+    component_provider_override = "urusilla_autogen.FormatContext"
+
+    def __init__(
+        self,
+        format: str,
+        context: ChatCompletionContext | None = None,
+        *,
+        drop: Sequence[str] = (),
+        teaching: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._rewriter = AppRewriter(format, drop, teaching)
+        self._config = FormatContextConfig(format=format, drop=list(drop), teaching=teaching)
+        self._context = UnboundedChatCompletionContext() if context is None else context
+
+    async def get_messages(self) -> list[LLMMessage]:
+        messages = await self._context.get_messages()
+        sendable = self._rewriter.texts_to_send([each for m in messages for each in _texts(m)])
+        texts = iter(sendable)
+        return [_with_texts(message, texts) for message in messages]
+
+    async def add_message(self, message: LLMMessage) -> None:
+        await self._context.add_message(message)
+
+    async def clear(self) -> None:
+        await self._context.clear()
+
+    async def save_state(self) -> Mapping[str, Any]:
+        return await self._context.save_state()
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await self._context.load_state(state)
+
+    def _to_config(self) -> FormatContextConfig:
+        return self._config.model_copy(update={"context": self._context.dump_component()})
+
+    @classmethod
+    def _from_config(cls, config: FormatContextConfig) -> Self:
+        context = ChatCompletionContext.load_component(config.context) if config.context else None
+        return cls(config.format, context, drop=config.drop, teaching=config.teaching)
+
+
+def _texts(message: LLMMessage) -> list[tuple[str, str]]:
+    if isinstance(message, FunctionExecutionResultMessage):
+        return [("tool", result.content) for result in message.content]
+    if isinstance(message, UserMessage) and isinstance(message.content, str):
+        return [("user", message.content)]
+    return []
+
+
+def _with_texts(message: LLMMessage, texts: Iterator[str]) -> LLMMessage:
+    if isinstance(message, FunctionExecutionResultMessage):
+        results = [each.model_copy(update={"content": next(texts)}) for each in message.content]
+        return message.model_copy(update={"content": results})
+    return message.model_copy(update={"content": next(texts)}) if _texts(message) else message

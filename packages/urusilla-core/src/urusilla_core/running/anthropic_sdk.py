@@ -1,0 +1,45 @@
+"""Passes to Anthropic's SDK what both frameworks drop on the way there."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+from urusilla_core.protocols import APIS
+from urusilla_core.protocols.requests import Wanted
+
+
+def is_anthropic(client: Any) -> bool:
+    return "anthropic" in type(client).__module__
+
+
+def version_advice() -> str:
+    try:
+        version = metadata.version("anthropic")
+    except metadata.PackageNotFoundError:
+        version = None
+    if version and version.startswith("0."):
+        return ""
+    found = f"anthropic {version} is installed" if version else "anthropic is not installed"
+    return f' ({found}, and both frameworks need its 0.x series: pip install "anthropic<1")'
+
+
+def install(sdk: Any, wanted_now: Callable[[], Wanted | None]) -> None:
+    for messages in (sdk.messages, sdk.beta.messages):
+        messages.create = partial(_create, messages.create, wanted_now)
+
+
+def _create(create: Any, wanted_now: Callable[[], Wanted | None], **request: Any) -> Any:
+    if (wanted := wanted_now()) is None:
+        return create(**request)
+    if not request.get("tools"):  # AutoGen adds both after a tool's result
+        request.pop("tools", None)
+        request.pop("tool_choice", None)
+    extra = {name: value for name, value in wanted.model.extra.items() if name not in request}
+    if shape := wanted.response_format and APIS["anthropic"].response_format(
+        wanted.response_format
+    ):
+        extra["output_config"] = extra.get("output_config", {}) | {"format": shape}
+    # With no timeout of its own, the SDK refuses a large output limit unless it may stream.
+    request["timeout"] = wanted.model.timeout_s
+    return create(**request | {"extra_body": extra | (request.get("extra_body") or {})})

@@ -1,0 +1,1 @@
+"""An app's own model calls: recording, reading, auditing and rewriting them."""

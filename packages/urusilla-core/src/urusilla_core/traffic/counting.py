@@ -1,0 +1,81 @@
+"""Counts a call's tokens by what they are for. A message that is resent is counted only once."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from urusilla_core import tokens
+from urusilla_core.tasks.chats import as_text
+from urusilla_core.traffic import payloads
+from urusilla_core.traffic.calls import LoggedCall
+
+INPUT_PARTS = ("system", "tools", "history", "payloads", "prose")
+_REMEMBERED = 200_000
+
+
+class TextSize(NamedTuple):
+    tokens: int
+    payload_tokens: int
+
+
+class CallSize(NamedTuple):
+    parts: Counter[str]
+    payload_tokens: int  # new and resent alike
+
+    @property
+    def input_tokens(self) -> int:
+        return sum(self.parts[name] for name in INPUT_PARTS)
+
+
+class Meter:
+    def __init__(self) -> None:
+        exact = tokens.counter()
+        self.tokenizer = tokens.TOKENIZER if exact else None
+        self.count = exact or tokens.pieces.__wrapped__
+        self._sizes: dict[int, TextSize] = {}  # by hash, so that no text is kept
+
+    def text(self, text: str, role: str = "") -> TextSize:
+        may_hold_payloads = role in payloads.ROLES
+        if (size := self._sizes.get(key := hash((text, may_hold_payloads)))) is None:
+            count = self.count(text)
+            found = payloads.find(text) if may_hold_payloads else []
+            in_payloads = sum(each.end - each.start for each in found)
+            if in_payloads > len(text) / 2:  # count whichever is shorter
+                prose = payloads.replaced(text, [(each, "") for each in found], "")
+                size = TextSize(count, max(count - self.count(prose.strip()), 1))
+            else:
+                size = TextSize(
+                    count, min(sum(self.count(text[p.start : p.end]) for p in found), count)
+                )
+            if len(self._sizes) >= _REMEMBERED:
+                self._sizes.clear()
+            self._sizes[key] = size
+        return size
+
+    def call(self, call: LoggedCall) -> CallSize:
+        """All up to the agent's own last turn was sent before, and is history."""
+        parts: Counter[str] = Counter()
+        roles = [message["role"] for message in call.messages]
+        resent = max((i for i, role in enumerate(roles) if role == "assistant"), default=-1)
+        payload_tokens = 0
+        for index, message in enumerate(call.messages):
+            size = self.text(message["content"], message["role"])
+            payload_tokens += size.payload_tokens
+            if message["role"] == "system":
+                parts["system"] += size.tokens
+            elif index <= resent:
+                parts["history"] += size.tokens + self._tool_calls(message)
+            else:
+                data = size.tokens if index in call.rewritten else size.payload_tokens
+                parts["payloads"] += data
+                parts["prose"] += size.tokens - data
+        if call.tools:
+            parts["tools"] += self.text(as_text(call.tools)).tokens
+        if call.reply:
+            parts["replies"] += self.text(call.reply["content"]).tokens + self._tool_calls(
+                call.reply
+            )
+        return CallSize(parts, payload_tokens)
+
+    def _tool_calls(self, message: dict[str, Any]) -> int:
+        calls = (call["function"] for call in message.get("tool_calls", ()))
+        return sum(self.text(f"{each['name']} {each['arguments']}").tokens for each in calls)

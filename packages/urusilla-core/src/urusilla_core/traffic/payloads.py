@@ -1,0 +1,89 @@
+"""Finds JSON and Python data in a message: whole, fenced or inside prose. Time is linear."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from urusilla_core import canonical, files
+from urusilla_core.formats import python_literals
+
+MIN_CHARACTERS = 40
+MAX_CHARACTERS = 4 * files.MIB
+MAX_DEPTH = 32
+# An agent's own replies and its system prompt show it how to answer, so they are left alone.
+ROLES = ("user", "tool")
+
+_OPENING = re.compile(r"[\[{]")
+_UP_TO_A_BRACKET = re.compile(
+    rf"(?:[-+.,:0-9eE\s]++|{python_literals.STRING}|[tT]rue|[fF]alse|null|None)*+([\[\]{{}}])?"
+)
+_INSIDE_MORE_DATA = re.compile(r"""\s*+[\]}]|, ?\n? *+[\[{'"]""")
+_FENCE_TAG = re.compile(r"```(\w{1,20})[ \t\r]*\n\s*\Z")
+
+
+class Payload(NamedTuple):
+    start: int
+    end: int
+    value: Any
+
+
+def find(text: str) -> list[Payload]:
+    found = []
+    for start, end in _bracketed(text):
+        if not MIN_CHARACTERS <= end - start <= MAX_CHARACTERS:
+            continue
+        # A row of some larger thing that could not be read is no payload of its own.
+        if "{" not in (data := text[start:end]) or _INSIDE_MORE_DATA.match(text, end):
+            continue
+        if (value := _parse(data)) and not _is_schema(value):
+            found.append(Payload(start, end, value))
+    return found
+
+
+def _bracketed(text: str) -> Iterator[tuple[int, int]]:
+    """Each balanced run of brackets that holds only what data can. No text is scanned twice."""
+    at = 0
+    while opening := _OPENING.search(text, at):
+        at, depth, deepest = opening.end(), 1, 1
+        while depth and (step := _UP_TO_A_BRACKET.match(text, at)):
+            at = step.end()
+            if not step[1]:
+                break
+            depth += 1 if step[1] in "[{" else -1
+            deepest = max(deepest, depth)
+        if not depth and deepest <= MAX_DEPTH:
+            yield opening.start(), at
+
+
+def _parse(text: str) -> Any:
+    try:
+        value = canonical.parse(text, exact=True)
+    except ValueError:
+        try:
+            value = python_literals.parse(text)
+        except ValueError:
+            return None
+    # Only half a surrogate pair can still keep it from being plain data.
+    may_hold_one = "\\u" in text or not canonical.is_unicode(text)
+    return None if may_hold_one and not canonical.is_json(value) else value
+
+
+def _is_schema(value: Any) -> bool:
+    return isinstance(value, dict) and "type" in value and isinstance(value.get("properties"), dict)
+
+
+def replaced(text: str, renderings: list[tuple[Payload, str]], name: str) -> str:
+    """Each rendering goes on lines of its own, and a fence around it takes the format's name."""
+    pieces, at = list[str](), 0
+    for payload, rendering in renderings:
+        before = text[at : payload.start]
+        if tag := _FENCE_TAG.search(before, max(len(before) - 80, 0)):
+            before = before[: tag.start(1)] + name + before[tag.end(1) :]
+        at = payload.end
+        if "\n" in rendering or rendering[:1] not in "[{":
+            before = before.rstrip(" \t")
+            before += "\n" * bool((before or pieces) and not before.endswith("\n"))
+            at += text.startswith(" ", at)
+            rendering += "\n" * (text[at : at + 1] not in "\r\n")
+        pieces += [before, rendering]
+    return "".join([*pieces, text[at:]])

@@ -1,0 +1,133 @@
+"""AutoGen's LLMCall events, dumped messages and saved state."""
+
+import re
+from typing import Any
+
+from urusilla_core import canonical
+from urusilla_core.tasks.chats import Chat, tool_result
+from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
+
+_TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
+
+
+def agent_name(agent_id: Any) -> str | None:
+    return _TEAM_SUFFIX.sub("", agent_id) if isinstance(agent_id, str) else None
+
+
+class Events(Reader):
+    name, framework = "AutoGen's LLMCall events", "autogen"
+    lacks = ("the request's settings",)
+
+    def __init__(self) -> None:
+        self._streams: dict[Any, list[Record]] = {}
+        self._overlapping: dict[Any, int] = {}
+
+    def claims(self, record: Record) -> bool:
+        return record.get("type") in ("LLMCall", "LLMStreamStart", "LLMStreamEnd")
+
+    def read(self, record: Record) -> Found:
+        agent_id = record.get("agent_id")
+        if record["type"] == "LLMCall":
+            yield self._call(record, record["response"])
+        elif record["type"] == "LLMStreamStart":
+            self._streams.setdefault(agent_id, []).append(record)
+            self._overlapping[agent_id] = self._overlapping.get(agent_id, 0) + 1
+        elif started := self._streams.get(agent_id):
+            # Streams have no id, so where two of one agent overlap, neither gets a reply.
+            is_certain = self._overlapping[agent_id] == 1
+            start = started.pop(0)
+            if not started:
+                del self._streams[agent_id], self._overlapping[agent_id]
+            yield self._call(start, record["response"] if is_certain else None)
+        else:
+            yield Skip("the end of a stream whose start is not in the log")
+
+    def end_of_logs(self) -> Found:
+        for started in self._streams.values():
+            yield from (self._call(start, None) for start in started)
+
+    def _call(self, event: Record, response: Any) -> LoggedCall:
+        agent = agent_name(event.get("agent_id"))
+        return logged_call(event["messages"], response, agent=agent, tools=event.get("tools"))
+
+
+def _said(content: Any) -> Any:
+    """A structured message reaches other agents as minified JSON."""
+    return canonical.minified(content) if isinstance(content, dict) else content
+
+
+def _results(content: Any) -> Chat:
+    return [tool_result(each.get("call_id"), each["content"]) for each in content]
+
+
+class DumpedMessages(Reader):
+    """Each message with usage was a call, which is taken to have seen all that came before it."""
+
+    name, framework = "AutoGen's dumped messages", "autogen"
+    lacks = ("system prompts", "tool definitions", "who saw which message")
+
+    def __init__(self) -> None:
+        self._thread: list[Record] = []
+
+    def claims(self, record: Record) -> bool:
+        listed = record.get("messages")
+        first = listed[0] if isinstance(listed, list) and listed else record
+        return isinstance(first, dict) and {"source", "models_usage"} <= first.keys()
+
+    def read(self, record: Record) -> Found:
+        if "messages" in record:
+            self._thread = []
+        for message in record.get("messages", [record]):
+            source = message["source"]
+            if source == "user" and "messages" not in record:
+                self._thread = []  # a new task
+            if message["models_usage"] and (seen := self._seen_by(source)):
+                response = {"content": _said(message["content"]), "usage": message["models_usage"]}
+                yield logged_call(seen, response, agent=source)
+            self._thread.append(message)
+
+    def end_of_file(self) -> Found:
+        self._thread = []
+        return iter(())
+
+    def _seen_by(self, agent: str) -> Chat:
+        seen: Chat = []
+        for message in self._thread:
+            kind, content = message.get("type", ""), _said(message.get("content"))
+            if message["source"] != agent:
+                if not kind.endswith("Event"):
+                    seen.append({"role": "user", "name": message["source"], "content": content})
+            elif kind == "ToolCallExecutionEvent":
+                seen += _results(content)
+            elif message["models_usage"]:
+                seen.append({"role": "assistant", "content": content})
+        return seen
+
+
+class SavedState(Reader):
+    name, framework = "AutoGen's saved state", "autogen"
+    lacks = ("system prompts", "tool definitions")
+
+    def claims(self, record: Record) -> bool:
+        return "agent_states" in record or "llm_context" in record
+
+    def read(self, record: Record) -> Found:
+        if "llm_context" in record:
+            yield from self._calls(record["llm_context"]["messages"])
+        for member in record.get("agent_states", {}).values():
+            yield from self.read(member.get("agent_state", {}))
+
+    def _calls(self, context: list[Record]) -> Found:
+        seen: Chat = []
+        for message in context:
+            kind, content = message["type"], message["content"]
+            if kind == "FunctionExecutionResultMessage":
+                seen += _results(content)
+            elif kind == "AssistantMessage":
+                if seen:
+                    yield logged_call(seen, {"content": content}, agent=message["source"])
+                seen.append({"role": "assistant", "content": content})
+            else:
+                role = "system" if kind == "SystemMessage" else "user"
+                seen.append({"role": role, "name": message.get("source"), "content": content})

@@ -1,0 +1,111 @@
+"""Logs that hold plain chat messages: our recordings, chat JSONL and OpenAI's exports."""
+
+from typing import Any
+
+from urusilla_core.tasks.chats import as_text, is_chat
+from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
+from urusilla_core.traffic.recording import TRAFFIC_FORMAT
+
+_MOST_HELD_CHARACTERS = 50_000_000
+
+
+def from_request(request: Record, response: Any, **more: Any) -> LoggedCall:
+    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
+    return logged_call(
+        [*system, *request["messages"]],
+        response,
+        model=request.get("model"),
+        tools=request.get("tools"),
+        response_format=request.get("response_format"),
+        **more,
+    )
+
+
+class Recordings(Reader):
+    name = "recordings"
+
+    def claims(self, record: Record) -> bool:
+        return record.get("format") == TRAFFIC_FORMAT
+
+    def read(self, record: Record) -> Found:
+        response = {"message": record["reply"], "usage": record["usage"]}
+        call = from_request(record, response, agent=record["agent"])
+        call.framework = as_text(record["framework"])
+        call.rewritten = {
+            range(len(call.messages)).index(index): (as_text(name), as_text(original))
+            for index, name, original in record.get("rewritten", ())
+        }
+        yield call
+
+
+class ChatLines(Reader):
+    """`messages`, with the reply as the last of them or under `response`."""
+
+    name = "chat messages"
+
+    def claims(self, record: Record) -> bool:
+        request = record.get("request", record)
+        return isinstance(request, dict) and is_chat(request.get("messages"))
+
+    def read(self, record: Record) -> Found:
+        request, response = record.get("request", record), record.get("response")
+        *earlier, last = request["messages"]
+        if isinstance(response, str):
+            response = {"content": response, "usage": record.get("usage")}
+        elif response is None and last["role"] == "assistant":
+            request = request | {"messages": earlier}
+            response = {"message": last, "usage": record.get("usage")}
+        yield from_request(request, response, agent=record.get("agent"))
+
+
+class Batches(Reader):
+    """Requests and replies are in two files, and are joined on `custom_id`."""
+
+    name = "OpenAI batch files"
+
+    def __init__(self) -> None:
+        self._requests: dict[str, Record] = {}
+        self._replies: dict[str, Any] = {}
+        self._held = 0
+
+    def claims(self, record: Record) -> bool:
+        return "custom_id" in record and ("body" in record or "response" in record)
+
+    def read(self, record: Record) -> Found:
+        key = as_text(record["custom_id"])
+        if "body" not in record:
+            reply = (record["response"] or {}).get("body")
+            if key in self._requests:
+                yield from_request(self._requests.pop(key), reply)
+            elif self._has_room(reply):
+                self._replies[key] = reply
+            else:
+                yield Skip("a batch reply that came too long before its request")
+        elif key in self._replies or key in self._requests or not self._has_room(record["body"]):
+            yield from_request(record["body"], self._replies.pop(key, None))
+        else:
+            from_request(record["body"], None)  # a misshapen one is reported at its own line
+            self._requests[key] = record["body"]
+
+    def _has_room(self, value: Any) -> bool:
+        self._held += len(as_text(value))
+        return self._held < _MOST_HELD_CHARACTERS
+
+    def end_of_logs(self) -> Found:
+        yield from (from_request(request, None) for request in self._requests.values())
+        for _ in self._replies:
+            yield Skip("a batch reply without its request. Name the batch's input file too")
+
+
+class StoredCompletions(Reader):
+    name = "OpenAI stored completions"
+
+    def claims(self, record: Record) -> bool:
+        return "completions.list" in record or record.get("object") in ("list", "chat.completion")
+
+    def read(self, record: Record) -> Found:
+        yield Skip(
+            "OpenAI's stored completions, which keep prompts apart from replies. Export one line "
+            'a call instead: {"messages": [...], "response": {...}}'
+        )

@@ -1,0 +1,101 @@
+"""The JSON records in a file, however it is laid out, without holding the file in memory."""
+
+import gzip
+import io
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from urusilla_core import files
+from urusilla_core.errors import InputError
+from urusilla_core.traffic.readers.base import Skip
+
+MAX_RECORD_CHARACTERS = 32 * files.MIB
+_TOO_LARGE = Skip("a record of over 32 MiB. Export such a log with one record a line")
+_BROKEN = Skip("a line that is torn, or is not JSON")
+
+
+def log_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """Each file once. Under a folder, in order of name, and without hidden files."""
+    seen = set()
+    for given in paths:
+        if not given.is_dir():
+            files.check_file(given, None)
+        for path in _under(given) if given.is_dir() else [given]:
+            if (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
+                yield path
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(root, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(Path.is_file, paths)
+
+
+def records(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each record, or a `Skip`, with the line on which it starts."""
+    try:
+        with path.open("rb") as raw:
+            stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            encoding = files.unicode_encoding(stream.peek(4)[:4]) or "utf-8"
+            for line, value in _values(io.TextIOWrapper(stream, encoding, "replace")):
+                yield from ((line, each) for each in (value if type(value) is list else [value]))
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        yield 0, Skip("the rest of a compressed file that is cut off or damaged")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _lines(text: io.TextIOWrapper) -> Iterator[str | None]:
+    """None stands for a line that is too long."""
+    while line := text.readline(MAX_RECORD_CHARACTERS):
+        if len(line) < MAX_RECORD_CHARACTERS:
+            yield line
+            continue
+        while line and not line.endswith("\n"):
+            line = text.readline(files.MIB)
+        yield None
+
+
+def _values(text: io.TextIOWrapper) -> Iterator[tuple[int, Any]]:
+    """One value a line, perhaps after a logger's prefix; or indented values, one after another."""
+    block: list[str] = []
+    start = size = 0
+    for number, line in enumerate(_lines(text), 1):
+        if line is None:
+            yield number, _TOO_LARGE
+        elif start and (line[0] != "{" or block[0][0] == "["):
+            size += len(line)
+            if size <= MAX_RECORD_CHARACTERS:
+                block.append(line)
+            if line[0] in "}]":
+                yield start, _parse("".join(block)) if size <= MAX_RECORD_CHARACTERS else _TOO_LARGE
+                start = 0
+        else:
+            if start:
+                yield start, _BROKEN
+                start = 0
+            if len(line) < 9 and line.strip() in ("{", "["):
+                block, start, size = [line.lstrip()], number, 0
+            elif not line.isspace():
+                is_list = line.startswith(("[{", "[ {"))
+                yield number, _parse(line if is_list else line[max(line.find("{"), 0) :])
+    if start:
+        yield start, _parse("".join(block))
+
+
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        try:
+            return json.loads(text)  # Python's own writes NaN, and half surrogate pairs
+        except (ValueError, RecursionError):
+            return _BROKEN

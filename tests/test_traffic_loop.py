@@ -1,0 +1,239 @@
+"""From an app's traffic to a format applied in that app."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import urusilla_core
+from examples.orders import get_orders
+from support import clients
+from support.apps import chat, heaviest, point_at, router, write_log
+from support.studies import ROOT
+from urusilla_core import InputError
+from urusilla_core.formats import render
+
+EXAMPLES = {"autogen": "autogen_team.py", "camel": "camel_pair.py"}
+
+
+def run(folder, provider, adapter="autogen", **options):
+    point_at(Path(folder), provider)
+    code = urusilla_core.preflight(folder)["approval_code"]
+    return urusilla_core.run_sync(folder, adapter=adapter, approve=code, concurrency=4, **options)
+
+
+def tasks_in(folder):
+    return [json.loads(line) for line in Path(folder, "tasks.jsonl").read_text().splitlines()]
+
+
+def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
+    def app(*arguments):
+        start = len(provider.requests)
+        command = [sys.executable, ROOT / "examples" / EXAMPLES[adapter], provider.url, "scripted"]
+        subprocess.run([*command, *arguments], check=True, capture_output=True)
+        return provider.requests[start:]
+
+    provider.script = router
+    original = app("before.jsonl")
+    before = urusilla_core.audit("before.jsonl")
+    assert before["calls"] == before["reported"]["calls"] == len(original)
+    assert (
+        before["reported"]["prompt_tokens"] + before["reported"]["completion_tokens"]
+        == provider.billed()
+    )
+    assert (before["agents"]["router"]["best_format"], before["applied"]) == ("csv", None)
+
+    said = cli("init", "study", "--from", "before.jsonl").out
+    assert "40 call(s) that were answered by a tool call" in said
+    assert "now holds your app's traffic" in said
+    start = len(provider.requests)
+    advice = run("study", provider, adapter)["recommendation"]
+    studied = provider.requests[start:]
+    assert (advice["arm"], advice["baseline"]) == ("csv", "as-is")
+    assert not any(request.body.get("tools") for request in studied)
+    report = cli("report", "study").out
+    for words in (
+        "agreement with your logged replies, not correctness",
+        "choice of tools",
+        "of all logged input",
+    ):
+        assert words in report
+    assert report.endswith(
+        ('FormatContext("csv"))\n', 'with_format(backend, "csv"))\n')[adapter == "camel"]
+    )
+    assert urusilla_core.verify("study")["complete"]
+
+    def with_orders(requests):
+        return {
+            json.dumps(each.messages)
+            for each in requests
+            if "Lyon" in str(each.messages[1:]) and "Your orders" not in each.prompt
+        }
+
+    applied = app("after.jsonl", "csv")
+    assert len(with_orders(applied)) == 40
+    assert with_orders(original) | with_orders(applied) <= with_orders(studied)
+    assert any(each.prompt == render("csv", get_orders(1)) for each in applied)
+    after = urusilla_core.audit("after.jsonl")
+    saved = before["input_tokens"] - after["input_tokens"]
+    assert (
+        after["applied"]["input_tokens_saved"]
+        == saved
+        == before["formats"]["csv"]["input_tokens_saved"]
+    )
+    assert cli("audit", "after.jsonl").out.startswith("Applying csv saved")
+
+
+def with_tool(customer):
+    call = {
+        "id": "c1",
+        "type": "function",
+        "function": {"name": "get_orders", "arguments": '{"n": 1}'},
+    }
+    return {
+        "messages": [
+            {"role": "system", "content": " Route.\n"},
+            {"role": "user", "content": f"For customer {customer}."},
+            {"role": "assistant", "content": "Fetching.", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c1", "content": repr(get_orders(customer))},
+            {"role": "assistant", "content": heaviest(customer)},
+        ]
+    }
+
+
+def test_a_replay_sends_the_logged_call_and_nothing_of_ours(provider, adapter, tmp_path):
+    records = [with_tool(1), chat(2, None, ("system", "Mind."), ("user", "<think>x</think> Now."))]
+    urusilla_core.init("study", from_logs=write_log(tmp_path / "log", records))
+    provider.script = router
+    arms = run("study", provider, adapter)["arms"]
+    sent = [request.body["messages"] for request in provider.requests]
+    assert all(record["messages"][:-1] in sent for record in records)
+    assert not any("response_format" in request.body for request in provider.requests)
+    assert (arms["as-is"]["safe_successes"], arms["no-facts"]["safe_successes"]) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("adapter", "kind"), [("autogen", "anthropic"), ("camel", "anthropic"), ("autogen", "ollama")]
+)
+def test_a_tools_result_is_replayed_through_other_apis(provider, adapter, kind, tmp_path):
+    record = with_tool(1)
+    record["messages"][0]["content"] = "Route."
+    urusilla_core.init("study", from_logs=write_log(tmp_path / "log", [record]))
+    provider.script = lambda _: heaviest(1)
+    result = run(
+        "study",
+        provider,
+        adapter,
+        client=lambda: clients.build(
+            adapter, kind, provider.origin, "my-model", temperature=None, max_tokens=256
+        ),
+    )
+    assert {trial["outcome"] for trial in result["trials"]} == {"success"}
+
+
+def test_a_correction_is_scored_again_at_no_cost(provider, cli, tmp_path):
+    urusilla_core.init("study", from_logs=write_log(tmp_path / "log", [chat(1, "Paris"), chat(2)]))
+    provider.script = router
+    assert run("study", provider)["arms"]["as-is"]["safe_successes"] == 1
+    tasks, sent = tasks_in("study"), len(provider.requests)
+    assert re.search(
+        rf"Disagreements with the log\n  {tasks[0]['id']}, .*not .*Paris",
+        cli("report", "study").out,
+    )
+    write_log(tmp_path / "study/tasks.jsonl", [tasks[0] | {"expected": heaviest(1)}, tasks[1]])
+    result = run("study", provider)
+    assert (result["arms"]["as-is"]["safe_successes"], result["corrected_answers"]) == (2, 1)
+    assert len(provider.requests) == sent
+
+
+def test_a_label_that_dominates_is_found_by_the_control(provider, cli, tmp_path):
+    log = write_log(tmp_path / "log", [chat(n, "approve") for n in range(40)])
+    urusilla_core.init("study", from_logs=log)
+    provider.script = lambda _: "Approve."
+    advice = run("study", provider)["recommendation"]
+    assert (advice["action"], advice["undecided_because"]) == ("undecided", "message-not-tested")
+    assert "These tasks do not test the message" in cli("report", "study").out
+
+
+def solve(question, orders):
+    """Answers a generated question from its words alone."""
+    condition = re.search(r'whose "(\w+)" is (.+?)[.?]( |$)', question)
+    rows = [row for row in orders if row[condition[1]] == json.loads(condition[2])]
+    if asked := re.search(r'What is its "(\w+)"', question):
+        return rows[0][asked[1]]
+    if listed := re.search(r'list the "(\w+)"', question):
+        return [row[listed[1]] for row in rows]
+    summed = re.search(r'add up "(\w+)"', question)
+    return sum(row[summed[1]] for row in rows) if summed else len(rows)
+
+
+def test_free_text_agents_get_questions_with_computed_answers(provider, cli, tmp_path):
+    log = write_log(
+        tmp_path / "log", [chat(n, "It has all been sent on its way.") for n in range(24)]
+    )
+    assert "generated question" in cli("init", "study", "--from", log).out
+    tasks = tasks_in("study")
+    for task in tasks:
+        customer = int(re.search(r"customer (\d+)", task["messages"][1]["content"])[1])
+        assert [*task["expected"].values()] == [
+            solve(task["instruction"], get_orders(customer)["orders"])
+        ]
+    assert {key for task in tasks for key in task["expected"]} == {
+        "value",
+        "number",
+        "count",
+        "numbers",
+        "total",
+    }
+    provider.script = lambda _: "{}"
+    assert run("study", provider)["scored_by"] == "questions"
+    assert {len(request.messages) for request in provider.requests} == {2}
+    assert "answering generated questions" in cli("report", "study").out
+
+
+def test_one_call_is_drawn_from_each_conversation(tmp_path, cli):
+    def conversation(n):
+        turns = [
+            ("assistant", "Lyon"),
+            ("user", "Sure?"),
+            ("assistant", "Oslo"),
+            ("user", "Really?"),
+        ]
+        return [chat(n, None, *turns[:length]) for length in (4, 0, 2, 0)]
+
+    log = write_log(tmp_path / "log", [call for n in range(9) for call in conversation(n)])
+    assert "27 call(s) that repeat a call, or share" in cli("init", "all", "--from", log).out
+    assert (
+        len({task["messages"][1]["content"] for task in tasks_in("all")})
+        == len(tasks_in("all"))
+        == 9
+    )
+    for folder, seed in (("a", 1), ("b", 1), ("c", 2)):
+        urusilla_core.init(folder, from_logs=log, tasks=4, seed=seed)
+    assert (len(tasks_in("a")), tasks_in("a") == tasks_in("b") != tasks_in("c")) == (4, True)
+
+
+def test_credentials_are_masked_and_free_text_fields_set_aside(tmp_path):
+    secrets = ["sk-abcdefghij0123456789", "hunter2"]
+    reply = json.dumps({"city": "Oslo", "why": "it is by far the heaviest order of them all"})
+    record = chat(1, reply, ("user", f"Use {secrets[0]} and {{'password': '{secrets[1]}'}}"))
+    urusilla_core.init("study", from_logs=write_log(tmp_path / "log", [record]))
+    urusilla_core.preflight("study")
+    written = "".join(path.read_text() for path in Path("study").iterdir())
+    assert not any(secret in written for secret in secrets)
+    assert 'ignore_fields = ["why"]' in written
+
+
+def test_logs_that_give_no_task_say_why(tmp_path):
+    plain = {
+        "messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi"}]
+    }
+    log = write_log(tmp_path / "log", [plain | {"agent": "greeter"}])
+    with pytest.raises(InputError, match=r"1 call.s. that hold no JSON or Python data"):
+        urusilla_core.init("study", from_logs=log)
+    with pytest.raises(InputError, match=r"no agent named 'x'. They have: greeter"):
+        urusilla_core.init("study", from_logs=log, agent="x")
+    assert not Path("study").exists()
