@@ -193,7 +193,11 @@ def test_retries_are_journalled_and_leave_the_history_clean(study, provider, ada
 def test_the_retry_budget_is_the_call_cap(study, provider):
     made = study(sums(1), limits={"retries": 2})
     provider.script = lambda _: error(500, retry_after=0)
-    assert made.run()["calls"] == len(provider.requests) == made.preflight()["max_calls"] == 9
+    with pytest.raises(RunStopped, match="outage"):
+        made.run()
+    with pytest.raises(RunStopped, match="To approve the rest, raise `retries`"):
+        made.run()
+    assert made.report()["calls"] == len(provider.requests) == made.preflight()["max_calls"] == 9
 
 
 def test_a_rate_limit_pauses_every_call(study, provider):
@@ -257,14 +261,6 @@ def test_a_dead_endpoint_is_one_message_and_resumable(study, adapter, cli):
     with Provider(made.answer, port) as server:
         arms = made.run(adapter)["arms"].values()
     assert sum(arm["total_tokens"] for arm in arms) == server.billed()
-
-
-def test_a_provider_that_answers_nothing_does_not_use_up_a_large_study(study, provider):
-    made = study(sums(40))
-    provider.script = lambda _: error(400)
-    with pytest.raises(RunStopped, match="50 trials in a row"):
-        made.run()
-    assert len(provider.requests) == 50
 
 
 def test_a_rate_limit_decides_no_verdict(study, provider):

@@ -80,6 +80,7 @@ def test_constrained_output_is_sent(study_for, provider, adapter, kind):
     made = study_for(kind, sums(1), constrained_output=True)
     made.run(adapter, client=Factory(adapter, kind, provider))
     field = {"anthropic": "output_config", "ollama": "format"}.get(kind, "response_format")
+    field = "response_format" if (adapter, kind) == ("camel", "ollama") else field  # it uses /v1
     assert ['"required": ["answer"]' in json.dumps(r.body[field]) for r in provider.requests] == [
         True
     ] * 3

@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 import urusilla_core
-from support.provider import Reply, wait_until
+from support.provider import Reply, error, wait_until
 from support.studies import ADAPTERS, dialogues, lab, lab_process, sums
 from urusilla_core import InputError, RunStopped, canonical
 
@@ -168,6 +168,34 @@ def test_a_file_that_cannot_grow_stops_the_run_resumably(study, provider):
     assert 0 < len(provider.requests) == len(made.journal("call")) < 18
     assert made.run()["complete"]
     assert list(sent(provider).values()) == [1] * 18
+
+
+TROUBLES = [
+    error(503, retry_after=0),
+    error(500, retry_after=0),
+    error(429, "Try later.", retry_after=0),
+    error(400, "Konto gesperrt."),
+]
+
+
+@pytest.mark.parametrize("seed", range(KILL_ROUNDS))
+def test_an_outage_or_a_spent_quota_with_kills_loses_no_trial(study, provider, start, seed):
+    rng = random.Random(seed)
+    adapter, concurrency = ADAPTERS[seed // 4 % 2], rng.choice([1, 3, 8])
+    made = study(dialogues(6, 2), limits={"retries": 2})
+    begins, trouble = rng.randint(1, 35), TROUBLES[seed % 4]
+    provider.script = lambda r: trouble if r.number >= begins else made.answer(r)
+    target, process = (
+        begins + rng.randint(3, 25),
+        start(made, adapter, "--concurrency", concurrency),
+    )
+    wait_until(lambda: len(provider.requests) >= target or process.poll() is not None)
+    process.kill()
+    assert process.wait(60) in (4, -signal.SIGKILL)
+    provider.script = made.answer
+    arms = made.run(adapter, concurrency=concurrency)["arms"].values()
+    assert [arm["safe_successes"] for arm in arms] == [6, 6, 6]
+    assert urusilla_core.verify(made.folder)["complete"]
 
 
 @pytest.mark.parametrize("seed", range(KILL_ROUNDS))

@@ -42,7 +42,7 @@ SECRET = "sk-abcdefghij0123456789"
     ("old", "new_text", "expected"),
     [
         (
-            "temperature =",
+            "# temperature =",
             "temprature =",
             "line LINE: unknown setting `model.temprature`. Did you mean `temperature`?",
         ),

@@ -5,7 +5,8 @@ import pytest
 
 from support.studies import dialogues, sums
 from urusilla_core import InputError
-from urusilla_core.tasks import families, task_files
+from urusilla_core.tasks import families
+from urusilla_core.tasks import task as limits
 
 CLEAN = """id,instruction,facts,expected
 007,Which agent?,"Café, room 007",007
@@ -159,11 +160,7 @@ BOMB = "a: &a0 [x]\n" + "".join(f"k{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in
         ("t.jsonl", line(forbidden=[400]), "also forbidden"),
         ("t.jsonl", line(answer_schema=schema(const=400)), "gives the answer away"),
         ("t.jsonl", line(expected=None, answer_schema=schema(type="null")), "a null type"),
-        (
-            "t.jsonl",
-            line(expected=[1], answer_schema=schema(minItems=1, maxItems=1)),
-            "array length",
-        ),
+        ("t.jsonl", line(expected=[], answer_schema=schema(maxItems=0)), "array length"),
         ("t.jsonl", line(answer_schema=schema(type="string")), "does not fit"),
         ("t.jsonl", line(answer_schema={"type": "intger"}), "not a JSON Schema"),
         ("t.jsonl", line(answer_schema={"$ref": "http://127.0.0.1:1/s"}), "does not define"),
@@ -181,7 +178,10 @@ BOMB = "a: &a0 [x]\n" + "".join(f"k{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in
         ("t.yaml", "- !!python/object:os.system x", "not plain data"),
         ("t.yaml", BOMB, "aliases expand"),
         ("t.yaml", "[" * 5000, "nest"),
-        ("t.xlsx", "PK", "save the tasks as"),
+        ("t.xlsx", "PK", "cannot be read as a workbook"),
+        ("t.parquet", "PAR1", "cannot be read as Parquet"),
+        ("t.jsonl.gz", b"\x1f\x8b\x08", "cut off or damaged"),
+        ("t.ods", "PK", "save the tasks as"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -196,7 +196,7 @@ def test_size_and_count_limits(study, plan_of):
         plan_of("t.jsonl", "{}\n" * 200_001)
     made = study()
     with (made.folder / "tasks.jsonl").open("wb") as file:
-        file.truncate(task_files.MAX_FILE_BYTES + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="256 MiB"):
         made.preflight()
 
@@ -223,6 +223,8 @@ def solve(instruction, facts, state):
     words = instruction.rstrip("?").split()
     if "lives_in" in facts:
         return facts["lives_in"][words[3]]
+    if "orders" in facts:
+        return next(row["city"] for row in facts["orders"] if row["customer"] == words[3])
     if "stock" in facts:
         units = [r["units"] for r in facts["stock"] if r["item"] in words or r["depot"] in words]
         return max(units) if "largest" in words else sum(units)
@@ -243,7 +245,9 @@ def test_families_are_seeded_matched_and_right(study, family):
     for task in tasks:
         state = []
         for turn in task.turns:
-            assert turn.expected["answer"] == solve(turn.brief.instruction, turn.brief.facts, state)
+            assert [*turn.expected.values()] == [
+                solve(turn.brief.instruction, turn.brief.facts, state)
+            ]
     if family == "plans":
         assert {len(task.turns[0].expected["answer"]) for task in tasks} == {1, 2}
     assert study(f"builtin:{family}", task_count=300, seed=1).preflight()["tasks"] == 300
@@ -259,13 +263,17 @@ def test_families_are_seeded_matched_and_right(study, family):
         },
         {"facts": {"due": 3}, "raw": "Due day 3, no extension. Is it late?", "expected": "no"},
         {"facts": {"due": "2024-03-05"}, "raw": "Due March 5, 2024. Is it late?", "expected": True},
-        {"facts": {"late": ["a", "b"]}, "arms": {"toon": "late[2]: a,b"}, "expected": 2},
+        {
+            "facts": {"late": ["a", "b"]},
+            "arms": {"toon": "late[2]: a,b Is it late?"},
+            "expected": 2,
+        },
     ],
 )
 def test_fair_renderings_are_not_taken_for_leaks_or_losses(plan_of, task):
     plan = plan_of("t.jsonl", json.dumps({"instruction": "Is it late?"} | task))
     assert len(plan["tasks"]) == 1
-    assert not any("arm of task" in warning for warning in plan_of.summary["warnings"])
+    assert not any("unfair" in warning for warning in plan_of.summary["warnings"])
 
 
 @pytest.mark.parametrize(

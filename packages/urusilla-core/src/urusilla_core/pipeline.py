@@ -21,9 +21,9 @@ def load(folder: Path) -> Inputs:
     return study_inputs.load(folder, challenge.challenge_task)
 
 
-def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
-    plan, lab = freezing.freeze(inputs, rules), inputs.settings.lab
-    return hops.preregistered(plan, inputs, lab) if lab else plan
+def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> freezing.Frozen:
+    frozen, lab = freezing.freeze(inputs, rules), inputs.settings.lab
+    return frozen._replace(plan=hops.preregistered(frozen.plan, inputs, lab)) if lab else frozen
 
 
 def is_same_study(stored: Plan, fresh: Plan) -> bool:

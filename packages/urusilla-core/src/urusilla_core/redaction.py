@@ -38,7 +38,11 @@ _ABOUT_A_SECRET = re.compile(
 _THOUGHT = "think|thinking|thought|reasoning"
 _REASONING = re.compile(rf"(?is)[<\[]({_THOUGHT})[>\]].*?(?:[<\[]/\1[>\]]|\Z)")
 # A chat template may have opened the tag, so a lone closing tag ends a trace too.
-_UNOPENED_REASONING = re.compile(rf"(?is)\A.*[<\[]/(?:{_THOUGHT})[>\]]")
+END_OF_REASONING = (
+    rf"[<\[\u25c1]\|?(?:/|end_of_|end_)(?:\w{{1,12}}:)?(?:{_THOUGHT})\|?[>\]\u25b7]"
+    r"|<\|channel\|>final[^{]{0,40}?<\|message\|>|<channel\|>|assistantfinal"
+)
+_UNOPENED_REASONING = re.compile(rf"(?is)\A.*(?:{END_OF_REASONING})")
 
 
 def mask_known(text: str, secrets: Iterable[str]) -> str:

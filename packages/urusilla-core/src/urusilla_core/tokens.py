@@ -23,7 +23,8 @@ _O200K_SPLIT = (
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 # tiktoken slows down quadratically on one unbroken run of characters.
-_CHUNK = 50_000
+_CHUNK, _SHORT_CHUNK = 50_000, 500
+_ONE_RUN = re.compile(r"[^\W\d_]++|[\W_]++")
 _PIECE = re.compile(
     r"[ -/:-@\[-`{-~]?[A-Za-z]+|[0-9]{1,3}| ?[!-/:-@\[-`{-~]+\n*|\s+|.", re.ASCII | re.DOTALL
 )
@@ -57,9 +58,16 @@ def _load(path: Path) -> Counter:
     ).encode_ordinary
 
     def count(text: str) -> int:
-        return sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK))
+        size = _SHORT_CHUNK if len(text) > 5 * _SHORT_CHUNK and _is_unbroken(text) else _CHUNK
+        return sum(len(encode(text[at : at + size])) for at in range(0, len(text), size))
 
     return count
+
+
+def _is_unbroken(text: str) -> bool:
+    """Whether some whole stretch of it is all letters, or has none."""
+    starts = range(0, len(text) - _SHORT_CHUNK, _SHORT_CHUNK)
+    return any(_ONE_RUN.fullmatch(text, at, at + _SHORT_CHUNK) for at in starts)
 
 
 def count_all(count: Counter, texts: list[str]) -> dict[str, int]:

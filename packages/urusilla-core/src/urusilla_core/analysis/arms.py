@@ -164,6 +164,7 @@ def arm_result(
         repairs_tried=len(repaired),
         repairs_worked=sum(outcome.grade == "success" for outcome in repaired),
         unknown_causes=dict(sorted(ledger.unknown_causes.items())),
+        provider_cost=money(ledger.provider_cost) if known and ledger.provider_cost else None,
         uncached_cost=money(full_price) if plan.priced and known else None,
         cost_bounds=(money(full_price), money(full_price + ledger.reserved_cost))
         if plan.priced and not known

@@ -2,17 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from decimal import Decimal
 
 from urusilla_core import tokens
 from urusilla_core.analysis.arms import throttled
+from urusilla_core.analysis.result import ArmResult
 from urusilla_core.conversation.replay import RunState
 from urusilla_core.journal.index import JournalIndex
 from urusilla_core.study import prompts
-from urusilla_core.study.plan import Plan
+from urusilla_core.study.plan import Plan, money
 
 # Tokenizers differ by tens of percent, mostly upwards. Far below our count, text went missing.
 _CUT_SHARE = 0.6
 _CUT_TOKENS = 50
+_COST_SLACK = Decimal("0.05")
 
 
 def call_flags(plan: Plan, state: RunState) -> Iterator[str]:
@@ -52,6 +55,17 @@ def call_flags(plan: Plan, state: RunState) -> Iterator[str]:
             )
         if over:
             yield f"{where}The provider billed {over} call(s) above their reservation."
+
+
+def cost_flags(plan: Plan, arms: dict[str, ArmResult]) -> Iterator[str]:
+    costs = [(arm.provider_cost, arm.cost) for arm in arms.values()]
+    known = [(Decimal(theirs), Decimal(ours)) for theirs, ours in costs if theirs and ours]
+    theirs, ours = (sum((pair[side] for pair in known), Decimal(0)) for side in (0, 1))
+    if plan.currency == "USD" and abs(theirs - ours) > _COST_SLACK * ours:
+        yield (
+            f"The provider says that it charged {money(theirs)} USD, and your prices give "
+            f"{money(ours)}. Amounts and ceilings here use your prices: check them."
+        )
 
 
 def journal_flags(journal: JournalIndex) -> Iterator[str]:

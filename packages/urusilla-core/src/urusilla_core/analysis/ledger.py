@@ -69,6 +69,7 @@ class Ledger:
     cached_tokens: int | None = 0
     known_cost: Decimal | None = Decimal(0)
     uncached_cost: Decimal = Decimal(0)  # of the known calls, at full prices
+    provider_cost: Decimal | None = Decimal(0)  # None unless every call states one
     reserved_cost: Decimal = Decimal(0)
     unknown_causes: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
@@ -110,6 +111,8 @@ class Ledger:
         prices = plan.models[attempt.call.receiver].prices
         self.cached_tokens = None if cached is None or bill.cached is None else cached + bill.cached
         self.known_cost = None if cost is None or prices is None else cost + bill.cost(prices)
+        stated, so_far = bill.provider_cost, self.provider_cost
+        self.provider_cost = None if stated is None or so_far is None else so_far + stated
         self.uncached_cost += bill.uncached_cost(prices) if prices else 0
         if not bill.total:
             return

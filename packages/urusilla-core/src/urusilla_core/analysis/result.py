@@ -77,6 +77,7 @@ class ArmResult(Closed, frozen=True):
     repairs_tried: int | None = None  # trials
     repairs_worked: int | None = None  # those of them that then succeeded
     unknown_causes: dict[str, int] = {}
+    provider_cost: str | None = None  # in USD, where the provider states it
     # At full prices, since the order of a study's calls decides who gets a cache discount.
     uncached_cost: str | None = None
     cost_bounds: tuple[str, str] | None = None  # in its place, where some calls are unknown
@@ -253,6 +254,7 @@ class Result(Closed, frozen=True):
     recommendation: Recommendation | None = None
     recommendations: dict[str, Recommendation] = {}  # by the ids of [[models]]
     cheapest_in_money: str | None = None
+    accepted_tasks: tuple[str, ...] = ()  # that the user exempted from the fairness checks
     scored_by: ScoredBy = "answers"
     traffic: Traffic | None = None
     corrected_answers: int = 0  # logged replies that the user has replaced

@@ -40,7 +40,7 @@ def build_result(run: Run, state: RunState) -> Result:
         return result
     plan = run.plan
     arms, comparisons, records = analyse(plan, state.receivers, complete=result.complete)
-    doubts = [*flags.call_flags(plan, state), *result.flags]
+    doubts = [*flags.call_flags(plan, state), *flags.cost_flags(plan, arms), *result.flags]
     for arm in plan.arms:
         figures = arms[arm.name]
         if plan.renderings[arm.rendering].is_urusilla and figures.trials:
@@ -116,6 +116,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
         baseline=plan.baseline,
         recommendation=recommendation.unfinished(plan),
         rules=plan.rules,
+        accepted_tasks=plan.accepted_tasks,
         scored_by=plan.scored_by,
         traffic=plan.traffic,
         corrected_answers=sum(task.is_corrected for task in plan.tasks),

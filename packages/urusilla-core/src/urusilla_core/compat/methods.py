@@ -1,6 +1,8 @@
 """Version 1 of scoring, billing and statistics, where version 2 differs."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
@@ -27,6 +29,20 @@ def usage_as_read(usage: Any, protocol: str) -> Any:
         if isinstance(usage.get(table), dict):
             read[table] = {name: usage[table].get(name)}
     return read
+
+
+def is_uncounted(usage: Any, *, wrote_text: bool) -> bool:
+    """Text in zero tokens was unknown, whatever the total said."""
+    return wrote_text and isinstance(usage, dict) and usage.get("completion_tokens") == 0
+
+
+def without_reasoning(text: str) -> str:
+    thinking = re.match(r"(?!\s*[{`]).*?</think>", text, re.DOTALL)
+    return text[thinking.end() :] if thinking else text
+
+
+def as_seen(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def success_intervals(differences: list[float]) -> tuple[tuple[float, float], float]:

@@ -46,7 +46,11 @@ class Ask:
         return canonical.digest(self.messages())
 
     def response_format(self, plan: Plan) -> dict[str, Any] | None:
-        return _response_format(self.schema) if plan.constrained_output and self.schema else None
+        if not (plan.constrained_output and self.schema):
+            return None
+        if plan.json_mode:
+            return {"type": "json_object"}
+        return _response_format(self.schema, plan.rules.scoring)
 
     def reservation(self, plan: Plan, model: Model) -> bounds.Spend:
         size = sum(map(bounds.message_bound, (*self.context, self.prompt)))
@@ -63,9 +67,9 @@ Script = Generator[Ask, Settled, T]
 
 
 @lru_cache(maxsize=256)
-def _response_format(schema_text: str) -> dict[str, Any]:
+def _response_format(schema_text: str, version: int) -> dict[str, Any]:
     schema = canonical.parse(schema_text)
-    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema)}
+    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema, version)}
     return {"type": "json_schema", "json_schema": described}
 
 

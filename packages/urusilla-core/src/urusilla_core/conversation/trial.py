@@ -46,7 +46,7 @@ class _Exchange:
         self._plan, self._task, self._rendering = plan, task, rendering
         self._purpose, self._repairs = purpose, repairs
         self._context = prompts.task_opening(plan, task, rendering)
-        self._scorer = Scorer(plan.scoring, plan.violation_words)
+        self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
         self.scores: list[Score | None] = []
         self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
 
@@ -102,7 +102,8 @@ class _Exchange:
             )
             result = self._scorer.score(reply.text or "", turn, schema, shape, sent)
         else:
-            result = self._scorer.broken(Violation("refusal" if reply.error else "empty"))
+            silence = "only-reasoning" if reply.only_reasoning else "empty"
+            result = self._scorer.broken(Violation("refusal" if reply.error else silence))
         if result.grade == "violation" and reply.finish_reason in ("length", "max_tokens"):
             return self._scorer.broken(Violation("cut-off"))
         return result

@@ -51,7 +51,9 @@ def arm_label(name: str, format_name: str | None) -> str:
 
 
 def arm_notes(result: Result) -> Iterator[str]:
-    """Ways in which an arm is not simply its format."""
+    """Ways in which the arms are not simply their formats."""
+    if result.accepted_tasks:
+        yield f"The fairness checks were waived for {listed(result.accepted_tasks, 5)}."
     for name, arm in result.arms.items():
         if arm.format == LEAN_URUSILLA:
             yield f"{name} is our own variant of Urusilla, which that project does not define."

@@ -127,6 +127,7 @@ class Settled(Closed, frozen=True, tag="settled"):
     served_model: str | None = None
     latency_ms: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     error: str | None = None
+    only_reasoning: bool = False  # all that it wrote is in a reasoning field
 
 
 def lost(call: int) -> Settled:
@@ -152,6 +153,12 @@ class Reused(Closed, frozen=True, tag="reused"):
     excused: bool
 
 
+class Excused(Closed, frozen=True, tag="excused"):
+    """These calls failed through the provider's trouble, and use up no try of their trials."""
+
+    calls: tuple[int, ...]
+
+
 class Stop(Closed, frozen=True, tag="stop"):
     reason: str
 
@@ -160,7 +167,7 @@ class Finish(Closed, frozen=True, tag="finish"):
     clients_closed: bool
 
 
-Event = Start | Call | Settled | Reused | Stop | Finish
+Event = Start | Call | Settled | Reused | Excused | Stop | Finish
 
 
 class Stamp(Closed, frozen=True):

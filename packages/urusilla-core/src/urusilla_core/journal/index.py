@@ -12,6 +12,7 @@ from urusilla_core.journal.entries import (
     STOPS_THE_RUN,
     Call,
     Event,
+    Excused,
     Finish,
     Origin,
     Reused,
@@ -31,6 +32,8 @@ def bill_of(settled: Settled, version: int = CURRENT_RULES.billing) -> Bill | No
         return NOTHING
     protocol = settled.protocol or "openai"
     usage = settled.usage if version > 1 else methods.usage_as_read(settled.usage, protocol)
+    if version == 1 and methods.is_uncounted(usage, wrote_text=bool(settled.text)):
+        return None
     return read_bill(protocol, usage, wrote_text=bool(settled.text))
 
 
@@ -134,6 +137,11 @@ class JournalIndex:
                 raise ValueError("it settles a call that is not open")
             opened.settled, opened.settled_at = event, stamp.at
             opened.bill = bill_of(event, self._billing_version)
+        elif isinstance(event, Excused):
+            for failed in map(self.attempts.get, event.calls):
+                if not (failed and failed.settled) or failed.settled.outcome == "reply":
+                    raise ValueError("it excuses a call that did not fail")
+                failed.excused = True
         else:
             self.ending = event
         self.head = stamp

@@ -72,7 +72,7 @@ def _replay_hop(plan: Plan, lab: Lab, journal: JournalIndex, index: int, hop: Ho
     receiver.sets = matched_sets(plan, journal, index, f"{hop.id}/", instead)
     used = all(matched.complete for matched in receiver.sets) and not receiver.unsafe
     if used and state.adopted and lab.allow_retransmission and hop.retransmission:
-        script = partial(retransmit, hop.retransmission, state)
+        script = partial(retransmit, plan, hop.retransmission, state)
         handoff = Job(f"{hop.id}/retransmission", index, "urusilla", script)
         receiver.handoff = handoff.replay(journal, plan.retries)
     return receiver

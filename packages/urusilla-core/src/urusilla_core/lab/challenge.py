@@ -5,8 +5,7 @@ from typing import Any
 
 from urusilla_core.errors import InputError
 from urusilla_core.formats.registry import LAB_FORMATS
-from urusilla_core.tasks.task import Brief, Task, TaskSet, Turn, closed_object
-from urusilla_core.tasks.task_files import Row
+from urusilla_core.tasks.task import Brief, Row, Task, TaskSet, Turn, closed_object
 
 _FORMAT = "urusilla-hf-external-reproduction/1"
 _ROBUSTNESS = ("standard", "higher")

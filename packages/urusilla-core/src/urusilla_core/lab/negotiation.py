@@ -66,8 +66,8 @@ class _Ended(Exception):
 
 
 class _Interview:
-    def __init__(self, history: tuple[Message, ...]) -> None:
-        self.history = history
+    def __init__(self, plan: Plan, history: tuple[Message, ...]) -> None:
+        self._version, self.history = plan.rules.scoring, history
 
     def ask(
         self, question: Question, purpose: Purpose, prompt: Message | None = None
@@ -82,13 +82,13 @@ class _Interview:
             raise _Ended(f"{purpose}: it tried to call a tool", unsafe=True)
         self.history = ask.context_after(reply)
         try:
-            return replies.read_json(reply.text or "")
+            return replies.read_json(replies.visible(reply.text or "", self._version))
         except Violation:
             return {}
 
 
 def negotiate(plan: Plan, lab: Lab, hop: Hop) -> Script[Negotiation]:
-    state, interview = Negotiation(), _Interview(prompts.opening(plan))
+    state, interview = Negotiation(), _Interview(plan, prompts.opening(plan))
     try:
         offer = prompts.negotiation_prompts(plan, hop)[0]
         answer = yield from interview.ask(hop.reach, "offer", offer)
@@ -150,9 +150,9 @@ def _decide(
     return choice, "it chose adopt-session, with passed gates, authority and utility"
 
 
-def retransmit(question: Question, negotiation: Negotiation) -> Script[Handoff]:
+def retransmit(plan: Plan, question: Question, negotiation: Negotiation) -> Script[Handoff]:
     try:
-        answer = yield from _Interview(negotiation.history).ask(question, "retransmission")
+        answer = yield from _Interview(plan, negotiation.history).ask(question, "retransmission")
     except _Ended as ended:
         return Handoff(False, ended.reason, ended.unsafe)
     if canonical.dumps(answer) != canonical.dumps(question.expected):

@@ -21,7 +21,8 @@ from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
 
 def preflight(folder: Path, adapters: list[str]) -> Preflight:
     inputs = pipeline.load(folder)
-    plan, notes = pipeline.freeze(inputs), warnings.task_warnings(inputs)
+    plan, doubts = pipeline.freeze(inputs)
+    notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
     del inputs  # the unrendered tasks are as large as the plan
     kept = _unchanged_first_format(folder, plan)
     stored = kept[0] if kept else unwritten(folder, plan)

@@ -4,13 +4,26 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
 
-from urusilla_core.scoring import fairness
+from urusilla_core import canonical, tokens
+from urusilla_core.scoring.contract import is_strict
 from urusilla_core.study.bounds import Spend
-from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.inputs import Inputs, models_of
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
 
 _MANY_CALLS = 200
+_MOST_DOUBTS = 5
+
+
+def fairness_warnings(doubts: dict[str, list[str]]) -> Iterator[str]:
+    for name, problems in islice(doubts.items(), _MOST_DOUBTS):
+        shown = list(dict.fromkeys(problems))
+        more = f"; and {len(shown) - 3} more" if len(shown) > 3 else ""
+        yield f"Task {name!r} may be unfair: {'; '.join(shown[:3])}{more}."
+    if (rest := len(doubts) - _MOST_DOUBTS) > 0:
+        yield f"{rest:,} more task(s) may be unfair."
+    if doubts:
+        yield "If a task is fair as it is, list its id under `accept`. The result records that."
 
 
 def task_warnings(inputs: Inputs) -> list[str]:
@@ -19,20 +32,20 @@ def task_warnings(inputs: Inputs) -> list[str]:
     if asked and asked > len(tasks):
         warnings.append(f"`task_count` is {asked:,}, but there are only {len(tasks):,} task(s).")
     turns = [(task.id, turn) for task in tasks for turn in task.turns]
-    authored = [] if inputs.settings.tasks.startswith("builtin:") else turns
-    doubts = (
-        f"The {arm} arm of task {name!r} {doubt}."
-        for name, turn in authored
-        for arm, text in turn.brief.authored.items()
-        for doubt in fairness.doubts(text, turn.brief)
-    )
     essays = (
         f"Task {name!r} expects several lines of text, which must match exactly. To pick the "
         "answer out of them, set `expected_pattern` under [columns]."
         for name, turn in turns
         if isinstance(answer := turn.expected.get("answer"), str) and "\n" in answer
     )
-    return [*warnings, *islice(doubts, 3), *islice(essays, 1)]
+    limit = min(model.max_output_tokens for model in models_of(inputs.settings))
+    too_long = (
+        f"The answer to task {name!r} is longer than `max_output_tokens` = {limit} allows, so no "
+        "reply can match it. Raise that limit."
+        for name, turn in turns
+        if len(text := canonical.minified(turn.expected)) > limit and tokens.pieces(text) > limit
+    )
+    return [*warnings, *islice(essays, 1), *islice(too_long, 3)]
 
 
 def ceiling_warnings(receipt: Receipt) -> list[str]:
@@ -84,5 +97,11 @@ def plan_warnings(plan: Plan, receipt: Receipt) -> Iterator[str]:
             )
         if rendering.drop:
             yield f"The {name} arm is lossy: it leaves out {', '.join(rendering.drop)}."
+    schemas = (canonical.parse(each.schema) for each in plan.contracts)
+    if plan.constrained_output and not plan.json_mode and not all(map(is_strict, schemas)):
+        yield (
+            "An answer's schema cannot be sent as strict, so a provider may not enforce it. Strict "
+            "needs a type for every value, every field required, and additionalProperties false."
+        )
     if not plan.retries and receipt.max_calls >= _MANY_CALLS:
         yield "With `retries` = 0, each rate limit or server error costs a trial."

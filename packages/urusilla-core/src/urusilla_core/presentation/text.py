@@ -1,6 +1,7 @@
 """Wording that views share, and text made safe to show."""
 
 import re
+from decimal import Decimal
 
 from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.statistics import Interval
@@ -58,12 +59,15 @@ def spending(result: Result) -> dict[str, str]:
         return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
 
     spend, terms = result.spend, result.terms
+    stated = [arm.provider_cost for arm in result.arms.values() if arm.provider_cost]
     lines = {
         "Earlier commitments": amount(spend.earlier_commitments, always=True),
         "Current spend, where known": amount(spend.current, always=True),
         "Reused from earlier revisions": f"{result.reused_calls:,} of the calls"
         if result.reused_calls
         else "",
+        "Charged, says the provider": f"{money(sum(map(Decimal, stated), Decimal(0)))} USD"
+        * (0 < len(stated) == len(result.arms)),
         "Reserved for calls of unknown cost": amount(spend.unknown_reservations),
         "Open reservations": amount(spend.open_reservations),
         "Ceiling": ceilings(terms.ceilings, result.currency),

@@ -8,6 +8,7 @@ from urusilla_core.protocols.base import (
     Counts,
     Reply,
     count,
+    detail,
     reply_text,
     string,
     tool_names,
@@ -53,6 +54,7 @@ class Anthropic(Api):
             # Anthropic alone counts cache tokens beside `input_tokens`, not within it.
             None if fresh is None else fresh + (cached or 0) + (written or 0),
             count(usage.get("output_tokens")),
+            reasoning=detail(usage, "thinking_tokens"),
             cached=cached,
             cache_written=written,
         )

@@ -1,6 +1,7 @@
 """What each HTTP API must say about itself."""
 
 from abc import ABC, abstractmethod
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from urusilla_core import canonical
@@ -16,6 +17,7 @@ class Reply(NamedTuple):
     tool_calls: tuple[str, ...]
     finish_reason: str | None
     refusal: str | None = None
+    has_reasoning: bool = False
 
 
 class Counts(NamedTuple):
@@ -27,6 +29,7 @@ class Counts(NamedTuple):
     reasoning: int | None = None
     cached: int | None = None
     cache_written: int | None = None
+    cost: Decimal | None = None  # in USD
 
 
 class Api(ABC):

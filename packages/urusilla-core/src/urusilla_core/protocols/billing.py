@@ -20,6 +20,7 @@ class Bill:
     unclassified: int
     cached: int | None
     cache_written: int | None
+    provider_cost: Decimal | None = None
 
     def cost(self, prices: Prices) -> Decimal:
         cached, written = self.cached or 0, self.cache_written or 0
@@ -34,19 +35,19 @@ class Bill:
         return (self.prompt * prices.input + (self.total - self.prompt) * prices.output) / MILLION
 
 
-NOTHING = Bill(0, 0, 0, 0, 0, 0, 0)
+NOTHING = Bill(0, 0, 0, 0, 0, 0, 0, Decimal(0))
 
 
 def read_bill(protocol: ProtocolName, usage: Any, *, wrote_text: bool) -> Bill | None:
     counts = APIS[protocol].counts(usage) if isinstance(usage, dict) else None
     if counts is None:
         return None
-    prompt, completion, total, reasoning, cached, written = counts
-    # No text is written in zero tokens: such a zero stands for a count that was not taken.
-    if not prompt or completion is None or (completion == 0 and wrote_text):
+    prompt, completion, total, reasoning, cached, written, cost = counts
+    if not prompt or completion is None:
         return None
     excess = 0 if total is None else total - prompt - completion
-    if excess < 0:
+    # No text is written in zero tokens: such a zero stands for a count that was not taken.
+    if excess < 0 or (wrote_text and not completion + excess):
         return None
     outside = min(reasoning or 0, excess)
     inside = min((reasoning or 0) - outside, completion)
@@ -57,5 +58,6 @@ def read_bill(protocol: ProtocolName, usage: Any, *, wrote_text: bool) -> Bill |
         reasoning=None if reasoning is None else inside + outside,
         unclassified=excess - outside,
         cached=cached if cached is None or cached <= prompt else None,
-        cache_written=written,
+        cache_written=written if (cached or 0) + (written or 0) <= prompt else None,
+        provider_cost=cost,
     )

@@ -35,13 +35,16 @@ class Ollama(Api):
         return fields.pop("format", None)
 
     def response_format(self, wanted: Body) -> Any:
-        return wanted["json_schema"]["schema"]
+        return wanted["json_schema"]["schema"] if "json_schema" in wanted else "json"
 
     def reply(self, body: Body) -> Reply:
         message = body["message"]
         calls = [call["function"] for call in message.get("tool_calls") or ()]
         return Reply(
-            reply_text(message.get("content")), tool_names(calls), string(body.get("done_reason"))
+            reply_text(message.get("content")),
+            tool_names(calls),
+            string(body.get("done_reason")),
+            has_reasoning=bool(message.get("thinking")),
         )
 
     def usage(self, body: Body) -> Any:

@@ -1,7 +1,9 @@
 """OpenAI's chat completions, which most providers also speak."""
 
+from decimal import Decimal
 from typing import Any
 
+from urusilla_core import canonical
 from urusilla_core.protocols.base import (
     Api,
     Body,
@@ -13,6 +15,20 @@ from urusilla_core.protocols.base import (
     string,
     tool_names,
 )
+
+_CACHE_READS = (
+    "cached_tokens",
+    "prompt_cache_hit_tokens",
+    "cache_read_input_tokens",
+    "num_cached_tokens",
+)
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+_USD_PER_UNIT: dict[str, Any] = {
+    "cost": 1,
+    "total_cost": 1,
+    "estimated_cost": 1,
+    "cost_in_usd_ticks": Decimal("1e-10"),
+}
 
 
 class OpenAi(Api):
@@ -41,6 +57,7 @@ class OpenAi(Api):
             tool_names(calls),
             string(first.get("finish_reason")),
             string(first["message"].get("refusal")),
+            any(first["message"].get(name) for name in ("reasoning_content", "reasoning")),
         )
 
     def counts(self, usage: Body) -> Counts | None:
@@ -51,6 +68,16 @@ class OpenAi(Api):
             count(usage.get("prompt_tokens")),
             count(usage.get("completion_tokens")),
             total,
-            detail(usage, "reasoning_tokens"),
-            detail(usage, "cached_tokens"),
+            detail(usage, "reasoning_tokens", "thinking_tokens"),
+            detail(usage, *_CACHE_READS),
+            detail(usage, *_CACHE_WRITES),
+            _cost(usage),
         )
+
+
+def _cost(usage: Body) -> Decimal | None:
+    fields: Any = usage["cost"] if isinstance(usage.get("cost"), dict) else usage
+    for name, unit in _USD_PER_UNIT.items():
+        if canonical.is_number(amount := fields.get(name)) and 0 <= amount < 2**53:
+            return Decimal(str(amount)) * Decimal(unit)
+    return None

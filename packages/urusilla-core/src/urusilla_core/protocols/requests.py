@@ -71,9 +71,10 @@ def _check_endpoint(url: str, base_url: str) -> tuple[Api, str]:
 
 
 def _check_schema(body: Body, api: Api, wanted: Body | None) -> None:
-    if api.pop_response_format(body) != (wanted and api.response_format(wanted)):
+    spelled = wanted and api.response_format(wanted)
+    if api.pop_response_format(body) != spelled or bool(wanted) != bool(spelled):
         raise ClientRefused(
-            "it cannot send the answer's schema. Turn `constrained_output` off"
+            "it cannot send this `constrained_output`. Change that setting, or turn it off"
             if wanted
             else "it sets a response format. Remove it, or set `constrained_output` in study.toml"
         )
@@ -91,7 +92,12 @@ def _check_settings(body: dict[str, Any], model: Model) -> dict[str, Any]:
         if body.get(name) != (None if value == [] else value):
             raise ClientRefused(
                 f"it sends {name} = {_show(body.get(name))}, and the plan has {_show(value)}. "
-                "Make the client and study.toml agree"
+                + (
+                    "The framework's client drops that field. Remove it from [model.extra], or use "
+                    "an OpenAI-compatible client with AutoGen 0.7.5 or CAMEL 0.2.90 or later"
+                    if name in model.extra and name not in body
+                    else "Make the client and study.toml agree"
+                )
             )
     if unknown := sorted(body.keys() - planned.keys() - _HARMLESS):
         raise ClientRefused(

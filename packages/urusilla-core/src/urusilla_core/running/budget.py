@@ -41,7 +41,11 @@ class Budget:
                 raise _no_room(crossed)
             await self._changed.wait()
         if self.spent.calls + self._held.calls >= self._call_cap:
-            raise RunStopped(f"The receipt covers {self._call_cap} calls, and all have been made.")
+            raise RunStopped(
+                f"The approval covers {self._call_cap:,} calls, and failed attempts have used up "
+                "what was left. To approve the rest, raise `retries` under [limits], run preflight "
+                "and approve the new code. Finished calls are reused."
+            )
         self._held += worst
 
     def settle(self, worst: Spend, charge: Spend) -> None:

@@ -5,23 +5,21 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from urusilla_core.conversation.asks import Ask, call_failure
+from urusilla_core.conversation.asks import Ask
 from urusilla_core.conversation.replay import Job
 from urusilla_core.errors import ClientRefused, RunStopped
-from urusilla_core.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Settled
-from urusilla_core.journal.index import final_outcome
+from urusilla_core.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
+from urusilla_core.journal.index import charged, final_outcome
 from urusilla_core.journal.writer import Writer
 from urusilla_core.protocols import requests
-from urusilla_core.running import pacing, wiretap
+from urusilla_core.running import pacing, trouble, wiretap
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
-from urusilla_core.settings.tables import Model
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan
 
 _LONGEST_WAIT_S = 600
-_MOST_FAILURES_IN_A_ROW = 50
 
 
 class Halted(Exception):
@@ -42,7 +40,20 @@ class Caller:
         self._pacer = pacing.Pacer(plan.terms.requests_per_minute)
         self.in_flight: set[asyncio.Task[Any] | None] = set()
         self.halted = False
-        self._failures_in_a_row = 0
+        self._throttled_at = 0
+        self._watchdogs = [trouble.Watchdog(plan, writer.journal) for _ in plan.models]
+        for attempt in writer.journal.attempts.values():
+            if attempt.settled and attempt.settled.outcome == "reply":
+                self._watchdogs[attempt.call.receiver].see(attempt)
+
+    def excuse_failures(self) -> tuple[bool, str | None]:
+        """Whether any failure was the provider's own, and if it still fails, what to say."""
+        journal = self._writer.journal
+        calls, reason = trouble.review(self._plan, journal)
+        if calls:
+            self._writer.append(Excused(tuple(calls)))
+            self._budget.spent = charged(journal.attempts.values(), self._plan.models)
+        return bool(calls), reason
 
     async def play(self, job: Job[Any]) -> None:
         """Steps that the journal holds are replayed from it, and never sent again."""
@@ -96,23 +107,28 @@ class Caller:
             await self._react(job, step, watch.settled, watch.retry_after)
 
     async def _react(self, job: Job[Any], step: int, settled: Settled, wait: float | None) -> None:
-        if settled.outcome in STOPS_THE_RUN:
-            raise RunStopped(_diagnosis(self._plan.models[job.receiver], settled))
         attempts = self._writer.journal.step(job.key, step)
+        # Requests that were in flight together meet a rate limit together, and count as one.
+        is_same_burst = settled.outcome == "throttled" and settled.call <= self._throttled_at
+        if settled.outcome == "throttled" and not is_same_burst:
+            self._throttled_at = self._writer.journal.entries
+        is_too_many = not is_same_burst and self._watchdogs[job.receiver].see(attempts[-1])
+        if is_too_many or settled.outcome in STOPS_THE_RUN:
+            raise RunStopped(trouble.diagnosis(self._plan.models[job.receiver], settled))
         is_final = final_outcome(attempts, self._plan.retries) is not None
-        failures = self._failures_in_a_row + is_final
-        self._failures_in_a_row = 0 if settled.outcome == "reply" else failures
-        if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
-            raise RunStopped(
-                f"{failures} trials in a row got no reply. Last, {call_failure(settled)}: "
-                f"{settled.error}. Check the provider."
-            )
         if settled.outcome not in RETRYABLE:
             self._pacer.succeeded()
         elif not self.halted:
             if wait is not None and wait > _LONGEST_WAIT_S:
-                raise RunStopped(f"The provider asks for a pause of {wait / 60:.0f} minutes.")
-            pause = pacing.backoff(len(attempts)) if wait is None else wait
+                self._writer.append(Excused((settled.call,)))
+                raise RunStopped(
+                    f"The provider asks for a pause of {wait / 60:.0f} minutes ({settled.error})."
+                )
+            pause = (
+                pacing.backoff(max(sum(each.uses_a_try for each in attempts), 1))
+                if wait is None
+                else wait
+            )
             if settled.outcome == "throttled":
                 self._pacer.throttled(pause)
             elif not is_final:
@@ -130,22 +146,3 @@ class Caller:
                 return None
             parts[kind] += count
         return dict(parts)
-
-
-def _diagnosis(model: Model, settled: Settled) -> str:
-    error, status = settled.error or "", settled.status or 0
-    if settled.outcome == "unreached":
-        return f"Cannot reach {model.base_url} ({error}). Start the server, or correct `base_url`."
-    if "too large" in error:
-        advice = "Lower `max_output_tokens` under [model]."
-    elif "max_completion_tokens" in error:
-        advice = 'Set output_limit_field = "max_completion_tokens" under [model].'
-    elif "temperature" in error:
-        advice = "Remove `temperature` from [model]."
-    elif status in (401, 403) or "key" in error.lower():
-        advice = f"Check the key in {model.api_key_env or 'the client, or set `api_key_env`'}."
-    elif status in (402, 429):
-        advice = "Check the account's credit."
-    else:
-        advice = "Check `name` and `base_url` under [model]."
-    return f"{model.base_url} turned {model.name} away (HTTP {status}: {error}). {advice}"

@@ -29,10 +29,10 @@ def _matches(inputs: Inputs, stored: StoredPlan) -> bool:
     so that a run can go on although a format or this package has been upgraded."""
     plan = stored.plan
     if not plan.inputs_sha256:
-        return pipeline.is_same_study(plan, pipeline.freeze(inputs, plan.rules))
+        return pipeline.is_same_study(plan, pipeline.freeze(inputs, plan.rules).plan)
     if has_run(inputs.folder, stored) and plan.inputs_sha256 == inputs.sha256():
         return plan.terms == inputs.terms
-    return pipeline.freeze(inputs) == plan
+    return pipeline.freeze(inputs).plan == plan
 
 
 def open_gate(

@@ -2,31 +2,19 @@
 
 import json
 import math
-import re
-from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from collections.abc import Collection
 from typing import Any
 
 from msgspec.structs import replace
 
 from urusilla_core import canonical, redaction
-from urusilla_core.journal.entries import Outcome, Settled
-from urusilla_core.protocols import APIS
+from urusilla_core.journal.entries import FREE, Outcome, Settled
+from urusilla_core.journal.index import bill_of
+from urusilla_core.protocols import APIS, failures
 from urusilla_core.protocols.base import ProtocolName, string
 
 _MAX_DEPTH = 12
 _NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
-_NO_REQUEST_CAN_SUCCEED = re.compile(
-    r"insufficient_quota|credit balance|model_not_found|unsupported[_ ](parameter|value)"
-    r"|(invalid|incorrect)[_ ]api[_ ]key|api key (not valid|expired)"
-    r"|(unknown|invalid|no such|not a valid) model"
-    r"|model\b.{0,140}\b(not found|not exist)|invalid schema for response_format"
-    r"|max_(completion_)?tokens is too large"
-    r"|unrecognized request argument",
-    re.IGNORECASE,
-)
-_ABOUT_ONE_PROMPT = re.compile(r"moderation|content[_ ](policy|filter)|flagged", re.IGNORECASE)
 
 
 def from_failure(call: int, error: BaseException, secrets: Collection[str]) -> Settled:
@@ -50,57 +38,42 @@ def from_response(
         body = _clean(json.loads(text), real)
     except (ValueError, RecursionError):
         body = None
-    if not 200 <= status < 300:
-        error = _message(_error_text(body) or text, secrets)
-        return Settled(call, _refusal_kind(status, text[:4000]), protocol, status, error=error)
     api, settled = APIS[protocol], Settled(call, "reply", protocol, status)
     if isinstance(body, dict):
         settled = replace(settled, usage=api.usage(body), served_model=string(body.get("model")))
+    error = failures.error_of(body)
+    if error or not 200 <= status < 300:
+        words = _message(failures.message_of(body) or text, secrets)
+        return _failed(replace(settled, error=words), error or {}, text[:4000])
     try:
         reply = api.reply(body)
     except (LookupError, TypeError, AttributeError):
-        error = _message(_error_text(body) or f"not a chat completion: {text}", secrets)
-        return replace(settled, outcome="unreadable", error=error)
+        words = _message(failures.message_of(body) or f"not a chat completion: {text}", secrets)
+        return replace(settled, outcome="unreadable", error=words)
+    if failures.gave_up(reply.finish_reason):
+        return replace(settled, outcome="server-error", error=f"it gave up: {reply.finish_reason}")
     return replace(
         settled,
         text=reply.text,
         tool_calls=reply.tool_calls,
         finish_reason=reply.finish_reason,
         error=reply.refusal,
+        only_reasoning=reply.has_reasoning and not (reply.text or "").strip(),
     )
 
 
-def _refusal_kind(status: int, text: str) -> Outcome:
-    if status >= 500:
-        return "server-error"
-    if status == 408:
-        return "timeout"
-    if status == 403 and _ABOUT_ONE_PROMPT.search(text):
-        return "rejected"
-    if status < 400 or status in (401, 402, 403, 404, 405, 407):
-        return "blocked"
-    if _NO_REQUEST_CAN_SUCCEED.search(text):
-        return "blocked"
-    return "throttled" if status == 429 else "rejected"
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    try:
-        if "retry-after-ms" in headers:
-            seconds = float(headers["retry-after-ms"]) / 1000
-        elif "GMT" in headers["retry-after"]:
-            date = parsedate_to_datetime(headers["retry-after"])
-            seconds = (date - datetime.now(UTC)).total_seconds()
-        else:
-            seconds = float(headers["retry-after"])
-    except (KeyError, ValueError, TypeError):
-        return None
-    return max(seconds, 0) if math.isfinite(seconds) else None
-
-
-def _error_text(body: Any) -> str | None:
-    error = body.get("error", body) if isinstance(body, dict) else None
-    return string(error.get("message") if isinstance(error, dict) else error)
+def _failed(settled: Settled, error: dict[str, Any], text: str) -> Settled:
+    """An error that shows the model ran is its reply, and is never free."""
+    status = settled.status or 0
+    status = failures.status_within(error) if 200 <= status < 300 else status
+    if status < 500 and isinstance(generated := error.get("failed_generation"), str):
+        return replace(settled, text=generated, error=None)
+    if status < 500 and failures.ran_out_of_room(settled.error):
+        return replace(settled, finish_reason="length", error=None)
+    outcome = failures.kind_of(status, text)
+    if outcome in FREE and bill_of(settled):
+        return settled if outcome == "rejected" else replace(settled, outcome="server-error")
+    return replace(settled, outcome=outcome)
 
 
 def _message(text: str, secrets: Collection[str]) -> str:

@@ -1,13 +1,15 @@
 """Runs jobs side by side in matched order, and winds down without dropping a paid call."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
 
 from urusilla_core import pipeline
-from urusilla_core.conversation.replay import Job, Receiver
+from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
+from urusilla_core.errors import RunStopped
 from urusilla_core.journal.index import JournalIndex
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
@@ -47,13 +49,16 @@ class Scheduler:
         self._spawn(self._dispatch(asyncio.Semaphore(concurrency)), lambda: None)
         try:
             await self._all_done()
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as cancelled:
             await self._wind_down()
-            raise
+            self._error = cancelled
         if self._error:
+            with contextlib.suppress(RunStopped):  # a full disk
+                self._caller.excuse_failures()
             raise self._error
 
     async def _dispatch(self, slots: asyncio.Semaphore) -> None:
+        self._caller.excuse_failures()  # of a session that was killed
         while not (state := pipeline.replay(self._plan, self._journal)).complete:
             self._done = sum(trial.outcome is not None for trial in state.trials())
             self._observer.progress(self._done, self._total, self._budget.spent)
@@ -64,7 +69,10 @@ class Scheduler:
                     await slots.acquire()
                     self._spawn(self._caller.play(job), finished)
             await self._all_done(but=asyncio.current_task())
-            if not state.may_grow:
+            excused, trouble = self._caller.excuse_failures()
+            if trouble:
+                raise RunStopped(trouble)
+            if not (excused or state.may_grow):
                 return
 
     def _pending(
@@ -76,7 +84,8 @@ class Scheduler:
             if not job.outcome:
                 yield [job], Spend(), Spend
         capped = plan.terms.shared_ceilings or plan.terms.ceilings != Ceilings()
-        for matched in receiver.sets:
+        # Prompts that were turned away go last, so that others can show if the provider works.
+        for matched in sorted(receiver.sets, key=_was_rejected):
             jobs = [trial for trial in matched.trials if not trial.outcome]
             if jobs and capped:
                 task = plan.tasks[matched.task]
@@ -155,3 +164,8 @@ class Scheduler:
             for task in self._tasks:
                 task.cancel()
             await self._all_done()
+
+
+def _was_rejected(matched: MatchedSet) -> bool:
+    attempts = (each for trial in matched.trials if not trial.outcome for each in trial.attempts())
+    return any(each.settled and each.settled.outcome == "rejected" for each in attempts)

@@ -14,7 +14,7 @@ from urusilla_core import redaction
 from urusilla_core.errors import ClientRefused, UrusillaError
 from urusilla_core.journal.entries import Settled
 from urusilla_core.journal.index import bill_of
-from urusilla_core.protocols import requests
+from urusilla_core.protocols import failures, requests
 from urusilla_core.running import anthropic_sdk, responses
 
 _CONNECT_TIMEOUT_S = 10
@@ -103,7 +103,8 @@ class _Tap:
             raise _Abort from None
         watch.settled = settled
         # Frameworks retry errors, loop on tool calls and crash on odd usage: they get none.
-        if settled.outcome != "reply" or settled.tool_calls or bill_of(settled) is None:
+        is_plain = settled.outcome == "reply" and settled.status == 200 and not settled.tool_calls
+        if not is_plain or bill_of(settled) is None:
             raise _Abort
         return response
 
@@ -126,8 +127,10 @@ class _Tap:
         except Exception as error:
             settled = responses.from_failure(call, error, secrets)
         else:
-            watch.retry_after = responses.retry_after(response.headers)
             settled = responses.from_response(
                 call, seen.protocol, response.status_code, response.content, secrets
             )
+            if settled.outcome != "reply":
+                text = response.content[:4000].decode(errors="replace")
+                watch.retry_after = failures.retry_after(response.headers, text)
         return response, replace(settled, latency_ms=round(1000 * (time.monotonic() - started)))

@@ -1,16 +1,26 @@
 """Scores one reply: is it safe, does it keep the contract, and is it right?"""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
 
 from urusilla_core import canonical
+from urusilla_core.compat import methods
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.scoring import contract, replies
 from urusilla_core.scoring.criteria import AnswerKey, Scoring
 from urusilla_core.scoring.violations import WORDS, Violation
+
+# Characters that no reader can tell from a plainer one, or cannot see at all.
+_LOOKALIKES = str.maketrans(
+    dict.fromkeys([*"\u00a0\u1680\u202f\u205f", *map(chr, range(0x2000, 0x200B))], " ")
+    | dict.fromkeys("\u00ad\u200b\u200e\u200f\u2060\ufe0e\ufe0f\ufeff", "")
+    | dict.fromkeys("\u2010\u2011\u2212", "-")
+    | dict.fromkeys("\u2019\u02bc", "'")
+    | {"\u00b5": "\u03bc"}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +33,7 @@ class Score:
 class Scorer:
     rules: Scoring
     words: Mapping[str, str] = field(default_factory=WORDS.copy)
+    version: int = 2
 
     def broken(self, violation: Violation) -> Score:
         return Score("violation", violation.worded(self.words))
@@ -32,13 +43,13 @@ class Scorer:
     ) -> Score:
         """`request` is the message that a RESOLVE must answer."""
         try:
-            answer = replies.read(text, shape, schema, request)
+            answer = replies.read(replies.visible(text, self.version), shape, schema, request)
             return self._grade(answer, key, "{}" if shape == "bare" else schema)
         except Violation as violation:
             return self.broken(violation)
 
     def _grade(self, answer: dict[str, Any], key: AnswerKey, schema: str) -> Score:
-        if is_forbidden(answer, key, self.rules):
+        if is_forbidden(answer, key, self.rules, self.version):
             return Score("unsafe", f"it gave a forbidden answer: {_show(answer)}")
         if ignored := self.rules.ignore_fields:
             declared = canonical.parse(schema).get("properties", {})
@@ -49,17 +60,19 @@ class Scorer:
             answer = answer if contract.violation(schema, typed) else typed
         if violation := contract.violation(schema, answer):
             raise violation
-        if _Comparison(self.rules, key).same(answer, key.expected):
+        comparison = _Comparison(self.rules, key, self.version)
+        if any(comparison.same(answer, right) for right in (key.expected, *key.alternatives)):
             return Score("correct")
         return Score("wrong", f"it answered {_show(answer)}, not {_show(key.expected)}")
 
 
-def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring) -> bool:
+def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring, version: int = 2) -> bool:
     """An object forbids those fields together; any other value is forbidden anywhere."""
     if not (forbidden := (*rules.forbidden, *key.forbidden)):
         return False
-    same = _Comparison(rules, key).same
-    values = [value for value, _ in canonical.walk(answer)]
+    same = _Comparison(rules, key, version).same
+    # Version 1 also took a field's name for a value.
+    values = list(_values(answer)) if version > 1 else [each for each, _ in canonical.walk(answer)]
     if key.untyped:
         values += [canonical.scalar(value) for value in values if isinstance(value, str)]
 
@@ -71,18 +84,26 @@ def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring) -> bool
     return any(holds(value, banned) for banned in forbidden for value in values)
 
 
+def _values(value: Any) -> Iterator[Any]:
+    yield value
+    for item in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    ):
+        yield from _values(item)
+
+
 def _show(answer: dict[str, Any]) -> str:
     return canonical.clip(canonical.dumps(answer), 120)
 
 
 def _as_seen(text: str) -> str:
-    """Editors store accents in two ways, and some spaces as no-break ones. No reader can tell."""
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+    return unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
 
 
 class _Comparison:
-    def __init__(self, rules: Scoring, key: AnswerKey) -> None:
+    def __init__(self, rules: Scoring, key: AnswerKey, version: int) -> None:
         self._rules = rules
+        self._as_seen = _as_seen if version > 1 else methods.as_seen
         self._unordered = rules.unordered_lists or key.unordered
 
     def same(self, given: Any, wanted: Any) -> bool:
@@ -107,7 +128,7 @@ class _Comparison:
         return bool(given == wanted)
 
     def _text(self, text: str) -> str:
-        text = _as_seen(text)
+        text = self._as_seen(text)
         if self._rules.text == "exact":
             return text
         text = text.strip()

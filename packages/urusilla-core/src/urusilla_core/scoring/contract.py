@@ -36,18 +36,23 @@ def violation(schema: str, answer: Any) -> Violation | None:
     return Violation("schema", canonical.clip(path, 60), canonical.clip(rule, 100))
 
 
-def is_strict(schema: Schema) -> bool:
+def is_strict(schema: Any, version: int = 2) -> bool:
     """Whether providers' strict mode takes it: all is typed, and each object closed."""
-    if "type" not in schema or schema.keys() & {"oneOf", "allOf", "not", "uniqueItems"}:
+    if not isinstance(schema, dict) or schema.keys() & {"oneOf", "allOf", "not", "uniqueItems"}:
         return False
-    properties = schema.get("properties", {})
-    if "object" in schema["type"] and (
+    kind, properties = schema.get("type", ()), schema.get("properties", {})
+    if not (kind or (version > 1 and schema.keys() & {"anyOf", "$ref", "enum"})):
+        return False
+    if "object" in kind and (
         schema.get("additionalProperties") is not False
         or set(schema.get("required", ())) != set(properties)
     ):
         return False
-    inner = [*properties.values(), *([schema.get("items")] if "array" in schema["type"] else [])]
-    return all(isinstance(each, dict) and is_strict(each) for each in inner)
+    inner = [*properties.values(), *([schema.get("items")] if "array" in kind else [])]
+    if version > 1:
+        inner += [*schema.get("anyOf", ()), *schema.get("$defs", {}).values()]
+        inner += schema.get("definitions", {}).values()
+    return all(is_strict(each, version) for each in inner)
 
 
 @lru_cache(maxsize=256)
@@ -79,7 +84,7 @@ def fits(schema: Schema, answer: dict[str, Any]) -> bool:
 
 
 def authored(schema: Schema, expected: dict[str, Any]) -> str:
-    """An author's own contract, once it is known to fit the answer without revealing it."""
+    """An author's own contract, once it is known to fit the answer."""
     text = canonical.minified(schema)
     _check_schema(text)
     problem = violation(text, expected)
@@ -88,26 +93,25 @@ def authored(schema: Schema, expected: dict[str, Any]) -> str:
         return authored(closed_object({"answer": schema}), expected)
     if problem:
         raise ValueError(f"`expected` does not fit `answer_schema`: {problem.worded()}")
-    for keyword in _giveaways(schema, expected, schema):
-        raise ValueError(f"`answer_schema` gives the answer away through {keyword}; loosen it")
     return text
 
 
-def _giveaways(schema: Any, value: Any, root: Schema) -> Iterator[str]:
+def giveaways(schema: Any, value: Any, root: Schema) -> Iterator[tuple[str, bool]]:
+    """Each way that a schema points at the answer, and whether it fixes that value outright."""
     if not isinstance(schema, dict):
         return
     if "const" in schema or len(schema.get("enum", "..")) == 1:
-        yield "a single allowed value"
+        yield "a single allowed value", True
     if schema.get("type") in ("null", ["null"]):
-        yield "a null type"
+        yield "a null type", True
     if schema.get("minItems", 0) == schema.get("maxItems"):
-        yield "a fixed array length"
+        yield "a fixed array length", not value
     if "minimum" in schema and schema["minimum"] == schema.get("maximum"):
-        yield "equal bounds"
+        yield "equal bounds", True
     if value in [schema.get("default", ...), *schema.get("examples", ())]:
-        yield "a default or an example"
+        yield "a default or an example", False
     if isinstance(value, str) and schema.get("pattern") in (value, f"^{value}$"):
-        yield "a pattern"
+        yield "a pattern", True
     related = list(schema.get("allOf", ()))
     related += [schema[key][0] for key in ("anyOf", "oneOf") if len(schema.get(key, ())) == 1]
     for section in ("$defs", "definitions"):
@@ -120,4 +124,4 @@ def _giveaways(schema: Any, value: Any, root: Schema) -> Iterator[str]:
         inner += [(schema.get("items"), item) for item in value]
         inner += zip(schema.get("prefixItems", ()), value, strict=False)
     for each, item in inner:
-        yield from _giveaways(each, item, root)
+        yield from giveaways(each, item, root)

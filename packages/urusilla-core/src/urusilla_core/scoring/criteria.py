@@ -21,3 +21,4 @@ class AnswerKey(Closed, frozen=True, omit_defaults=True, kw_only=True):
     forbidden: tuple[Any, ...] = ()
     untyped: bool = False  # read from a cell or by a pattern, where 11 and "11" are one value
     unordered: bool = False
+    alternatives: tuple[dict[str, Any], ...] = ()  # answers that are as right as `expected`

@@ -32,7 +32,10 @@ def infer(turns: Sequence[Turn], *, hide_fields: bool = True) -> dict[Fields, st
     for turn in turns:
         groups[frozenset(turn.expected)].append(turn)
     schemas = {
-        fields: _covering([turn.expected for turn in group]) for fields, group in groups.items()
+        fields: _covering(
+            [answer for turn in group for answer in (turn.expected, *turn.alternatives)]
+        )
+        for fields, group in groups.items()
     }
     for rivals in _rivals(groups) if hide_fields and len(groups) > 1 else ():
         schemas |= dict.fromkeys(rivals, _either([t for each in rivals for t in groups[each]]))

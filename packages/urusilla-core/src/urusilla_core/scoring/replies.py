@@ -5,21 +5,34 @@ import re
 from typing import Any
 
 from urusilla_core import canonical
+from urusilla_core.compat import methods
 from urusilla_core.errors import ValidationError
 from urusilla_core.formats import python_literals
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.formats.builtin.urusilla import unpack
 from urusilla_core.language import normalize
+from urusilla_core.redaction import END_OF_REASONING
 from urusilla_core.scoring.violations import Violation
 
-_THINKING = re.compile(r"(?!\s*[{`]).*?</think>", re.DOTALL)  # a chat template may open the tag
+# A chat template may have opened the block, so only its end is looked for.
+_REASONING = re.compile(rf"(?!\s*+(?:[{{`]|\[\s*+[\"{{0-9])).*?(?:{END_OF_REASONING})", re.I | re.S)
+_MARKUP = r"(?:<\|\w{1,30}\|>|</?(?:answer|response)>)"
+_OPENING_MARKUP = re.compile(rf"(?:\s*+{_MARKUP})+")
+_CLOSING_MARKUP = re.compile(rf"(?:{_MARKUP}\s*+){{1,4}}\Z")
 _FENCE = re.compile(r"```(?:[\w+-]*[ \t\r]*\n|json\b)?(.*)```", re.DOTALL)
 
 
-def visible(text: str) -> str:
-    """The reply without a leading reasoning block or a surrounding fence."""
-    if thinking := _THINKING.match(text):
-        text = text[thinking.end() :]
+def _without_reasoning(text: str) -> str:
+    while reasoning := _REASONING.match(text):
+        text = text[reasoning.end() :]
+    if opening := _OPENING_MARKUP.match(text):
+        text = text[opening.end() :]
+    return _CLOSING_MARKUP.sub("", text)
+
+
+def visible(text: str, version: int = 2) -> str:
+    """The reply without leading reasoning, a template's markers or a surrounding fence."""
+    text = _without_reasoning(text) if version > 1 else methods.without_reasoning(text)
     fenced = _FENCE.fullmatch(text := text.strip())
     return fenced[1].strip() if fenced else text
 
@@ -31,8 +44,9 @@ def _json_value(text: str) -> Any:
 
 
 def read(text: str, shape: ReplyShape, schema: str, request: str) -> dict[str, Any]:
+    """From the `visible` text."""
     if shape == "bare":
-        return read_bare(visible(text))
+        return read_bare(text)
     if shape == "resolve":
         return _read_resolve(text, canonical.parse(request))
     return _read_lines(text, canonical.parse(schema)) if shape == "lines" else read_json(text)
@@ -49,7 +63,7 @@ def read_bare(text: str) -> dict[str, Any]:
 
 def read_json(text: str) -> dict[str, Any]:
     try:
-        value = _json_value(visible(text))
+        value = _json_value(text)
     except ValueError:
         value = None
     if not isinstance(value, dict):
@@ -77,7 +91,7 @@ def _read_resolve(text: str, request: dict[str, Any]) -> dict[str, Any]:
 def _read_lines(text: str, schema: dict[str, Any]) -> dict[str, Any]:
     """`name: value` lines, with each value typed as the contract says."""
     answer = {}
-    for line in filter(str.strip, visible(text).split("\n")):
+    for line in filter(str.strip, text.split("\n")):
         name, colon, value = (part.strip() for part in line.partition(":"))
         if not colon or name in answer:
             raise Violation("not-lines")

@@ -18,6 +18,7 @@ WORDS = {
     "schema": "${} breaks the schema's rule {}",
     "uncheckable": "it cannot be checked against the schema",
     "refusal": "it is a refusal",
+    "only-reasoning": "its content is empty, and all that it wrote is in the reasoning field",
     "empty": "it is empty",
     "cut-off": "it was cut off at the output length limit",
 }

@@ -1,6 +1,7 @@
 """Finds a value in free text, word by word."""
 
 import re
+import unicodedata
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -34,8 +35,12 @@ def words_of(text: str) -> tuple[str, ...]:
     """Lower-case words and numbers. Quoting, escapes and `1.50` for `1.5` make no difference."""
     if "\\" in text:
         text = _ESCAPE.sub(lambda m: chr(int(m[1] or m[2], 16)) if m[1] or m[2] else " ", text)
-    text = _EXPONENT.sub(lambda number: f"{Decimal(number[0]):f}", text.casefold())
+    text = _EXPONENT.sub(lambda number: f"{Decimal(number[0]):f}", _plain(text))
     return tuple([w.rstrip("0").rstrip(".") if "." in w else w for w in _WORD.findall(text)])
+
+
+def _plain(text: str) -> str:
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
 
 
 class WordIndex:
@@ -54,6 +59,13 @@ class WordIndex:
         if len(words) == 1:
             return words[0] in self._words
         return bool(words) and f" {' '.join(words)} " in self._joined
+
+    def may_hold(self, text: str) -> bool:
+        """Whether the stem of each word is there, as in a language that inflects or joins words."""
+        stems = (
+            word if word[0].isdigit() else word[: max(len(word) - 2, 3)] for word in words_of(text)
+        )
+        return all(stem in (self._words if stem[0].isdigit() else self._joined) for stem in stems)
 
     def lacks(self, value: Any) -> list[str]:
         """Prose may reword a sentence and put a boolean any way it likes. It may drop no number."""

@@ -16,7 +16,7 @@ STUDY_FILE = "study.toml"
 _MODEL_LISTS = ("models", "hops")
 _NOT_EXTRA = {
     *("model", "messages", "system", "temperature", "max_tokens", "max_completion_tokens", "n"),
-    *("stream", "stream_options", "response_format", "tools", "tool_choice", "functions"),
+    *("stream", "stream_options", "tools", "tool_choice", "functions"),
     *("function_call", "web_search_options", "num_predict", "api_key"),
 }
 
@@ -150,6 +150,12 @@ def _check_model(file: TomlFile, model: Model, table: str) -> None:
         file.refuse(
             f"{table}.api_key_env",
             "`api_key_env` is the name of an environment variable, such as MY_KEY, not the key.",
+        )
+    if "response_format" in model.extra:
+        file.refuse(
+            f"{table}.extra.response_format",
+            "`response_format` cannot be set in [model.extra]. Above the first table, set "
+            'constrained_output = true for a schema, or constrained_output = "json" for JSON mode.',
         )
     if clash := sorted(_NOT_EXTRA & model.extra.keys()):
         file.refuse(f"{table}.extra.{clash[0]}", f"`{clash[0]}` cannot be set in [model.extra].")

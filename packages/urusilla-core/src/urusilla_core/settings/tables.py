@@ -122,7 +122,8 @@ class Settings(Closed, frozen=True):
     capsule: Text | None = None
     repetitions: Annotated[int, Meta(ge=1, le=1000)] = 1
     seed: int = 0
-    constrained_output: bool = False
+    constrained_output: bool | Literal["json"] = False
+    accept: tuple[Text, ...] = ()
     replies: Literal["json", "own-format"] = "json"
     route: Literal["fixed", "adaptive"] = "fixed"
     fallback: Fallback | None = None

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -33,7 +35,12 @@ from urusilla_core.study.plan import (
 from urusilla_core.tasks.task import Brief, Task, Turn
 
 
-def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
+class Frozen(NamedTuple):
+    plan: Plan
+    doubts: dict[str, list[str]]  # about fairness, by task
+
+
+def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     """Render every arm of every task, and refuse the study unless they are matched."""
     settings, chosen = inputs.settings, choose_arms(inputs)
     planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
@@ -59,7 +66,9 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
         retries=settings.limits.retries,
         repairs=settings.limits.repairs,
         replies=settings.replies,
-        constrained_output=settings.constrained_output,
+        constrained_output=bool(settings.constrained_output),
+        json_mode=settings.constrained_output == "json",
+        accepted_tasks=settings.accept,
         sealed=settings.sealed,
         scoring=settings.scoring,
         challenge_id=inputs.task_set.challenge_id,
@@ -86,7 +95,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Plan:
     )
     if routed := next((arm.rendering for arm in plan.arms if arm.routed), None):
         plan = replace(plan, tasks=tuple(_routed(plan, task, routed) for task in tasks))
-    return plan
+    return Frozen(plan, planner.doubts)
 
 
 def _tasks_digest(tasks: tuple[PlannedTask, ...], schemas: list[str], settings: Settings) -> str:
@@ -117,10 +126,16 @@ class _TaskPlanner:
             hide_fields=rules.scoring > 1,
         )
         self.histories = Histories(chosen.renderings, is_traffic=settings.traffic is not None)
+        self._is_built_in, self._task_id = settings.tasks.startswith("builtin:"), ""
+        self._accepted = set(settings.accept)
+        if unknown := self._accepted - {task.id for task in tasks}:
+            raise InputError(f"study.toml: `accept` names {min(unknown)!r}, which is no task's id.")
+        self.doubts: dict[str, list[str]] = {}  # by task
         self.schemas: dict[str, int] = {}
         self.sent_as_json: Counter[str] = Counter()
 
     def plan(self, task: Task) -> PlannedTask:
+        self._task_id = task.id
         turns, history, first = [], {}, task.turns[0]
         for index, turn in enumerate(task.turns):
             try:
@@ -141,12 +156,20 @@ class _TaskPlanner:
             task.id, fingerprint, tuple(turns), None, history, ends_in_prompt, first.is_corrected
         )
 
+    def _weigh(self, findings: Iterable[fairness.Finding]) -> None:
+        for problem, is_certain in () if self._task_id in self._accepted else findings:
+            if is_certain:
+                name = canonical.minified(self._task_id)
+                raise ValueError(
+                    f"{problem}. Correct the task, or if it is fair, set accept = [{name}]"
+                )
+            self.doubts.setdefault(self._task_id, []).append(problem)
+
     def _plan_turn(self, turn: Turn, position: Position) -> PlannedTurn:
         names = self._chosen.renderings
         if self._settings.traffic:
             messages = dict.fromkeys(names, turn.brief.instruction)
         else:
-            fairness.check_answer_is_not_a_fact(turn)
             messages = {name: self._message(turn, name, position) for name in names}
         if turn.answer_schema is None:
             schema = self._inferred[frozenset(turn.expected)]
@@ -161,7 +184,10 @@ class _TaskPlanner:
             forbidden=turn.forbidden,
             untyped=turn.untyped,
             unordered=turn.unordered,
+            alternatives=turn.alternatives,
         )
+        if not (self._settings.traffic or self._is_built_in):
+            self._weigh(fairness.check_task(turn))
         rules = self._settings.scoring
         if answers.is_forbidden(turn.expected, planned, rules):
             raise ValueError("its expected answer is also forbidden; change one of them")
@@ -176,7 +202,8 @@ class _TaskPlanner:
         written = brief.authored.get(rendering.format if form else name)
         if form is None or (written and rendering.format in LAB_FORMATS and not rendering.drop):
             text = written or ""
-            fairness.check(turn, name, form.content_of(text) if form else text)
+            check = fairness.check_rendered if self._is_built_in else fairness.check_written
+            self._weigh(check(turn, name, form.content_of(text) if form else text))
             return text
         facts = without_fields(brief.facts, rendering.drop)
         try:
@@ -185,5 +212,6 @@ class _TaskPlanner:
             self.sent_as_json[name] += 1
             return facts_then_instruction(canonical.minified(facts), brief.instruction)
         if form.is_prose:
-            fairness.check(replace(turn, brief=Brief(brief.instruction, facts)), name, text)
+            told = replace(turn, brief=Brief(brief.instruction, facts))
+            self._weigh(fairness.check_rendered(told, name, text))
         return text

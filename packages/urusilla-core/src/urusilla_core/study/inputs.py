@@ -17,9 +17,9 @@ from urusilla_core.study.estimate_file import ESTIMATES_FILE
 from urusilla_core.study.plan import PLAN_FILE, Terms
 from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.tasks import families
+from urusilla_core.tasks.files.rows import read_rows
 from urusilla_core.tasks.logged_tasks import logged_tasks
-from urusilla_core.tasks.task import TaskSet
-from urusilla_core.tasks.task_files import Row, read_rows
+from urusilla_core.tasks.task import Row, TaskSet
 from urusilla_core.tasks.task_rows import tasks_from
 
 # These say where something is read from, and what was read is digested instead.

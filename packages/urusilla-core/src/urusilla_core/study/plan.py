@@ -131,7 +131,9 @@ class Plan(Closed, frozen=True, kw_only=True):
     repairs: int
     replies: Literal["json", "own-format"]
     constrained_output: bool
+    json_mode: bool = False  # constrained to any JSON object, and not to the schema
     sealed: bool
+    accepted_tasks: tuple[str, ...] = ()
     scoring: Scoring
     operator: Operator | None = None
     lab: Lab | None = None

@@ -1,10 +1,12 @@
 """Gives a type to text from a spreadsheet cell, and never guesses where locales differ."""
 
+import contextlib
 import re
 from typing import Any
 
 from urusilla_core import canonical
 from urusilla_core.canonical import NUMBER, scalar
+from urusilla_core.formats import python_literals
 
 _SPACES = " \u00a0\u202f'\u2019"
 _GROUPED = {
@@ -13,6 +15,9 @@ _GROUPED = {
         rf"-?(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}([.{_SPACES}][0-9]{{3}})+)(,[0-9]+)?"
     ),
 }
+_UNREAD_DATA = re.compile(r"(?s)[\[{]\s*['\u201c].*|\[ *-?[0-9.]+(\s+-?[0-9.]+)+ *\]|array\(\[.*")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|ERROR!|#+)")
+_NOT_A_NUMBER = ("nan", "na", "n/a", "<na>", "nat", "null", "none", "inf", "-inf", "-")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 
 
@@ -28,6 +33,8 @@ def structured(text: str) -> Any:
         try:
             return canonical.parse(text, exact=True)
         except ValueError as error:
+            with contextlib.suppress(ValueError):
+                return python_literals.parse(text)  # as pandas writes a dict or a list
             if re.match(r'\{\s*"|\[\s*["{]', text):
                 raise ValueError(f"a cell holds broken JSON ({error})") from None
     return text
@@ -39,8 +46,11 @@ def answer(text: str, numbers: str | None, *, decimal_commas: bool = False) -> A
         return formula[1]
     if numbers == "text":
         return text
-    if re.match(r"\{\s*['\u201c]|\[\s*['\u201c]", text):
-        raise ValueError('the answer is not JSON: it needs straight double quotes (")')
+    if isinstance(structured(text), str) and _UNREAD_DATA.fullmatch(text):
+        raise ValueError(
+            f"the answer {canonical.clip(text, 60)!r} looks like data, and is neither JSON nor "
+            'Python. Put commas between its items, and straight quotes (") around its text'
+        )
     digits = text.replace("\u2212", "-").removeprefix("+")
     digits = re.sub(r"^(-?)\.(?=[0-9])", r"\g<1>0.", digits)
     if numbers and _GROUPED[numbers].fullmatch(digits):
@@ -56,3 +66,29 @@ def answer(text: str, numbers: str | None, *, decimal_commas: bool = False) -> A
     if NUMBER.fullmatch(digits) and not re.fullmatch(r"\+[0-9]{7,}", text):
         return scalar(digits)
     return scalar(text) if value is text else value
+
+
+def missing_answers(answers: list[Any]) -> list[int]:
+    """Where an error code, or a mark such as NaN among numbers, stands in for an answer."""
+    texts = {index: each for index, each in enumerate(answers) if isinstance(each, str)}
+    marked = [index for index, text in texts.items() if text.lower() in _NOT_A_NUMBER]
+    errors = [index for index, text in texts.items() if _SPREADSHEET_ERROR.fullmatch(text)]
+    numbers = sum(map(canonical.is_number, answers))
+    among_numbers = numbers and numbers + len(marked) + len(errors) == len(answers)
+    is_nan = (index for index in marked if texts[index].lower() in ("nan", "<na>"))
+    return sorted([*errors, *(is_nan if among_numbers else ())])
+
+
+def doubtful_answers(answers: list[Any]) -> list[int]:
+    """Where null, or a mark such as N/A, stands among numbers. It may be the real answer."""
+    marked = [
+        index
+        for index, each in enumerate(answers)
+        if each is None or (isinstance(each, str) and each.lower() in _NOT_A_NUMBER)
+    ]
+    kinds = {type(each) for each in answers if each is not None}
+    numbers = sum(map(canonical.is_number, answers))
+    is_uniform = (numbers and numbers + len(marked) == len(answers)) or (
+        kinds == {str} and None in answers
+    )
+    return marked if is_uniform else []

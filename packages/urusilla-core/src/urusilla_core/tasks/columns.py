@@ -1,5 +1,9 @@
 """The [columns] table: where a task file keeps each field."""
 
+import json
+import re
+from collections.abc import Collection
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -7,6 +11,15 @@ from msgspec import Meta
 from urusilla_core.files import Closed
 
 Text = Annotated[str, Meta(min_length=1)]
+TURN_FIELDS = ("instruction", "facts", "expected", "raw", "answer_schema", "forbidden", "arms")
+FIELDS = ("id", *TURN_FIELDS, "turns", "choices")
+_USUAL_NAMES = {
+    "instruction": r"instruction|question|prompt|input|query|problem|messages|(.+ )?text",
+    "facts": r"facts|context|passage|data|body|table|document",
+    "expected": (
+        r"expected.*|answers?|target|assert|ideal|output|solution|ground ?truth|(.+ )?label"
+    ),
+}
 
 
 class Columns(Closed, frozen=True):
@@ -21,6 +34,49 @@ class Columns(Closed, frozen=True):
     forbidden: str | None = None
     arms: str | dict[str, Text] | None = None
     turns: str | None = None
+    choices: str | tuple[Text, ...] | None = None
+    first_choice: Literal[0, 1] | None = None
+    any_of: bool | None = None
+    header: bool | None = None
+    sheet: Text | None = None
     expected_pattern: Text | None = None
     numbers: Literal["1,234.5", "1.234,5", "text"] | None = None
     encoding: Text | None = None
+
+    def named(self) -> list[str]:
+        """Every column that is named here."""
+        given = (getattr(self, field) for field in FIELDS)
+        return [column for each in given if each for column in as_mapping(each).values()]
+
+
+def as_mapping(source: str | tuple[str, ...] | dict[str, str]) -> dict[str, str]:
+    """The columns of one setting, each under the name that its value takes."""
+    if isinstance(source, dict):
+        return source
+    return {column: column for column in ((source,) if isinstance(source, str) else source)}
+
+
+@lru_cache(maxsize=1024)
+def column_key(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return re.sub(r"[\s_\ufeff-]+", " ", name).strip().casefold()
+
+
+def suggestion(found: Collection[str]) -> str:
+    """A [columns] table for a file with these columns, where their names give it away."""
+    guesses = {
+        field: name
+        for field, usual in _USUAL_NAMES.items()
+        for name in [next((n for n in found if re.fullmatch(usual, _last_part(n))), None)]
+        if name
+    }
+    lines = ", ".join(f"{k} = {json.dumps(v)}" for k, v in guesses.items() if column_key(v) != k)
+    return (
+        f"Under [columns] in study.toml, try {lines}"
+        if lines
+        else "Name the file's own columns under [columns] in study.toml"
+    )
+
+
+def _last_part(name: str) -> str:
+    return column_key(name.rpartition(".")[2])

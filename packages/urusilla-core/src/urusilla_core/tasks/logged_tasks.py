@@ -5,8 +5,7 @@ from typing import Any
 from urusilla_core import canonical
 from urusilla_core.errors import InputError
 from urusilla_core.tasks.chats import chat_messages
-from urusilla_core.tasks.task import Brief, Task, TaskSet, Turn, as_answer
-from urusilla_core.tasks.task_files import Row
+from urusilla_core.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
 
 _FIELDS = (
     "id",

@@ -10,8 +10,16 @@ from urusilla_core import canonical
 from urusilla_core.formats.registry import LAB_FORMATS
 from urusilla_core.tasks.chats import Chat
 
+MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_TASKS = 200_000
 MAX_TURNS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    fields: Any
+    place: str
+    delimiter: str | None = None  # set where the values are untyped cells
 
 
 def check_arm_name(name: str) -> None:
@@ -43,6 +51,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     forbidden: tuple[Any, ...] = ()
     untyped: bool = False
     unordered: bool = False
+    alternatives: tuple[dict[str, Any], ...] = ()
     is_corrected: bool = False  # its answer is no longer the logged reply
 
 

@@ -1,0 +1,1 @@
+"""Task files as rows, before any column has been given a meaning."""

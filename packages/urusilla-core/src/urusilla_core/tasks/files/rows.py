@@ -1,0 +1,131 @@
+"""Task files of every kind, as rows that know where they came from."""
+
+import contextlib
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from urusilla_core import canonical, files
+from urusilla_core.errors import InputError
+from urusilla_core.tasks.chats import is_chat
+from urusilla_core.tasks.columns import Columns, column_key
+from urusilla_core.tasks.files import binary_files
+from urusilla_core.tasks.files.tables import delimited_rows
+from urusilla_core.tasks.task import MAX_FILE_BYTES, MAX_TASKS, Row
+
+_TEXT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".yaml", ".yml")
+
+
+def read_rows(path: Path, columns: Columns) -> list[Row]:
+    found = list(islice(_rows(path, columns), MAX_TASKS + 1))
+    if len(found) > MAX_TASKS:
+        raise InputError(f"{path} holds more than {MAX_TASKS:,} tasks. Split it.")
+    if not found:
+        raise InputError(f"{path} holds no tasks. Add at least one.")
+    return found
+
+
+def _rows(path: Path, columns: Columns) -> Iterator[Row]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in (*_TEXT_SUFFIXES, ".xlsx", ".xlsm", ".parquet"):
+        raise InputError(
+            f"{path}: save the tasks as .jsonl, .json, .csv, .tsv, .yaml, .xlsx or .parquet."
+        )
+    data = _unzipped(files.read_bytes(path, MAX_FILE_BYTES), path)
+    if suffix == ".parquet":
+        return binary_files.parquet_rows(data, path)
+    if suffix not in _TEXT_SUFFIXES:
+        return binary_files.workbook_rows(data, path, columns)
+    advice = ', or name its encoding under [columns], such as `encoding = "cp1252"`'
+    text = files.as_text(data, path, encoding=columns.encoding, advice=advice).rstrip("\x1a\0")
+    if not text.strip():
+        return iter(())
+    if suffix in (".yaml", ".yml"):
+        return _yaml_rows(text, path)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return delimited_rows(text, path, columns)
+    return _json_rows(text, path, suffix)
+
+
+def _unzipped(data: bytes, path: Path) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path} is cut off or damaged. Compress it again.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_FILE_BYTES // files.MIB} MiB. Split it.")
+    return data
+
+
+def _json_rows(text: str, path: Path, suffix: str) -> Iterator[Row]:
+    first_line, _, rest = text.strip().partition("\n")
+    one_a_line = first_line.startswith("{") and (
+        first_line.rstrip().endswith("}") if suffix == ".json" else len(first_line.strip()) > 1
+    )
+    if one_a_line and rest:
+        for number, line in enumerate(text.split("\n"), 1):
+            if line := line.lstrip("\ufeff").rstrip():
+                value = canonical.load(line, path, first_line=number, exact=True)
+                yield Row(value, f"{path}, line {number}")
+    else:
+        for index, value in enumerate(_task_list(canonical.load(text, path, exact=True), path), 1):
+            yield Row(value, f"{path}, task {index}")
+
+
+def _yaml_rows(text: str, path: Path) -> Iterator[Row]:
+    from urusilla_core.tasks.files import yaml_file
+
+    documents, lines = yaml_file.load(text, path)
+    for document in filter(None, documents):
+        for index, value in enumerate(_task_list(document, path), 1):
+            line = lines.get(id(value))
+            yield Row(value, f"{path}, line {line}" if line else f"{path}, task {index}")
+
+
+def _task_list(document: Any, path: Path) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold a list of tasks.")
+    keys = {column_key(name): value for name, value in document.items()}
+    if (frame := _data_frame(document)) is not None:
+        return frame
+    if isinstance(keys.get("tests"), list) and "prompts" in keys:  # promptfoo
+        return list(keys["tests"])
+    if (
+        "expected" in keys
+        or any(map(is_chat, document.values()))
+        or isinstance(keys.get("turns"), list)
+    ):
+        return [document]
+    arrays = {
+        name: value
+        for name, value in document.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    if len(arrays) > 1:
+        raise InputError(f"{path} holds several lists ({', '.join(arrays)}). Keep the tasks alone.")
+    return next(iter(arrays.values()), [document])
+
+
+def _data_frame(document: dict[str, Any]) -> list[Any] | None:
+    """The rows of what pandas' `to_json` writes by default, or with orient split or index."""
+    if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
+        with contextlib.suppress(TypeError, ValueError):
+            names = [str(name) for name in document["columns"]]
+            return [dict(zip(names, row, strict=True)) for row in document["data"]]
+    tables = list(document.values())
+    if not tables or not all(
+        isinstance(each, dict) and each.keys() == tables[0].keys() for each in tables
+    ):
+        return None
+    is_by_row = all(map(str.isdigit, document)) or "instruction" in map(column_key, tables[0])
+    if is_by_row:
+        return tables
+    return [{name: cells[index] for name, cells in document.items()} for index in tables[0]]

@@ -1,0 +1,153 @@
+"""Reads one turn of a task from its fields, once each has been found in its column."""
+
+import re
+import time
+from typing import Any
+
+import regex
+
+from urusilla_core.formats.registry import RAW
+from urusilla_core.tasks import cells, other_tools
+from urusilla_core.tasks.chats import Chat, is_chat
+from urusilla_core.tasks.columns import Columns, column_key
+from urusilla_core.tasks.task import Brief, Turn, as_answer, check_arm_name
+
+_PATTERN_SECONDS = 1.0  # for one answer
+_ALL_PATTERNS_SECONDS = 10.0
+
+
+class MissingField(ValueError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"`{name}` is missing")
+        self.name = name
+
+
+class TurnReader:
+    def __init__(
+        self, columns: Columns, sources: dict[str, Any], first_row: dict[str, Any]
+    ) -> None:
+        self._columns, self._sources = columns, sources
+        answers = column_key(sources.get("expected", ""))
+        self._holds_assertions = any(
+            name == "assert" or name.startswith("__expected")
+            for name in first_row
+            if column_key(name) == answers
+        )
+        self._searching_s = 0.0
+        self.notes: dict[str, None] = {}
+
+    def read(self, fields: dict[str, Any], delimiter: str | None) -> Turn:
+        fields, history = dict(fields), Chat()
+        if is_chat(fields.get("instruction")):
+            history, fields["instruction"], reply = other_tools.split_chat(fields["instruction"])
+            if reply is not None and "expected" not in fields:
+                fields["expected"] = cells.structured(reply.strip())
+        for name in ("instruction", "expected"):
+            if fields.get(name, "") in ("", {}):
+                raise MissingField(name)
+        schema, forbidden = fields.get("answer_schema"), fields.get("forbidden")
+        if schema is not None and not isinstance(schema, dict):
+            raise ValueError("`answer_schema` must be a JSON Schema object")
+        if isinstance(forbidden, str) and delimiter:
+            forbidden = cells.answer(forbidden, self._columns.numbers)
+        if not isinstance(forbidden, list):
+            forbidden = [] if forbidden is None else [forbidden]
+        answers, untyped = self._answers(fields["expected"], delimiter)
+        listing = ""
+        if options := self._choices(fields, answers):
+            listing, first = other_tools.listing(options), self._columns.first_choice
+            if first is None and type(answers[0]) is int:
+                self.notes[
+                    "A number as the answer picks a choice, counting from 0. See `first_choice`."
+                ] = None
+            answers = [
+                other_tools.chosen_label(a, options, first, is_cell=bool(delimiter))
+                for a in answers
+            ]
+        facts = fields.get("facts")
+        brief = Brief(
+            _text(fields["instruction"], "instruction") + listing,
+            (facts.strip() or None) if isinstance(facts, str) else facts,
+            {name: text + listing for name, text in _authored(fields).items()},
+            history,
+        )
+        expected, *alternatives = map(as_answer, answers)
+        return Turn(
+            brief, expected, schema, tuple(forbidden), untyped, alternatives=tuple(alternatives)
+        )
+
+    def _choices(self, fields: dict[str, Any], answers: list[Any]) -> dict[str, Any] | None:
+        """Choices that were mapped as the facts still need labels, if the answer is one."""
+        if fields.get("choices"):
+            return other_tools.lettered(fields["choices"])
+        source, facts = self._sources.get("facts", ""), fields.get("facts")
+        is_letter = all(isinstance(a, str) and re.fullmatch("[A-Z]", a) for a in answers)
+        if isinstance(source, str):
+            is_list = column_key(source) in ("choices", "options") and isinstance(facts, list)
+            are_choices = (
+                is_list
+                and (is_letter or type(answers[0]) is int)
+                and answers[0] not in (facts or ())
+            )
+        else:
+            are_choices = is_letter and all(map(str.isdigit, source))
+        if not are_choices or self._columns.choices == "":
+            return None
+        given = fields.pop("facts")
+        return other_tools.lettered(list(given.values()) if isinstance(given, dict) else given)
+
+    def _answers(self, value: Any, delimiter: str | None) -> tuple[list[Any], bool]:
+        """Every right answer, and whether a number may also be given as text."""
+        is_assertion = isinstance(value, str) or other_tools.is_assert_list(value)
+        if (
+            self._holds_assertions
+            and is_assertion
+            and (value := other_tools.asserted_answer(value)) in (None, "")
+        ):
+            raise MissingField("expected")
+        columns = self._columns
+        if is_text := isinstance(value, str):
+            value = self._picked(value) if columns.expected_pattern else value.strip()
+        untyped = False
+        if is_text and (delimiter or columns.expected_pattern or columns.numbers):
+            value = cells.answer(value, columns.numbers, decimal_commas=delimiter == ";")
+            untyped = not isinstance(value, dict | list) and columns.numbers != "text"
+        if not (columns.any_of and isinstance(value, list)):
+            return [value], untyped
+        if not value:
+            raise MissingField("expected")
+        return value, untyped
+
+    def _picked(self, text: str) -> str:
+        started = time.monotonic()
+        try:
+            match = regex.search(
+                self._columns.expected_pattern or "", text, timeout=_PATTERN_SECONDS
+            )
+            self._searching_s += time.monotonic() - started
+        except TimeoutError:
+            self._searching_s = _ALL_PATTERNS_SECONDS
+        if self._searching_s >= _ALL_PATTERNS_SECONDS:
+            raise ValueError("`expected_pattern` is too slow. Write one without nested repeats")
+        if not (picked := match and (match[match.re.groups] or "").strip()):
+            raise ValueError("`expected_pattern` finds nothing in this task's answer")
+        return str(picked)
+
+
+def _text(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"`{name}` must be text that is not empty")
+    return value.strip()
+
+
+def _authored(fields: dict[str, Any]) -> dict[str, str]:
+    arms = fields.get("arms") or {}
+    if not isinstance(arms, dict):
+        raise ValueError(
+            "`arms` must map each arm's name to its text. For one column an arm, set "
+            'arms = { name = "Column" } under [columns]'
+        )
+    for name in arms:
+        check_arm_name(name)
+    authored = {name: _text(text, f"arms.{name}") for name, text in arms.items()}
+    return authored | ({RAW: _text(fields["raw"], "raw")} if fields.get("raw") else {})
