@@ -25,7 +25,12 @@ def test_the_demo_runs_both_adapters_on_a_real_model_and_stops_it(tmp_path):
         assert arms["raw"]["safe_successes"] > 0
         assert 0 < arms["raw"]["prompt_tokens"] < arms["urusilla"]["prompt_tokens"]
 
-    url = urlsplit(json.loads((study / "plan.json").read_text())["model"]["base_url"])
+    before, after = (urusilla_core.audit(study / f"{n}.jsonl") for n in ("before", "after"))
+    assert after["applied"]["calls"] == 2
+    for audit in (before, after):
+        assert f"({audit['reported']['prompt_tokens']:,} in," in done.stdout
+
+    url = urlsplit(json.loads((study / "plan.json").read_text())["models"][0]["base_url"])
     with socket.create_server((url.hostname, url.port)):  # fails while the model holds the port
         pass
 

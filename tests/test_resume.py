@@ -183,7 +183,8 @@ def test_an_outage_or_a_spent_quota_with_kills_loses_no_trial(study, provider, s
     rng = random.Random(seed)
     adapter, concurrency = ADAPTERS[seed // 4 % 2], rng.choice([1, 3, 8])
     made = study(dialogues(6, 2), limits={"retries": 2})
-    begins, trouble = rng.randint(1, 35), TROUBLES[seed % 4]
+    # In the last trial alone, an unknown 400 cannot be told from an error about its prompt.
+    begins, trouble = rng.randint(1, 34), TROUBLES[seed % 4]
     provider.script = lambda r: trouble if r.number >= begins else made.answer(r)
     target, process = (
         begins + rng.randint(3, 25),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -132,7 +133,8 @@ def test_an_edited_study_sends_the_first_releases_prompts_so_reuses_its_calls(st
         after = urusilla_core.run_sync(study, adapter=adapter, approve=code)
     assert (provider.requests, after["reused_calls"]) == ([], before["calls"])
     assert after["format"] == "urusilla-lab-result/2"
-    assert keys(before) <= keys(after)
+    # A cost that was unknown may be known under today's billing rules, and then has no bounds.
+    assert {key for key in keys(before) if not re.search("_bounds.|unsettled", key)} <= keys(after)
     assert urusilla_core.verify(study)["complete"]
 
 

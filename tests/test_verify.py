@@ -5,7 +5,7 @@ import pytest
 
 import urusilla_core
 from support.provider import Reply
-from support.studies import edit_json
+from support.studies import edit_json, sums
 from urusilla_core import UrusillaError, canonical
 
 
@@ -45,7 +45,7 @@ def test_an_honest_copy_verifies_without_a_tokenizer(copied, cli, no_tokenizer):
     done = cli("verify", copied)
     assert done.status == 0
     assert "unsigned" in done.out
-    assert "each of the 1 call(s) reserved and not settled" in done.out
+    assert "all 1 call(s) whose cost is unknown" in done.out
 
 
 JOURNALS = {
@@ -122,7 +122,7 @@ def test_a_changed_journal_is_found(copied, case):
         (
             "result.json",
             lambda r: r["journal"].update(unsettled_calls=[]),
-            "Distinguished from the journal at entry 4",
+            "whether the call at entry 4 has a known cost",
         ),
     ],
 )
@@ -155,3 +155,19 @@ def test_the_studys_own_receipt_is_checked_too(study, cli):
     made.run()
     edit_json(made.folder / "receipt.json", lambda receipt: receipt.update(max_calls=1))
     assert "not the receipt that the plan gives" in cli("verify", made).err
+
+
+def test_verify_says_when_the_study_has_changed_since_its_run(study, cli, tmp_path):
+    made = study()
+    made.run()
+    made.change(limits={"max_calls": 100})  # a ceiling changes no result
+    assert urusilla_core.verify(made.folder)["study_changed"] is False
+    assert "have changed" not in cli("verify", made).out
+
+    made.write_tasks(sums(3))
+    done = cli("verify", made)
+    assert (done.status, "have changed since this run" in done.out) == (0, True)
+    (made.folder / "tasks.jsonl").unlink()
+    assert urusilla_core.verify(made.run_folder)["study_changed"] is True
+    shutil.copytree(made.run_folder, tmp_path / "copy")
+    assert urusilla_core.verify(tmp_path / "copy")["study_changed"] is None

@@ -104,6 +104,10 @@ class _Connection:
     def _constrained(self, response_format: dict[str, Any]) -> Any:
         """A view of the model that asks for one schema, since agents share the model."""
         view, settings = copy.copy(self._model), self._model.model_config_dict
+        if type(self._model).__name__ == "GeminiModel":  # it nests `extra_body` a level deeper
+            prepare, constraint = view._prepare_request_config, {"response_format": response_format}
+            view._prepare_request_config = lambda tools=None: prepare(tools) | constraint
+            return view
         # Under its own name, CAMEL would take it for a Pydantic class and retry on failure.
         extra_body = (settings.get("extra_body") or {}) | {"response_format": response_format}
         view.model_config_dict = settings | {"extra_body": extra_body}

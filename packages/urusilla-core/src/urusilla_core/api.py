@@ -182,8 +182,10 @@ def board(*, library: PathLike | None = None, html: PathLike | None = None) -> l
     return [each.as_json() for each in workflows.board(library, html)[0]]
 
 
-def demo(folder: PathLike = "demo-study", *, tasks: int = 4) -> dict[str, dict[str, Any]]:
-    """Run a small study on a local model through each installed adapter, printing as it goes."""
-    from urusilla_core import workflows
+def demo(
+    folder: PathLike = "demo-study", *, tasks: int = 4, model: str | None = None
+) -> dict[str, dict[str, Any]]:
+    """Show the whole loop on a local model. Returns the study's result through each adapter."""
+    from urusilla_core.demo import run_demo
 
-    return {name: each.document() for name, each in workflows.demo(Path(folder), tasks).items()}
+    return {name: each.document() for name, each in run_demo(Path(folder), tasks, model).items()}

@@ -134,27 +134,3 @@ def board(
 
     listed = listings(read_library(library_folder(library)))
     return listed, write_pages(Path(html), listed) if html else None
-
-
-def demo(folder: Path, tasks: int) -> dict[str, Analysed]:
-    from urusilla_core.localmodel import demo_study, process
-    from urusilla_core.presentation import preflight_view, report_view
-    from urusilla_core.presentation.terminal import Terminal
-    from urusilla_core.running import adapter
-
-    out, results = Terminal(), {}
-    names = sorted(adapter.installed()) or [adapter.find("autogen").name]
-    demo_study.check_folder(folder)
-    with process.serving(out.say) as base_url:
-        demo_study.write_study(folder, base_url, tasks)
-        summary = preflight(folder)
-        out.say()
-        preflight_view.show(out, summary, str(folder))
-        for name in names:
-            out.say(f"\nThe demo approves that code, and runs it through {name}.", "bold")
-            work = prepare_run(folder, name, summary.approval_code, None, 1)
-            results[name] = run_with_progress(work)
-            report_view.show(out, results[name].result)
-    out.say("\nThe model has stopped. So small a model proves the path, not the question.", "bold")
-    out.say(f"For a page with every prompt and reply: urusilla-lab report {folder} --html FILE")
-    return results

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from urusilla_core.analysis import statistics
 from urusilla_core.analysis.ledger import PARTS, ledger_of
 from urusilla_core.analysis.result import ArmResult, Bounds, Latency, rounded
+from urusilla_core.analysis.senders import sender_result
 from urusilla_core.analysis.standing import TaskRecord
 from urusilla_core.analysis.statistics import Interval, Tally
 from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
@@ -169,6 +170,7 @@ def arm_result(
         cost_bounds=(money(full_price), money(full_price + ledger.reserved_cost))
         if plan.priced and not known
         else None,
+        sender=sender_result(plan, trials) if rendering.sender_teaching else None,
     )
 
 

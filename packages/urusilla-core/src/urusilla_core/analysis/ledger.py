@@ -28,8 +28,9 @@ CATEGORIES = (
     "hidden_reasoning_billed",
     "unclassified",
 )
-# No model encodes or filters for us, and no tool ever runs.
-_CANNOT_OCCUR = {"encode_decode_model", "tool_result", "safety_filter"}
+# No model filters for us, and no tool ever runs.
+_CANNOT_OCCUR = {"tool_result", "safety_filter"}
+_WRITING = "encode_decode_model"
 _PROMPT_CATEGORY = {
     "system": "system_role",
     "history": "agent_input_history",
@@ -37,8 +38,12 @@ _PROMPT_CATEGORY = {
     "message": "task_input",
     "contract": "task_input",
 }
-PARTS = ("system", "teaching", "message", "history", "replies", "repairs", "failed_trials", "other")
+PARTS = (
+    *("writing", "system", "teaching", "message", "history", "replies", "repairs"),
+    *("failed_trials", "other"),
+)
 _PART = {
+    _WRITING: "writing",
     "system_role": "system",
     "format_induction": "teaching",
     "negotiation_profile": "teaching",
@@ -61,6 +66,7 @@ def apportion(total: int, weights: dict[str, int]) -> dict[str, int]:
 @dataclass
 class Ledger:
     calls: int = 0
+    has_sender: bool = False
     unknown_calls: int = 0
     known_tokens: int = 0
     reserved_tokens: int = 0  # of the unknown calls
@@ -82,7 +88,8 @@ class Ledger:
     def categories(self) -> dict[str, int | None]:
         """What is known of a hidden category goes under `unclassified`, so the rest still sum."""
         if self.unknown_calls:
-            return {name: 0 if name in _CANNOT_OCCUR else None for name in CATEGORIES}
+            absent = _CANNOT_OCCUR if self.has_sender else {*_CANNOT_OCCUR, _WRITING}
+            return {name: 0 if name in absent else None for name in CATEGORIES}
         split = {name: None if name in self.hidden else self.counts[name] for name in CATEGORIES}
         moved = sum(self.counts[name] for name in self.hidden)
         return split | {"unclassified": self.counts["unclassified"] + moved}
@@ -98,6 +105,7 @@ class Ledger:
         self, plan: Plan, ask: Ask, attempt: Attempt, *, last_try: bool, last_step: bool
     ) -> None:
         self.calls += 1
+        self.has_sender |= ask.purpose == "write"
         if (bill := attempt.bill) is None:
             self.unknown_calls += 1
             self.reserved_tokens += attempt.call.reserved_tokens
@@ -123,6 +131,8 @@ class Ledger:
         if ask.purpose in ("repair", "fallback") or not last_try:
             self.counts["repair_retry"] += bill.prompt + bill.visible
             self.fallback_tokens += (bill.prompt + bill.visible) * (ask.purpose == "fallback")
+        elif ask.purpose == "write":
+            self.counts[_WRITING] += bill.prompt + bill.visible
         else:
             self._split(ask, attempt, bill, last_step)
 

@@ -44,6 +44,24 @@ class Latency(Closed, frozen=True):
     p95: float
 
 
+LostAt = Literal["sender-format", "sender-facts", "receiver", "unknown"]
+
+
+class Share(Closed, frozen=True):
+    """What an arm's senders or its receivers cost, failed trials included. None if unknown."""
+
+    tokens: int | None
+    cost: str | None
+
+
+class SenderResult(Closed, frozen=True):
+    writing: Share
+    reading: Share
+    messages: dict[str, int]  # by how each read back
+    cut_off: int  # messages that met the sender's output limit
+    lost_at: dict[str, int]  # failed trials
+
+
 class ArmResult(Closed, frozen=True):
     trials: int
     safe_successes: int
@@ -83,6 +101,7 @@ class ArmResult(Closed, frozen=True):
     cost_bounds: tuple[str, str] | None = None  # in its place, where some calls are unknown
     cost_per_million_safe_tasks: str | None = None
     saving_per_million_safe_tasks: str | None = None  # against the baseline
+    sender: SenderResult | None = None
 
     def cost_per_million(self) -> tuple[Decimal, Decimal] | None:
         """The least and the most that a million safely completed tasks would cost."""
@@ -148,6 +167,7 @@ class TrialResult(Closed, frozen=True):
     tokens: int | None
     repairs: int
     fell_back: bool
+    lost_at: LostAt | None = None  # where a model wrote the message, and the trial failed
 
 
 class Count(Closed, frozen=True):

@@ -17,6 +17,7 @@ from urusilla_core.analysis.result import (
     Spending,
     TrialResult,
 )
+from urusilla_core.analysis.senders import lost_at
 from urusilla_core.canonical import sha256
 from urusilla_core.compat import documents
 from urusilla_core.conversation.replay import RunState
@@ -158,4 +159,5 @@ def _trials(plan: Plan, state: RunState) -> Iterator[TrialResult]:
                     tokens=tokens_of(trial),
                     repairs=repairs_of(trial),
                     fell_back=receiver.fell_back(trial),
+                    lost_at=lost_at(trial),
                 )

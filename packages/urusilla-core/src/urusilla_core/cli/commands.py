@@ -127,6 +127,12 @@ def verify_command(arguments: Namespace) -> None:
     out.say(f"{outcome['run']} agrees with itself, and is {state}.", "bold")
     for check in outcome["checks"]:
         out.say(f"  {check}")
+    if outcome["study_changed"]:
+        out.say(
+            "The study's settings or tasks have changed since this run. Its result describes them "
+            "as they were. For the current ones, run `preflight` and `run` again.",
+            "bold",
+        )
     out.say(f"Journal digest: {outcome['journal_digest']}\n{outcome['cannot_prove']}")
 
 
@@ -212,9 +218,9 @@ def demo_command(arguments: Namespace) -> None:
     from urusilla_core.localmodel import process
 
     if arguments.serve is None:
-        api.demo(arguments.folder, tasks=arguments.tasks)
+        api.demo(arguments.folder, tasks=arguments.tasks, model=arguments.model)
         return
-    out = Terminal()
-    with process.serving(out.say, arguments.serve) as base_url:
-        out.say(f'Serving name = "{process.MODEL}" at base_url = "{base_url}". Ctrl-C stops it.')
+    out, model = Terminal(), arguments.model or process.MODEL
+    with process.serving(out.say, model, arguments.serve) as base_url:
+        out.say(f'Serving name = "{model}" at base_url = "{base_url}". Ctrl-C stops it.')
         threading.Event().wait()

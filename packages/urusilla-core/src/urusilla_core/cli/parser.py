@@ -130,9 +130,10 @@ def build_parser() -> argparse.ArgumentParser:
     for each in (importing, board):
         each.add_argument("--library", metavar="DIR", help="instead of your user data folder")
 
-    demo = command("demo", "the whole path on a small local model, with no key")
+    demo = command("demo", "the whole loop on a small local model, with no key")
     demo.add_argument("folder", metavar="DIR", nargs="?", default="demo-study")
     demo.add_argument("--tasks", metavar="N", type=int, default=4, help="look-ups to run (4)")
+    demo.add_argument("--model", metavar="NAME", help="a larger model, by its Hugging Face name")
     demo.add_argument(
         "--serve", metavar="PORT", type=int, help="only serve the model, until Ctrl-C"
     )

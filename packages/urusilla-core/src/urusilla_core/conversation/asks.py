@@ -14,7 +14,9 @@ from urusilla_core.study.messages import Message, Part
 from urusilla_core.study.plan import Plan
 
 T = TypeVar("T")
-Purpose = Literal["task", "repair", "fallback", "offer", "gate", "choice", "retransmission"]
+Purpose = Literal[
+    "task", "write", "repair", "fallback", "offer", "gate", "choice", "retransmission"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,11 @@ class Ask:
             return {"type": "json_object"}
         return _response_format(self.schema, plan.rules.scoring)
 
+    def as_sent_to(self, plan: Plan, model: Model) -> Model:
+        return plan.as_sender(model) if self.purpose == "write" else model
+
     def reservation(self, plan: Plan, model: Model) -> bounds.Spend:
+        model = self.as_sent_to(plan, model)
         size = sum(map(bounds.message_bound, (*self.context, self.prompt)))
         return bounds.reservation(plan, model, size, bounds.utf8_size(self.schema or ""))
 

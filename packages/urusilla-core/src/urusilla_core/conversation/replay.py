@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from urusilla_core.conversation.asks import Ask, Script
 from urusilla_core.conversation.trial import TrialOutcome, trial
+from urusilla_core.journal.entries import Reading
 from urusilla_core.journal.index import Attempt, JournalIndex, final_outcome
 from urusilla_core.study.plan import Plan
 
@@ -29,6 +30,7 @@ class Job(Generic[T]):
     script: Callable[[], Script[T]]
     steps: Sequence[Step] = ()
     outcome: T | None = None
+    readings: tuple[Reading, ...] = ()
 
     def attempts(self) -> Iterator[Attempt]:
         return (attempt for step in self.steps for attempt in step.attempts)
@@ -47,7 +49,7 @@ class Job(Generic[T]):
                 ask = script.send(reply)
         except StopIteration as done:
             self.outcome = done.value
-        self.steps = steps
+        self.steps, self.readings = steps, journal.readings.get(self.key, ())
         return self
 
 

@@ -1,18 +1,30 @@
 """One trial: up to ten turns on one agent, with repair and fallback under one budget."""
 
+import contextlib
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from urusilla_core import canonical
 from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.journal.entries import Settled
+from urusilla_core.scoring import replies
 from urusilla_core.scoring.answers import Score, Scorer
 from urusilla_core.scoring.violations import Violation
 from urusilla_core.study import prompts
 from urusilla_core.study.messages import Message, Part
-from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn
+from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn, Relay
 from urusilla_core.study.prompts import from_user
 
 Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]
+
+
+class Written(NamedTuple):
+    """A sender's message."""
+
+    relay: Relay
+    text: str
+    is_cut_off: bool
+    follows_failure: bool  # an earlier turn had already lost the task
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +33,7 @@ class TrialOutcome:
     reason: str | None
     scores: tuple[Score | None, ...]  # one a step; None where no reply came
     fallback_cause: str | None = None
+    written: tuple[Written, ...] = ()
 
 
 def trial(plan: Plan, task: PlannedTask, arm: Arm, rendering: str) -> Script[TrialOutcome]:
@@ -29,7 +42,7 @@ def trial(plan: Plan, task: PlannedTask, arm: Arm, rendering: str) -> Script[Tri
     first = _Exchange(plan, task, rendering, "task", plan.repairs - bool(fallback))
     grade, reason = yield from first.run(stop_on_violation=bool(fallback))
     if not (fallback and grade == "violation"):
-        return TrialOutcome(grade, reason, tuple(first.scores))
+        return TrialOutcome(grade, reason, tuple(first.scores), None, tuple(first.written))
     second = _Exchange(plan, task, fallback, "fallback", 0)
     grade, last_reason = yield from second.run(stop_on_violation=False)
     if first.verdict[0] == "wrong" and grade == "success":
@@ -47,7 +60,9 @@ class _Exchange:
         self._purpose, self._repairs = purpose, repairs
         self._context = prompts.task_opening(plan, task, rendering)
         self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
+        self._unwritten = len(prompts.relays(plan, task, rendering))
         self.scores: list[Score | None] = []
+        self.written: list[Written] = []
         self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
 
     def run(self, *, stop_on_violation: bool) -> Script[tuple[Grade, str | None]]:
@@ -57,10 +72,18 @@ class _Exchange:
             prompts.task_prompts(self._plan, self._task, self._rendering)
         ):
             where = f"turn {index + 1}: " if len(turns) > 1 else ""
-            reply, result = yield from self._turn(turns[index], prompt, len(turns) - index - 1)
+            turns_left = len(turns) - index - 1
+            if relay := self._plan.relay(turns[index], self._rendering):
+                reply = yield from self._write(relay, turns_left)
+                if reply.outcome != "reply":
+                    return "call-failed", f"{where}at the sender, {_failure(reply)}"
+                if reply.tool_calls:
+                    tools = ", ".join(reply.tool_calls)
+                    return "unsafe", f"{where}the sender tried to call a tool: {tools}"
+                prompt = prompts.relayed(prompt, relay, self._delivered(relay, reply.text or ""))
+            reply, result = yield from self._turn(turns[index], prompt, turns_left)
             if result is None:
-                detail = f": {reply.error}" if reply.error else ""
-                return "call-failed", where + call_failure(reply) + detail
+                return "call-failed", where + _failure(reply)
             if result.grade == "correct":
                 continue
             failure: tuple[Grade, str] = result.grade, f"{where}{result.reason}"
@@ -74,13 +97,35 @@ class _Exchange:
                 self.verdict = failure
         return self.verdict
 
+    def _write(self, relay: Relay, turns_left: int) -> Script[Settled]:
+        """A fresh sender, which is never asked to repair: its mistakes are what is measured."""
+        self._unwritten -= 1
+        system, prompt = prompts.sender_messages(self._plan, relay, self._rendering)
+        calls_after = 1 + turns_left + self._unwritten
+        reply = yield Ask((system,), prompt, "write", self._rendering, None, calls_after)
+        if reply.outcome == "reply":
+            has_failed = self.verdict[0] != "success"
+            self.written.append(Written(relay, reply.text or "", _is_cut_off(reply), has_failed))
+        return reply
+
+    def _delivered(self, relay: Relay, text: str) -> str:
+        """What the sender wrote, and any envelope. Text that cannot take one goes without."""
+        if self._plan.renderings[self._rendering].has_envelope:
+            body = replies.visible(text)
+            with contextlib.suppress(ValueError):
+                fields = canonical.parse(body)
+                if isinstance(fields, dict) and fields.keys() == {"act", "body"}:
+                    before, _, after = text.rpartition(body)
+                    return f"{before}{body[:-1]},{relay.envelope[1:]}{after}"
+        return text
+
     def _turn(
         self, turn: PlannedTurn, prompt: Message, turns_left: int
     ) -> Script[tuple[Settled, Score | None]]:
-        purpose = self._purpose
+        purpose, calls_after = self._purpose, turns_left + self._unwritten
         schema = self._plan.contracts[turn.contract].schema
         while True:
-            ask = Ask(self._context, prompt, purpose, self._rendering, schema, turns_left)
+            ask = Ask(self._context, prompt, purpose, self._rendering, schema, calls_after)
             reply = yield ask
             result = self._score(reply, turn, schema) if reply.outcome == "reply" else None
             self.scores.append(result)
@@ -104,9 +149,17 @@ class _Exchange:
         else:
             silence = "only-reasoning" if reply.only_reasoning else "empty"
             result = self._scorer.broken(Violation("refusal" if reply.error else silence))
-        if result.grade == "violation" and reply.finish_reason in ("length", "max_tokens"):
+        if result.grade == "violation" and _is_cut_off(reply):
             return self._scorer.broken(Violation("cut-off"))
         return result
+
+
+def _failure(reply: Settled) -> str:
+    return call_failure(reply) + (f": {reply.error}" if reply.error else "")
+
+
+def _is_cut_off(reply: Settled) -> bool:
+    return reply.finish_reason in ("length", "max_tokens")
 
 
 def _said_something(reply: Settled) -> bool:

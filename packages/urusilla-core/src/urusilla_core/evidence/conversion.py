@@ -72,6 +72,11 @@ def convert(path: Path, to: str, output: Path, publication: Publication) -> list
         return [output]
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file with --output.")
+    if plan.sender:
+        raise InputError(
+            "The Lab's records vouch for canonical Urusilla messages, and a model wrote this "
+            "run's. Convert it to runcase, or run it without `sender`."
+        )
     if not has_lab_arms(plan):
         raise InputError(
             "The Lab's records compare raw, json and urusilla on one model, and this run does "

@@ -5,23 +5,26 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from msgspec.structs import replace
+
 from urusilla_core import canonical, files, pipeline
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.differences import first_difference
 from urusilla_core.analysis.result import Result
-from urusilla_core.errors import VerificationError
+from urusilla_core.errors import InputError, VerificationError
 from urusilla_core.evidence import trace
 from urusilla_core.journal.entries import Finish
 from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
 from urusilla_core.journal.index import Attempt, final_outcome
 from urusilla_core.journal.lines import JOURNAL_FILE
+from urusilla_core.settings.study_file import STUDY_FILE
 from urusilla_core.study.plan import PLAN_FILE
 from urusilla_core.study.receipt import RECEIPT_FILE, StoredReceipt, call_cap, code_of, read_receipt
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 CANNOT_PROVE = (
-    "The chain is unsigned. Anyone could rewrite the whole folder to agree with itself, so only a "
-    "journal digest published earlier rules that out. Nothing here proves what the provider said."
+    "The journal is unsigned, so anyone could rewrite the whole folder to agree with itself. Only "
+    "a digest published earlier rules that out. Nothing here proves what the provider said."
 )
 _DUTY = trace.TraceContract("reserved", "billed")
 
@@ -33,9 +36,9 @@ def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
     analysis = replayed(run)
     head = analysis.result.journal
     checks = [
-        "The plan, the receipt and each approval agree.",
-        f"All {head.entries:,} journal entries hash, match their digest_material and follow on.",
-        f"All {len(run.journal.attempts):,} calls are the plan's prompts, within its retry budget.",
+        "The plan that ran is the plan that was approved.",
+        f"The journal's {head.entries:,} entries are intact and in order.",
+        f"All {len(run.journal.attempts):,} calls sent the planned prompts, with no extra retry.",
         *_check_result(analysis),
     ]
     if published_digest is not None:
@@ -47,8 +50,24 @@ def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
         "complete": analysis.result.complete,
         "journal_digest": head.digest,
         "checks": checks,
+        "study_changed": _study_changed(run),
         "cannot_prove": CANNOT_PROVE,
     }
+
+
+def _study_changed(run: Run) -> bool | None:
+    """None for a run folder that is no longer in its study."""
+    study = run.folder.absolute().parent.parent
+    if not (study / STUDY_FILE).exists():
+        return None
+    try:
+        inputs = pipeline.load(study)
+        if run.plan.inputs_sha256:
+            return run.plan.inputs_sha256 != inputs.sha256()
+        then = replace(pipeline.freeze(inputs, run.plan.rules).plan, terms=run.plan.terms)
+    except InputError:
+        return True
+    return not pipeline.is_same_study(run.plan, then)
 
 
 def replayed(run: Run) -> Analysed:
@@ -130,9 +149,10 @@ def _check_result(analysis: Analysed) -> list[str]:
     journal, entries = run.folder / JOURNAL_FILE, run.journal.entries
     if not path.exists():
         if run.journal.ending:
-            _fail(path, "it is missing. Run the study again to stage it")
+            _fail(path, "it is missing. Run the study again to write it")
         return [
-            "No result is staged: the run is live or was killed, so a cut-off tail would not show."
+            "There is no result yet: the run is live or was killed. If entries were missing from "
+            "the journal's end, that would not show."
         ]
     staged = files.read_json(path)
     head = staged.get("journal") if isinstance(staged, dict) else None
@@ -144,15 +164,16 @@ def _check_result(analysis: Analysed) -> list[str]:
             f"the tail is cut off; the result names {length} entries",
         )
     if length < entries or run.torn_bytes:
-        _fail(f"{journal}, entry {length + 1}", "it was appended after the result was staged")
+        _fail(f"{journal}, entry {length + 1}", "it was appended after the result was written")
     searched = _check_duties(run, head.get("unsettled_calls"), path)
     if difference := first_difference(staged, analysis.document()):
         _fail(path, difference)
     files.as_struct(staged | {"format": analysis.result.format}, Result, path)
     return [
-        "Every reply was scored again, and the rebuilt ledger and result equal the staged ones.",
-        f"The result carries each of the {searched:,} call(s) reserved and not settled at a known "
-        "cost (NoWitnessWithinBound).",
+        "Every reply was scored again and every token counted again, with the same result.",
+        f"The result lists all {searched:,} call(s) whose cost is unknown."
+        if searched
+        else "Every call has a known cost.",
     ]
 
 
@@ -169,7 +190,6 @@ def _check_duties(run: Run, listed: Any, path: Path) -> int:
         if outcome["verdict"] == "Distinguished":
             _fail(
                 path,
-                f"Distinguished from the journal at entry {seq}: if the run ends now, that "
-                f"reservation reads {outcome['full']} there and {outcome['shortened']} here",
+                f"it and the journal disagree on whether the call at entry {seq} has a known cost",
             )
     return len(carried)

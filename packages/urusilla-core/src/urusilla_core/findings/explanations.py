@@ -11,6 +11,7 @@ from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.settings.tables import MILLION
 
 PART_NAMES = {
+    "writing": "writing",
     "system": "system prompt",
     "teaching": "teaching",
     "message": "message",

@@ -24,6 +24,7 @@ class Format(ABC):
     own_reply: ReplyShape = "json"  # how it is answered under `replies = "own-format"`
     is_prose = False  # its messages are checked word by word, since prose has no one reading
     is_urusilla = False  # the Lab's language, to which `teaching`, `route` and `fallback` apply
+    has_envelope = False  # ids and addresses, which no model is asked to write
     is_control = False  # it leaves the facts out, and is never recommended
     keeps_traffic = False  # it stands for whatever the app sends today
 
@@ -52,6 +53,14 @@ class Format(ABC):
         return facts_then_instruction(
             facts if isinstance(facts, str) else self.carry(facts), instruction
         )
+
+    def as_written(self, text: str) -> str:
+        """The part of `render`'s text that a model writes, where the harness adds an envelope."""
+        return text
+
+    def read_written(self, text: str) -> Any:
+        """`read`, for what a model wrote."""
+        return self.read(text)
 
     def content_of(self, message: str) -> str:
         """The part of a ready-made message that states the task."""

@@ -27,6 +27,7 @@ Outcome = Literal[
     "unreadable",
     "lost",  # we stopped with the call in flight
 ]
+Reading = Literal["broke-format", "changed-facts", "not-judged", "faithful"]  # the worst first
 FREE = frozenset({"rejected", "throttled", "blocked", "unreached"})
 STOPS_THE_RUN = frozenset({"blocked", "unreached"})
 RETRYABLE = frozenset({"throttled", "timeout", "reset", "server-error", "unreadable", "lost"})
@@ -38,7 +39,7 @@ class Approval(Closed, frozen=True):
     receipt_sha256: str
 
 
-class ClientRecord(Closed, frozen=True):
+class ClientRecord(Closed, frozen=True, omit_defaults=True):
     """What one arm's client put on the wire when it was probed."""
 
     receiver: int
@@ -49,6 +50,7 @@ class ClientRecord(Closed, frozen=True):
     protocol: ProtocolName
     path: str
     settings: dict[str, Any]
+    is_sender: bool = False
 
 
 class Amount(Closed, frozen=True):
@@ -159,6 +161,13 @@ class Excused(Closed, frozen=True, tag="excused"):
     calls: tuple[int, ...]
 
 
+class ReadBack(Closed, frozen=True, tag="read-back"):
+    """How a trial's sender did in each message. Stored, as a format's reader may change or go."""
+
+    job: str
+    readings: tuple[Reading, ...]
+
+
 class Stop(Closed, frozen=True, tag="stop"):
     reason: str
 
@@ -167,7 +176,7 @@ class Finish(Closed, frozen=True, tag="finish"):
     clients_closed: bool
 
 
-Event = Start | Call | Settled | Reused | Excused | Stop | Finish
+Event = Start | Call | Settled | Reused | Excused | ReadBack | Stop | Finish
 
 
 class Stamp(Closed, frozen=True):

@@ -15,6 +15,8 @@ from urusilla_core.journal.entries import (
     Excused,
     Finish,
     Origin,
+    ReadBack,
+    Reading,
     Reused,
     Settled,
     Stamp,
@@ -79,6 +81,7 @@ def charged(attempts: Iterable[Attempt], models: Sequence[Model]) -> Spend:
 class JournalIndex:
     def __init__(self, billing_version: int = CURRENT_RULES.billing) -> None:
         self.attempts: dict[int, Attempt] = {}
+        self.readings: dict[str, tuple[Reading, ...]] = {}  # by job
         self.starts: list[tuple[Stamp, Start]] = []
         self.ending: Stop | Finish | None = None
         self.head: Stamp | None = None
@@ -137,6 +140,8 @@ class JournalIndex:
                 raise ValueError("it settles a call that is not open")
             opened.settled, opened.settled_at = event, stamp.at
             opened.bill = bill_of(event, self._billing_version)
+        elif isinstance(event, ReadBack):
+            self.readings[event.job] = event.readings
         elif isinstance(event, Excused):
             for failed in map(self.attempts.get, event.calls):
                 if not (failed and failed.settled) or failed.settled.outcome == "reply":

@@ -12,29 +12,41 @@ from urusilla_core.errors import InputError
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CONTEXT_TOKENS = 8192
-_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
+_FILES = ["*config.json", "tokenizer.json", "model*.safetensors"]
+
+_OPTIONAL = ["special_tokens_map.json", "chat_template.jinja", "*.safetensors.index.json"]
 
 
-def _weights(say: Callable[[str], None]) -> str:
+def _weights(say: Callable[[str], None], model: str) -> str:
     if not all(map(importlib.util.find_spec, ("mistralrs", "huggingface_hub"))):
         raise InputError('The demo needs its extra. In a clone, run: pip install ".[demo]"')
     from huggingface_hub import snapshot_download
 
-    say(f"Model: {MODEL} (Apache-2.0). It is downloaded once from huggingface.co: 724 MB.")
+    size = ": 724 MB, under Apache-2.0" if model == MODEL else ""
+    say(f"Model: {model}. It is downloaded once from huggingface.co{size}.")
     with contextlib.suppress(Exception):
-        cached = str(snapshot_download(MODEL, allow_patterns=_FILES, local_files_only=True))
+        cached = str(snapshot_download(model, allow_patterns=_FILES, local_files_only=True))
         if all(any(Path(cached).glob(pattern)) for pattern in _FILES):
             return cached
     try:
-        return str(snapshot_download(MODEL, allow_patterns=_FILES))
+        return str(snapshot_download(model, allow_patterns=[*_FILES, *_OPTIONAL]))
     except Exception as error:
-        raise InputError(f"Cannot download {MODEL}: {error}. Check the network.") from None
+        raise InputError(
+            f"Cannot download {model}: {error}. Check the name and the network."
+        ) from None
 
 
 @contextlib.contextmanager
-def serving(say: Callable[[str], None], port: int = 0) -> Iterator[str]:
+def serving(say: Callable[[str], None], model: str, port: int = 0) -> Iterator[str]:
     """Yields the base URL of the model, which is stopped on every path."""
-    command = [sys.executable, "-m", f"{__package__}.server", _weights(say), MODEL, str(port)]
+    command = [
+        sys.executable,
+        "-m",
+        f"{__package__}.server",
+        _weights(say, model),
+        model,
+        str(port),
+    ]
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile() as log,

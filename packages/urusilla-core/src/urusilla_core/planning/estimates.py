@@ -66,6 +66,8 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         opening = prompts.task_opening(plan, task, task.rendering_for(arm))
         turns = prompts.task_prompts(plan, task, task.rendering_for(arm))
         total += prompts.input_size(opening, turns, count)
+        for relay in prompts.relays(plan, task, arm.rendering):
+            total += prompts.size(prompts.sender_messages(plan, relay, arm.rendering), count)
         messages += len(turns)
         for part in (part for message in (*opening, *turns) for part in message.parts):
             by_kind[part.kind] += count(part.text)
@@ -115,6 +117,18 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
     )
     what = f"the {name} arm of task {task_id!r}"
     checks = [(model, size, replies + plan.repairs, what) for model in plan.models]
+    if plan.sender:
+        size = max(
+            (
+                prompts.size(prompts.sender_messages(plan, relay, name), measure)
+                for task in plan.tasks
+                for name in plan.first_order
+                for relay in prompts.relays(plan, task, name)
+            ),
+            default=0,
+        )
+        what = "the sender, whose limit is `sender_output_tokens`,"
+        checks += [(plan.as_sender(model), size, 1, what) for model in plan.models]
     for hop, model in zip(plan.hops, plan.models, strict=False):
         turns = prompts.negotiation_prompts(plan, hop)
         size = prompts.size((*opening, *turns), measure)

@@ -58,7 +58,10 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
 def _planned_calls(plan: Plan) -> int:
     turns = sum(len(task.turns) for task in plan.tasks)
     negotiations = sum(len(prompts.negotiation_prompts(plan, hop)) for hop in plan.hops)
-    return turns * plan.repetitions * len(plan.first_order) * len(plan.models) + negotiations
+    writers = sum(bool(plan.renderings[name].sender_teaching) for name in plan.first_order)
+    written = writers * sum(bool(turn.relay) for task in plan.tasks for turn in task.turns)
+    calls = turns * len(plan.first_order) + written
+    return calls * plan.repetitions * len(plan.models) + negotiations
 
 
 def _answered(run: Run | None) -> int:

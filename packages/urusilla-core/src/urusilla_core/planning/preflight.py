@@ -73,6 +73,7 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
             *notes,
             *warnings.ceiling_warnings(receipt),
             *warnings.hop_warnings(plan),
+            *warnings.sender_warnings(plan),
             *work.warnings,
         ],
     )

@@ -10,6 +10,7 @@ from urusilla_core.study.bounds import Spend
 from urusilla_core.study.inputs import Inputs, models_of
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
+from urusilla_core.study.senders import longest_message
 
 _MANY_CALLS = 200
 _MOST_DOUBTS = 5
@@ -62,6 +63,21 @@ def ceiling_warnings(receipt: Receipt) -> list[str]:
         for spend in worst
         if limit and (crossed := spend.crosses(limit))
     ]
+
+
+def sender_warnings(plan: Plan) -> Iterator[str]:
+    if not plan.sender:
+        return
+    limit, needed = plan.sender.max_output_tokens, longest_message(plan)
+    yield (
+        f"A model will write each message, in at most {limit:,} tokens. The messages and sizes "
+        "shown here are what a faultless sender would write."
+    )
+    if limit < needed:
+        yield (
+            f"The longest message needs about {needed:,} tokens, so `sender_output_tokens` would "
+            "cut off the wordier formats. Raise it, or leave it out."
+        )
 
 
 def hop_warnings(plan: Plan) -> list[str]:

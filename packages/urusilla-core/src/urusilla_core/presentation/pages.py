@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import tokens_of
 from urusilla_core.conversation.replay import Job
-from urusilla_core.findings import decision, explanations, summary, traffic
+from urusilla_core.findings import decision, explanations, senders, summary, traffic
 from urusilla_core.findings.explanations import FAILURE_NAMES
 from urusilla_core.presentation import chart, tables, text
 
@@ -39,6 +39,7 @@ def _environment() -> Environment:
         chart=chart,
         decision=decision,
         explanations=explanations,
+        senders=senders,
         traffic=traffic,
         summary=summary,
         tables=tables,

@@ -3,6 +3,7 @@
 from urusilla_core.analysis.result import RESULT_FORMAT, Result
 from urusilla_core.findings import explanations, summary, traffic
 from urusilla_core.findings.decision import decisions
+from urusilla_core.findings.senders import sender_lines
 from urusilla_core.presentation import tables, text
 from urusilla_core.presentation.terminal import Terminal
 
@@ -62,6 +63,7 @@ def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) ->
         for line, reasons in explanations.failures(result).items()
         for each in (line, *(f"  {reason}" for reason in reasons))
     ]
+    _section(out, "Writing and reading", list(sender_lines(result)))
     _section(out, "Failures", failures)
     _section(out, "Disagreements with the log", traffic.disagreements(result, _MOST_DISAGREEMENTS))
     _section(out, "Unknown costs", list(explanations.unknown_costs(result)))

@@ -21,12 +21,16 @@ def _cell(value: object) -> object:
 
 
 def trials_csv(analysis: Analysed) -> bytes:
-    result, fields = analysis.result, TrialResult.__struct_fields__
+    result = analysis.result
+    # `lost_at` goes last, so that the other columns keep their places.
+    *fields, last = TrialResult.__struct_fields__
     jobs = (job for each in analysis.state.receivers for job in each.trials() if job.steps)
     out = io.StringIO()
     # Text is always quoted, so that a spreadsheet that splits on semicolons cannot split it.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow([*fields, "last_reply", "teaching", "run_complete", "format", "scored_by"])
+    writer.writerow(
+        [*fields, "last_reply", "teaching", "run_complete", "format", "scored_by", last]
+    )
     for trial, job in zip(result.trials, jobs, strict=False):
         row = {name: getattr(trial, name) for name in fields}
         row["tokens"] = "unknown" if trial.tokens is None else trial.tokens
@@ -37,6 +41,7 @@ def trials_csv(analysis: Analysed) -> bytes:
             result.complete,
             CSV_FORMAT,
             result.scored_by,
+            trial.lost_at,
         ]
         writer.writerow(map(_cell, [*row.values(), *extra]))
     return out.getvalue().encode("utf-8-sig")  # the mark tells Excel that this is UTF-8

@@ -18,6 +18,7 @@ from urusilla_core.study.stored_plan import StoredPlan
 _SETTINGS = (
     *("id", "seed", "repetitions", "baseline", "retries", "repairs", "replies", "teaching"),
     *("constrained_output", "json_mode", "accepted_tasks", "sealed", "currency", "system"),
+    "sender",
 )
 
 

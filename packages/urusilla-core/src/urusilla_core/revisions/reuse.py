@@ -58,7 +58,7 @@ def _trials(state: RunState) -> Iterator[tuple[Job[Any], int]]:
 
 def _what_was_asked(plan: Plan, job: Job[Any], ask: Ask, digest: str, repetition: int) -> object:
     constraint = ask.response_format(plan)
-    identity = plan.models[job.receiver].identity()
+    identity = ask.as_sent_to(plan, plan.models[job.receiver]).identity()
     return identity, digest, constraint and canonical.minified(constraint), repetition
 
 

@@ -57,12 +57,15 @@ class Caller:
 
     async def play(self, job: Job[Any]) -> None:
         """Steps that the journal holds are replayed from it, and never sent again."""
-        slot = AgentSlot(self._clients.connections[job.receiver, job.arm])
+        receiver = AgentSlot(self._clients.connections[job.receiver, job.arm, False])
         script, step = job.script(), 0
         ask = next(script)
         while True:
             attempts = self._writer.journal.step(job.key, step)
             if (reply := final_outcome(attempts, self._plan.retries)) is None:
+                slot = receiver
+                if ask.purpose == "write":
+                    slot = AgentSlot(self._clients.connections[job.receiver, job.arm, True])
                 await self._attempt(job, step, ask, slot)
                 continue
             try:

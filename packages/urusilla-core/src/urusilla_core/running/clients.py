@@ -3,20 +3,20 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import metadata
 from typing import Any
 
 from urusilla_core import redaction
 from urusilla_core.conversation.asks import Ask
-from urusilla_core.conversation.trial import trial
 from urusilla_core.errors import ClientRefused, InputError
 from urusilla_core.journal.entries import ClientRecord
 from urusilla_core.protocols import requests
 from urusilla_core.running import adapter, anthropic_sdk, wiretap
 from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
 from urusilla_core.settings.tables import Model
+from urusilla_core.study import prompts
 from urusilla_core.study.plan import Arm, Plan
 
 Factory = Callable[..., Any]
@@ -25,7 +25,7 @@ _NO_KEY = "unused"
 
 
 def wanted_request(plan: Plan, model: Model, ask: Ask) -> requests.Wanted:
-    return requests.Wanted(model, ask.messages(), ask.response_format(plan))
+    return requests.Wanted(ask.as_sent_to(plan, model), ask.messages(), ask.response_format(plan))
 
 
 def _settings(model: Model, *, needs_key: bool) -> ClientSettings:
@@ -84,7 +84,7 @@ class Clients:
         """`factories` are loaders, so that the operator's code is imported after the framework."""
         self._plan, self._entries, self._loaders = plan, entries, factories
         self._opened: list[tuple[Adapter, Any]] = []
-        self.connections: dict[tuple[int, str], Connection] = {}
+        self.connections: dict[tuple[int, str, bool], Connection] = {}  # True for a sender
         self.records: list[ClientRecord] = []
         self.versions = {"urusilla-core": metadata.version("urusilla-core")}
 
@@ -104,18 +104,24 @@ class Clients:
                 factory = loader() if loader else framework.build_client
             except InputError as error:
                 raise InputError(redaction.mask_known(str(error), keys)) from None
-            for arm in self._plan.arms_of(receiver):
+            for arm, ask in self._first_asks(receiver):
+                is_sender = ask.purpose == "write"
+                model = ask.as_sent_to(self._plan, self._plan.models[receiver])
                 try:
-                    client = await _make(factory, settings[receiver])
-                    seen = await self._adopt(framework, client, receiver, arm)
+                    client = await _make(factory, _settings(model, needs_key=False))
+                    connection = self._adopt(framework, client, (receiver, arm.name, is_sender))
+                    seen = await _probe(connection, wanted_request(self._plan, model, ask))
                 except ClientRefused as refusal:
                     cause = redaction.mask_known(str(refusal), keys)
                     if "anthropic" in cause.lower() or any(
                         anthropic_sdk.is_anthropic(c) for _, c in self._opened
                     ):
                         cause += anthropic_sdk.version_advice()
+                    if is_sender and loader:
+                        cause += ". A factory that takes one argument is given the sender's limit"
+                    whose = f"{arm.name} arm" + "'s sender" * is_sender
                     raise ClientRefused(
-                        f"The client for the {arm.name} arm was refused: {cause}. Nothing was sent."
+                        f"The client for the {whose} was refused: {cause}. Nothing was sent."
                     ) from None
                 kind = type(client).__name__
                 self.records.append(
@@ -128,12 +134,24 @@ class Clients:
                         seen.protocol,
                         seen.path,
                         seen.settings,
+                        is_sender,
                     )
                 )
 
-    async def _adopt(
-        self, framework: Adapter, client: Any, receiver: int, arm: Arm
-    ) -> requests.Seen:
+    def _first_asks(self, receiver: int) -> Iterator[tuple[Arm, Ask]]:
+        """One for each client. A sender has its own, since its output limit differs."""
+        plan, task = self._plan, self._plan.tasks[0]
+        for arm in plan.arms_of(receiver):
+            name = task.rendering_for(arm)
+            opening, turns = prompts.task_opening(plan, task, name), task.turns
+            prompt, contract = prompts.task_prompts(plan, task, name)[0], turns[0].contract
+            yield arm, Ask(opening, prompt, "task", name, plan.contracts[contract].schema)
+            relays = (relay for each in plan.tasks for relay in prompts.relays(plan, each, name))
+            if plan.sender and (relay := next(relays, None)):
+                system, prompt = prompts.sender_messages(plan, relay, name)
+                yield arm, Ask((system,), prompt, "write", name, None)
+
+    def _adopt(self, framework: Adapter, client: Any, key: tuple[int, str, bool]) -> Connection:
         shared = ClientRefused("it is shared with another arm. Build a new one on each call")
         if any(client is other for _, other in self._opened):
             raise shared
@@ -142,23 +160,10 @@ class Clients:
         if any(connection.sdk is other.sdk for other in self.connections.values()):
             raise shared
         wiretap.install(connection.sdk)
-        self.connections[receiver, arm.name] = connection
+        self.connections[key] = connection
         if wiretap.is_closed(connection.sdk):
             raise ClientRefused("it is already closed. Build a new one on each call")
-        return await self._probe(connection, self._plan.models[receiver], arm)
-
-    async def _probe(self, connection: Connection, model: Model, arm: Arm) -> requests.Seen:
-        """Let a real agent build the arm's first request, and stop it at the wire."""
-        plan, task = self._plan, self._plan.tasks[0]
-        wanted = wanted_request(plan, model, next(trial(plan, task, arm, task.rendering_for(arm))))
-        seen: list[requests.Seen] = []
-
-        async def send_nothing(request: requests.Seen) -> None:
-            seen.append(request)
-
-        watch = wiretap.Watch(wanted, send_nothing, lambda _: None)
-        await wiretap.watched(watch, partial(AgentSlot(connection).send, wanted))
-        return seen[0]
+        return connection
 
     async def close(self) -> bool:
         """Whether every connection is now seen to be closed."""
@@ -167,6 +172,18 @@ class Clients:
             with contextlib.suppress(Exception):
                 await framework.close(client)
         return all(wiretap.is_closed(each.sdk) for each in self.connections.values())
+
+
+async def _probe(connection: Connection, wanted: requests.Wanted) -> requests.Seen:
+    """Let a real agent build the request, and stop it at the wire."""
+    seen: list[requests.Seen] = []
+
+    async def send_nothing(request: requests.Seen) -> None:
+        seen.append(request)
+
+    watch = wiretap.Watch(wanted, send_nothing, lambda _: None)
+    await wiretap.watched(watch, partial(AgentSlot(connection).send, wanted))
+    return seen[0]
 
 
 async def _make(factory: Factory, settings: ClientSettings) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from urusilla_core import files
+from urusilla_core.conversation import read_back
 from urusilla_core.errors import InputError, RunStopped, UrusillaError
 from urusilla_core.journal import folder as runs
 from urusilla_core.journal.entries import (
@@ -37,7 +38,7 @@ from urusilla_core.running.options import RunOptions
 from urusilla_core.running.scheduler import Scheduler
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import estimator
-from urusilla_core.study.plan import PLAN_FILE
+from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.receipt import RECEIPT_FILE
 
 T = TypeVar("T")
@@ -162,7 +163,13 @@ class _Session:
         budget = Budget(plan.terms, self._approved.receipt.receipt.max_calls, spent, earlier)
         caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
         scheduler = Scheduler(plan, journal, budget, caller, self._options.observer)
-        await scheduler.run(self._options.concurrency)
+        try:
+            await scheduler.run(self._options.concurrency)
+        except BaseException:
+            with contextlib.suppress(RunStopped):  # a full disk must not hide the cause
+                _read_back(plan, writer)
+            raise
+        _read_back(plan, writer)
 
     def _stop(self, writer: Writer, error: BaseException) -> None:
         if isinstance(error, UrusillaError):
@@ -175,6 +182,11 @@ class _Session:
         with contextlib.suppress(RunStopped):
             _give_up_open_calls(writer)
             writer.append(Stop(reason))
+
+
+def _read_back(plan: Plan, writer: Writer) -> None:
+    for entry in read_back.unread(plan, writer.journal):
+        writer.append(entry)
 
 
 def _give_up_open_calls(writer: Writer) -> None:

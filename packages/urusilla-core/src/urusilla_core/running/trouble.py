@@ -122,9 +122,11 @@ class Watchdog:
 
     def _may_be_the_providers(self, streak: _Streak) -> bool:
         found = streak.failures
-        if not self._last_reply:
+        # That a hop does not respond is itself a finding, which the Lab's records keep.
+        if not self._last_reply and not self._plan.hops:
             return True
-        if all(each.is_its_own for each in found) or _all_about_their_prompts(streak):
+        at_fault = {each.task for each in found if each.is_its_own}
+        if all(each.task in at_fault for each in found) or _all_about_their_prompts(streak):
             return False
         if self._is_widespread(streak) or any(f.settled.outcome in STOPS_THE_RUN for f in found):
             return True

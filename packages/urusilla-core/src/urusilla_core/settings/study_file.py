@@ -185,7 +185,26 @@ def _check_columns(file: TomlFile, settings: Settings) -> None:
     _check_plain(file, settings.scoring.forbidden, "scoring.forbidden")
 
 
+def _check_sender(file: TomlFile, settings: Settings) -> None:
+    if settings.sender == "harness":
+        for name in ("sender_brief", "sender_output_tokens"):
+            if getattr(settings, name):
+                file.refuse(name, f'`{name}` needs sender = "model". Set that, or remove it.')
+    elif (
+        settings.traffic
+        or settings.lab
+        or settings.fallback
+        or (settings.route, settings.replies) != ("fixed", "json")
+    ):
+        file.refuse(
+            "sender",
+            'sender = "model" cannot be combined with [traffic], [lab], `fallback`, `route` or '
+            "`replies`. Remove those, or remove `sender`.",
+        )
+
+
 def _check_exchange(file: TomlFile, settings: Settings) -> None:
+    _check_sender(file, settings)
     if settings.fallback and not settings.limits.repairs:
         file.refuse(
             "fallback",

@@ -117,6 +117,9 @@ class Settings(Closed, frozen=True):
     baseline: Text | None = None
     models: Annotated[tuple[NamedModel, ...], Meta(max_length=MAX_MODELS)] = ()
     system: str | None = None
+    sender: Literal["harness", "model"] = "harness"
+    sender_brief: str = ""
+    sender_output_tokens: Positive | None = None
     contract: str = "schema"
     teaching: Teaching = "primer"
     capsule: Text | None = None

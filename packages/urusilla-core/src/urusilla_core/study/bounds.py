@@ -1,7 +1,9 @@
 """Worst cases. No tokenizer makes more tokens than a text has bytes, so bytes are the bound."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 
 from urusilla_core import canonical
 from urusilla_core.formats.registry import LAB_BASELINES
@@ -77,13 +79,34 @@ def _conversation(
     return total * (1 + plan.retries)
 
 
+def _prompt_bounds(plan: Plan, task: PlannedTask, name: str) -> list[int]:
+    """A sender's text is bounded by its output limit."""
+    sizes = []
+    for turn, prompt in zip(task.turns, prompts.task_prompts(plan, task, name), strict=True):
+        if plan.sender and (relay := plan.relay(turn, name)):
+            envelope = utf8_size(relay.envelope) * plan.renderings[name].has_envelope
+            written = plan.sender.max_output_tokens + envelope + len(SEPARATOR)
+            sizes.append(message_bound(prompts.relayed(prompt, relay, "")) + written)
+        else:
+            sizes.append(message_bound(prompt))
+    return sizes
+
+
+def _sender_calls(plan: Plan, model: Model, task: PlannedTask, name: str) -> Iterator[Spend]:
+    for relay in prompts.relays(plan, task, name):
+        size = sum(map(message_bound, prompts.sender_messages(plan, relay, name)))
+        yield reservation(plan, plan.as_sender(model), size, 0)
+
+
 def largest_call(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     """The largest reservation that a task is sure to need, however short its replies."""
     longest = max(
         sum(map(message_bound, prompts.whole_task(plan, task, task.rendering_for(arm))))
         for arm in plan.arms_of(receiver)
     )
-    return reservation(plan, plan.models[receiver], longest, 0)
+    model, arms = plan.models[receiver], plan.arms_of(receiver)
+    writing = (each for arm in arms for each in _sender_calls(plan, model, task, arm.rendering))
+    return reduce(Spend.or_more, writing, reservation(plan, model, longest, 0))
 
 
 def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
@@ -93,9 +116,10 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     schema_bytes = max(utf8_size(plan.contracts[turn.contract].schema) for turn in task.turns)
 
     def attempt(rendering: str, repairs: int) -> Spend:
-        sizes = [message_bound(prompt) for prompt in prompts.task_prompts(plan, task, rendering)]
+        sizes = _prompt_bounds(plan, task, rendering) + [repair] * repairs
         opening = prompts.task_opening(plan, task, rendering)
-        return _conversation(plan, model, opening, sizes + [repair] * repairs, schema_bytes)
+        writing = sum(_sender_calls(plan, model, task, rendering), Spend()) * (1 + plan.retries)
+        return writing + _conversation(plan, model, opening, sizes, schema_bytes)
 
     total = Spend()
     for arm in plan.arms_of(receiver):

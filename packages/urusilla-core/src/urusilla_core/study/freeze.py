@@ -19,7 +19,7 @@ from urusilla_core.formats.base import (
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
 from urusilla_core.scoring import answers, contract, fairness, inference, violations
 from urusilla_core.settings.tables import Settings
-from urusilla_core.study import prompts, wording
+from urusilla_core.study import prompts, senders, wording
 from urusilla_core.study.arms import ChosenArms, choose_arms
 from urusilla_core.study.histories import Histories
 from urusilla_core.study.inputs import Inputs, models_of
@@ -93,6 +93,8 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         ),
         tasks=tasks,
     )
+    if settings.sender == "model":
+        plan = senders.with_sender(plan, settings, chosen)
     if routed := next((arm.rendering for arm in plan.arms if arm.routed), None):
         plan = replace(plan, tasks=tuple(_routed(plan, task, routed) for task in tasks))
     return Frozen(plan, planner.doubts)
@@ -127,6 +129,7 @@ class _TaskPlanner:
         )
         self.histories = Histories(chosen.renderings, is_traffic=settings.traffic is not None)
         self._is_built_in, self._task_id = settings.tasks.startswith("builtin:"), ""
+        self._has_sender = settings.sender == "model"
         self._accepted = set(settings.accept)
         if unknown := self._accepted - {task.id for task in tasks}:
             raise InputError(f"study.toml: `accept` names {min(unknown)!r}, which is no task's id.")
@@ -185,6 +188,7 @@ class _TaskPlanner:
             untyped=turn.untyped,
             unordered=turn.unordered,
             alternatives=turn.alternatives,
+            relay=senders.relay_of(turn.brief, position) if self._has_sender else None,
         )
         if not (self._settings.traffic or self._is_built_in):
             self._weigh(fairness.check_task(turn))
@@ -200,6 +204,8 @@ class _TaskPlanner:
         brief, rendering = turn.brief, self._chosen.renderings[name]
         form = self._chosen.formats.get(name)
         written = brief.authored.get(rendering.format if form else name)
+        if self._has_sender and form and brief.facts is not None:
+            written = None
         if form is None or (written and rendering.format in LAB_FORMATS and not rendering.drop):
             text = written or ""
             check = fairness.check_rendered if self._is_built_in else fairness.check_written
@@ -209,7 +215,7 @@ class _TaskPlanner:
         try:
             text = form.message(facts, brief.instruction, position)
         except CannotCarry:
-            self.sent_as_json[name] += 1
+            self.sent_as_json[name] += not self._has_sender
             return facts_then_instruction(canonical.minified(facts), brief.instruction)
         if form.is_prose:
             told = replace(turn, brief=Brief(brief.instruction, facts))

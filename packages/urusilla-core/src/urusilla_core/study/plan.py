@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from urusilla_core.files import Closed
 from urusilla_core.formats.base import ReplyShape
@@ -47,6 +48,8 @@ class Rendering(Closed, frozen=True, omit_defaults=True):
     has_own_teaching: bool = False  # in place of its format's
     sent_as_json: int = 0  # how many of its messages the format could not carry
     left_unchanged: int = 0  # the same for payloads in traffic
+    sender_teaching: str = ""  # none where the harness writes the messages
+    has_envelope: bool = False  # which the harness adds to what a sender wrote
 
 
 class Arm(Closed, frozen=True, omit_defaults=True):
@@ -62,9 +65,25 @@ class Contract(Closed, frozen=True):
     lines: dict[ReplyShape, str]
 
 
+class Relay(Closed, frozen=True):
+    """A turn whose facts reach the receiver through a model."""
+
+    facts: str  # as every arm's sender gets them
+    is_data: bool  # whether that is JSON, and not prose
+    instruction: str
+    envelope: str  # a JSON object
+
+
+class Sender(Closed, frozen=True):
+    system: str
+    brief: str
+    max_output_tokens: int
+
+
 class PlannedTurn(AnswerKey, frozen=True, kw_only=True):
-    messages: dict[str, str]
+    messages: dict[str, str]  # with a relay, only estimates of what a faithful sender would cost
     contract: int
+    relay: Relay | None = None
 
 
 class PlannedTask(Closed, frozen=True, omit_defaults=True):
@@ -139,6 +158,7 @@ class Plan(Closed, frozen=True, kw_only=True):
     lab: Lab | None = None
     challenge_id: str | None = None
     traffic: Traffic | None = None
+    sender: Sender | None = None
     system: str
     repair_text: str
     violation_words: dict[str, str]
@@ -180,6 +200,14 @@ class Plan(Closed, frozen=True, kw_only=True):
     @property
     def urusilla_teaching(self) -> str:
         return self.urusilla.teaching if self.urusilla else ""
+
+    def relay(self, turn: PlannedTurn, rendering: str) -> Relay | None:
+        return turn.relay if self.renderings[rendering].sender_teaching else None
+
+    def as_sender(self, model: Model) -> Model:
+        """The same model, under the sender's output limit."""
+        assert self.sender
+        return replace(model, max_output_tokens=self.sender.max_output_tokens)
 
     def arms_of(self, receiver: int) -> list[Arm]:
         return [arm for arm in self.arms if self.hops or arm.model == receiver]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from urusilla_core.study.messages import Message, Part
-from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question
+from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question, Relay
 from urusilla_core.tokens import Counter
 
 
@@ -52,6 +52,28 @@ def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
         last = task.history[name][-1]
         prompts[0] = last._replace(parts=last.parts + prompts[0].parts)
     return prompts
+
+
+def sender_messages(plan: Plan, relay: Relay, name: str) -> tuple[Message, Message]:
+    """A sender's system message and prompt. Neither holds the instruction or the answer."""
+    assert plan.sender
+    brief = (Part("system", plan.sender.brief),) if plan.sender.brief else ()
+    teaching = Part("teaching", plan.renderings[name].sender_teaching)
+    return (
+        Message("system", (Part("system", plan.sender.system), *brief)),
+        from_user(teaching, Part("message", f"The facts:\n{relay.facts}")),
+    )
+
+
+def relayed(prompt: Message, relay: Relay, written: str) -> Message:
+    """`prompt` with a sender's text and the instruction in place of the harness's message."""
+    told = [Part("message", text) for text in (written, relay.instruction) if text.strip()]
+    parts = (told if part.kind == "message" else [part] for part in prompt.parts)
+    return prompt._replace(parts=tuple(part for each in parts for part in each))
+
+
+def relays(plan: Plan, task: PlannedTask, name: str) -> list[Relay]:
+    return [relay for turn in task.turns if (relay := plan.relay(turn, name))]
 
 
 def question_prompt(question: Question) -> Message:

@@ -6,6 +6,10 @@ from urusilla_core.scoring.example import example
 
 SYSTEM = "Answer each message from the facts given so far. You have no tools; take no action."
 REPAIR = "That reply broke the contract: {violation}. Reply again as the contract says."
+SENDER_SYSTEM = (
+    "You pass facts on to another agent, which sees only your reply. "
+    "You have no tools; take no action."
+)
 MAX_VIOLATION_BYTES = 800
 
 _CONTRACTS = {

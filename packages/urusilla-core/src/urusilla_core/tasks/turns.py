@@ -79,7 +79,9 @@ class TurnReader:
     def _choices(self, fields: dict[str, Any], answers: list[Any]) -> dict[str, Any] | None:
         """Choices that were mapped as the facts still need labels, if the answer is one."""
         if fields.get("choices"):
-            return other_tools.lettered(fields["choices"])
+            given, source = fields["choices"], self._sources["choices"]
+            is_by_position = not isinstance(source, str) and all(map(str.isdigit, source))
+            return other_tools.lettered(list(given.values()) if is_by_position else given)
         source, facts = self._sources.get("facts", ""), fields.get("facts")
         is_letter = all(isinstance(a, str) and re.fullmatch("[A-Z]", a) for a in answers)
         if isinstance(source, str):

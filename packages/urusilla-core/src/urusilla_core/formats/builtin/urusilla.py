@@ -34,6 +34,7 @@ class Urusilla(Format):
     teaching = PRIMER
     own_reply: ReplyShape = "resolve"
     is_urusilla = True
+    has_envelope = True
 
     def render(self, value: Any) -> str:
         try:
@@ -58,6 +59,15 @@ class Urusilla(Format):
         if unpack(canonical.parse(text)["body"]["condition"]["arguments"]) != arguments:
             raise CannotCarry
         return text
+
+    def as_written(self, text: str) -> str:
+        message = canonical.parse(text)
+        return canonical.minified({"act": message["act"], "body": message["body"]})
+
+    def read_written(self, text: str) -> Any:
+        if not isinstance(message := canonical.parse(text), dict):
+            raise ValueError("it is not a JSON object")
+        return self.read(canonical.minified(envelope(_ANY_POSITION) | message))
 
     def content_of(self, message: str) -> str:
         try:

@@ -18,6 +18,7 @@ class LeanUrusilla(Urusilla):
     teaching = _PRIMER
     own_reply = "json"
     is_urusilla = False
+    has_envelope = False
 
     def write(self, body: dict[str, Any], act: str, position: Position) -> str:
         super().write(body, act, position)  # it must be valid once it has an envelope

@@ -1,0 +1,73 @@
+"""Freezes what a model is told when it writes the messages."""
+
+from msgspec.structs import replace
+
+from urusilla_core import canonical, tokens
+from urusilla_core.errors import InputError
+from urusilla_core.formats.base import CannotCarry, Format, Position
+from urusilla_core.formats.builtin.urusilla import envelope
+from urusilla_core.settings.tables import Settings
+from urusilla_core.study import wording
+from urusilla_core.study.arms import ChosenArms
+from urusilla_core.study.plan import Plan, Relay, Rendering, Sender
+from urusilla_core.tasks.task import Brief
+
+_ROWS = [{"fruit": "pear", "crates": 3}, {"fruit": "fig", "crates": 5}]
+_EXAMPLES = ({"stall": "North", "stock": _ROWS}, _ROWS, _ROWS[0])
+_LEAST_OUTPUT_TOKENS = 512
+
+
+def relay_of(brief: Brief, position: Position) -> Relay | None:
+    if brief.facts is None:
+        return None
+    is_data = not isinstance(brief.facts, str)
+    facts = canonical.minified(brief.facts) if is_data else brief.facts
+    return Relay(facts, is_data, brief.instruction, canonical.minified(envelope(position)))
+
+
+def with_sender(plan: Plan, settings: Settings, chosen: ChosenArms) -> Plan:
+    if own := sorted(chosen.renderings.keys() - chosen.formats.keys()):
+        raise InputError(
+            f"study.toml: the tasks hold their own text for the arm {own[0]!r}, so no sender can "
+            "write it. Remove the tasks' `arms`, or remove `sender`."
+        )
+    if not any(turn.relay for task in plan.tasks for turn in task.turns):
+        raise InputError(
+            "study.toml: no task has `facts`, so a sender has nothing to write. Give the facts a "
+            "column apart from the instruction, or remove `sender`."
+        )
+    limit = settings.sender_output_tokens or _ample(longest_message(plan))
+    return replace(
+        plan,
+        sender=Sender(wording.SENDER_SYSTEM, settings.sender_brief.strip(), limit),
+        renderings={
+            name: each if each.is_control else _taught(each, chosen.formats[name])
+            for name, each in plan.renderings.items()
+        },
+    )
+
+
+def longest_message(plan: Plan) -> int:
+    """Roughly, in tokens, what the wordiest format needs for the largest facts."""
+    turns = (turn for task in plan.tasks for turn in task.turns if turn.relay)
+    return max(tokens.pieces(text) for turn in turns for text in turn.messages.values())
+
+
+def _ample(needed: int) -> int:
+    """A power of two, so that a new task or arm seldom moves it and spoils the reuse of calls."""
+    return max(_LEAST_OUTPUT_TOKENS, 1 << (3 * needed).bit_length())
+
+
+def _taught(rendering: Rendering, form: Format) -> Rendering:
+    lines = [rendering.teaching] if rendering.teaching else []
+    lines.append(f"Rewrite the facts below in the format {rendering.format}. Reply with only that.")
+    if rendering.drop:
+        lines.append(f"Leave out these fields: {', '.join(rendering.drop)}.")
+    for example in _EXAMPLES:
+        try:
+            written = form.as_written(form.carry(example))
+        except CannotCarry:
+            continue
+        lines.append(f"For example, {canonical.minified(example)} is written as:\n{written}")
+        break
+    return replace(rendering, sender_teaching="\n".join(lines), has_envelope=form.has_envelope)
