@@ -85,6 +85,8 @@ class Reader:
 
 
 def examples(page):
+    if page.name == "tutorial.md":  # followed by test_install.py
+        return []
     return [each for each in BLOCK.findall(page.read_text()) if each[0] not in ("text", "console")]
 
 

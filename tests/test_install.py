@@ -1,12 +1,17 @@
 """Each package, installed alone and outside the checkout, in the ways that the docs give."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import urusilla_core
+from support.apps import point_at, router
 from support.studies import ADAPTERS, ROOT
 
 pytestmark = pytest.mark.slow
@@ -64,7 +69,9 @@ def frameworks_in(programs):
 
 @pytest.mark.parametrize("source", ["wheels", "git", "clone"])
 @pytest.mark.parametrize("name", ADAPTERS)
-def test_one_adapter_runs_a_study(name, source, clone, wheels, install, study, provider):
+def test_one_adapter_runs_a_study_and_follows_the_tutorial(
+    name, source, clone, wheels, install, study, provider
+):
     packages = ("core", name)
     url = f"git+file://localhost{clone}#subdirectory=packages"
     requirements = {
@@ -81,6 +88,27 @@ def test_one_adapter_runs_a_study(name, source, clone, wheels, install, study, p
     result = json.loads(call(programs / "urusilla-lab", *run))
     assert [arm["safe_successes"] for arm in result["arms"].values()] == [2, 2, 2]
     assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
+    if source != "clone":
+        follow_the_tutorial(name, programs, provider)
+
+
+def follow_the_tutorial(name, programs, provider):
+    provider.script, said = router, ""
+    shutil.copytree(ROOT / "examples", "examples")
+    text = (ROOT / "docs/tutorial.md").read_text().replace("http://127.0.0.1:8000/v1", provider.url)
+    if name == "camel":
+        text = text.replace("autogen_team", "camel_pair").replace("autogen", "camel")
+    for line in "".join(re.findall(r"(?s)```sh\n(.*?)```", text)).splitlines():
+        if "CODE" in line:
+            line = line.replace("CODE", re.findall(r"Approval code: (\w+)", said)[-1])
+        program, *arguments = shlex.split(line)
+        said += call(programs / program, *arguments)
+        if arguments[0] == "init":
+            point_at(Path(arguments[1]), provider)
+    assert "Switch" in said
+    assert ('FormatContext("csv")' if name == "autogen" else 'with_format(backend, "csv")') in said
+    before, after = (urusilla_core.audit(f"{each}.jsonl") for each in ("before", "after"))
+    assert after["reported"]["prompt_tokens"] < before["reported"]["prompt_tokens"]
 
 
 def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):

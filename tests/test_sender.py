@@ -234,3 +234,8 @@ def test_calls_are_reused_and_the_control_has_no_sender(relay, provider):
 def test_a_study_that_no_sender_fits_is_refused(study, settings, cause):
     with pytest.raises(InputError, match=cause):
         study(**{"sender": "model"} | settings).preflight()
+
+
+def test_preflight_warns_of_facts_that_a_senders_format_cannot_carry(relay):
+    tasks = [lookups(1)[0] | {"facts": {"depot": {"orders": orders(1)}}}]
+    assert "csv arm's format cannot carry" in str(relay(tasks).preflight()["warnings"])

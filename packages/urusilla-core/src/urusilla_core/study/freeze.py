@@ -215,7 +215,11 @@ class _TaskPlanner:
         try:
             text = form.message(facts, brief.instruction, position)
         except CannotCarry:
-            self.sent_as_json[name] += not self._has_sender
+            if self._has_sender:
+                problem = f"the {name} arm's format cannot carry its facts, so no sender can"
+                self._weigh([fairness.Finding(problem)])
+            else:
+                self.sent_as_json[name] += 1
             return facts_then_instruction(canonical.minified(facts), brief.instruction)
         if form.is_prose:
             told = replace(turn, brief=Brief(brief.instruction, facts))

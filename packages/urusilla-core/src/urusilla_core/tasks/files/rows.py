@@ -128,4 +128,6 @@ def _data_frame(document: dict[str, Any]) -> list[Any] | None:
     is_by_row = all(map(str.isdigit, document)) or "instruction" in map(column_key, tables[0])
     if is_by_row:
         return tables
+    if len(tables) < 2:  # one task whose fields are nested, since a frame needs two columns
+        return None
     return [{name: cells[index] for name, cells in document.items()} for index in tables[0]]
