@@ -10,7 +10,7 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from urusilla_core.analysis.standing import QUALIFYING, TaskRecord, tests_at, weigh
+from urusilla_core.analysis.decision.standing import QUALIFYING, TaskRecord, tests_at, weigh
 
 MARGIN = 0.01
 TASKS = (5, 30, 100, 300, 1000)

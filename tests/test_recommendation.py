@@ -8,7 +8,7 @@ import urusilla_core
 from support.provider import Reply, error
 from support.scripted import Profile, scripted
 from urusilla_core import RunStopped
-from urusilla_core.analysis.standing import TaskRecord, weigh
+from urusilla_core.analysis.decision.standing import TaskRecord, weigh
 from urusilla_core.findings.summary import roughly
 
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from benchmarks.false_passes import Setting, on_threshold, rates
 from support.provider import Reply
 from support.studies import sums
-from urusilla_core.analysis import sample_size, statistics
+from urusilla_core.analysis.decision import sample_size, statistics
+from urusilla_core.analysis.decision.statistics import Tally
 from urusilla_core.analysis.ledger import apportion
-from urusilla_core.analysis.statistics import Tally
 from urusilla_core.compat import methods
 from urusilla_core.planning.estimates import tasks_for_a_saving
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis import statistics
+from urusilla_core.analysis.decision import statistics
+from urusilla_core.analysis.decision.standing import TaskRecord
+from urusilla_core.analysis.decision.statistics import Interval, Tally
 from urusilla_core.analysis.ledger import PARTS, ledger_of
 from urusilla_core.analysis.result import ArmResult, Bounds, Latency, rounded
 from urusilla_core.analysis.senders import sender_result
-from urusilla_core.analysis.standing import TaskRecord
-from urusilla_core.analysis.statistics import Interval, Tally
 from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
 from urusilla_core.conversation.trial import TrialOutcome
 from urusilla_core.study.plan import Arm, Plan, money

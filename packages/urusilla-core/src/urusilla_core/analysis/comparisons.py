@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis import statistics
 from urusilla_core.analysis.arms import arm_result, scaled, task_records, throttled, with_money
+from urusilla_core.analysis.decision import statistics
+from urusilla_core.analysis.decision.standing import Pair, TaskRecord, answered, tallies
 from urusilla_core.analysis.result import ArmResult, Comparison, rounded
-from urusilla_core.analysis.standing import Pair, TaskRecord, answered, tallies
 from urusilla_core.conversation.replay import MatchedSet, Receiver
 from urusilla_core.study.plan import Plan
 

@@ -6,8 +6,8 @@ A field with a default is one that results stored earlier lack.
 from decimal import Decimal
 from typing import Literal
 
-from urusilla_core.analysis.standing import Standing
-from urusilla_core.analysis.statistics import Interval, Verdict
+from urusilla_core.analysis.decision.standing import Standing
+from urusilla_core.analysis.decision.statistics import Interval, Verdict
 from urusilla_core.compat import documents
 from urusilla_core.conversation.trial import Grade
 from urusilla_core.files import Closed

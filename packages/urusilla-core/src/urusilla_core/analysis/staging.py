@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis import flags, recommendation
+from urusilla_core.analysis import flags
 from urusilla_core.analysis.arms import repairs_of
 from urusilla_core.analysis.comparisons import analyse
+from urusilla_core.analysis.decision import recommendation
 from urusilla_core.analysis.ledger import tokens_of
 from urusilla_core.analysis.result import (
     RESULT_FORMAT,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from urusilla_core.analysis.decision.sample_size import POWER
 from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Result
-from urusilla_core.analysis.sample_size import POWER
 from urusilla_core.findings import traffic
 from urusilla_core.findings.summary import amount, counted, listed, roughly
 

@@ -6,8 +6,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from urusilla_core import tokens
-from urusilla_core.analysis import sample_size
-from urusilla_core.analysis.standing import MOST_RISK
+from urusilla_core.analysis.decision import sample_size
+from urusilla_core.analysis.decision.standing import MOST_RISK
 from urusilla_core.errors import InputError
 from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.settings.tables import Model

@@ -2,7 +2,7 @@
 
 import shlex
 
-from urusilla_core.analysis.standing import MOST_RISK
+from urusilla_core.analysis.decision.standing import MOST_RISK
 from urusilla_core.canonical import clip
 from urusilla_core.findings import traffic
 from urusilla_core.findings.explanations import arm_label

@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
+from urusilla_core.analysis.decision.statistics import Interval
 from urusilla_core.analysis.result import Result
-from urusilla_core.analysis.statistics import Interval
 from urusilla_core.findings.summary import counted, teaching
 from urusilla_core.journal.entries import Amount
 from urusilla_core.settings.tables import Ceilings

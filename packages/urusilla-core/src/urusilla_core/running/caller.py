@@ -12,9 +12,10 @@ from urusilla_core.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excuse
 from urusilla_core.journal.index import charged, final_outcome
 from urusilla_core.journal.writer import Writer
 from urusilla_core.protocols import requests
-from urusilla_core.running import pacing, trouble, wiretap
+from urusilla_core.running import pacing, trouble
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
+from urusilla_core.running.wire import wiretap
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan

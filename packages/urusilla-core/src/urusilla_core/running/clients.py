@@ -13,8 +13,9 @@ from urusilla_core.conversation.asks import Ask
 from urusilla_core.errors import ClientRefused, InputError
 from urusilla_core.journal.entries import ClientRecord
 from urusilla_core.protocols import requests
-from urusilla_core.running import adapter, anthropic_sdk, wiretap
+from urusilla_core.running import adapter
 from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
+from urusilla_core.running.wire import anthropic_sdk, wiretap
 from urusilla_core.settings.tables import Model
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import Arm, Plan

@@ -7,9 +7,8 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis import sample_size, statistics
-from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Undecided, rounded
-from urusilla_core.analysis.standing import (
+from urusilla_core.analysis.decision import sample_size, statistics
+from urusilla_core.analysis.decision.standing import (
     MOST_RISK,
     QUALIFYING,
     TaskRecord,
@@ -18,6 +17,7 @@ from urusilla_core.analysis.standing import (
     tests_at,
     weigh,
 )
+from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Undecided, rounded
 from urusilla_core.journal.entries import Revision
 from urusilla_core.study.plan import Plan, money
 

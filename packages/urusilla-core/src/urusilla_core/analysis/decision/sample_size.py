@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from statistics import NormalDist
 
-from urusilla_core.analysis.statistics import ONE_SIDED, TWO_SIDED, t_quantile
+from urusilla_core.analysis.decision.statistics import ONE_SIDED, TWO_SIDED, t_quantile
 from urusilla_core.tasks.task import MAX_TASKS
 
 POWER = 0.8

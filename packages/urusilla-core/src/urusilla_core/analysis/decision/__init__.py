@@ -1,0 +1,1 @@
+"""From each task's tokens and successes to intervals and a recommendation."""

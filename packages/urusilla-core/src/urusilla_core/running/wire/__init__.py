@@ -1,0 +1,1 @@
+"""Watches what a provider's SDK sends and receives."""
