@@ -165,3 +165,16 @@ def test_fair_prose_is_not_refused(read, facts, raw):
         "t.jsonl",
         json.dumps({"instruction": "Which?", "facts": facts, "raw": raw, "expected": "x"}),
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_named"),
+    [
+        ("When?,Due on 2024-03-14.,45365", True),
+        ("When?,Pi day.,45365\nWhen?,New year.,1/1/2024", True),
+        ("How many?,45364 and one.,45365", False),
+    ],
+)
+def test_a_date_saved_as_its_day_number_is_named(read, rows, is_named):
+    read("t.csv", f"instruction,facts,expected\n{rows}\n")
+    assert ("stores the date 2024-03-14" in read.warnings) is is_named

@@ -172,6 +172,18 @@ def test_every_candidate_ever_run_and_every_look_is_counted(study, provider):
     assert counted(3, ["now", "d"], repetitions=2, scoring={"success_margin": 5}) == (3, 3)
 
 
+def test_each_look_and_each_candidate_widens_the_recommendations_interval(study, provider):
+    def interval(folder, tasks, names):
+        profiles = {"now": Profile(100)} | dict.fromkeys(names, Profile(50))
+        advice = scripted(study, provider, tasks, profiles, folder=folder).run()["recommendation"]
+        return advice["candidates"]["b"]["saving_interval"]
+
+    interval("twice", 5, "b")
+    second_look = interval("twice", 6, "b")
+    assert second_look == interval("four-arms", 6, "bcde")
+    assert second_look[0] < interval("once", 6, "b")[0]
+
+
 def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, provider, cli):
     profiles = {"now": Profile(500, cached=480), "b": Profile(300, output=100), "c": Profile(400)}
     prices = {"input": 1, "output": 10, "cached_input": 0}

@@ -83,3 +83,9 @@ def test_grades(reply, expected, options, wanted):
 
 def test_a_reply_that_the_validator_cannot_handle_is_a_violation():
     assert contract.violation('{"multipleOf":0.01}', 10**400).code == "uncheckable"
+
+
+def test_an_answer_that_closes_what_every_arm_is_sent_draws_a_warning(study):
+    task = {"instruction": "Which mood?", "facts": "Great film. Answer: positive"}
+    warnings = study([task | {"expected": "positive"}]).preflight()["warnings"]
+    assert "the expected answer closes the facts" in str(warnings)

@@ -12,7 +12,10 @@ import urusilla_core
 from support.provider import TOOL_CALL, Reply, error, wait_until
 from support.studies import dialogues, lab, lookups, orders
 from urusilla_core import InputError, RunStopped, formats, language
+from urusilla_core.conversation.read_back import judge
+from urusilla_core.conversation.trial import Written
 from urusilla_core.formats import registry
+from urusilla_core.study.plan import Relay
 
 PRICES = {"prices": {"input": 1, "output": 4}}
 
@@ -146,7 +149,7 @@ def test_prose_is_blamed_only_for_a_value_that_it_lacks(relay):
     def sender(request):
         rows = facts_in(request)["orders"]
         told = rows if rows[0]["id"] == 101 else rows[1:]
-        return " ".join(f"Order {r['id']} goes to {r['city']}, notes {r['notes']}" for r in told)
+        return " ".join(f"Order {r['id']} goes to {r['city']}: {r['kg']} kg. None." for r in told)
 
     made = relay(sender=sender, receiver=lambda _: '{"city": "Nowhere"}', formats=["raw"])
     assert [trial["lost_at"] for trial in made.run()["trials"]] == ["unknown", "sender-facts"]
@@ -213,14 +216,16 @@ def test_calls_are_reused_and_the_control_has_no_sender(relay, provider):
     made = relay(limits={"max_calls": 5})
     with pytest.raises(RunStopped):
         made.run()
-    made.change(limits={"max_calls": None}, formats=["json", "csv", "no-facts"])
-    assert made.preflight()["new_calls"]["autogen"] == 10 - len(provider.requests)
+    made.change(limits={"max_calls": None}, formats=["json", "csv", "no-facts", "urusilla"])
+    assert made.preflight()["new_calls"]["autogen"] == 14 - len(provider.requests)
     result = made.run()
-    assert len(provider.requests) == 10
+    assert len(provider.requests) == 14
     assert result["arms"]["no-facts"]["sender"] is None
     assert result["arms"]["csv"]["sender"]["messages"] == {"faithful": 2}
     made.change(sender_output_tokens=600)
-    assert made.preflight()["new_calls"]["autogen"] == 8
+    summary = made.preflight()
+    assert summary["new_calls"]["autogen"] == 12
+    assert "set sender_output_tokens = 512" in str(summary["warnings"])
 
 
 @pytest.mark.parametrize(
@@ -239,3 +244,48 @@ def test_a_study_that_no_sender_fits_is_refused(study, settings, cause):
 def test_preflight_warns_of_facts_that_a_senders_format_cannot_carry(relay):
     tasks = [lookups(1)[0] | {"facts": {"depot": {"orders": orders(1)}}}]
     assert "csv arm's format cannot carry" in str(relay(tasks).preflight()["warnings"])
+
+
+def test_a_senders_reasoning_is_held_back(relay, provider):
+    def sender(request):
+        return f"<think>{json.dumps(facts_in(request))}</think>{write(request)}"
+
+    relay(lookups(1), sender, formats=["csv"], model={"max_output_tokens": 8000}).run()
+    sent, received = provider.requests
+    assert received.prompt.startswith(write(sent) + "\n\n")
+    assert sent.body["max_tokens"] == 8000
+
+
+def test_preflight_shows_both_prompts_of_a_faultless_trial(relay, provider):
+    made = relay(lookups(1), formats=["json"], sender_brief="Be brief.")
+    shown = made.preflight()["arms"]["json"]
+    made.run()
+    sender, receiver = provider.requests
+    assert shown["first_sender_prompt"] == "\n\n".join(text for _, text in sender.messages)
+    assert "\n\n".join(shown["first_prompt"].values()) == receiver.prompt
+
+
+def test_a_ceiling_at_the_worst_case_stops_nothing(relay):
+    made = relay(lookups(1), lambda _: "word " * 3000, formats=["csv"], sender_output_tokens=4000)
+    made.change(limits={"max_tokens": made.preflight()["worst_case_tokens"]})
+    assert made.run()["complete"]
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "text", "reading"),
+    [
+        ("raw", {"total": 12000, "state": "in_transit"}, "12,000 are in transit.", "not-judged"),
+        ("raw", {"n": 3}, "There are three.", "not-judged"),
+        ("raw", {"kg": 3.5}, "kg: 9.9", "changed-facts"),
+        ("raw", {"n": 1}, "n: 100", "changed-facts"),
+        ("csv", [{"a": 1}, {"a": 2}], "a\r\n1\r\n2", "faithful"),
+        ("json", {"a": 1, "notes": "x"}, '{"a": 1}', "faithful"),
+        ("json", {"a": 1, "notes": "x"}, '{"a": 1, "notes": "x"}', "changed-facts"),
+        ("json", "It rains.", "It rains.", "broke-format"),
+        ("json", "It rains.", '{"rain": true}', "not-judged"),
+    ],
+)
+def test_reading_a_message_back(name, facts, text, reading):
+    is_data = not isinstance(facts, str)
+    written = Written(Relay(json.dumps(facts) if is_data else facts, is_data, "", ""), text, 0, 0)
+    assert judge(registry.find(name), written, ("notes",)) == reading

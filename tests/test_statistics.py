@@ -8,7 +8,7 @@ from benchmarks.false_passes import Setting, on_threshold, rates
 from support.provider import Reply
 from support.studies import sums
 from urusilla_core.analysis.decision import sample_size, statistics
-from urusilla_core.analysis.decision.statistics import Tally
+from urusilla_core.analysis.decision.statistics import Tally, saving_interval
 from urusilla_core.analysis.ledger import apportion
 from urusilla_core.compat import methods
 from urusilla_core.planning.estimates import tasks_for_a_saving
@@ -152,3 +152,14 @@ def test_the_verdict_rule(case):
     saved = cost and statistics.Estimate(cost[0], cost[1:])
     success = statistics.SuccessDifference(difference, (low, high), low)
     assert statistics.verdict(saved, success, 0.01) == wanted
+
+
+def test_what_the_arms_share_on_a_task_cancels_out():
+    def width(sizes):
+        low, high = saving_interval(
+            [Tally(n, 1, 1) for n in sizes], [Tally(2 * n, 1, 1) for n in same]
+        )
+        return high - low
+
+    same = [10, 1000] * 50
+    assert width(same) < width(same[::-1]) / 3

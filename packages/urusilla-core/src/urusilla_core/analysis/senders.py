@@ -35,7 +35,7 @@ def lost_at(trial: Job[TrialOutcome]) -> LostAt | None:
     seen = [reading for written, reading in pairs if not written.follows_failure]
     if trial.steps[-1].ask.purpose == "write":  # it called a tool
         seen.append("broke-format")
-    return _BLAME[min(seen, key=get_args(Reading).index, default="faithful")]
+    return _BLAME[min(seen, key=get_args(Reading).index)] if seen else None
 
 
 def sender_result(plan: Plan, trials: Sequence[Job[TrialOutcome]]) -> SenderResult:

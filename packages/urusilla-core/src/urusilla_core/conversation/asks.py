@@ -27,6 +27,7 @@ class Ask:
     rendering: str
     schema: str | None
     calls_after: int = 0  # that its job would still make, without a fault or a repair
+    spare_bytes: int = 0  # of senders' texts, beyond the tokens that they were allowed
 
     @property
     def has_history(self) -> bool:
@@ -59,7 +60,7 @@ class Ask:
 
     def reservation(self, plan: Plan, model: Model) -> bounds.Spend:
         model = self.as_sent_to(plan, model)
-        size = sum(map(bounds.message_bound, (*self.context, self.prompt)))
+        size = sum(map(bounds.message_bound, (*self.context, self.prompt))) - self.spare_bytes
         return bounds.reservation(plan, model, size, bounds.utf8_size(self.schema or ""))
 
     def context_after(self, reply: Settled) -> tuple[Message, ...]:

@@ -13,6 +13,7 @@ from urusilla_core.formats.base import Format, without_fields
 from urusilla_core.journal.entries import ReadBack, Reading
 from urusilla_core.journal.index import JournalIndex
 from urusilla_core.scoring import replies
+from urusilla_core.scoring.word_index import WordIndex, spell
 from urusilla_core.study.plan import Plan
 
 
@@ -36,16 +37,18 @@ def _installed(name: str) -> Format | None:
 
 
 def judge(form: Format, written: Written, drop: tuple[str, ...]) -> Reading:
-    relay, text = written.relay, replies.visible(written.text)
+    relay, text = written.relay, replies.visible(written.text).replace("\r\n", "\n")
     if not text:
         return "broke-format"
-    if not relay.is_data:  # prose has no one structure to compare with
-        return "faithful" if text == relay.facts.strip() else "not-judged"
-    facts = without_fields(canonical.parse(relay.facts), drop)
     try:
-        value = without_fields(form.read_written(text), drop)
+        value = form.read_written(text)
     except (ValueError, RecursionError, UrusillaError):
-        return _judge_prose(text, facts) if form.is_prose else "broke-format"
+        if not form.is_prose:
+            return "broke-format"
+        value = text
+    if not relay.is_data:  # prose has no one structure to compare with
+        return "faithful" if relay.facts.strip() in (text, value) else "not-judged"
+    facts = without_fields(canonical.parse(relay.facts), drop)
     if canonical.same(value, facts):
         return "faithful"
     if form.is_prose:
@@ -56,10 +59,8 @@ def judge(form: Format, written: Written, drop: tuple[str, ...]) -> Reading:
 
 
 def _judge_prose(text: str, facts: Any) -> Reading:
-    """A missing value is certain. That all are there does not show that they still belong."""
-    held = (each for each, _ in canonical.walk([facts]) if isinstance(each, dict | list))
-    values = (v for each in held for v in (each.values() if isinstance(each, dict) else each))
-    words, folded = (str(v).casefold() for v in values if type(v) in (str, int)), text.casefold()
-    spelled = ((word, canonical.minified(word)[1:-1]) for word in words)
-    is_whole = all(plain in folded or escaped in folded for plain, escaped in spelled)
-    return "not-judged" if is_whole else "changed-facts"
+    """A missing value is a loss. That all are there does not show that they still belong."""
+    words = WordIndex([text])
+    values = (each for each in canonical.leaves(facts) if each is not None)
+    is_lossy = any(words.lacks(each) and not words.may_hold(spell(each)) for each in values)
+    return "changed-facts" if is_lossy else "not-judged"

@@ -11,6 +11,7 @@ from urusilla_core.scoring import replies
 from urusilla_core.scoring.answers import Score, Scorer
 from urusilla_core.scoring.violations import Violation
 from urusilla_core.study import prompts
+from urusilla_core.study.bounds import utf8_size
 from urusilla_core.study.messages import Message, Part
 from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn, Relay
 from urusilla_core.study.prompts import from_user
@@ -61,6 +62,7 @@ class _Exchange:
         self._context = prompts.task_opening(plan, task, rendering)
         self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
         self._unwritten = len(prompts.relays(plan, task, rendering))
+        self._spare_bytes = 0
         self.scores: list[Score | None] = []
         self.written: list[Written] = []
         self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
@@ -80,7 +82,9 @@ class _Exchange:
                 if reply.tool_calls:
                     tools = ", ".join(reply.tool_calls)
                     return "unsafe", f"{where}the sender tried to call a tool: {tools}"
-                prompt = prompts.relayed(prompt, relay, self._delivered(relay, reply.text or ""))
+                prompt = prompts.relayed(
+                    prompt, relay, self._delivered(relay, self.written[-1].text)
+                )
             reply, result = yield from self._turn(turns[index], prompt, turns_left)
             if result is None:
                 return "call-failed", where + _failure(reply)
@@ -105,7 +109,11 @@ class _Exchange:
         reply = yield Ask((system,), prompt, "write", self._rendering, None, calls_after)
         if reply.outcome == "reply":
             has_failed = self.verdict[0] != "success"
-            self.written.append(Written(relay, reply.text or "", _is_cut_off(reply), has_failed))
+            # Its reasoning is no part of the message, and would hand over the facts a second way.
+            text = replies.after_reasoning(reply.text or "")
+            self.written.append(Written(relay, text, _is_cut_off(reply), has_failed))
+            limit = self._plan.sender.max_output_tokens if self._plan.sender else 0
+            self._spare_bytes += max(utf8_size(text) - limit, 0)
         return reply
 
     def _delivered(self, relay: Relay, text: str) -> str:
@@ -125,7 +133,15 @@ class _Exchange:
         purpose, calls_after = self._purpose, turns_left + self._unwritten
         schema = self._plan.contracts[turn.contract].schema
         while True:
-            ask = Ask(self._context, prompt, purpose, self._rendering, schema, calls_after)
+            ask = Ask(
+                self._context,
+                prompt,
+                purpose,
+                self._rendering,
+                schema,
+                calls_after,
+                self._spare_bytes,
+            )
             reply = yield ask
             result = self._score(reply, turn, schema) if reply.outcome == "reply" else None
             self.scores.append(result)

@@ -12,10 +12,10 @@ _READINGS = {
     "changed-facts": "with facts lost or changed",
     "not-judged": "that could not be judged",
 }
-_PLACES = {
+PLACES = {
     "sender-format": "after the sender broke the format",
     "sender-facts": "after the sender lost or changed facts",
-    "receiver": "because the receiver misread a faithful message",
+    "receiver": "because the receiver misread a faithful message or answered it in the wrong shape",
     "unknown": "after a message that could not be judged",
 }
 
@@ -34,7 +34,7 @@ def sender_lines(result: Result) -> Iterator[str]:
         if sender.messages:
             line += f" Messages: {_counts(sender.messages, _READINGS)}."
         if sender.lost_at:
-            line += f" Trials lost: {_counts(sender.lost_at, _PLACES)}."
+            line += f" Trials lost: {_counts(sender.lost_at, PLACES)}."
         if sender.cut_off:
             line += f" `sender_output_tokens` cut off {counted(sender.cut_off, 'message')}."
         yield line

@@ -12,11 +12,13 @@ from urusilla_core.errors import InputError
 from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.settings.tables import Model
 from urusilla_core.study import prompts
+from urusilla_core.study.messages import SEPARATOR
 from urusilla_core.study.plan import Arm, Plan, PlannedTask
 from urusilla_core.tasks.task import MAX_TASKS
 
 # Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
 _TOKENIZER_HEADROOM = 1.25
+_SENDER = "the sender"
 _SUCCESS_RATES = (1, 0.98, 0.9, 0.7)
 
 
@@ -54,6 +56,15 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
     shown = ArmEstimate(
         first_prompt=texts | {part.kind: part.text for part in sample if part.kind != "teaching"},
         first_prompt_taught=bool(plan.renderings[first.rendering_for(arm)].teaching),
+        first_sender_prompt=next(
+            (
+                SEPARATOR.join(
+                    each.text for each in prompts.sender_messages(plan, relay, arm.rendering)
+                )
+                for relay in prompts.relays(plan, first, arm.rendering)
+            ),
+            None,
+        ),
         format=rendering.format,
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
@@ -127,7 +138,7 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
             ),
             default=0,
         )
-        what = "the sender, whose limit is `sender_output_tokens`,"
+        what = _SENDER
         checks += [(plan.as_sender(model), size, 1, what) for model in plan.models]
     for hop, model in zip(plan.hops, plan.models, strict=False):
         turns = prompts.negotiation_prompts(plan, hop)
@@ -142,6 +153,7 @@ def _check_fit(plan: Plan, model: Model, size: int, replies: int, what: str) -> 
         return "`context_tokens` is not set, so no prompt was checked against the context."
     if size + output > limit:
         remedy = 'use teaching = "primer"' if plan.teaching == "capsule" else "shorten the task"
+        remedy = "lower `sender_output_tokens`" if what == _SENDER else remedy
         raise InputError(
             f"study.toml: {what} needs about {size:,} tokens and {output:,} for the reply, over "
             f"`context_tokens` = {limit:,}. Choose a model with a longer context, or {remedy}."

@@ -79,6 +79,12 @@ def _paying_again(before: Plan, plan: Plan) -> list[str]:
         + _WHY_PROMPTS_CHANGE.get(part, "")
         for part, count in history.changed_prompts(before, plan).items()
     ]
+    if (old := before.sender) and plan.sender and old != plan.sender:
+        keep = f" To keep the last run's, set sender_output_tokens = {old.max_output_tokens}."
+        warnings.append(
+            "The sender's brief or output limit changed, so all its messages are paid for again."
+            + keep * (old.max_output_tokens != plan.sender.max_output_tokens)
+        )
     identities = ({model.identity() for model in each.models} for each in (before, plan))
     if (plan.system, plan.constrained_output) != (before.system, before.constrained_output) or next(
         identities

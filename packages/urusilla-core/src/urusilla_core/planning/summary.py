@@ -12,6 +12,7 @@ class ArmEstimate(Closed, frozen=True, kw_only=True):
 
     first_prompt: dict[str, str]
     first_prompt_taught: bool
+    first_sender_prompt: str | None = None
     format: str
     dropped_fields: tuple[str, ...]
     sent_as_json: int

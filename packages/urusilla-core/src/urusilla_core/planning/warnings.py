@@ -1,6 +1,8 @@
 """What preflight lets pass, and a user should know before approving."""
 
+import re
 from collections.abc import Iterator
+from datetime import date, timedelta
 from decimal import Decimal
 from itertools import islice
 
@@ -11,8 +13,12 @@ from urusilla_core.study.inputs import Inputs, models_of
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
 from urusilla_core.study.senders import longest_message
+from urusilla_core.tasks.task import Turn
 
 _MANY_CALLS = 200
+_DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}")
+_DAY_ZERO = date(1899, 12, 30)
+_LIKELY_DAY_NUMBERS = range(18_000, 55_000)  # 1949 to 2050
 _MOST_DOUBTS = 5
 
 
@@ -46,7 +52,21 @@ def task_warnings(inputs: Inputs) -> list[str]:
         for name, turn in turns
         if len(text := canonical.minified(turn.expected)) > limit and tokens.pieces(text) > limit
     )
-    return [*warnings, *islice(essays, 1), *islice(too_long, 3)]
+    return [*warnings, *islice(essays, 1), *islice(too_long, 3), *islice(_day_numbers(turns), 3)]
+
+
+def _day_numbers(turns: list[tuple[str, Turn]]) -> Iterator[str]:
+    """A spreadsheet shows a date as its day number once the cell loses its format."""
+    answers = [turn.expected.get("answer") for _, turn in turns]
+    has_dates = any(isinstance(each, str) and _DATE.fullmatch(each) for each in answers)
+    for (name, turn), answer in zip(turns, answers, strict=True):
+        if type(answer) is int and answer in _LIKELY_DAY_NUMBERS:
+            day = (_DAY_ZERO + timedelta(answer)).isoformat()
+            if has_dates or day in canonical.minified(turn.brief.as_json()):
+                yield (
+                    f"Task {name!r} expects {answer}, which is how a spreadsheet stores the date "
+                    f"{day}. If you meant the date, write it out."
+                )
 
 
 def ceiling_warnings(receipt: Receipt) -> list[str]:

@@ -139,10 +139,12 @@ def notes(audit: Audit) -> Iterator[str]:
 def show(out: Terminal, audit: Audit, logs: list[str]) -> None:
     for line in headline(audit):
         out.prose(line, "bold")
-    out.prose(CAUTION)
+    if audit.payload_tokens:
+        out.prose(CAUTION)
     out.say()
     out.table(*agents(audit))
-    out.table(*formats(audit))
+    if audit.payload_tokens:
+        out.table(*formats(audit))
     for line in filter(None, (heaviest_fields(audit), *notes(audit))):
         out.prose(line)
     if is_worth_a_study(audit):

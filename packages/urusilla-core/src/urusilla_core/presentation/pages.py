@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import tokens_of
+from urusilla_core.analysis.senders import lost_at
 from urusilla_core.conversation.replay import Job
 from urusilla_core.findings import decision, explanations, senders, summary, traffic
 from urusilla_core.findings.explanations import FAILURE_NAMES
@@ -78,6 +79,10 @@ class _Cell(NamedTuple):
     @property
     def reason(self) -> str | None:
         return self.job.outcome.reason if self.job.outcome else None
+
+    @property
+    def lost_at(self) -> str | None:
+        return lost_at(self.job) if self.outcome in FAILURE_NAMES else None
 
     @property
     def tokens(self) -> int | None:

@@ -72,6 +72,9 @@ def _show_prompts(out: Terminal, summary: Preflight) -> None:
         out.quote(clip(summary.system, _SAMPLE_CHARACTERS))
     # Every model gets the same prompts.
     for name, arm in {name.partition("@")[0]: arm for name, arm in summary.arms.items()}.items():
+        if arm.first_sender_prompt:
+            out.say(f"  {name}'s sender")
+            out.quote(clip(arm.first_sender_prompt, 4 * _SAMPLE_CHARACTERS))
         taught = ", after its teaching" if arm.first_prompt_taught else ""
         out.say(f"  {arm_label(name, arm.format)}{taught}")
         out.quote("\n".join(clip(part, _SAMPLE_CHARACTERS) for part in arm.first_prompt.values()))
@@ -113,9 +116,9 @@ def _show_reach(out: Terminal, summary: Preflight) -> None:
     out.table(
         [
             "If both arms succeed",
-            "Loss left open",
-            f"Tasks to bring it to {100 * MOST_RISK:g} points",
-            f"To {summary.success_margin_points:g}, your margin",
+            "Loss not ruled out",
+            f"Tasks to rule out {100 * MOST_RISK:g} points",
+            f"To rule out {summary.success_margin_points:g} (your margin)",
         ],
         (
             [

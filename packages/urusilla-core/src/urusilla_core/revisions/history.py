@@ -18,7 +18,6 @@ from urusilla_core.study.stored_plan import StoredPlan
 _SETTINGS = (
     *("id", "seed", "repetitions", "baseline", "retries", "repairs", "replies", "teaching"),
     *("constrained_output", "json_mode", "accepted_tasks", "sealed", "currency", "system"),
-    "sender",
 )
 
 
@@ -75,6 +74,11 @@ def _same_tasks(old: Plan, new: Plan) -> Iterator[tuple[PlannedTask, PlannedTask
 def changes(old: Plan, new: Plan) -> Iterator[str]:
     yield from _changed_fields(old, new, _SETTINGS)
     yield from _changed_fields(old.scoring, new.scoring, old.scoring.__struct_fields__)
+    if old.sender and new.sender:
+        edits = _changed_fields(old.sender, new.sender, old.sender.__struct_fields__)
+        yield from (f"the sender's {edit}" for edit in edits)
+    elif old.sender or new.sender:
+        yield f"{'a model' if new.sender else 'the harness'} now writes the messages"
     ids = [plan.model_ids or ("",) * len(plan.models) for plan in (old, new)]
     models = dict(zip(ids[0], old.models, strict=True))
     for name, model in zip(ids[1], new.models, strict=True):

@@ -203,7 +203,8 @@ def _advice(model: Model, settled: Settled) -> str:
     remedies = {
         ("schema", "response_format"): "Simplify `answer_schema`, or set `constrained_output` to "
         '"json" or false.',
-        ("tokens is too large",): "Lower `max_output_tokens` under [model].",
+        ("tokens is too large",): "Lower `max_output_tokens` under [model], or a sender's "
+        "`sender_output_tokens`.",
         (
             "max_completion_tokens",
         ): 'Set output_limit_field = "max_completion_tokens" under [model].',

@@ -68,6 +68,9 @@ def check_task(turn: Turn) -> Iterator[Finding]:
     instruction = turn.brief.instruction
     if _spells_out(instruction, expected) and instruction.count("{") == 1:
         yield Finding(f"{where} instruction")
+    for name, text in (("instruction", instruction), ("facts", facts)):
+        if isinstance(text, str) and _ends_in(text, expected):
+            yield Finding(f"the expected answer closes the {name}")
     if schema := turn.answer_schema:
         has_one_value = sum(1 for _ in canonical.leaves(expected)) <= 1
         answer = expected["answer"] if is_bare and "properties" not in schema else expected

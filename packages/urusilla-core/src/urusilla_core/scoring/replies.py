@@ -22,9 +22,14 @@ _CLOSING_MARKUP = re.compile(rf"(?:{_MARKUP}\s*+){{1,4}}\Z")
 _FENCE = re.compile(r"```(?:[\w+-]*[ \t\r]*\n|json\b)?(.*)```", re.DOTALL)
 
 
-def _without_reasoning(text: str) -> str:
+def after_reasoning(text: str) -> str:
     while reasoning := _REASONING.match(text):
         text = text[reasoning.end() :]
+    return text
+
+
+def _without_reasoning(text: str) -> str:
+    text = after_reasoning(text)
     if opening := _OPENING_MARKUP.match(text):
         text = text[opening.end() :]
     return _CLOSING_MARKUP.sub("", text)

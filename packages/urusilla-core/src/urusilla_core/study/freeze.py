@@ -12,6 +12,7 @@ from urusilla_core import canonical, tokens
 from urusilla_core.errors import InputError
 from urusilla_core.formats.base import (
     CannotCarry,
+    Format,
     Position,
     facts_then_instruction,
     without_fields,
@@ -199,13 +200,22 @@ class _TaskPlanner:
             raise ValueError("`ignore_fields` leaves nothing to score; keep at least one field")
         return planned
 
+    def _relayed_message(self, form: Format, brief: Brief, name: str) -> str:
+        facts = without_fields(brief.facts, self._chosen.renderings[name].drop)
+        try:
+            return senders.faultless_message(form, facts, brief.instruction)
+        except CannotCarry:
+            problem = f"the {name} arm's format cannot carry its facts, so no sender can"
+            self._weigh([fairness.Finding(problem)])
+            return facts_then_instruction(canonical.minified(facts), brief.instruction)
+
     def _message(self, turn: Turn, name: str, position: Position) -> str:
         """A format is handed the facts and the instruction alone."""
         brief, rendering = turn.brief, self._chosen.renderings[name]
         form = self._chosen.formats.get(name)
         written = brief.authored.get(rendering.format if form else name)
-        if self._has_sender and form and brief.facts is not None:
-            written = None
+        if self._has_sender and form and not form.is_control and brief.facts is not None:
+            return self._relayed_message(form, brief, name)
         if form is None or (written and rendering.format in LAB_FORMATS and not rendering.drop):
             text = written or ""
             check = fairness.check_rendered if self._is_built_in else fairness.check_written
@@ -215,11 +225,7 @@ class _TaskPlanner:
         try:
             text = form.message(facts, brief.instruction, position)
         except CannotCarry:
-            if self._has_sender:
-                problem = f"the {name} arm's format cannot carry its facts, so no sender can"
-                self._weigh([fairness.Finding(problem)])
-            else:
-                self.sent_as_json[name] += 1
+            self.sent_as_json[name] += 1
             return facts_then_instruction(canonical.minified(facts), brief.instruction)
         if form.is_prose:
             told = replace(turn, brief=Brief(brief.instruction, facts))

@@ -1,10 +1,13 @@
 """Freezes what a model is told when it writes the messages."""
 
+import json
+from typing import Any
+
 from msgspec.structs import replace
 
 from urusilla_core import canonical, tokens
 from urusilla_core.errors import InputError
-from urusilla_core.formats.base import CannotCarry, Format, Position
+from urusilla_core.formats.base import CannotCarry, Format, Position, facts_then_instruction
 from urusilla_core.formats.builtin.urusilla import envelope
 from urusilla_core.settings.tables import Settings
 from urusilla_core.study import wording
@@ -36,7 +39,7 @@ def with_sender(plan: Plan, settings: Settings, chosen: ChosenArms) -> Plan:
             "study.toml: no task has `facts`, so a sender has nothing to write. Give the facts a "
             "column apart from the instruction, or remove `sender`."
         )
-    limit = settings.sender_output_tokens or _ample(longest_message(plan))
+    limit = settings.sender_output_tokens or _ample(plan)
     return replace(
         plan,
         sender=Sender(wording.SENDER_SYSTEM, settings.sender_brief.strip(), limit),
@@ -53,9 +56,23 @@ def longest_message(plan: Plan) -> int:
     return max(tokens.pieces(text) for turn in turns for text in turn.messages.values())
 
 
-def _ample(needed: int) -> int:
-    """A power of two, so that a new task or arm seldom moves it and spoils the reuse of calls."""
-    return max(_LEAST_OUTPUT_TOKENS, 1 << (3 * needed).bit_length())
+def _ample(plan: Plan) -> int:
+    """Sized by the facts and rounded up, so that a new task or arm seldom spoils call reuse."""
+    relays = (turn.relay for task in plan.tasks for turn in task.turns if turn.relay)
+    indented = (
+        json.dumps(canonical.parse(each.facts), indent=2) if each.is_data else each.facts
+        for each in relays
+    )
+    needed = max(2 * max(map(tokens.pieces, indented)), longest_message(plan))
+    thinking = max(model.max_output_tokens for model in plan.models)
+    return max(_LEAST_OUTPUT_TOKENS, 1 << needed.bit_length(), thinking)
+
+
+def faultless_message(form: Format, facts: Any, instruction: str) -> str:
+    """What a receiver would get from a sender that made no mistake. May raise `CannotCarry`."""
+    if not isinstance(facts, str):
+        facts = form.render(facts) if form.is_prose else form.carry(facts)
+    return facts_then_instruction(facts, instruction)
 
 
 def _taught(rendering: Rendering, form: Format) -> Rendering:
