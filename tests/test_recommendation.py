@@ -7,6 +7,7 @@ import pytest
 import urusilla_core
 from support.provider import Reply, error
 from support.scripted import Profile, scripted
+from support.studies import lookups
 from urusilla_core import RunStopped
 from urusilla_core.analysis.decision.standing import TaskRecord, weigh
 from urusilla_core.findings.summary import roughly
@@ -319,3 +320,19 @@ def test_preflight_says_what_so_many_tasks_can_show(study, cli):
     assert (usual["success_percent"], usual["success_points_at_worst"]) == (90, -4.4)
     assert 11_000 < usual["tasks_for_switch"] < 11_500
     assert "What 300 tasks can show" in cli("preflight", made).out
+
+
+@pytest.mark.parametrize(("solved", "is_tested"), [(8, True), (9, False)])
+def test_tasks_that_need_no_facts_do_not_test_the_message(study, provider, cli, solved, is_tested):
+    tasks = lookups(10)
+    made = study(tasks, formats=["json", "csv", "no-facts"])
+
+    def script(request):
+        number = int(re.search(r"order (\d+)", request.prompt)[1]) // 100
+        knows = "kg" in request.prompt or number <= solved
+        return json.dumps(tasks[number - 1]["expected"] if knows else {"city": "Nowhere"})
+
+    provider.script = script
+    advice = made.run()["recommendation"]
+    assert (advice["undecided_because"] != "message-not-tested") is is_tested
+    assert ("do not test" not in " ".join(cli("report", made).out.split())) is is_tested
