@@ -1,5 +1,7 @@
 """Answer contracts: JSON Schemas that say what shape to reply in, and nothing about the answer."""
 
+import contextlib
+import json
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -13,6 +15,8 @@ from urusilla_core.scoring.violations import Violation
 from urusilla_core.tasks.task import closed_object
 
 Schema = dict[str, Any]
+# From a 400-digit number, or a $ref that loops or names no schema.
+_UNCHECKABLE = (ArithmeticError, AttributeError, RecursionError, TypeError, Unresolvable)
 
 
 @lru_cache(maxsize=256)
@@ -21,12 +25,20 @@ def _validator(schema: str) -> Draft202012Validator:
     return Draft202012Validator(canonical.parse(schema), registry=Registry())
 
 
+@lru_cache(maxsize=4096)
+def _is_valid(schema: str, answer: str) -> bool:
+    """Every arm tends to give the same answer, and validating is the slowest part of scoring."""
+    return bool(_validator(schema).is_valid(json.loads(answer)))
+
+
 def violation(schema: str, answer: Any) -> Violation | None:
     """The first broken rule. It may be sent in a repair, so no library's message is used."""
+    with contextlib.suppress(ValueError, *_UNCHECKABLE):
+        if _is_valid(schema, json.dumps(answer)):
+            return None
     try:
         errors = list(_validator(schema).iter_errors(answer))
-    except (ArithmeticError, AttributeError, RecursionError, TypeError, Unresolvable):
-        # A 400-digit number, or a $ref that loops or names no schema.
+    except _UNCHECKABLE:
         return Violation("uncheckable")
     if not errors:
         return None
