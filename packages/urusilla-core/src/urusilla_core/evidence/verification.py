@@ -170,7 +170,7 @@ def _check_result(analysis: Analysed) -> list[str]:
         _fail(path, difference)
     files.as_struct(staged | {"format": analysis.result.format}, Result, path)
     return [
-        "Every reply was scored again and every token counted again, with the same result.",
+        "Scoring every reply again and adding up the provider's counts gives the same result.",
         f"The result lists all {searched:,} call(s) whose cost is unknown."
         if searched
         else "Every call has a known cost.",
