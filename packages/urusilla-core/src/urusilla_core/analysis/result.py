@@ -103,6 +103,11 @@ class ArmResult(Closed, frozen=True):
     saving_per_million_safe_tasks: str | None = None  # against the baseline
     sender: SenderResult | None = None
 
+    @property
+    def known_tokens(self) -> int:
+        """The total, or where some calls are unknown, its lower bound."""
+        return self.token_bounds.at_least if self.token_bounds else self.total_tokens or 0
+
     def cost_per_million(self) -> tuple[Decimal, Decimal] | None:
         """The least and the most that a million safely completed tasks would cost."""
         ends = self.cost_bounds or (self.uncached_cost and (self.uncached_cost,) * 2)

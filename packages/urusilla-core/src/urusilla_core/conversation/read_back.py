@@ -61,6 +61,6 @@ def judge(form: Format, written: Written, drop: tuple[str, ...]) -> Reading:
 def _judge_prose(text: str, facts: Any) -> Reading:
     """A missing value is a loss. That all are there does not show that they still belong."""
     words = WordIndex([text])
-    values = (each for each in canonical.leaves(facts) if each is not None)
+    values = canonical.leaves(facts)
     is_lossy = any(words.lacks(each) and not words.may_hold(spell(each)) for each in values)
     return "changed-facts" if is_lossy else "not-judged"

@@ -202,8 +202,7 @@ def _other_order_in_money(
 
 
 def _tokens_each(arm: ArmResult) -> float:
-    known = arm.token_bounds.at_least if arm.token_bounds else arm.total_tokens or 0
-    return known / max(arm.safe_successes, 1)
+    return arm.known_tokens / max(arm.safe_successes, 1)
 
 
 def _rate(arm: ArmResult) -> str:

@@ -9,6 +9,7 @@ from urusilla_core.canonical import clip
 from urusilla_core.findings.summary import amount, counted, listed
 from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.settings.tables import MILLION
+from urusilla_core.study.plan import money
 
 PART_NAMES = {
     "writing": "writing",
@@ -74,7 +75,7 @@ def arm_notes(result: Result) -> Iterator[str]:
 
 def per_month(result: Result, tasks: int) -> dict[str, dict[str, str | None]]:
     def scaled(per_million: str | None) -> str | None:
-        return per_million and f"{(Decimal(per_million) * tasks / MILLION).normalize():f}"
+        return per_million and money(Decimal(per_million) * tasks / MILLION)
 
     return {
         name: {

@@ -35,6 +35,10 @@ class Run:
         return self.stored.plan
 
     @property
+    def started_at(self) -> str:
+        return self.journal.starts[0][0].at
+
+    @property
     def adapter(self) -> str:
         return self.journal.starts[0][1].clients[0].adapter
 

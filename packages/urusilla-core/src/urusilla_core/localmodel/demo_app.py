@@ -9,16 +9,12 @@ from typing import Any, NamedTuple
 
 from urusilla_core import canonical
 from urusilla_core.errors import InputError
+from urusilla_core.tasks.task import closed_object
 
 FRAMEWORKS = ("autogen", "camel")
 MAX_OUTPUT_TOKENS = 32
 _CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz", "Lima", "Cairo")
-_SCHEMA = {
-    "type": "object",
-    "properties": {"city": {"type": "string"}},
-    "required": ["city"],
-    "additionalProperties": False,
-}
+_SCHEMA = closed_object({"city": {"type": "string"}})
 
 
 class App(NamedTuple):

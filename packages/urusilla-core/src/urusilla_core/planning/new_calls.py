@@ -85,10 +85,9 @@ def _paying_again(before: Plan, plan: Plan) -> list[str]:
             "The sender's brief or output limit changed, so all its messages are paid for again."
             + keep * (old.max_output_tokens != plan.sender.max_output_tokens)
         )
-    identities = ({model.identity() for model in each.models} for each in (before, plan))
-    if (plan.system, plan.constrained_output) != (before.system, before.constrained_output) or next(
-        identities
-    ).isdisjoint(next(identities)):
+    had, has = ({model.identity() for model in each.models} for each in (before, plan))
+    framing = plan.system, plan.constrained_output
+    if framing != (before.system, before.constrained_output) or had.isdisjoint(has):
         warnings.append(
             "The system prompt, `constrained_output` or the model's own settings changed. "
             "That can change any reply, so the last run's calls are sent again."

@@ -23,5 +23,5 @@ def earlier_runs(study: Path, but: Path | None = None) -> EarlierRuns:
             found.runs.append(open_run(folder))
         except UrusillaError as error:
             found.problems.append(f"The calls in {folder} cannot be reused. {error}")
-    found.runs.sort(key=lambda run: run.journal.starts[0][0].at)
+    found.runs.sort(key=lambda run: run.started_at)
     return found

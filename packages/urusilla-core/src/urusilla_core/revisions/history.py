@@ -26,8 +26,8 @@ def revisions(runs: list[Run], current: StoredPlan, now: str) -> tuple[Revision,
     known = {
         each.id: each for run in runs for _, start in run.journal.starts for each in start.revisions
     }
-    before, runs = None, sorted(runs, key=lambda run: run.journal.starts[0][0].at)
-    plans = [(run.stored, run.journal.starts[0][0].at) for run in runs]
+    before, runs = None, sorted(runs, key=lambda run: run.started_at)
+    plans = [(run.stored, run.started_at) for run in runs]
     for stored, at in [*plans, (current, now)]:
         if stored.revision not in known:
             known[stored.revision] = Revision(

@@ -13,6 +13,7 @@ from urusilla_core.formats.builtin.urusilla import unpack
 from urusilla_core.language import normalize
 from urusilla_core.redaction import END_OF_REASONING
 from urusilla_core.scoring.violations import Violation
+from urusilla_core.tasks.task import as_answer
 
 # A chat template may have opened the block, so only its end is looked for.
 _REASONING = re.compile(rf"(?!\s*+(?:[{{`]|\[\s*+[\"{{0-9])).*?(?:{END_OF_REASONING})", re.I | re.S)
@@ -62,7 +63,7 @@ def read_bare(text: str) -> dict[str, Any]:
     for parse in (canonical.parse, python_literals.parse):
         with contextlib.suppress(ValueError):
             if canonical.is_json(value := parse(text)):
-                return value if isinstance(value, dict) else {"answer": value}
+                return as_answer(value)
     return {"answer": text}
 
 

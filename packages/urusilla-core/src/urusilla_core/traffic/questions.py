@@ -48,15 +48,14 @@ def _value_answer(value: Any) -> dict[str, Any]:
     return {"value" if isinstance(value, str) else "number": value}
 
 
+def _fields(payload: Any) -> list[tuple[str, Any]]:
+    """Each name and value, at any depth."""
+    objects = (node for node, _ in canonical.walk(payload) if isinstance(node, dict))
+    return [pair for each in objects for pair in each.items()]
+
+
 def _tables(payload: Any) -> Iterator[tuple[str, _Rows]]:
-    named = [("", payload)]
-    named += (
-        pair
-        for node, _ in canonical.walk(payload)
-        if isinstance(node, dict)
-        for pair in node.items()
-    )
-    for name, rows in named:
+    for name, rows in [("", payload), *_fields(payload)]:
         if isinstance(rows, list) and len(rows) > 1 and all(isinstance(row, dict) for row in rows):
             yield name, rows
 
@@ -100,12 +99,7 @@ def _about_rows(rows: _Rows, where: str, rng: Random) -> Iterator[Question]:
 
 
 def _about_fields(payload: Any, rng: Random) -> Iterator[Question]:
-    pairs = [
-        pair
-        for node, _ in canonical.walk(payload)
-        if isinstance(node, dict)
-        for pair in node.items()
-    ]
+    pairs = _fields(payload)
     uses = Counter(name for name, _ in pairs)
     if single := [(name, value) for name, value in pairs if uses[name] == 1 and _is_short(value)]:
         name, value = rng.choice(single)

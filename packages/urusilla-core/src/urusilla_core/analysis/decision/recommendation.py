@@ -158,11 +158,11 @@ def _candidate(
 
 def _likely_cost(arm: ArmResult) -> float:
     """For ranking alone. A reply without usage counts as the arm's mean reply."""
-    known = arm.token_bounds.at_least if arm.token_bounds else arm.total_tokens or 0
     counted = arm.calls - arm.unknown_calls
     if not (arm.safe_successes and counted):
         return math.inf
-    return known * (1 + arm.unknown_causes.get("no-usage", 0) / counted) / arm.safe_successes
+    uncounted = arm.unknown_causes.get("no-usage", 0)
+    return arm.known_tokens * (1 + uncounted / counted) / arm.safe_successes
 
 
 def _tasks_needed(

@@ -65,9 +65,7 @@ class Urusilla(Format):
         return canonical.minified({"act": message["act"], "body": message["body"]})
 
     def read_written(self, text: str) -> Any:
-        if not isinstance(message := canonical.parse(text), dict):
-            raise ValueError("it is not a JSON object")
-        return self.read(canonical.minified(envelope(_ANY_POSITION) | message))
+        return self.read(canonical.minified(with_any_envelope(canonical.parse(text))))
 
     def content_of(self, message: str) -> str:
         try:
@@ -101,6 +99,13 @@ def envelope(position: Position) -> dict[str, Any]:
         "schema": grammar.CORE_SCHEMA,
         "logical_clock": position.turn + 1,
     }
+
+
+def with_any_envelope(message: Any) -> dict[str, Any]:
+    """An act and a body as a whole message, so that they can be checked."""
+    if not isinstance(message, dict):
+        raise ValueError("it is not a JSON object")
+    return envelope(_ANY_POSITION) | message
 
 
 def _claim(predicate: str, arguments: list[Any]) -> dict[str, Any]:

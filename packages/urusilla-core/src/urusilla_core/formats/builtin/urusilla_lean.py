@@ -4,7 +4,7 @@ from typing import Any
 
 from urusilla_core import canonical
 from urusilla_core.formats.base import Position
-from urusilla_core.formats.builtin.urusilla import Urusilla, envelope
+from urusilla_core.formats.builtin.urusilla import Urusilla, with_any_envelope
 from urusilla_core.language import normalize
 
 _PRIMER = """\
@@ -25,7 +25,6 @@ class LeanUrusilla(Urusilla):
         return canonical.minified({"act": act, "body": body})
 
     def parse(self, text: str) -> dict[str, Any]:
-        if not isinstance(message := canonical.parse(text), dict):
-            raise ValueError("it is not a JSON object")
-        normalize(envelope(Position("", 0)) | message)
+        message: dict[str, Any] = canonical.parse(text)
+        normalize(with_any_envelope(message))
         return message
