@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from urusilla_core.errors import InputError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FLOAT_DIGITS = 17
 _MAX_INTEGER_BITS = 14_284  # Python converts no more than 4,300 digits
+_LONGEST_QUICK_PARSE = 10_000
 MAX_DEPTH = 64
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 
@@ -23,6 +26,14 @@ def parse(text: str, *, exact: bool = False) -> Any:
     With `exact`, also refuse a decimal that a 64-bit float would round.
     Raises ValueError, which is a `json.JSONDecodeError` when the place is known.
     """
+    if len(text) < _LONGEST_QUICK_PARSE:
+        # msgspec is quicker but less strict. What it writes back the same, it read without loss.
+        try:
+            value = msgspec.json.decode(text)
+            if msgspec.json.encode(value).decode() == text.rstrip("\n"):
+                return value
+        except (ValueError, RecursionError):
+            pass
     try:
         return (_EXACT_DECODER if exact else _DECODER).decode(text)
     except RecursionError:

@@ -156,7 +156,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def pretty_json(value: Any) -> bytes:
-    return msgspec.json.format(canonical.minified(msgspec.to_builtins(value)).encode()) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -31,7 +31,7 @@ def _rate(observations: Sequence[bool]) -> float | None:
 
 
 def repairs_of(trial: Job[TrialOutcome]) -> int:
-    return sum(step.ask.purpose == "repair" for step in trial.steps)
+    return [step.ask.purpose for step in trial.steps].count("repair")
 
 
 def urusilla_messages(plan: Plan, trial: Job[TrialOutcome]) -> int:
@@ -102,7 +102,8 @@ def arm_result(
     plan: Plan, receivers: Sequence[Receiver], arm: Arm, tallies: list[Tally]
 ) -> ArmResult:
     jobs = [job for receiver in receivers for job in receiver.jobs() if job.arm == arm.name]
-    trials = [job for receiver in receivers for job in receiver.trials() if job.arm == arm.name]
+    own_trials = [(r, job) for r in receivers for job in r.trials() if job.arm == arm.name]
+    trials = [job for _, job in own_trials]
     outcomes = [trial.outcome for trial in trials if trial.outcome]
     grades = Counter(outcome.grade for outcome in outcomes)
     successes = grades.pop("success", 0)
@@ -131,15 +132,8 @@ def arm_result(
         success_rate=_rate([outcome.grade == "success" for outcome in outcomes]),
         success_interval=scaled(statistics.success_interval(tallies)) if tallies else None,
         parse_rate=_rate([s.grade != "violation" for s in scores if s.grade != "unsafe"]),
-        repair_rate=_rate([repairs_of(trial) > 0 for trial in trials if trial.outcome]),
-        fallback_rate=_rate(
-            [
-                r.fell_back(t)
-                for r in receivers
-                for t in r.trials()
-                if t.arm == arm.name and t.outcome
-            ]
-        ),
+        repair_rate=rounded(len(repaired) / len(outcomes)) if outcomes else None,
+        fallback_rate=_rate([r.fell_back(trial) for r, trial in own_trials if trial.outcome]),
         unsafe_rate=_rate([outcome.grade == "unsafe" for outcome in outcomes]),
         failures={str(grade): count for grade, count in sorted(grades.items())},
         calls=ledger.calls,

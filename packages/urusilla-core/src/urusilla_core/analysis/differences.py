@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import msgspec
+
 from urusilla_core import canonical
 
 _SENTENCES = {"reason", "retransmission_note", "ledger_method"}
@@ -11,6 +13,9 @@ _LISTS_OF_SENTENCES = {"flags", "failures"}
 
 def first_difference(staged: Any, rebuilt: Any, path: str = "$", key: str = "") -> str | None:
     """A key that only the rebuilt result has is one that a later release added."""
+    # Spelled out as well, since in Python true equals 1.
+    if staged == rebuilt and msgspec.json.encode(staged) == msgspec.json.encode(rebuilt):
+        return None
     parts: list[tuple[Any, Any, str, str]]
     if isinstance(staged, dict) and isinstance(rebuilt, dict):
         is_by_name = key in (

@@ -57,10 +57,11 @@ _PART = {
 def apportion(total: int, weights: dict[str, int]) -> dict[str, int]:
     """Whole shares of `total` by largest remainder."""
     whole = sum(weights.values())
-    shares = {name: divmod(total * weight, whole) for name, weight in sorted(weights.items())}
-    spare = total - sum(share for share, _ in shares.values())
-    lucky = sorted(shares, key=lambda name: -shares[name][1])[:spare]
-    return {name: share + (name in lucky) for name, (share, _) in shares.items()}
+    shares = {name: total * weight // whole for name, weight in weights.items()}
+    by_remainder = sorted([(-(total * weight % whole), name) for name, weight in weights.items()])
+    for _, name in by_remainder[: total - sum(shares.values())]:
+        shares[name] += 1
+    return shares
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """The unit that scripts yield: one message to an agent, with all that it follows."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from urusilla_core import canonical
 from urusilla_core.journal.entries import Settled
@@ -19,8 +20,7 @@ Purpose = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(Struct, frozen=True):
     context: tuple[Message, ...]  # the system message and the history
     prompt: Message
     purpose: Purpose

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from urusilla_core.conversation.asks import Ask, Script
 from urusilla_core.conversation.trial import TrialOutcome, trial
 from urusilla_core.journal.entries import Reading
@@ -14,8 +16,7 @@ from urusilla_core.study.plan import Plan
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
     ask: Ask
     attempts: Sequence[Attempt]
 
@@ -53,8 +54,7 @@ class Job(Generic[T]):
         return self
 
 
-@dataclass(frozen=True, slots=True)
-class MatchedSet:
+class MatchedSet(Struct, frozen=True):
     """One repetition of one task in every arm, in running order."""
 
     task: int

@@ -1,8 +1,9 @@
 """One trial: up to ten turns on one agent, with repair and fallback under one budget."""
 
 import contextlib
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from urusilla_core import canonical
 from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure
@@ -28,8 +29,7 @@ class Written(NamedTuple):
     follows_failure: bool  # an earlier turn had already lost the task
 
 
-@dataclass(frozen=True, slots=True)
-class TrialOutcome:
+class TrialOutcome(Struct, frozen=True):
     grade: Grade
     reason: str | None
     scores: tuple[Score | None, ...]  # one a step; None where no reply came
@@ -61,7 +61,7 @@ class _Exchange:
         self._purpose, self._repairs = purpose, repairs
         self._context = prompts.task_opening(plan, task, rendering)
         self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
-        self._unwritten = len(prompts.relays(plan, task, rendering))
+        self._unwritten = len(prompts.relays(plan, task, rendering)) if plan.sender else 0
         self._spare_bytes = 0
         self.scores: list[Score | None] = []
         self.written: list[Written] = []

@@ -31,7 +31,7 @@ _DUTY = trace.TraceContract("reserved", "billed")
 
 def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
     run = open_run(path)
-    if run.folder != path and (path / RECEIPT_FILE).exists():
+    if (path / RECEIPT_FILE).exists() and not _has_same_plan_and_receipt(path, run.folder):
         _check_receipt(path, read_plan(path))
     analysis = replayed(run)
     head = analysis.result.journal
@@ -53,6 +53,14 @@ def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
         "study_changed": _study_changed(run),
         "cannot_prove": CANNOT_PROVE,
     }
+
+
+def _has_same_plan_and_receipt(study: Path, run_folder: Path) -> bool:
+    """If so, checking the run's copies checks the study's too."""
+    return all(
+        files.read_bytes(study / name) == files.read_bytes(run_folder / name)
+        for name in (RECEIPT_FILE, PLAN_FILE)
+    )
 
 
 def _study_changed(run: Run) -> bool | None:

@@ -3,12 +3,14 @@
 import difflib
 import pkgutil
 from functools import cache
-from importlib import metadata
+from typing import TYPE_CHECKING
 
 from urusilla_core import canonical
 from urusilla_core.errors import InputError
 from urusilla_core.formats.base import Format
-from urusilla_core.formats.plugin import Plugin
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "urusilla_lab.formats"
 # Each is a module and class in formats/builtin, imported when it is first asked for.
@@ -46,6 +48,8 @@ def find(name: str) -> Format:
     if name in BUILT_IN:
         return _built_in(name)
     if entry := _plugins().get(name):
+        from urusilla_core.formats.plugin import Plugin
+
         return Plugin(entry)
     close = difflib.get_close_matches(str(name).lower(), names(), 1)
     raise InputError(
@@ -61,5 +65,7 @@ def _built_in(name: str) -> Format:
     return found
 
 
-def _plugins() -> dict[str, metadata.EntryPoint]:
-    return {entry.name: entry for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)}
+def _plugins() -> "dict[str, EntryPoint]":
+    from importlib.metadata import entry_points  # slow to load, and built-in formats do without
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}

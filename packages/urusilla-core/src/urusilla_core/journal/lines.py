@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -14,7 +14,7 @@ from urusilla_core.journal.index import JournalIndex
 from urusilla_core.study.plan import CURRENT_RULES
 
 JOURNAL_FILE = "journal.jsonl"
-_CHAIN_FIELDS = ("seq", "at", "previous_digest")
+_EVENTS: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
 def entry_line(event: Event, head: Stamp | None, at: str) -> tuple[Stamp, bytes]:
@@ -27,22 +27,27 @@ def entry_line(event: Event, head: Stamp | None, at: str) -> tuple[Stamp, bytes]
     return stamp, line.encode() + b"\n"
 
 
+def _spells(material: str, fields: dict[str, Any]) -> bool:
+    if msgspec.json.encode(fields, order="sorted") == material.encode():
+        return True
+    return canonical.dumps(fields) == canonical.dumps(canonical.parse(material))
+
+
 def _read_entry(fields: Any, head: Stamp | None) -> tuple[Stamp, Event]:
     if not isinstance(fields, dict):
         raise ValueError("it is not an entry")
     material, digest = fields.pop("digest_material", None), fields.pop("digest", None)
     if not isinstance(material, str) or canonical.sha256(material) != digest:
         raise ValueError("its digest is not the hash of its digest_material")
-    spelled = canonical.dumps(fields)
-    if spelled != material and spelled != canonical.dumps(canonical.parse(material)):
+    if not _spells(material, fields):
         raise ValueError("its fields differ from its digest_material")
-    seq, at, previous = (fields.pop(name, None) for name in _CHAIN_FIELDS)
-    if (seq, previous) != ((head.seq + 1, head.digest) if head else (1, None)):
+    seq, at = fields.pop("seq", None), fields.pop("at", None)
+    expected = (head.seq + 1, head.digest) if head else (1, None)
+    if type(seq) is not int or (seq, fields.pop("previous_digest", None)) != expected:
         raise ValueError("it does not follow the entry before it: one was dropped, moved or added")
     if not (isinstance(at, str) and datetime.fromisoformat(at).tzinfo):
         raise ValueError("it has no time")
-    event = cast(Event, msgspec.convert(fields, Event))
-    return msgspec.convert({"seq": seq, "at": at, "digest": digest}, Stamp), event
+    return Stamp(seq, at, digest), _EVENTS.decode(msgspec.json.encode(fields))
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -60,8 +60,9 @@ class Writer:
         return stamp
 
     async def sync(self) -> None:
-        """On a slow disk, callers who wait at the same time share one fsync in a thread."""
+        """Callers who wait at the same time share one fsync, which a slow disk does in a thread."""
         wanted = self.journal.entries
+        await asyncio.sleep(0)  # every call that is ready writes its entry first
         while self._durable < wanted:
             if self._fsync_s < _QUICK_FSYNC_S:
                 self._fsync()

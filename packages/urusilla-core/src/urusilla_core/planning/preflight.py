@@ -24,16 +24,16 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
     plan, doubts = pipeline.freeze(inputs)
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
     del inputs  # the unrendered tasks are as large as the plan
+    tokenizer = tokens.counter()
+    texts = [text for task in plan.tasks for turn in task.turns for text in turn.messages.values()]
+    counting = tokenizer.count_all(texts) if tokenizer else ()  # while the receipt is worked out
     kept = _unchanged_first_format(folder, plan)
     stored = kept[0] if kept else unwritten(folder, plan)
     plan = stored.plan
     receipt = kept[1] if kept else receipt_for(plan, stored.sha256)
 
-    counts: dict[str, int] = {}
-    if count := tokens.counter():
-        turns = (turn for task in plan.tasks for turn in task.turns)
-        counts = tokens.count_all(count, [text for t in turns for text in t.messages.values()])
-        count = tokens.remembering(count, counts)
+    counts = dict(counting)
+    count = tokens.remembering(tokenizer, counts) if tokenizer else None
     notes += estimates.check_context(plan, count)
     notes += warnings.plan_warnings(plan, receipt)
     if count is None:

@@ -108,6 +108,9 @@ def count(value: Any) -> int | None:
 
 def detail(usage: Body, *names: str) -> int | None:
     """Providers keep the same count at the top of `usage` or in a table inside it."""
-    tables = [usage, *(value for value in usage.values() if isinstance(value, dict))]
-    found = (count(table[name]) for table in tables for name in names if name in table)
-    return max((each for each in found if each is not None), default=None)
+    largest = None
+    for table in (usage, *usage.values()):
+        for name in names if isinstance(table, dict) else ():
+            if name in table and (found := count(table[name])) is not None:
+                largest = max(found, largest or 0)
+    return largest

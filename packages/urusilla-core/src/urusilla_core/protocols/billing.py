@@ -1,16 +1,16 @@
 """What a provider's usage says that a call cost. None is unknown, and is never zero."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from urusilla_core.protocols import APIS
 from urusilla_core.protocols.base import ProtocolName
 from urusilla_core.settings.tables import MILLION, Prices
 
 
-@dataclass(frozen=True, slots=True)
-class Bill:
+class Bill(Struct, frozen=True):
     """Total = prompt + visible + reasoning + unclassified. Cache counts are parts of the prompt."""
 
     total: int

@@ -78,6 +78,6 @@ class OpenAi(Api):
 def _cost(usage: Body) -> Decimal | None:
     fields: Any = usage["cost"] if isinstance(usage.get("cost"), dict) else usage
     for name, unit in _USD_PER_UNIT.items():
-        if canonical.is_number(amount := fields.get(name)) and 0 <= amount < 2**53:
+        if name in fields and canonical.is_number(amount := fields[name]) and 0 <= amount < 2**53:
             return Decimal(str(amount)) * Decimal(unit)
     return None

@@ -1,8 +1,9 @@
 """Holds the request that is about to leave against the plan."""
 
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from urusilla_core import canonical
 from urusilla_core.errors import ClientRefused
@@ -15,15 +16,13 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict")
 _HARMLESS = {"user", "metadata", "store", "safety_identifier", "prompt_cache_key", "keep_alive"}
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     model: Model
     messages: list[Body]
     response_format: dict[str, Any] | None
 
 
-@dataclass(frozen=True, slots=True)
-class Seen:
+class Seen(Struct, frozen=True):
     protocol: ProtocolName
     path: str
     settings: dict[str, Any]

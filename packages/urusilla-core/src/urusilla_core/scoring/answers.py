@@ -2,9 +2,10 @@
 
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
+
+from msgspec import Struct, field
 
 from urusilla_core import canonical
 from urusilla_core.compat import methods
@@ -23,14 +24,12 @@ _LOOKALIKES = str.maketrans(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Score:
+class Score(Struct, frozen=True):
     grade: Literal["correct", "wrong", "violation", "unsafe"]
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Scorer:
+class Scorer(Struct, frozen=True):
     rules: Scoring
     words: Mapping[str, str] = field(default_factory=WORDS.copy)
     version: int = 2
@@ -97,7 +96,7 @@ def _show(answer: dict[str, Any]) -> str:
 
 
 def _as_seen(text: str) -> str:
-    return unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
 
 
 class _Comparison:

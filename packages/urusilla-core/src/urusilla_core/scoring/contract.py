@@ -1,11 +1,11 @@
 """Answer contracts: JSON Schemas that say what shape to reply in, and nothing about the answer."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from jsonschema import Draft202012Validator, SchemaError
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -26,15 +26,15 @@ def _validator(schema: str) -> Draft202012Validator:
 
 
 @lru_cache(maxsize=4096)
-def _is_valid(schema: str, answer: str) -> bool:
+def _is_valid(schema: str, answer: bytes) -> bool:
     """Every arm tends to give the same answer, and validating is the slowest part of scoring."""
-    return bool(_validator(schema).is_valid(json.loads(answer)))
+    return bool(_validator(schema).is_valid(msgspec.json.decode(answer)))
 
 
 def violation(schema: str, answer: Any) -> Violation | None:
     """The first broken rule. It may be sent in a repair, so no library's message is used."""
     with contextlib.suppress(ValueError, *_UNCHECKABLE):
-        if _is_valid(schema, json.dumps(answer)):
+        if _is_valid(schema, msgspec.json.encode(answer)):
             return None
     try:
         errors = list(_validator(schema).iter_errors(answer))

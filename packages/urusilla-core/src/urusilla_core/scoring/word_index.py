@@ -10,6 +10,7 @@ from urusilla_core import canonical
 
 _WORD = re.compile(r"[0-9]+(?:\.[0-9]+)?|[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 _GROUPED_NUMBER = re.compile(r"(?<![0-9,])[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])")
+_MAY_BE_GROUPED, _MAY_HOLD_EXPONENT = re.compile(",[0-9]"), re.compile("e[+-]?[0-9]")  # quick
 _EXPONENT = re.compile(r"(?<![\w.])[0-9]+(?:\.[0-9]+)?e[+-]?[0-9]{1,3}\b")
 _ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))")
 _NUMBER_WORDS = (
@@ -17,6 +18,7 @@ _NUMBER_WORDS = (
     "fifteen sixteen seventeen eighteen nineteen twenty"
 )
 _SPELLED = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
+_ALWAYS_NUMBERS = _SPELLED.keys() - {"one"}
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     spelling: str(number)
@@ -35,7 +37,8 @@ def words_of(text: str) -> tuple[str, ...]:
     """Lower-case words and numbers. Quoting, escapes and `1.50` for `1.5` make no difference."""
     if "\\" in text:
         text = _ESCAPE.sub(lambda m: chr(int(m[1] or m[2], 16)) if m[1] or m[2] else " ", text)
-    text = _EXPONENT.sub(lambda number: f"{Decimal(number[0]):f}", _plain(text))
+    if _MAY_HOLD_EXPONENT.search(text := _plain(text)):
+        text = _EXPONENT.sub(lambda number: f"{Decimal(number[0]):f}", text)
     return tuple([w.rstrip("0").rstrip(".") if "." in w else w for w in _WORD.findall(text)])
 
 
@@ -48,10 +51,11 @@ class WordIndex:
         text = "\n".join(passages)
         words = words_of(text)
         self._joined = f" {' '.join(words)} "
-        self._words = {*words, *(n.replace(",", "") for n in _GROUPED_NUMBER.findall(text))}
-        self._words |= {_SPELLED[word] for word in self._words & _SPELLED.keys() - {"one"}}
-        self._words |= {word.removesuffix("s") for word in self._words if len(word) > 3}
-        if "." in text:  # 1,234.50
+        grouped = _GROUPED_NUMBER.findall(text) if _MAY_BE_GROUPED.search(text) else ()
+        self._words = {*words, *[number.replace(",", "") for number in grouped]}
+        self._words |= {_SPELLED[word] for word in self._words & _ALWAYS_NUMBERS}
+        self._words |= {word[:-1] for word in self._words if word[-1] == "s" and len(word) > 3}
+        if grouped and "." in text:  # 1,234.50
             self._words.update(words_of(_GROUPED_NUMBER.sub(lambda n: n[0].replace(",", ""), text)))
 
     def shows(self, value: Any) -> bool:
@@ -72,6 +76,8 @@ class WordIndex:
         if isinstance(value, bool):
             return []
         words = words_of(spell(value))
+        if self._words.issuperset(words):
+            return []
         missing = [
             word
             for word in words

@@ -1,9 +1,10 @@
 """Worst cases. No tokenizer makes more tokens than a text has bytes, so bytes are the bound."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import reduce
+
+from msgspec import Struct
 
 from urusilla_core import canonical
 from urusilla_core.formats.registry import LAB_BASELINES
@@ -17,8 +18,7 @@ _TEMPLATE_TOKENS = 96
 _MESSAGE_TOKENS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Spend:
+class Spend(Struct, frozen=True):
     calls: int = 0
     tokens: int = 0
     cost: Decimal = Decimal(0)
@@ -52,11 +52,10 @@ def utf8_size(text: str) -> int:
 
 
 def message_bound(message: Message) -> int:
-    separators = len(SEPARATOR) * (len(message.parts) - 1)
-    fields = utf8_size(canonical.minified(message.fields)) if message.fields else 0
-    return (
-        sum(utf8_size(part.text) for part in message.parts) + separators + fields + _MESSAGE_TOKENS
-    )
+    size = _MESSAGE_TOKENS - len(SEPARATOR)
+    for part in message.parts:
+        size += len(SEPARATOR) + utf8_size(part.text)
+    return size + utf8_size(canonical.minified(message.fields)) if message.fields else size
 
 
 def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int) -> Spend:
@@ -76,14 +75,17 @@ def _conversation(
     for size in sizes:
         total += reservation(plan, model, context + size, schema_bytes)
         context += size + model.max_output_tokens + _MESSAGE_TOKENS
-    return total * (1 + plan.retries)
+    return total
 
 
 def _prompt_bounds(plan: Plan, task: PlannedTask, name: str) -> list[int]:
     """A sender's text is bounded by its output limit."""
+    sent = prompts.task_prompts(plan, task, name)
+    if not plan.sender:
+        return list(map(message_bound, sent))
     sizes = []
-    for turn, prompt in zip(task.turns, prompts.task_prompts(plan, task, name), strict=True):
-        if plan.sender and (relay := plan.relay(turn, name)):
+    for turn, prompt in zip(task.turns, sent, strict=True):
+        if relay := plan.relay(turn, name):
             envelope = utf8_size(relay.envelope) * plan.renderings[name].has_envelope
             written = plan.sender.max_output_tokens + envelope + len(SEPARATOR)
             sizes.append(message_bound(prompts.relayed(prompt, relay, "")) + written)
@@ -118,8 +120,8 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     def attempt(rendering: str, repairs: int) -> Spend:
         sizes = _prompt_bounds(plan, task, rendering) + [repair] * repairs
         opening = prompts.task_opening(plan, task, rendering)
-        writing = sum(_sender_calls(plan, model, task, rendering), Spend()) * (1 + plan.retries)
-        return writing + _conversation(plan, model, opening, sizes, schema_bytes)
+        reading = _conversation(plan, model, opening, sizes, schema_bytes)
+        return sum(_sender_calls(plan, model, task, rendering), reading) if plan.sender else reading
 
     total = Spend()
     for arm in plan.arms_of(receiver):
@@ -132,7 +134,7 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
             for chosen in LAB_BASELINES:  # a receiver may take the tasks in either instead
                 worst = worst.or_more(attempt(chosen, plan.repairs))
         total += worst
-    return total
+    return total * (1 + plan.retries)
 
 
 def worst_case(plan: Plan) -> Spend:
@@ -141,7 +143,7 @@ def worst_case(plan: Plan) -> Spend:
     total = sum(sets, Spend()) * plan.repetitions
     for hop, model in zip(plan.hops, plan.models, strict=False):
         sizes = [message_bound(prompt) for prompt in prompts.negotiation_prompts(plan, hop)]
-        total += _conversation(
-            plan, model, prompts.opening(plan), sizes, utf8_size(hop.verdicts.schema or "")
-        )
+        schema_bytes = utf8_size(hop.verdicts.schema or "")
+        once = _conversation(plan, model, prompts.opening(plan), sizes, schema_bytes)
+        total += once * (1 + plan.retries)
     return total

@@ -1,6 +1,7 @@
 """Assembles prompts from a plan's frozen pieces."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from urusilla_core.study.messages import Message, Part
 from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question, Relay
@@ -12,12 +13,17 @@ def from_user(*parts: Part) -> Message:
 
 
 def size(messages: Iterable[Message], count: Counter) -> int:
-    return sum(count(part.text) for message in messages for part in message.parts)
+    return sum([count(part.text) for message in messages for part in message.parts])
 
 
 def opening(plan: Plan) -> tuple[Message, ...]:
     """What an agent holds before its first prompt."""
-    return (Message("system", (Part("system", plan.system),)),) if plan.system else ()
+    return _system(plan.system)
+
+
+@lru_cache(maxsize=8)  # one object for all of a study's trials
+def _system(text: str) -> tuple[Message, ...]:
+    return (Message("system", (Part("system", text),)),) if text else ()
 
 
 def task_opening(plan: Plan, task: PlannedTask, name: str) -> tuple[Message, ...]:
@@ -32,22 +38,25 @@ def whole_task(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
     return [*task_opening(plan, task, name), *task_prompts(plan, task, name)]
 
 
-def _teaching(text: str) -> tuple[Part, ...]:
-    return (Part("teaching", text),) if text else ()
+@lru_cache(maxsize=256)
+def _shared_part(kind: str, text: str) -> tuple[Part, ...]:
+    """A part that many prompts hold, or nothing if it is empty."""
+    return (Part(kind, text),) if text else ()
 
 
 def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
     """One prompt a turn. Teaching goes in once, and a contract again only when it changes."""
     rendering, prompts, contract = plan.renderings[name], [], None
+    # In traffic, teaching stands where an app would send it: before the first payload.
+    parts = () if plan.traffic else _shared_part("teaching", rendering.teaching)
     for turn in task.turns:
-        # In traffic, teaching stands where an app would send it: before the first payload.
-        parts = _teaching(rendering.teaching) if contract is None and not plan.traffic else ()
-        parts += (Part("message", turn.messages[name]),) if turn.messages[name] else ()
+        if text := turn.messages[name]:
+            parts += (Part("message", text),)
         if turn.contract != contract:
             contract = turn.contract
-            if line := plan.contracts[contract].lines[rendering.reply]:
-                parts += (Part("contract", line),)
+            parts += _shared_part("contract", plan.contracts[contract].lines[rendering.reply])
         prompts.append(Message("user", parts))
+        parts = ()
     if task.ends_in_prompt:
         last = task.history[name][-1]
         prompts[0] = last._replace(parts=last.parts + prompts[0].parts)
@@ -83,7 +92,7 @@ def question_prompt(question: Question) -> Message:
 def negotiation_prompts(plan: Plan, hop: Hop) -> list[Message]:
     """The longest conversation that a hop can hold outside its tasks. The first is the offer."""
     texts = (Part("negotiation", text) for text in (hop.envelope, hop.reach.text))
-    offer = from_user(*_teaching(plan.urusilla_teaching), *texts)
+    offer = from_user(*_shared_part("teaching", plan.urusilla_teaching), *texts)
     choice = max(hop.choice_after_pass, hop.choice_after_failure, key=lambda each: len(each.text))
     questions = (hop.verdicts, hop.reconstruction, choice, hop.retransmission)
     return [offer, *(question_prompt(each) for each in questions if each)]

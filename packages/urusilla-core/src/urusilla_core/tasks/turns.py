@@ -4,8 +4,6 @@ import re
 import time
 from typing import Any
 
-import regex
-
 from urusilla_core.formats.registry import RAW
 from urusilla_core.tasks import cells, other_tools
 from urusilla_core.tasks.chats import Chat, is_chat
@@ -121,6 +119,8 @@ class TurnReader:
         return value, untyped
 
     def _picked(self, text: str) -> str:
+        import regex  # slow to load, and few studies need it
+
         started = time.monotonic()
         try:
             match = regex.search(

@@ -21,9 +21,6 @@ class TaskRecord(NamedTuple):
     unanswered: int = 0  # trials that ended without a reply
     unsafe: int = 0
 
-    def tally(self, *, with_reserved: bool = False) -> Tally:
-        return Tally(self.tokens + self.reserved * with_reserved, self.successes, self.trials)
-
 
 Pair = tuple[Sequence[TaskRecord], Sequence[TaskRecord]]
 
@@ -41,7 +38,7 @@ def tests_at(candidates: int, look: int) -> int:
 
 
 def tallies(records: Sequence[TaskRecord], *, with_reserved: bool = False) -> list[Tally]:
-    return [each.tally(with_reserved=with_reserved) for each in records]
+    return [Tally(r.tokens + r.reserved * with_reserved, r.successes, r.trials) for r in records]
 
 
 def answered(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Pair:

@@ -47,13 +47,14 @@ def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
     def central_mass(t: float) -> float:
         angle = math.atan(t / math.sqrt(degrees))
         odd, cosine = degrees % 2, math.cos(angle)
-        term, series = cosine if odd else 1.0, 0.0
+        term, series, squared = cosine if odd else 1.0, 0.0, cosine**2
         for power in range(odd, degrees - 1, 2):
             series += term
-            term *= cosine**2 * (power + 1) / (power + 2)
+            term *= squared * (power + 1) / (power + 2)
         series *= math.sin(angle)
         return 2 / math.pi * (angle + series) if odd else series
 
+    # A quicker method would change the last digits of the wide intervals in stored results.
     high = 20.0
     while central_mass(high) < 1 - 2 * tail:
         high *= 2
@@ -62,7 +63,7 @@ def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
 
 def variance(values: Sequence[float]) -> float:
     mean = fmean(values)
-    return math.fsum((each - mean) ** 2 for each in values) / (len(values) - 1)
+    return math.fsum([(each - mean) ** 2 for each in values]) / (len(values) - 1)
 
 
 class _LogCost(NamedTuple):
