@@ -1,7 +1,9 @@
 """Whole-process time and peak memory, side by side with a bare loop and Inspect AI.
 
-python benchmarks/speed.py run|help|preflight|journal [--inspect VENV] [--rounds N]
+python benchmarks/speed.py run|help|preflight|journal [--inspect VENV] [--against VENV] [--rounds N]
 
+`--against` names an environment with another version of ours. The programs take turns, so that a
+busy moment of the machine slows them all.
 It needs the Capsule and the tokenizer in the cache (`urusilla-lab fetch`), and Linux.
 """
 
@@ -15,16 +17,19 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 HERE = Path(__file__).parent.resolve()
 LAB = Path(sys.executable).with_name("urusilla-lab")
 CONCURRENCY = 32
+Sample = tuple[float, float]  # seconds and megabytes
 
 
-def measure(*command: object) -> tuple[float, float]:
+def measure(*command: object) -> Sample:
     started = time.perf_counter()
     with Path("output").open("w") as output:
         process = subprocess.Popen([*map(str, command)], stdout=output, stderr=subprocess.STDOUT)
@@ -34,11 +39,11 @@ def measure(*command: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def show(name: str, samples: list[tuple[float, float]], note: str = "") -> None:
+def show(name: str, samples: list[Sample], note: str = "") -> None:
     seconds, memory = zip(*samples, strict=True)
     spread = f"({min(seconds):.2f} to {max(seconds):.2f})"
     print(
-        f"  {name:30}{median(seconds):7.2f} s {spread:19}{max(memory):5.0f} MB  {note}", flush=True
+        f"  {name:38}{median(seconds):7.2f} s {spread:19}{max(memory):5.0f} MB  {note}", flush=True
     )
 
 
@@ -57,29 +62,53 @@ def calls_served(url: str) -> int:
         return int(response.read())
 
 
-def write_study(url: str, tasks: int, teaching: str = "primer", family: str = "lookup") -> None:
-    shutil.rmtree("study", ignore_errors=True)
-    Path("study").mkdir()
-    Path("study/study.toml").write_text(
-        f'id = "bench"\ntasks = "builtin:{family}"\ntask_count = {tasks}\nteaching = "{teaching}"\n'
-        f'[model]\nname = "bench"\nbase_url = "{url}"\ntemperature = 0\nmax_output_tokens = 32\n'
-        "context_tokens = 32768\n"
-    )
+@dataclass(frozen=True)
+class Version:
+    """One installation of ours, with a study folder of its own."""
+
+    program: Path
+    study: Path
+    label: str = ""
+
+    def write_study(self, url: str, tasks: int, teaching: str, family: str = "lookup") -> None:
+        shutil.rmtree(self.study, ignore_errors=True)
+        self.study.mkdir()
+        (self.study / "study.toml").write_text(
+            f'id = "bench"\ntasks = "builtin:{family}"\ntask_count = {tasks}\n'
+            f'teaching = "{teaching}"\n[model]\nname = "bench"\nbase_url = "{url}"\n'
+            "temperature = 0\nmax_output_tokens = 32\ncontext_tokens = 32768\n"
+        )
+
+    def measure(self, command: str, *options: object) -> Sample:
+        return measure(self.program, command, self.study, *options)
+
+    def run(self, adapter: str) -> Sample:
+        shutil.rmtree(self.study / "runs", ignore_errors=True)
+        code = json.loads((self.study / "receipt.json").read_text())["approval_code"]
+        options = "--adapter", adapter, "--approve", code, "--concurrency", CONCURRENCY
+        return self.measure("run", *options)
 
 
-def run_command(adapter: str) -> list[object]:
-    code = json.loads(Path("study/receipt.json").read_text())["approval_code"]
-    return [
-        LAB,
-        "run",
-        "study",
-        "--adapter",
-        adapter,
-        "--approve",
-        code,
-        "--concurrency",
-        CONCURRENCY,
-    ]
+def versions(options: argparse.Namespace) -> list[Version]:
+    found = [Version(LAB, Path("study"))]
+    if options.against:
+        found.append(
+            Version(options.against / "bin/urusilla-lab", Path("other"), ", other version")
+        )
+    return found
+
+
+def in_turns(programs: dict[str, Callable[[], Sample]], rounds: int) -> dict[str, list[Sample]]:
+    samples: dict[str, list[Sample]] = {name: [] for name in programs}
+    for _ in range(rounds):
+        for name, program in programs.items():
+            samples[name].append(program())
+    return samples
+
+
+def compare(programs: dict[str, Callable[[], Sample]], rounds: int) -> None:
+    for name, samples in in_turns(programs, rounds).items():
+        show(name, samples)
 
 
 def write_prompts() -> None:
@@ -95,26 +124,33 @@ def write_prompts() -> None:
     Path("prompts.json").write_text(json.dumps([plan["system"], *prompts]))
 
 
+def sending(calls: int, url: str, program: Callable[..., Sample], *arguments: object) -> Sample:
+    before = calls_served(url)
+    sample = program(*arguments)
+    assert calls_served(url) - before == calls, arguments
+    return sample
+
+
 def run(options: argparse.Namespace) -> None:
+    pythons = {"bare": sys.executable}
+    pythons |= {"inspect": options.inspect / "bin/python"} if options.inspect else {}
     for delay, reference in ((0.2, "bare"), (0, "inspect" if options.inspect else "bare")):
         print(f"900 calls, {CONCURRENCY} at a time, {delay * 1000:.0f} ms of latency")
         with provider(delay) as url:
-            write_study(url, 300)
-            measure(LAB, "preflight", "study")
+            for version in versions(options):
+                version.write_study(url, 300, "primer")
+                version.measure("preflight")
             write_prompts()
-            pythons = {"bare": sys.executable}
-            pythons |= {"inspect": options.inspect / "bin/python"} if options.inspect else {}
-            commands = {
-                peer: [python, HERE / "peers.py", peer, "prompts.json", url, CONCURRENCY]
+            checked, arguments = partial(sending, 900, url), ("prompts.json", url, CONCURRENCY)
+            programs = {
+                peer: partial(checked, measure, python, HERE / "peers.py", peer, *arguments)
                 for peer, python in pythons.items()
-            } | {adapter: run_command(adapter) for adapter in ("autogen", "camel")}
-            samples = {name: [] for name in commands}
-            for _ in range(options.rounds):
-                for name, command in commands.items():
-                    shutil.rmtree("study/runs", ignore_errors=True)
-                    before = calls_served(url)
-                    samples[name].append(measure(*command))
-                    assert calls_served(url) - before == 900, name
+            } | {
+                adapter + version.label: partial(checked, version.run, adapter)
+                for adapter in ("autogen", "camel")
+                for version in versions(options)
+            }
+            samples = in_turns(programs, options.rounds)
         times = {name: median(seconds for seconds, _ in each) for name, each in samples.items()}
         for name, each in samples.items():
             ratio = times[name] / times[reference]
@@ -123,33 +159,44 @@ def run(options: argparse.Namespace) -> None:
 
 
 def show_help(options: argparse.Namespace) -> None:
-    for program in [LAB, *([options.inspect / "bin/inspect"] if options.inspect else [])]:
-        show(f"{program.name} --help", [measure(program, "--help") for _ in range(10)])
+    programs = {f"urusilla-lab --help{each.label}": each.program for each in versions(options)}
+    programs |= {"inspect --help": options.inspect / "bin/inspect"} if options.inspect else {}
+    compare({name: partial(measure, path, "--help") for name, path in programs.items()}, 10)
 
 
 def preflight(options: argparse.Namespace) -> None:
     for family, tasks in (("aggregate", 10_000), ("lookup", 10_000), ("lookup", 100_000)):
-        write_study("http://127.0.0.1:8000/v1", tasks, "capsule", family)
-        samples = [measure(LAB, "preflight", "study") for _ in range(options.rounds)]
-        show(f"preflight {tasks:,} {family}", samples)
+        programs = {}
+        for version in versions(options):
+            version.write_study("http://127.0.0.1:8000/v1", tasks, "capsule", family)
+            name = f"preflight {tasks:,} {family}{version.label}"
+            programs[name] = partial(version.measure, "preflight")
+        compare(programs, options.rounds)
 
 
 def journal(options: argparse.Namespace) -> None:
     with provider(0) as url:
         for tasks in (3_334, 33_334):
-            write_study(url, tasks)
-            measure(LAB, "preflight", "study")
-            show(f"run {3 * tasks:,} calls", [measure(*run_command("autogen"))])
+            calls = 3 * tasks
+            for version in versions(options):
+                version.write_study(url, tasks, "primer")
+                version.measure("preflight")
+                sample = sending(calls, url, version.run, "autogen")
+                show(f"run {calls:,} calls{version.label}", [sample])
             for command in ("report", "verify"):
-                samples = [measure(LAB, command, "study") for _ in range(options.rounds)]
-                show(f"{command} {3 * tasks:,} calls", samples)
+                programs = {
+                    f"{command} {calls:,} calls{each.label}": partial(each.measure, command)
+                    for each in versions(options)
+                }
+                compare(programs, options.rounds)
 
 
 if __name__ == "__main__":
     suites = {"run": run, "help": show_help, "preflight": preflight, "journal": journal}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites, nargs="+")
-    parser.add_argument("--inspect", type=lambda path: Path(path).resolve(), metavar="VENV")
+    for flag in ("--inspect", "--against"):
+        parser.add_argument(flag, type=lambda path: Path(path).resolve(), metavar="VENV")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -6,7 +6,9 @@ It needs the tokenizer in the cache (`urusilla-lab fetch`), and Linux.
 """
 
 import contextlib
+import hashlib
 import json
+import os
 import sys
 import tempfile
 import time
@@ -14,9 +16,10 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
+import tiktoken
 from speed import LAB, measure
 
-from urusilla_core import tokens
+from urusilla_core import downloads, tokens
 from urusilla_core.formats import registry
 from urusilla_core.traffic.rewriting import Rewriter
 
@@ -56,7 +59,12 @@ def write_log(path: Path, megabytes: int) -> None:
 
 
 def parse_and_count(path: str) -> None:
-    count = tokens.counter()
+    """With tiktoken as it is published. It is handed the vocabulary, and so downloads nothing."""
+    vocabulary = downloads.VOCABULARY
+    name = hashlib.sha1(vocabulary.url.encode(), usedforsecurity=False).hexdigest()
+    Path(name).write_bytes(vocabulary.read(vocabulary.cached))
+    os.environ["TIKTOKEN_CACHE_DIR"] = "."
+    count = tiktoken.get_encoding(tokens.TOKENIZER).encode_ordinary
     with Path(path).open() as log:
         for line in log:
             for message in json.loads(line)["messages"]:

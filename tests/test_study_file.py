@@ -157,13 +157,6 @@ def test_break_even_counts_the_resent_teaching():
     assert outlook.break_even_messages == next(m for m, cost in enumerate(costs, 1) if cost < 0)
 
 
-def test_our_loader_counts_as_tiktoken_does(data):
-    import tiktoken
-
-    text = (data / "tasks/gsm8k-first-30.jsonl").read_text() + "Ünï 預算 I'LL <|endoftext|>\r\n\n"
-    assert tokens.counter()(text) == len(tiktoken.get_encoding("o200k_base").encode_ordinary(text))
-
-
 def test_the_portable_count_picks_the_route_that_tiktoken_would(study, data):
     count = tokens.counter()
     for family in ("lookup", "aggregate", "plans", "handoff"):

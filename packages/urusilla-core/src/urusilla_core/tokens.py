@@ -20,14 +20,20 @@ Counter = Callable[[str], int]
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SUFFIX = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+# o200k_base's own pattern also has `\s+(?!\S)`, which parts a run of blanks from its last one where
+# text follows. That look-ahead makes tiktoken four times slower, so we mark those places instead.
 _O200K_SPLIT = (
     rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+"
 )
+_BLANKS = r"\t\v\f \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"  # as in tiktoken
+_TWO_BLANKS = re.compile(f"[{_BLANKS}][{_BLANKS}]")
+_BEFORE_LAST_BLANK = re.compile(rf"(?<=[{_BLANKS}])(?=[{_BLANKS}][^{_BLANKS}\r\n])")
+# Special tokens that no text holds: one for those places, and one to end each text of a batch.
+_BREAK, _END = (f"<{os.urandom(8).hex()}>" for _ in range(2))
+_BATCH = 500
 # tiktoken slows down quadratically on one unbroken run of characters.
 _CHUNK, _SHORT_CHUNK, _LONG_TEXT = 50_000, 500, 2_500
-_BATCH = 500
-_END = "\uffff"  # parts the texts of a batch
 _ONE_RUN = re.compile(r"[^\W\d_]++|[\W_]++")
 _PIECE = re.compile(
     r"[ -/:-@\[-`{-~]?[A-Za-z]+|[0-9]{1,3}| ?[!-/:-@\[-`{-~]+\n*|\s+|.", re.ASCII | re.DOTALL
@@ -41,33 +47,42 @@ class Tokenizer:
         import tiktoken
 
         self._end = len(ranks)
+        marks = {_END: self._end, _BREAK: self._end + 1}
         self._encoding = tiktoken.Encoding(
-            TOKENIZER, pat_str=_O200K_SPLIT, mergeable_ranks=ranks, special_tokens={_END: self._end}
+            TOKENIZER, pat_str=_O200K_SPLIT, mergeable_ranks=ranks, special_tokens=marks
         )
 
     def __call__(self, text: str) -> int:
-        size = _SHORT_CHUNK if len(text) > _LONG_TEXT and _is_unbroken(text) else _CHUNK
-        encode = self._encoding.encode_ordinary
-        return sum(len(encode(text[at : at + size])) for at in range(0, len(text), size))
+        return self._count([text])[0]
 
     def count_all(self, texts: Sequence[str]) -> Iterator[tuple[str, int]]:
-        """Starts at once, in other threads. tiktoken works outside Python's global lock, and is
+        """Starts at once, in another thread. tiktoken works outside Python's global lock, and is
         given many texts at a time so that it seldom has to wait for it."""
-        pool = ThreadPoolExecutor(2)
+        pool = ThreadPoolExecutor(1)
         batches = (texts[at : at + _BATCH] for at in range(0, len(texts), _BATCH))
-        counted = pool.map(self._count_batch, batches)
+        counted = pool.map(self._count, batches)
         pool.shutdown(wait=False)
         return zip(texts, chain.from_iterable(counted), strict=True)
 
-    def _count_batch(self, texts: Sequence[str]) -> list[int]:
-        joinable = ["" if len(text) > _LONG_TEXT or _END in text else text for text in texts]
-        ids = self._encoding.encode(_END.join([*joinable, ""]), allowed_special="all")
+    def _count(self, texts: Sequence[str]) -> list[int]:
+        marked = [_marked(text) for text in texts]
+        joined = "".join([text + _END for text in marked])
+        ids = self._encoding.encode(joined, allowed_special="all", disallowed_special=())
         counts, start = [], 0
-        for text in texts:
+        for text in marked:
             end = ids.index(self._end, start)
-            counts.append(end - start or self(text))
+            counts.append(end - start - text.count(_BREAK))
             start = end + 1
         return counts
+
+
+def _marked(text: str) -> str:
+    """With a `_BREAK` wherever tiktoken is to start afresh."""
+    size = _SHORT_CHUNK if len(text) > _LONG_TEXT and _is_unbroken(text) else _CHUNK
+    chunks = [text[at : at + size] for at in range(0, len(text), size)]
+    if _TWO_BLANKS.search(text):
+        chunks = [_BEFORE_LAST_BLANK.sub(_BREAK, chunk) for chunk in chunks]
+    return _BREAK.join(chunks)
 
 
 def counter() -> Tokenizer | None:

@@ -8,7 +8,7 @@ from urusilla_core import files, pipeline
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.errors import InputError
 from urusilla_core.findings.explanations import per_month
-from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
+from urusilla_core.journal.folder import Run, open_run
 
 if TYPE_CHECKING:
     from urusilla_core.evidence.board import Listing
@@ -23,7 +23,7 @@ DEFAULT_TRAFFIC_TASKS = 300
 
 def _stage(run: Run) -> Analysed:
     analysis = pipeline.analyse(run)
-    files.write_json(run.folder / RESULT_FILE, analysis.document())
+    analysis.write_result()
     return analysis
 
 

@@ -15,6 +15,8 @@ from urusilla_core.journal.lines import entry_line
 _BALLAST_BYTES = files.MIB
 # Handing work to a thread takes longer than this while the event loop is busy.
 _QUICK_FSYNC_S = 0.002
+# Below this rate, waiting for other calls costs more than the fsyncs that it saves.
+_BUSY_SYNCS_PER_S = 200
 _LONGEST_UNSYNCED_S = 0.5
 
 
@@ -24,6 +26,7 @@ class Writer:
         self._path = path
         self._durable = journal.entries
         self._fsync_s = 0.0
+        self._syncs, self._opened_at = 0, time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._syncing: asyncio.Future[None] | None = None
         self._failure: RunStopped | None = None
@@ -60,9 +63,11 @@ class Writer:
         return stamp
 
     async def sync(self) -> None:
-        """Callers who wait at the same time share one fsync, which a slow disk does in a thread."""
+        """In a busy run or on a slow disk, callers who wait at the same time share one fsync."""
         wanted = self.journal.entries
-        await asyncio.sleep(0)  # every call that is ready writes its entry first
+        self._syncs += 1
+        if self._syncs > _BUSY_SYNCS_PER_S * max(time.monotonic() - self._opened_at, 0.25):
+            await asyncio.sleep(0)  # every call that is ready writes its entry first
         while self._durable < wanted:
             if self._fsync_s < _QUICK_FSYNC_S:
                 self._fsync()

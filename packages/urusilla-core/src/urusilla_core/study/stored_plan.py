@@ -14,6 +14,7 @@ from urusilla_core.errors import InputError
 from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
 
 PLAN_FORMATS = (PLAN_FORMAT, documents.PLAN_FORMAT)
+_ITEMS_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -63,23 +64,39 @@ def as_plan(document: dict[str, Any]) -> Plan:
 
 def unwritten(folder: Path, plan: Plan) -> StoredPlan:
     """A new plan, with the digests that it will have once it is written."""
-    return _stored(folder / PLAN_FILE, plan, msgspec.to_builtins(plan))
+    document = msgspec.to_builtins(msgspec.structs.replace(plan, tasks=()))
+    return _stored(folder / PLAN_FILE, plan, document | {"tasks": plan.tasks})
 
 
 def _stored(path: Path, plan: Plan, document: dict[str, Any]) -> StoredPlan:
-    # Canonical JSON, hashed field by field so that the tasks are spelled once for both digests.
+    # Canonical JSON, hashed piece by piece so that the tasks are spelled once for both digests.
     whole, revision = hashlib.sha256(), hashlib.sha256()
     for index, key in enumerate(sorted(document)):
         name = f"{',' if index else '{'}{canonical.dumps(key)}:".encode()
-        value = canonical.dumps(document[key]).encode()
-        for piece in (name, value):
-            whole.update(piece)
-        revision.update(name)
-        revision.update(documents.NO_TERMS if key == "terms" else value)
+        for digest in (whole, revision):
+            digest.update(name)
+        if key == "terms":
+            whole.update(canonical.dumps(document[key]).encode())
+            revision.update(documents.NO_TERMS)
+            continue
+        for piece in _spelled(document[key]):
+            for digest in (whole, revision):
+                digest.update(piece.encode())
     for digest in (whole, revision):
         digest.update(b"}")
     sha256, name_of_run = f"sha256:{whole.hexdigest()}", canonical.short(revision.hexdigest())
     return StoredPlan(path, plan, sha256, name_of_run, document["terms"])
+
+
+def _spelled(value: Any) -> Iterator[str]:
+    """Canonical JSON in pieces, so that a long list is never in memory a second time."""
+    if not (value and isinstance(value, list | tuple)):
+        yield canonical.dumps(value)
+        return
+    for at in range(0, len(value), _ITEMS_AT_ONCE):
+        items = canonical.dumps(msgspec.to_builtins(value[at : at + _ITEMS_AT_ONCE]))
+        yield ("," if at else "[") + items[1:-1]
+    yield "]"
 
 
 def loose_ends(plan: Plan) -> Iterator[str]:
