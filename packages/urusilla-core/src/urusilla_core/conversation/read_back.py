@@ -1,5 +1,6 @@
 """Judges a sender's messages by reading them back and comparing them with its facts."""
 
+import textwrap
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -15,6 +16,8 @@ from urusilla_core.journal.index import JournalIndex
 from urusilla_core.scoring import replies
 from urusilla_core.scoring.word_index import WordIndex, spell
 from urusilla_core.study.plan import Plan
+
+_UNREADABLE = (ValueError, RecursionError, UrusillaError)
 
 
 def unread(plan: Plan, journal: JournalIndex) -> Iterator[ReadBack]:
@@ -42,7 +45,7 @@ def judge(form: Format, written: Written, drop: tuple[str, ...]) -> Reading:
         return "broke-format"
     try:
         value = form.read_written(text)
-    except (ValueError, RecursionError, UrusillaError):
+    except _UNREADABLE:
         if not form.is_prose:
             return "broke-format"
         value = text
@@ -53,9 +56,19 @@ def judge(form: Format, written: Written, drop: tuple[str, ...]) -> Reading:
         return "faithful"
     if form.is_prose:
         return _judge_prose(text, facts)
-    # YAML and TOON read any sentence as one string.
+    # YAML and TOON read any sentence as one string, and "Here it is:" as a field.
     lost_structure = isinstance(facts, dict | list) and not isinstance(value, dict | list)
-    return "broke-format" if lost_structure else "changed-facts"
+    is_broken = lost_structure or _follows_a_preamble(form, text, facts)
+    return "broke-format" if is_broken else "changed-facts"
+
+
+def _follows_a_preamble(form: Format, text: str, facts: Any) -> bool:
+    preamble, _, rest = text.partition("\n")
+    try:
+        value = form.read_written(textwrap.dedent(rest).strip("\n"))
+    except _UNREADABLE:
+        return False
+    return preamble.rstrip().endswith(":") and canonical.same(value, facts)
 
 
 def _judge_prose(text: str, facts: Any) -> Reading:

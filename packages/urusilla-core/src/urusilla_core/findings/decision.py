@@ -108,8 +108,8 @@ def _percent(value: float) -> str:
 
 def _risk(points_at_worst: float) -> str:
     if points_at_worst >= 0:
-        return "It succeeds at least as often."
-    return f"At worst, its success rate is {-points_at_worst:.1f} points lower."
+        return "It succeeds at least as often (95% confidence)."
+    return f"At worst, its success rate is {-points_at_worst:.1f} points lower (95% confidence)."
 
 
 def _why_undecided(result: Result, advice: Recommendation) -> str:

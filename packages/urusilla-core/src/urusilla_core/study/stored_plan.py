@@ -120,6 +120,8 @@ def loose_ends(plan: Plan) -> Iterator[str]:
         yield "models"
     if not plan.tasks or plan.repetitions < 1:
         yield "tasks"
+    if not plan.sender and any(each.sender_teaching for each in plan.renderings.values()):
+        yield "sender"
     shapes = {rendering.reply for rendering in plan.renderings.values()}
     for index, contract in enumerate(plan.contracts):
         if not shapes <= contract.lines.keys():
