@@ -5,18 +5,16 @@ import shutil
 import socket
 from collections import namedtuple
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from support.provider import Provider
-from support.studies import ADAPTERS, ROOT, Study
+from support.studies import ADAPTERS, DATA, Study
 from urusilla_core import canonical, downloads
 from urusilla_core.cli import main
 from urusilla_core.evidence import shapes
 
-DATA = Path(os.environ.get("URUSILLA_TEST_DATA", ROOT.parent / "shared")).resolve()
 Outcome = namedtuple("Outcome", "status out err")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -1,6 +1,7 @@
 """Writes studies, and answers their prompts as a model that is always right would."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,13 @@ import urusilla_core
 ADAPTERS = ("autogen", "camel")
 ARMS = ("raw", "json", "urusilla")
 ROOT = Path(__file__).parents[2]
+DATA = Path(os.environ.get("URUSILLA_TEST_DATA", ROOT.parent / "shared")).resolve()
+# A phrase from each of three prompts of the Lab's chain.
+CHOICE, VERDICTS, HANDOFF = (
+    "Choose how to go on",
+    "Judge each case",
+    "only fields that you may pass",
+)
 
 
 def sums(count):
@@ -122,7 +130,7 @@ def right_answer(plan, request):
                 asked = hop[name] and text.endswith(hop[name]["text"])
                 if asked and (name != "reach" or hop["envelope"] in text):
                     return hop[name]["expected"]
-            if "Choose how to go on" in text:
+            if CHOICE in text:
                 return {"decision": "adopt-session"}
         for turn in (turn for task in plan["tasks"] for turn in task["turns"]):
             if any(message in text for message in turn["messages"].values()):

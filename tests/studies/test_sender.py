@@ -10,7 +10,7 @@ import pytest
 
 import urusilla_core
 from support.provider import TOOL_CALL, Reply, error, wait_until
-from support.studies import dialogues, lab, lookups, orders
+from support.studies import dialogues, edit_json, lab, lookups, orders
 from urusilla_core import InputError, RunStopped, formats, language
 from urusilla_core.conversation.read_back import judge
 from urusilla_core.conversation.trial import Written
@@ -296,3 +296,10 @@ def test_reading_a_message_back(name, facts, text, reading):
     is_data = not isinstance(facts, str)
     written = Written(Relay(json.dumps(facts) if is_data else facts, is_data, "", ""), text, 0, 0)
     assert judge(registry.find(name), written, ("notes",)) == reading
+
+
+def test_a_stored_plan_that_has_lost_its_sender_gets_a_clear_error(relay, cli):
+    made = relay()
+    made.run()
+    edit_json(made.run_folder / "plan.json", lambda plan: plan.update(sender=None))
+    assert "its sender no longer fits the rest" in cli("report", made).err
