@@ -12,7 +12,8 @@ import pytest
 
 import urusilla_core
 from support.apps import point_at, router
-from support.studies import ADAPTERS, ROOT
+from support.studies import ADAPTERS, ROOT, lookups
+from urusilla_core.formats import registry
 
 pytestmark = pytest.mark.slow
 FRAMEWORKS = {"autogen": "autogen_core", "camel": "camel"}
@@ -124,3 +125,23 @@ def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, 
     assert "sum-1" in (tmp_path / "page.html").read_text()
     call(lab, "init", "new")
     assert "Approval code" in call(lab, "preflight", "new")
+
+
+def test_the_core_works_on_the_oldest_dependencies_that_it_allows(
+    wheels, study, provider, tmp_path
+):
+    python, lab = tmp_path / "env/bin/python", tmp_path / "env/bin/urusilla-lab"
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    oldest = ("--resolution", "lowest-direct", "--only-binary", ":all:")
+    manifest = ROOT / "packages/urusilla-core/pyproject.toml"
+    uv("pip", "install", "--python", python, *oldest, "-r", manifest)
+    uv("pip", "install", "--python", python, "--no-deps", *wheels.glob("urusilla_core-*.whl"))
+
+    made = study(lookups(3), formats=registry.data_formats())
+    provider.script = lambda r: made.answer(r) if r.number % 3 else "It is not JSON."
+    result = made.run()
+    here = made.preflight()
+    there = json.loads(call(lab, "preflight", made, "--json"))
+    assert (there["approval_code"], there["arms"]) == (here["approval_code"], here["arms"])
+    assert json.loads(call(lab, "report", made, "--json", "--html", "page.html")) == result
+    assert json.loads(call(lab, "verify", made, "--json"))["complete"]

@@ -1,6 +1,7 @@
 """Each quick way of doing something gives what the plain way gives."""
 
 import asyncio
+import errno
 import json
 import os
 
@@ -9,7 +10,7 @@ import tiktoken
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from urusilla_core import canonical, tokens
+from urusilla_core import RunStopped, canonical, tokens
 from urusilla_core.journal.lines import read_journal
 from urusilla_core.journal.writer import Writer
 
@@ -28,7 +29,9 @@ def test_tokens_are_counted_as_tiktoken_counts_them(data):
     def check(texts):
         wanted = [(text, len(published.encode_ordinary(text))) for text in texts]
         assert [(text, count(text)) for text in texts] == wanted
-        assert list(count.count_all(texts)) == wanted
+        with count.counting(texts) as counts:
+            pass
+        assert counts == dict(wanted)
 
     check()
 
@@ -68,29 +71,49 @@ def test_a_long_plans_digest_is_that_of_its_whole_document(study):
     assert made.preflight()["plan_sha256"] == canonical.digest(made.plan)
 
 
-def test_busy_calls_share_fsyncs_and_none_goes_on_before_its_own(study, monkeypatch):
+@pytest.fixture
+def reserve_many(study):
+    """Makes 1,000 reservations at once. `after_sync` is told the journal's size with each one."""
     made = study()
     made.run()
     path = made.run_folder / "journal.jsonl"
     call = read_journal(path)[0].attempts[2].call
     path.write_bytes(path.read_bytes().splitlines(keepends=True)[0])
-    writer, synced, fsync = Writer(path, *read_journal(path)), [0], os.fsync
+    writer = Writer(path, *read_journal(path))
 
-    def watched_fsync(descriptor):
-        size = path.stat().st_size
-        fsync(descriptor)
-        synced.append(size)
-
-    async def reserve():
+    async def reserve(after_sync):
         writer.append(call)
         size = path.stat().st_size
         await writer.sync()
-        assert synced[-1] >= size
+        return after_sync(size)
 
-    async def reserve_many():
-        await asyncio.gather(*(reserve() for _ in range(1000)))
+    async def reserve_all(after_sync):
+        calls = (reserve(after_sync) for _ in range(1000))
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    yield lambda after_sync: asyncio.run(reserve_all(after_sync))
+    writer.close()
+
+
+def test_busy_calls_share_fsyncs_and_none_goes_on_before_its_own(reserve_many, monkeypatch):
+    synced, fsync = [0], os.fsync
+
+    def watched_fsync(descriptor):
+        size = os.fstat(descriptor).st_size
+        fsync(descriptor)
+        synced.append(size)
 
     monkeypatch.setattr(os, "fsync", watched_fsync)
-    asyncio.run(reserve_many())
-    writer.close()
+    assert reserve_many(lambda size: synced[-1] >= size) == [True] * 1000
     assert len(synced) < 1000
+
+
+def test_no_call_goes_on_after_an_fsync_has_failed(reserve_many, monkeypatch):
+    fsync = os.fsync
+
+    def failing_once(_):
+        monkeypatch.setattr(os, "fsync", fsync)
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", failing_once)
+    assert {type(each) for each in reserve_many(lambda _: None)} == {RunStopped}

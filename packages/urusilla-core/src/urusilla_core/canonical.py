@@ -32,7 +32,7 @@ def parse(text: str, *, exact: bool = False) -> Any:
             value = msgspec.json.decode(text)
             if msgspec.json.encode(value).decode() == text.rstrip("\n"):
                 return value
-        except (ValueError, RecursionError):
+        except (ValueError, msgspec.DecodeError, RecursionError):
             pass
     try:
         return (_EXACT_DECODER if exact else _DECODER).decode(text)

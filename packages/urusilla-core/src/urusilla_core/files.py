@@ -156,8 +156,9 @@ def sync_folder(folder: Path) -> None:
 
 
 def pretty_json(value: Any) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+    return msgspec.json.format(canonical.minified(msgspec.to_builtins(value)).encode()) + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:
-    write(path, pretty_json(value))
+    """One of our own files. These can be large, and are not copied as plain data first."""
+    write(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")

@@ -1,5 +1,6 @@
 """Token counts without a network. tiktoken's own loader would download, so it is never called."""
 
+import contextlib
 import hashlib
 import io
 import os
@@ -55,14 +56,21 @@ class Tokenizer:
     def __call__(self, text: str) -> int:
         return self._count([text])[0]
 
-    def count_all(self, texts: Sequence[str]) -> Iterator[tuple[str, int]]:
-        """Starts at once, in another thread. tiktoken works outside Python's global lock, and is
-        given many texts at a time so that it seldom has to wait for it."""
-        pool = ThreadPoolExecutor(1)
-        batches = (texts[at : at + _BATCH] for at in range(0, len(texts), _BATCH))
-        counted = pool.map(self._count, batches)
-        pool.shutdown(wait=False)
-        return zip(texts, chain.from_iterable(counted), strict=True)
+    @contextlib.contextmanager
+    def counting(self, texts: Sequence[str]) -> Iterator[dict[str, int]]:
+        """Counts in another thread while the block runs, and fills the dict when it ends.
+
+        tiktoken works outside Python's global lock, and gets many texts at a time so that it seldom
+        has to wait for it.
+        """
+        pool, counts = ThreadPoolExecutor(1), dict[str, int]()
+        try:
+            batches = (texts[at : at + _BATCH] for at in range(0, len(texts), _BATCH))
+            counted = pool.map(self._count, batches)
+            yield counts
+            counts.update(zip(texts, chain.from_iterable(counted), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _count(self, texts: Sequence[str]) -> list[int]:
         marked = [_marked(text) for text in texts]

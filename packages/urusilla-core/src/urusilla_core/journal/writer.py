@@ -26,6 +26,7 @@ class Writer:
         self._path = path
         self._durable = journal.entries
         self._fsync_s = 0.0
+        self._fsync_error: OSError | None = None
         self._syncs, self._opened_at = 0, time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._syncing: asyncio.Future[None] | None = None
@@ -94,10 +95,14 @@ class Writer:
             os.fsync(self._file.fileno())
 
     def _fsync(self) -> None:
+        # The system reports a lost write only once, so a later success would prove nothing.
+        if self._fsync_error:
+            raise self._stopped(self._fsync_error)
         written, started = self.journal.entries, time.monotonic()
         try:
             os.fsync(self._file.fileno())
         except OSError as error:
+            self._fsync_error = error
             raise self._stopped(error) from None
         self._durable = max(self._durable, written)
         self._fsync_s = 0.8 * self._fsync_s + 0.2 * (time.monotonic() - started)

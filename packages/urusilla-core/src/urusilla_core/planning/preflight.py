@@ -26,13 +26,14 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
     del inputs  # the unrendered tasks are as large as the plan
     tokenizer = tokens.counter()
     texts = [text for task in plan.tasks for turn in task.turns for text in turn.messages.values()]
-    counting = tokenizer.count_all(texts) if tokenizer else ()  # while the receipt is worked out
-    kept = _unchanged_first_format(folder, plan)
-    stored = kept[0] if kept else unwritten(folder, plan)
-    plan = stored.plan
-    receipt = kept[1] if kept else receipt_for(plan, stored.sha256)
-
-    counts = dict(counting)
+    counts: dict[str, int] = {}
+    with contextlib.ExitStack() as meanwhile:
+        if tokenizer:
+            counts = meanwhile.enter_context(tokenizer.counting(texts))
+        kept = _unchanged_first_format(folder, plan)
+        stored = kept[0] if kept else unwritten(folder, plan)
+        plan = stored.plan
+        receipt = kept[1] if kept else receipt_for(plan, stored.sha256)
     count = tokens.remembering(tokenizer, counts) if tokenizer else None
     notes += estimates.check_context(plan, count)
     notes += warnings.plan_warnings(plan, receipt)

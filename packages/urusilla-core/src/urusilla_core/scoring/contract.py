@@ -33,7 +33,7 @@ def _is_valid(schema: str, answer: bytes) -> bool:
 
 def violation(schema: str, answer: Any) -> Violation | None:
     """The first broken rule. It may be sent in a repair, so no library's message is used."""
-    with contextlib.suppress(ValueError, *_UNCHECKABLE):
+    with contextlib.suppress(ValueError, msgspec.DecodeError, *_UNCHECKABLE):
         if _is_valid(schema, msgspec.json.encode(answer)):
             return None
     try:
