@@ -150,6 +150,10 @@ def plugin(tmp_path, monkeypatch):
     ("fault", "cause"),
     [
         ({"render": "raise KeyError('x')"}, "raised KeyError: 'x' in render()"),
+        ({"render": "raise SystemExit(0)"}, "raised SystemExit: 0 in render()"),
+        ({"render": "self.kept = value; return 'x'", "read": "return self.kept"}, "cannot read"),
+        ({"read": "pass\n    teaching = property(lambda _: 1 / 0)"}, "cannot be loaded (Zero"),
+        ({"read": "pass\n    teaching = chr(0xD800)"}, "`teaching` that is not text"),
         ({"render": "return 1"}, "other than text"),
         ({"render": "syntax error"}, "cannot be loaded (SyntaxError"),
         ({"read": "return 1 / 0"}, "read() raised ZeroDivisionError"),
@@ -162,6 +166,24 @@ def test_a_faulty_plugin_gets_one_message_before_any_call(study, cli, plugin, fa
     assert (done.status, done.err.count("\n")) == (2, 1)
     assert cause in done.err
     assert "Correct my_format:Mine" in done.err
+
+
+def test_a_plugin_that_prints_spoils_no_json(study, cli, plugin):
+    plugin(render="print('noise'); return json.dumps(value)")
+    made = study(formats=["json", "mine"])
+    code = json.loads(cli("preflight", made, "--json").out)["approval_code"]
+    made.preflight()
+    done = cli("run", made, "--adapter", "autogen", "--approve", code, "--json")
+    assert json.loads(done.out)["complete"]
+
+
+def test_a_plugin_whose_text_varies_is_named(study, provider, cli, plugin):
+    plugin(render="Mine.n = getattr(Mine, 'n', 0) + 1; return json.dumps(value, indent=Mine.n)")
+    made = study(formats=["json", "mine"])
+    made.preflight()
+    done = cli("run", made, "--adapter", "autogen", "--approve", made.code)
+    assert "the mine arm's messages no longer come out as in plan.json" in done.err
+    assert provider.requests == []
 
 
 def test_a_run_outlives_its_plugin(study, provider, plugin, cli, tmp_path):

@@ -35,6 +35,7 @@ COMPLETE = {
     "shared-ceiling/first": True,
     "shared-ceiling/second": False,
     "leaked-contract": False,
+    "untaught": False,
 }
 
 
@@ -105,6 +106,16 @@ def serving(study):
     return Provider(
         always_right(study), urlsplit(read(study / "receipt.json")["endpoints"][0]["base_url"]).port
     )
+
+
+def test_a_study_without_the_primer_resumes_on_its_code_and_keeps_it(stored):
+    study = stored / "untaught"
+    code = read(study / "receipt.json")["approval_code"]
+    assert urusilla_core.verify(study)["study_changed"] is False
+    assert urusilla_core.preflight(study)["approval_code"] == code
+    with serving(study) as provider:
+        assert urusilla_core.run_sync(study, adapter="autogen", approve=code)["complete"]
+    assert len(provider.requests) == 2
 
 
 def test_a_leaked_contract_resumes_on_its_code_and_is_mended_by_preflight(stored):

@@ -90,6 +90,8 @@ def test_text_facts_stay_as_they_are(study, provider):
         ({"models": [{"id": "a"}, {"id": "a"}]}, "have one `id`"),
         ({"models": [{"name": "a"}]}, "`models[0].id` is missing"),
         ({"formats": ["csv"], "route": "adaptive"}, "apply to an Urusilla arm"),
+        ({"arms": {"csv": {}, "b-2": {"drop": "notes"}}}, "`arms.b-2.drop`: expected a list"),
+        ({"contract": "json-schema"}, '`contract` must be "example"'),
         ({"contract": "exmaple"}, '`contract` must be "example"'),
     ],
 )
@@ -108,6 +110,14 @@ LEAKS = {
         ask("Team?", "Down.", network=True),
     ],
     "flags": [ask("Route: paid twice", None, billing=True), ask("Route: down", None, network=True)],
+    "flags with more": [
+        ask("Paid twice. Who takes it?", None, billing="Yes", refund=20),
+        ask("The site is down. Who takes it?", None, network="Yes"),
+    ],
+    "one lead": [
+        ask("Route, with a priority: paid twice", None, billing="high"),
+        ask("Route, with a priority: down", None, network="low"),
+    ],
     "names": [
         ask("Who has most?", [["Ann", 4], ["Bo", 2]], Ann=4),
         ask("Who has least?", [["Cy", 4], ["Di", 2]], Di=2),
@@ -131,6 +141,21 @@ def test_answers_to_different_questions_keep_their_own_contracts(study):
     made.preflight()
     required = [json.loads(each["schema"])["required"] for each in made.plan["contracts"]]
     assert required == [["urgent"], ["refundable"]]
+
+
+@pytest.mark.parametrize(
+    ("second", "answer", "is_warned_of"),
+    [
+        ("Question: the price of the cup?", {"error": "unknown"}, True),
+        ("Question: the colour of the pen?", {"colour": "red"}, False),
+    ],
+)
+def test_preflight_warns_of_a_contract_that_may_be_a_hint(study, second, answer, is_warned_of):
+    pen = {"pen": {"price": 3, "colour": "red"}}
+    made = study([ask("Question: the price of the pen?", pen, price=3), ask(second, pen, **answer)])
+    warnings = " ".join(made.preflight()["warnings"])
+    assert ("is told to answer with the field" in warnings) is is_warned_of
+    assert len(made.plan["contracts"]) == 2
 
 
 def test_init_chooses_the_example(tmp_path):

@@ -1,12 +1,13 @@
 """An edited study pays only for calls that no earlier revision finished."""
 
 import shutil
+import subprocess
 
 import pytest
 
 import urusilla_core
 from support.provider import Provider, error
-from support.studies import dialogues, lookups
+from support.studies import dialogues, lab, lookups
 from urusilla_core import RunStopped
 
 TASKS = lookups(6)
@@ -134,6 +135,54 @@ def test_preflight_says_when_a_new_task_changes_the_others_prompts(study):
     assert "The contract changed in 6 prompt(s)" in " ".join(made.preflight()["warnings"])
 
 
+NULL_ANSWER = [*TASKS[:2], TASKS[2] | {"expected": {"city": None}}]
+TWO_MODELS = [{"id": "a"}, {"id": "b", "name": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("settings", "edit", "warning"),
+    [
+        ({"constrained_output": True, "contract": ""}, NULL_ANSWER, "contract changed in 4 prompt"),
+        ({"constrained_output": True}, {"constrained_output": "json"}, "`constrained_output`"),
+        (
+            {"models": TWO_MODELS},
+            {"models": [TWO_MODELS[0], TWO_MODELS[1] | {"temperature": 1}]},
+            "a model's own settings",
+        ),
+        (
+            {"arms": {"rows": {"format": "csv"}}},
+            {"arms": {"rows": {"format": "csv", "drop": ["notes"]}}},
+            "message changed in 2 prompt(s) of the last run, which are sent again. |",
+        ),
+        ({"formats": ["urusilla"]}, [t | {"id": None} for t in TASKS[:2]], "message ids derive"),
+    ],
+)
+def test_preflight_says_why_calls_are_paid_for_again(study, settings, edit, warning):
+    made = study(TASKS[:2], **{"formats": ["json", "csv"]} | settings)
+    made.run()
+    made.write_tasks(edit) if isinstance(edit, list) else made.change(**edit)
+    assert warning in " | ".join([*made.preflight()["warnings"], ""])
+
+
+def test_preflight_does_not_warn_of_calls_that_an_older_revision_holds(study):
+    made = study(TASKS[:1], **BASE)
+    for system in ("One.", "Two."):
+        made.change(system=system)
+        made.run()
+    made.change(system="One.")
+    made.write_tasks(TASKS[:2])
+    summary = made.preflight()
+    assert summary["new_calls"]["autogen"] == 3
+    assert "sent again" not in " ".join(summary["warnings"])
+
+
+def test_a_model_that_is_edited_as_it_gets_an_id_is_listed(study):
+    made = study(TASKS[:1], **BASE)
+    made.run()
+    made.change(models=[{"id": "a", "temperature": 1}])
+    assert "a: temperature changed from 0.0 to 1.0" in made.preflight()["changes"]
+
+
 def test_the_code_depends_on_the_files_alone(study):
     made, twin = study(TASKS[:1], **BASE), study(TASKS[:1], folder="twin", seed=1, **BASE)
     twin.run()
@@ -186,3 +235,32 @@ def test_a_shared_ceiling_counts_a_reused_call_once(interrupted, provider):
     with pytest.raises(RunStopped, match="shared ceiling"):
         interrupted.run()
     assert sum(bool(request.billed) for request in provider.requests) == 24
+
+
+def test_a_copy_does_not_stand_in_for_a_killed_run_that_has_moved(study, provider, tmp_path):
+    (tmp_path / "team.toml").write_text("max_calls = 20")
+    made = study(TASKS, limits={"shared": "../team.toml", "retries": 1}, **BASE)
+    made.preflight()
+
+    def copy_then_kill(request):
+        if request.number == 4:
+            shutil.copytree(made.folder, tmp_path / "copy")
+        if request.number == 13:
+            process.kill()
+        return made.answer(request)
+
+    provider.script = copy_then_kill
+    command = lab("run", made, "--adapter", "autogen", "--approve", made.code, "--concurrency", 1)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        process.wait()
+    made.folder.rename(tmp_path / "moved")
+
+    def resume(name):
+        return urusilla_core.run_sync(tmp_path / name, adapter="autogen", approve=made.code)
+
+    with pytest.raises(urusilla_core.InputError, match="its spend is unknown"):
+        resume("copy")
+    assert (resume("moved")["complete"], len(provider.requests)) == (True, 19)
+    with pytest.raises(RunStopped, match="shared ceiling"):
+        resume("copy")
+    assert len(provider.requests) <= 20

@@ -1,5 +1,6 @@
 """One function a command: call the API, and print."""
 
+import contextlib
 import shlex
 import sys
 import threading
@@ -22,6 +23,11 @@ def _print_json(value: Any) -> None:
 
     # ASCII, so that no control character in a task or a reply reaches a terminal.
     print(msgspec.json.format(json.dumps(msgspec.to_builtins(value))))
+
+
+def _others_print_to_stderr() -> contextlib.AbstractContextManager[object]:
+    """What a user's own format or client prints must not spoil our output."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
@@ -77,7 +83,8 @@ def preflight_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
     from urusilla_core.presentation import preflight_view
 
-    summary = workflows.preflight(arguments.folder)
+    with _others_print_to_stderr():
+        summary = workflows.preflight(arguments.folder)
     if arguments.json:
         _print_json(summary)
     else:
@@ -97,15 +104,17 @@ def _ask_for_approval(receipt: "Receipt") -> str:
 def run_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
-    work = workflows.prepare_run(
-        arguments.folder,
-        arguments.adapter,
-        arguments.approve,
-        arguments.client,
-        arguments.concurrency,
-        _ask_for_approval if sys.stdin and sys.stdin.isatty() else None,
-    )
-    _print_result(workflows.run_with_progress(work), arguments)
+    with _others_print_to_stderr():
+        work = workflows.prepare_run(
+            arguments.folder,
+            arguments.adapter,
+            arguments.approve,
+            arguments.client,
+            arguments.concurrency,
+            _ask_for_approval if sys.stdin and sys.stdin.isatty() else None,
+        )
+        analysis = workflows.run_with_progress(work)
+    _print_result(analysis, arguments)
 
 
 def report_command(arguments: Namespace) -> None:

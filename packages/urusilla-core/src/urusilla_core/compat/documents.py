@@ -59,7 +59,11 @@ def _lift_plan(old: dict[str, Any]) -> dict[str, Any]:
         }
         for name in names
     }
-    renderings["urusilla"] |= {"teaching": old["teaching_text"], "is_urusilla": True}
+    renderings["urusilla"] |= {
+        "teaching": old["teaching_text"],
+        "has_own_teaching": old["teaching"] != "primer",
+        "is_urusilla": True,
+    }
     arms = {name: {"name": name, "rendering": name} for name in names}
     arms["urusilla"] |= {"fallback": old["fallback"], "routed": routed}
     return {key: value for key, value in old.items() if key not in _MOVED} | {

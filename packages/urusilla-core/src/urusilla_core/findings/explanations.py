@@ -30,7 +30,10 @@ FAILURE_NAMES = {
 }
 _UNKNOWN_CAUSES = {
     "no-usage": ("a reply without usable token counts", "Use an endpoint that reports usage."),
-    "timeout": ("a timeout", "Raise `timeout_s` under [model] before adding tasks."),
+    "timeout": (
+        "a timeout",
+        "Raise `timeout_s` under [model]. To send those calls again, raise `retries` too.",
+    ),
     "lost": ("a stop with the call in flight", "Interrupt once, and let the calls in flight land."),
     "in-flight": ("no reply yet", "Wait for the run, or resume it."),
 }

@@ -1,11 +1,13 @@
 """Another package's format, with each of its faults turned into one clear error."""
 
 from importlib.metadata import EntryPoint
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from urusilla_core import canonical, redaction
 from urusilla_core.errors import InputError
 from urusilla_core.formats.base import CannotCarry, Format
+
+_FAULTS = (Exception, SystemExit)
 
 
 class Plugin(Format):
@@ -13,29 +15,32 @@ class Plugin(Format):
         self._entry = entry
         try:
             loaded = entry.load()
-            self._format = loaded() if isinstance(loaded, type) else loaded
-        except Exception as error:
+            # The reader is another object, so that only the text can carry the value to it.
+            self._writer, self._reader = (
+                loaded() if isinstance(loaded, type) else loaded for _ in range(2)
+            )
+            self.teaching = getattr(self._writer, "teaching", "")
+        except _FAULTS as error:
             self._refuse(f"cannot be loaded ({_describe(error)})")
-        self.teaching = getattr(self._format, "teaching", "")
-        if not isinstance(self.teaching, str):
+        if not _is_text(self.teaching):
             self._refuse("has a `teaching` that is not text")
 
     def render(self, value: Any) -> str:
         try:
             # A copy, since other arms render the same value.
-            text = self._format.render(canonical.parse(canonical.minified(value)))
+            text = self._writer.render(canonical.parse(canonical.minified(value)))
         except CannotCarry:
             raise
-        except Exception as error:
+        except _FAULTS as error:
             self._refuse(f"raised {_describe(error)} in render()")
-        if not (isinstance(text, str) and canonical.is_unicode(text)):
+        if not _is_text(text):
             self._refuse("returned something other than text from render()")
         return text
 
     def read(self, text: str) -> Any:
         try:
-            return self._format.read(text)
-        except Exception as error:
+            return self._reader.read(text)
+        except _FAULTS as error:
             raise ValueError(f"read() raised {_describe(error)}") from None
 
     def carry(self, value: Any) -> str:
@@ -57,5 +62,9 @@ class Plugin(Format):
         raise InputError(redaction.mask_text(message)[0]) from None
 
 
-def _describe(error: Exception) -> str:
+def _is_text(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and canonical.is_unicode(value)
+
+
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {canonical.clip(' '.join(str(error).split()), 200)}"

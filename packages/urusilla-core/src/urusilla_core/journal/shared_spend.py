@@ -6,10 +6,11 @@ from urusilla_core.journal.entries import Amount
 SHARED_FORMAT = "urusilla-lab-shared-spend/1"
 
 
-class Member(Closed, frozen=True):
+class Member(Closed, frozen=True, omit_defaults=True):
     folder: str
     currency: str | None  # None for a run without prices
     spent: Amount | None  # None while it runs, and after it dies
+    inode: int | None = None  # of its folder, until `spent` is known: a move keeps it, a copy not
 
 
 class SharedSpend(Closed, frozen=True):

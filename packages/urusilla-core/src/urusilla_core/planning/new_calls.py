@@ -13,11 +13,14 @@ from urusilla_core.study import prompts
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.stored_plan import StoredPlan
 
-_WHY_PROMPTS_CHANGE = {
-    "contract": " Unless you changed `contract`, that is because it is inferred from all the "
-    "answers together. An `answer_schema` on the new tasks keeps the others as they were.",
-    "message": " If you moved rows, give each task an `id`: Urusilla's message ids derive from it.",
-}
+_WHY_CONTRACTS_CHANGE = (
+    " Unless you changed `contract`, that is because it is inferred from all the answers together. "
+    "An `answer_schema` on the new tasks keeps the others as they were."
+)
+_WHY_MESSAGES_CHANGE = (
+    " Urusilla's message ids derive from each task's id, which is its row's number unless you give "
+    "one. To reuse those calls, give each task the `id` that the last run's result shows."
+)
 
 
 @dataclass
@@ -31,6 +34,7 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
     plan, found = stored.plan, earlier_runs(folder)
     work = NewWork({}, warnings=found.problems)
     elsewhere: Counter[str] = Counter()
+    fresh: dict[str, set[tuple[int, str]]] = {}  # by adapter
     for adapter in sorted({*adapters, *(run.adapter for run in found.runs)}):
         runs = [run for run in found.runs if run.adapter == adapter]
         own = next((run for run in runs if run.stored.revision == stored.revision), None)
@@ -41,7 +45,7 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
         else:
             others = (run for run in runs if run is not own)
             reuse = find_reusable(plan, own.journal if own else JournalIndex(), others)
-            work.calls[adapter] = reuse.new_calls
+            work.calls[adapter], fresh[adapter] = reuse.new_calls, reuse.fresh
             elsewhere |= reuse.elsewhere
     work.warnings += [
         f"{count:,} of these calls were already made to {url}, and would be paid for again. If "
@@ -51,7 +55,8 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
     if found.runs and all(run.stored.revision != stored.revision for run in found.runs):
         before = found.runs[-1].plan
         work.changes = list(history.changes(before, plan))
-        work.warnings += _paying_again(before, plan)
+        if plan.lab or _asks_again(before, plan, fresh.get(found.runs[-1].adapter, set())):
+            work.warnings += _paying_again(before, plan)
     return work
 
 
@@ -69,14 +74,24 @@ def _answered(run: Run | None) -> int:
     return sum(each is not None and each.outcome == "reply" for each in outcomes)
 
 
+def _asks_again(before: Plan, plan: Plan, fresh: set[tuple[int, str]]) -> bool:
+    """Whether a task and arm of the last run need a new call. An older run may still have it."""
+    tasks = {task.fingerprint for task in before.tasks}
+    arms = {arm.name for arm in plan.arms if arm.rendering in before.first_order}
+    return any(plan.tasks[task].fingerprint in tasks and arm in arms for task, arm in fresh)
+
+
 def _paying_again(before: Plan, plan: Plan) -> list[str]:
     if plan.lab:
         return ["A preregistered study reuses no call, so this revision pays for all of them."]
     if plan.seed != before.seed:
         return ["A new `seed` asks for a fresh sample, so this revision reuses no call."]
+    why = {"contract": _WHY_CONTRACTS_CHANGE}
+    if plan.urusilla and any(old.id != new.id for old, new in history.same_tasks(before, plan)):
+        why["message"] = _WHY_MESSAGES_CHANGE
     warnings = [
         f"The {part} changed in {count:,} prompt(s) of the last run, which are sent again."
-        + _WHY_PROMPTS_CHANGE.get(part, "")
+        + why.get(part, "")
         for part, count in history.changed_prompts(before, plan).items()
     ]
     if (old := before.sender) and plan.sender and old != plan.sender:
@@ -86,10 +101,10 @@ def _paying_again(before: Plan, plan: Plan) -> list[str]:
             + keep * (old.max_output_tokens != plan.sender.max_output_tokens)
         )
     had, has = ({model.identity() for model in each.models} for each in (before, plan))
-    framing = plan.system, plan.constrained_output
-    if framing != (before.system, before.constrained_output) or had.isdisjoint(has):
+    framings = {(each.system, each.constrained_output, each.json_mode) for each in (before, plan)}
+    if len(framings) > 1 or (had - has and has - had):
         warnings.append(
-            "The system prompt, `constrained_output` or the model's own settings changed. "
-            "That can change any reply, so the last run's calls are sent again."
+            "The system prompt, `constrained_output` or a model's own settings changed. That can "
+            "change any reply, so the last run's calls that it touches are sent again."
         )
     return warnings

@@ -7,6 +7,7 @@ from decimal import Decimal
 from itertools import islice
 
 from urusilla_core import canonical, tokens
+from urusilla_core.scoring import inference
 from urusilla_core.scoring.contract import is_strict
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.inputs import Inputs, models_of
@@ -52,7 +53,23 @@ def task_warnings(inputs: Inputs) -> list[str]:
         for name, turn in turns
         if len(text := canonical.minified(turn.expected)) > limit and tokens.pieces(text) > limit
     )
+    if not inputs.settings.traffic:
+        warnings += _hint_in_a_contract(turns, inputs.settings.accept)
     return [*warnings, *islice(essays, 1), *islice(too_long, 3), *islice(_day_numbers(turns), 3)]
+
+
+def _hint_in_a_contract(turns: list[tuple[str, Turn]], accepted: tuple[str, ...]) -> Iterator[str]:
+    inferred = [(name, turn) for name, turn in turns if turn.answer_schema is None]
+    hints = inference.hints([turn for _, turn in inferred])
+    for (name, _), field in zip(inferred, hints, strict=False):
+        if field and name not in accepted:
+            yield (
+                f"Task {name!r} is told to answer with the field {canonical.clip(field, 40)!r}, "
+                "and other tasks with other fields. If choosing the field is part of the task, "
+                "that gives it away: give those tasks one `answer_schema`. If it is not, name the "
+                "field in the instruction."
+            )
+            return
 
 
 def _day_numbers(turns: list[tuple[str, Turn]]) -> Iterator[str]:

@@ -63,7 +63,7 @@ def _adds_data(old: Plan, new: Plan) -> bool:
     return more or bool(_fingerprints(new) - _fingerprints(old))
 
 
-def _same_tasks(old: Plan, new: Plan) -> Iterator[tuple[PlannedTask, PlannedTask]]:
+def same_tasks(old: Plan, new: Plan) -> Iterator[tuple[PlannedTask, PlannedTask]]:
     by_id = {(task.fingerprint, task.id): task for task in old.tasks}
     by_content = {task.fingerprint: task for task in old.tasks}
     for task in new.tasks:
@@ -81,6 +81,8 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
         yield f"{'a model' if new.sender else 'the harness'} now writes the messages"
     ids = [plan.model_ids or ("",) * len(plan.models) for plan in (old, new)]
     models = dict(zip(ids[0], old.models, strict=True))
+    if bool(old.model_ids) != bool(new.model_ids):  # [model] goes on as the first of [[models]]
+        models = {ids[1][0]: old.models[0]}
     for name, model in zip(ids[1], new.models, strict=True):
         if name in models:
             edits = _changed_fields(models[name], model, model.__struct_fields__)
@@ -100,7 +102,7 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
     had, has = _fingerprints(old), _fingerprints(new)
     answers = sum(
         not canonical.same(*([[t.expected, list(t.forbidden)] for t in x.turns] for x in pair))
-        for pair in _same_tasks(old, new)
+        for pair in same_tasks(old, new)
     )
     counts = {
         "task(s) added": (has - had).total(),
@@ -125,14 +127,19 @@ def _changed_fields(old: object, new: object, names: tuple[str, ...]) -> Iterato
 
 def changed_prompts(old: Plan, new: Plan) -> Counter[str]:
     """For tasks and arms that both plans have, how many prompts differ in each part."""
+    is_enforced = all(plan.constrained_output and not plan.json_mode for plan in (old, new))
 
     def parts(plan: Plan, task: PlannedTask, name: str) -> set[tuple[int, Part]]:
         sent = [m for m in prompts.whole_task(plan, task, name) if m.role != "system"]
-        return {(turn, part) for turn, message in enumerate(sent) for part in message.parts}
+        found = {(turn, part) for turn, message in enumerate(sent) for part in message.parts}
+        if is_enforced:  # the provider gets the schema, whatever the prompt says of it
+            schemas = (plan.contracts[turn.contract].schema for turn in task.turns)
+            found |= {(turn, Part("contract", schema)) for turn, schema in enumerate(schemas)}
+        return found
 
     changed: Counter[str] = Counter()
     names = set(old.first_order) & set(new.first_order)
-    for before, after in _same_tasks(old, new):
+    for before, after in same_tasks(old, new):
         for name in names:
             differing = parts(old, before, name) ^ parts(new, after, name)
             changed.update({part.kind for _, part in differing})

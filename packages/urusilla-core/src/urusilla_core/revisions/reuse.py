@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from urusilla_core import canonical
 from urusilla_core.conversation.asks import Ask
-from urusilla_core.conversation.replay import Job, RunState, replay
+from urusilla_core.conversation.replay import Job, MatchedSet, RunState, replay
 from urusilla_core.journal.entries import Origin, Reused, lost
 from urusilla_core.journal.folder import Run
 from urusilla_core.journal.index import Attempt, JournalIndex, final_outcome
@@ -43,6 +43,8 @@ class Reuse:
     entries: list[Reused] = field(default_factory=list)
     new_calls: int = 0  # that a run without faults or further repairs would send
     elsewhere: Counter[str] = field(default_factory=Counter)  # matches at another base_url
+    # The task's index and the arm, of each first repetition that asks something new.
+    fresh: set[tuple[int, str]] = field(default_factory=set)
 
 
 def find_reusable(plan: Plan, journal: JournalIndex, runs: Iterable[Run]) -> Reuse:
@@ -51,9 +53,9 @@ def find_reusable(plan: Plan, journal: JournalIndex, runs: Iterable[Run]) -> Reu
     return _Matcher(plan, journal, usable).match()
 
 
-def _trials(state: RunState) -> Iterator[tuple[Job[Any], int]]:
+def _trials(state: RunState) -> Iterator[tuple[Job[Any], MatchedSet]]:
     sets = (matched for receiver in state.receivers for matched in receiver.sets)
-    return ((trial, matched.repetition) for matched in sets for trial in matched.trials)
+    return ((trial, matched) for matched in sets for trial in matched.trials)
 
 
 def _what_was_asked(plan: Plan, job: Job[Any], ask: Ask, digest: str, repetition: int) -> object:
@@ -75,13 +77,13 @@ class _Matcher:
 
     def _gather(self, run: Run) -> None:
         plan = run.plan
-        for job, repetition in _trials(replay(plan, run.journal)):
+        for job, matched in _trials(replay(plan, run.journal)):
             for step in job.steps:
                 first = step.attempts[0]
                 if (call := self._by_id.get(first.id)) is None:
                     call = self._by_id[first.id] = _EarlierCall()
                     digest = first.call.request_sha256
-                    asked = _what_was_asked(plan, job, step.ask, digest, repetition)
+                    asked = _what_was_asked(plan, job, step.ask, digest, matched.repetition)
                     self._by_question[asked].append(call)
                 call.jobs.add(job.key)
                 call.endpoints.add(plan.models[job.receiver].base_url.rstrip("/"))
@@ -94,17 +96,17 @@ class _Matcher:
     def match(self) -> Reuse:
         """Where trials ask the same, each takes back its own call before any takes another's."""
         waiting = []
-        for job, repetition in _trials(replay(self._plan, self._journal)):
-            walk = self._walk(job, repetition)
+        for job, matched in _trials(replay(self._plan, self._journal)):
+            walk = self._walk(job, matched)
             if next(walk, False):
                 waiting.append(walk)
         for walk in waiting:
             next(walk, False)
         return self._reuse
 
-    def _walk(self, job: Job[Any], repetition: int) -> Iterator[bool]:
+    def _walk(self, job: Job[Any], matched: MatchedSet) -> Iterator[bool]:
         """Plays one trial on earlier calls. It pauses once, before it looks beyond its own."""
-        script, step, any_trial = job.script(), 0, False
+        script, step, any_trial, repetition = job.script(), 0, False, matched.repetition
         ask = next(script)
         while True:
             attempts = list(self._journal.step(job.key, step))
@@ -118,6 +120,8 @@ class _Matcher:
                 attempts += self._bring(call, job, step, ask, {each.id for each in attempts})
             if (outcome := final_outcome(attempts, self._plan.retries)) is None:
                 self._reuse.new_calls += 1 + ask.calls_after
+                if not (attempts or repetition):
+                    self._reuse.fresh.add((matched.task, job.arm))
                 return
             try:
                 ask, step = script.send(outcome), step + 1

@@ -10,7 +10,7 @@ from urusilla_core.journal.entries import Approval, Basis
 from urusilla_core.journal.folder import has_run
 from urusilla_core.settings import study_file
 from urusilla_core.study.inputs import Inputs
-from urusilla_core.study.plan import PLAN_FILE
+from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, StoredReceipt, read_receipt
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
@@ -24,15 +24,32 @@ class Approved:
     shared_ceilings: Path | None
 
 
-def _matches(inputs: Inputs, stored: StoredPlan) -> bool:
+def _why_stale(inputs: Inputs, stored: StoredPlan) -> str | None:
     """A plan is rendered afresh before its first run. After that only its inputs must be the same,
     so that a run can go on although a format or this package has been upgraded."""
-    plan = stored.plan
+    plan, edited = stored.plan, f"{inputs.folder} has changed since preflight"
     if not plan.inputs_sha256:
-        return pipeline.is_same_study(plan, pipeline.freeze(inputs, plan.rules).plan)
+        fresh = pipeline.freeze(inputs, plan.rules).plan
+        return None if pipeline.is_same_study(plan, fresh) else edited
     if has_run(inputs.folder, stored) and plan.inputs_sha256 == inputs.sha256():
-        return plan.terms == inputs.terms
-    return pipeline.freeze(inputs).plan == plan
+        return None if plan.terms == inputs.terms else edited
+    if (fresh := pipeline.freeze(inputs).plan) == plan:
+        return None
+    if fresh.inputs_sha256 == plan.inputs_sha256 and (name := _rendered_otherwise(plan, fresh)):
+        return (
+            f"the {name} arm's messages no longer come out as in {PLAN_FILE}. Its format may have "
+            "been upgraded. If this happens again, make its render() give the same text each time"
+        )
+    return edited
+
+
+def _rendered_otherwise(stored: Plan, fresh: Plan) -> str | None:
+    olds, news = ([turn for task in plan.tasks for turn in task.turns] for plan in (stored, fresh))
+    for old, new in zip(olds, news, strict=False):
+        for name, text in new.messages.items():
+            if old.messages.get(name) != text:
+                return name
+    return None
 
 
 def open_gate(
@@ -51,8 +68,8 @@ def open_gate(
     receipt = stored_receipt.receipt
     if stored.sha256 != receipt.plan_sha256:
         raise GateClosed(f"{folder / PLAN_FILE} is not the plan that the receipt names. {again}")
-    if not _matches(inputs, stored):
-        raise GateClosed(f"The receipt is stale: {folder} has changed since preflight. {again}")
+    if cause := _why_stale(inputs, stored):
+        raise GateClosed(f"The receipt is stale: {cause}. {again}")
     if not stored_receipt.follows_from(stored):
         raise GateClosed(f"{folder / RECEIPT_FILE} was edited after preflight. {again}")
 

@@ -67,7 +67,9 @@ async def joined(
         for other in dict.fromkeys([*booked, *held]):
             member, ours = booked.get(other), held.get(other, Spend())
             here = Amount.of(ours, priced=plan.priced)
-            spent = member and (member.spent or _recount(path, member, other, other in held))
+            spent = member and member.spent
+            if member and not spent:
+                spent = _recount(_folder_of(path, member, run if other in held else None), other)
             if not (member and spent) or (other in held and _covers(here, spent)):
                 booked[other] = Member(member.folder if member else folder, currency, here)
                 continue
@@ -81,7 +83,8 @@ async def joined(
             earlier += (spent.against_ceilings() - ours).or_more(Spend())
 
         def record(spent: Amount | None) -> None:
-            booked[session] = Member(folder, currency, spent)
+            inode = None if spent else run.folder.stat().st_ino
+            booked[session] = Member(folder, currency, spent, inode)
             files.write_json(path, SharedSpend(SHARED_FORMAT, booked))
 
         record(None)
@@ -102,16 +105,21 @@ def _covers(here: Amount, booked: Amount) -> bool:
     return here.calls >= booked.calls and here.tokens >= booked.tokens and not loses_cost
 
 
-def _recount(path: Path, member: Member, session: str, is_held_here: bool) -> Amount | None:
-    """What a session that died had spent. None if its folder has only moved here."""
-    folder = path.parent / member.folder
-    if not folder.exists():
-        if is_held_here:
-            return None
-        raise InputError(
-            f"{path}: the run {member.folder} died and its folder is gone, so its spend is "
-            "unknown. Put the folder back, or write its `spent` into that file."
-        )
+def _folder_of(path: Path, dead: Member, holder: Run | None) -> Path:
+    """`holder` has some of its calls. If that is a copy, the original may have made more."""
+    if (folder := path.parent / dead.folder).exists():
+        return folder
+    moved = holder and holder.folder.parent / folder.name
+    if moved and moved.exists() and dead.inode in (None, moved.stat().st_ino):
+        return moved
+    raise InputError(
+        f"{path}: the run {dead.folder} died and its folder is gone, so its spend is unknown. "
+        "Put the folder back. Or in that file, write its new `folder` or what it `spent`."
+    )
+
+
+def _recount(folder: Path, session: str) -> Amount:
+    """What a session that died had spent."""
     plan = read_plan(folder).plan
     journal, _ = read_journal(folder / JOURNAL_FILE, plan.rules.billing)
     return Amount.of(_by_session(journal.attempts.values(), plan)[session], priced=plan.priced)

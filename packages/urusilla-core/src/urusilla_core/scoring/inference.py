@@ -1,7 +1,8 @@
 """Infers answer contracts from all of a study's answers, so that none points at its own."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from urusilla_core import canonical
@@ -11,6 +12,8 @@ from urusilla_core.tasks.task import Turn, closed_object
 
 Fields = frozenset[str]
 _MOST_LISTED_FIELDS = 24
+_YES = ("true", '"true"', '"yes"')
+_LEAD = re.compile(r"[^:\n]{1,300}(?::\s|\n)")  # a question, with its case after it
 _TYPE_NAMES = {
     dict: "object",
     list: "array",
@@ -42,20 +45,40 @@ def infer(turns: Sequence[Turn], *, hide_fields: bool = True) -> dict[Fields, st
     return {fields: canonical.minified(schema) for fields, schema in schemas.items()}
 
 
+def hints(turns: Sequence[Turn]) -> Iterator[str | None]:
+    """For each turn, a field that its contract names, but neither its instruction nor every other
+    contract. Only the task's author can say whether that gives anything away."""
+    if len({frozenset(turn.expected) for turn in turns}) < 2:
+        return
+    contracts = infer(turns)
+    required = {f: frozenset(canonical.parse(c).get("required", ())) for f, c in contracts.items()}
+    shared = frozenset.intersection(*required.values())
+    for turn in turns:
+        own = required[frozenset(turn.expected)] - shared
+        yield min(own) if own and not _mentioned(turn, own) else None
+
+
 def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
     """Sets of fields that answer one question, so that naming one set would rule out the rest."""
     by_question: dict[object, set[Fields]] = defaultdict(set)
     shared = frozenset.intersection(*groups)
-    flags = {f for f, group in groups.items() if all(_is_flagged(t, f - shared) for t in group)}
-    flag_names = frozenset().union(*flags) - shared
+    flags = {fields: _flags(group, fields - shared) for fields, group in groups.items()}
+    flag_names = frozenset().union(*flags.values())
+    names_its_fields: dict[str, list[bool]] = defaultdict(list)  # by lead
     for fields, group in groups.items():
         for turn in group:
             by_question[turn.brief.instruction].add(fields)
             own = fields - shared
-            if fields in flags and not _asks_for_these_alone(turn, own, flag_names):
+            if flags[fields] and _mentioned(turn, flag_names) != flags[fields]:
                 by_question["a flag", 0].add(fields)
             if _named_by_a_fact(turn, own) - _mentioned(turn, own):
                 by_question["a name among the facts", 0].add(fields)
+            if lead := _LEAD.match(turn.brief.instruction):
+                by_question["a lead", lead[0]].add(fields)
+                names_its_fields[lead[0]].append(bool(_mentioned(turn, own)))
+    for text, named in names_its_fields.items():
+        if 2 * sum(named) >= len(named):  # such as "Question:", before different questions
+            del by_question["a lead", text]
     merged: list[set[Fields]] = []
     for rivals in (each for each in by_question.values() if len(each) > 1):
         overlapping = [each for each in merged if each & rivals]
@@ -63,14 +86,13 @@ def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
     return merged
 
 
-def _is_flagged(turn: Turn, fields: Fields) -> bool:
-    return bool(fields) and all(
-        canonical.dumps(turn.expected[n]) in ("true", '"yes"') for n in fields
+def _flags(group: list[Turn], fields: Fields) -> Fields:
+    """The fields that say nothing but yes."""
+    return frozenset(
+        name
+        for name in fields
+        if all(canonical.dumps(turn.expected[name]).lower() in _YES for turn in group)
     )
-
-
-def _asks_for_these_alone(turn: Turn, fields: Fields, flag_names: Fields) -> bool:
-    return _mentioned(turn, flag_names) == fields
 
 
 def _mentioned(turn: Turn, fields: Fields) -> Fields:

@@ -105,7 +105,8 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
     ids = [model.id for model in settings.models]
     if len(set(ids)) < len(ids):
         file.refuse("models.id", "two of the [[models]] have one `id`. Give each its own.")
-    if settings.contract not in ("schema", "example") and settings.contract.isalpha():
+    is_one_word = re.fullmatch(r"\s*[A-Za-z][A-Za-z_-]*\s*", settings.contract)
+    if is_one_word and settings.contract not in ("schema", "example"):
         file.refuse(
             "contract",
             '`contract` must be "example", "schema", or a sentence of your own such as '

@@ -45,22 +45,34 @@ class TomlFile:
             return msgspec.convert(self.data, kind)
         except msgspec.ValidationError as error:
             cause, _, place = str(error).partition(" - at `$.")
-            self._explain(cause, place.rstrip("`"), inspect.type_info(kind))
+            table, is_in_an_entry, _ = place.partition("[...]")
+            name = self._entry_at_fault(table, kind, str(error)) if is_in_an_entry else ""
+            self._explain(cause, place.rstrip("`"), name, inspect.type_info(kind))
+
+    def _entry_at_fault(self, table: str, kind: type, problem: str) -> str:
+        """msgspec does not say which of a table's named entries it means."""
+        for name, entry in self.data.get(table, {}).items():
+            try:
+                msgspec.convert(self.data | {table: {name: entry}}, kind)
+            except msgspec.ValidationError as error:
+                if str(error) == problem:
+                    return str(name)
+        return "NAME"
 
     def refuse(self, setting: str, problem: str) -> NoReturn:
         line = self._line_of(setting)
         where = f"{self.path}, line {line}" if line else self.path
         raise InputError(redaction.mask_text(f"{where}: {problem}")[0]) from None
 
-    def _explain(self, cause: str, place: str, root: inspect.Type) -> NoReturn:
-        place = place.replace("[...]", ".NAME")
+    def _explain(self, cause: str, place: str, entry: str, root: inspect.Type) -> NoReturn:
+        kind, place = _type_at(root, place), place.replace("[...]", f".{entry}")
         prefix = f"{place}." if place else ""
         if match := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
             name = prefix + match[1]
-            self.refuse(name, f"unknown setting `{name}`. {_suggest(match[1], place, root)}")
+            self.refuse(name, f"unknown setting `{name}`. {_suggest(match[1], kind, root)}")
         if match := re.fullmatch(r"Object missing required field `(.*)`", cause):
             self.refuse(place, f"the setting `{prefix}{match[1]}` is missing. Add it.")
-        if isinstance(kind := _type_at(root, place), inspect.LiteralType):
+        if isinstance(kind, inspect.LiteralType):
             choices = ", ".join(f'"{value}"' for value in kind.values)
             self.refuse(place, f"`{place}` must be one of {choices}.")
         if "regex" in cause and place.endswith("id"):
@@ -102,8 +114,8 @@ def _type_at(root: inspect.Type, place: str) -> inspect.Type | None:
     return kind
 
 
-def _suggest(name: str, place: str, root: inspect.Type) -> str:
-    known = list(_fields(_type_at(root, place)))
+def _suggest(name: str, table: inspect.Type | None, root: inspect.Type) -> str:
+    known = list(_fields(table))
     tables = {"above the first table": root} | {f"under [{t}]": k for t, k in _fields(root).items()}
     homes = [where for where, kind in tables.items() if name in _fields(kind)]
     if name == "max_tokens" and "max_output_tokens" in known:
