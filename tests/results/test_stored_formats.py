@@ -36,6 +36,7 @@ COMPLETE = {
     "shared-ceiling/second": False,
     "leaked-contract": False,
     "untaught": False,
+    "python-cells": False,
 }
 
 
@@ -81,6 +82,7 @@ def test_a_killed_study_resumes_in_the_middle_of_an_exchange(stored):
 def test_a_stored_library_lists_its_entry_and_knows_it_again(stored):
     library = stored / "library"
     assert [each["experiment"] for each in urusilla_core.board(library=library)] == ["finished"]
+    assert "cost the least in this run" in json.dumps(urusilla_core.board(library=library))
     result = next(stored.glob("finished/runs/*/result.json"))
     assert not urusilla_core.import_files(result, library=library)[0]["added"]
 
@@ -116,6 +118,20 @@ def test_a_study_without_the_primer_resumes_on_its_code_and_keeps_it(stored):
     with serving(study) as provider:
         assert urusilla_core.run_sync(study, adapter="autogen", approve=code)["complete"]
     assert len(provider.requests) == 2
+
+
+def test_a_study_whose_cells_are_now_read_otherwise_resumes_unless_it_was_saved_since(stored):
+    study = stored / "python-cells"
+    code = read(study / "receipt.json")["approval_code"]
+    (study / "tasks.csv").touch()
+    with pytest.raises(urusilla_core.GateClosed, match="stale"):
+        urusilla_core.run_sync(study, adapter="autogen", approve=code)
+    for name in ("study.toml", "tasks.csv"):
+        os.utime(study / name, (1e9, 1e9))
+    with serving(study) as provider:
+        assert urusilla_core.run_sync(study, adapter="autogen", approve=code)["complete"]
+    assert (len(provider.requests), urusilla_core.verify(study)["study_changed"]) == (2, False)
+    assert "You have edited nothing" in " ".join(urusilla_core.preflight(study)["warnings"])
 
 
 def test_a_leaked_contract_resumes_on_its_code_and_is_mended_by_preflight(stored):

@@ -178,3 +178,38 @@ def test_fair_prose_is_not_refused(read, facts, raw):
 def test_a_date_saved_as_its_day_number_is_named(read, rows, is_named):
     read("t.csv", f"instruction,facts,expected\n{rows}\n")
     assert ("stores the date 2024-03-14" in read.warnings) is is_named
+
+
+SKY = {"instruction": "Sky?", "expected": "blue"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns", "facts", "answer"),
+    [
+        ("t.jsonl", SKY | {"choices": ["red", "blue"]}, {}, None, "blue"),
+        ("t.csv", "instruction,choices,expected\nSky?,red / blue,blue", {}, None, "blue"),
+        (
+            "t.jsonl",
+            SKY | {"options": ["red", "tan"], "expected": 1},
+            {"facts": "options"},
+            ["red", "tan"],
+            1,
+        ),
+        (
+            "t.csv",
+            "instruction,2023,2024,expected\nSky?,30,20,B",
+            {"facts": ["2023", "2024"]},
+            {"2023": 30, "2024": 20},
+            "B",
+        ),
+        ("t.json", {"tasks": [SKY | {"role": "analyst"}]}, {}, None, "blue"),
+        ("t.json", {"columns": ["instruction", "expected"], "data": [SKY]}, {}, None, "blue"),
+        ("t.csv", "instruction,assert\nSky?,python", {"expected": "assert"}, None, "python"),
+    ],
+)
+def test_a_file_that_only_resembles_another_tools_is_read_as_it_stands(
+    read, name, content, columns, facts, answer
+):
+    text = content if isinstance(content, str) else json.dumps(content)
+    message = {"instruction": "Sky?"} | ({"facts": facts} if facts else {})
+    assert read(name, text, **columns) == [(message, answer)]

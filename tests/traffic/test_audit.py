@@ -13,6 +13,7 @@ from urusilla_core.formats import read, render
 from urusilla_core.traffic import payloads
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.recording import masked
 from urusilla_core.traffic.rewriting import Rewriter
 
 TEAM = {"fetcher": 1, "packer": 1, "analyst": 1}
@@ -149,7 +150,16 @@ CSV = render("csv", ROWS)
         (repr(ROWS), CSV),
         (f"See {json.dumps(ROWS)} and [1] too.", f"See\n{CSV}\nand [1] too."),
         (f"```json\n{json.dumps(ROWS, indent=2)}\n```", f"```csv\n{CSV}\n```"),
-        (f"{ROWS!r}\n\n{ROWS!r}", f"{CSV}\n\n{CSV}"),
+        (f"{ROWS!r}\n\n{ROWS!r}", f"{CSV}\n---\n{CSV}"),
+        (f"{ROWS!r}\n{ROWS!r}{ROWS!r}", f"{CSV}\n---\n{CSV}\n---\n{CSV}"),
+        (f"```\n{ROWS!r}\n{ROWS!r}\n```", f"```\n{CSV}\n---\n{CSV}\n```"),
+        (f"```sh\nls\n```\n{ROWS!r}\n```sh\nls\n```", f"```sh\nls\n```\n{CSV}\n```sh\nls\n```"),
+        (f"Answer from this data: {ROWS!r}", f"Answer from this data:\n{CSV}"),
+        (f"```python\nfor row in {ROWS!r}:\n    send(row)\n```", None),
+        (f"post(url, json={ROWS!r}, timeout=5)", None),
+        (f"curl -d '{json.dumps(ROWS)}' $API", None),
+        (f"Reply exactly like {json.dumps(ROWS)}", None),
+        (f"Respond in this format:\n```json\n{json.dumps(ROWS)}\n```", None),
         (json.dumps([ROWS, ROWS])[:-9], None),  # cut off
         (f"[Decimal('1'), {ROWS!r}]", None),
         (json.dumps({"rows": ROWS, "at": {"x": 1}}), None),  # more than csv can carry
@@ -159,7 +169,7 @@ CSV = render("csv", ROWS)
         ('Reply like {"label": "yes"}', None),
         ("[" * 100_000 + repr(ROWS) + "]" * 100_000, None),
     ],
-    ids=range(12),
+    ids=range(21),
 )
 def test_what_is_rewritten(text, wanted):
     (result,) = Rewriter("csv").rewrite([("user", text)])
@@ -248,3 +258,12 @@ def test_a_damaged_record_costs_only_itself(real_records, tmp_path_factory, draw
     meter = Meter()
     calls = [(call, meter.call(call)) for call in Logs([log])]
     assert any("customer 7" in call.messages[-1]["content"] for call, _ in calls)
+
+
+@pytest.mark.parametrize(
+    ("value", "kept"), [(17000000123, "[REDACTED]"), (1234567, 1234567), (None, None)]
+)
+@pytest.mark.parametrize("spell", [json.dumps, repr])
+def test_masked_data_still_parses(spell, value, kept):
+    (found,) = payloads.find(masked(spell([{"rows": ROWS, "page": {"next_token": value}}])))
+    assert found.value == [{"rows": ROWS, "page": {"next_token": kept}}]

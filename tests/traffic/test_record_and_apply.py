@@ -163,3 +163,19 @@ def test_camel_keeps_the_format_through_a_clone_and_leaves_the_backend_alone(age
 def test_an_unknown_format_is_refused_before_any_call(agent, adapter):
     with pytest.raises(InputError, match="Did you mean 'toon'"):
         agent(adapter, format="tooon")
+
+
+def test_camel_records_the_schema_that_the_provider_got(provider, data):
+    from camel.agents import ChatAgent
+    from pydantic import BaseModel
+
+    class Route(BaseModel):
+        city: str
+
+    provider.script = lambda _: '{"city": "Oslo"}'
+    backend = clients.build("camel", "openai-compatible-model", provider.origin)
+    with urusilla_camel.record("log.jsonl"):
+        ChatAgent("Route.", backend).step("Where?", response_format=Route)
+    sent, (line,) = provider.requests[0].body["response_format"]["json_schema"], lines()
+    assert sent["schema"]["additionalProperties"] is False
+    assert line["response_format"]["json_schema"]["schema"] == sent["schema"]

@@ -237,3 +237,66 @@ def test_logs_that_give_no_task_say_why(tmp_path):
     with pytest.raises(InputError, match=r"no agent named 'x'. They have: greeter"):
         urusilla_core.init("study", from_logs=log, agent="x")
     assert not Path("study").exists()
+
+
+def test_the_projected_saving_allows_for_tool_definitions(provider, cli, tmp_path, data):
+    tool = {"type": "function", "function": {"name": "f", "description": "Does much. " * 1000}}
+    log = write_log(tmp_path / "log", [chat(n) | {"tools": [tool]} for n in range(1, 41)])
+    urusilla_core.init("study", from_logs=log)
+    provider.script = router
+    assert run("study", provider)["recommendation"]["arm"] == "csv"
+    projected = re.search(r"would be (\d+)% of all logged", cli("report", "study").out)
+    audited = urusilla_core.audit(log)["formats"]["csv"]["input_saving_percent"]
+    assert audited < 10
+    assert int(projected[1]) == pytest.approx(audited, abs=2)
+
+
+def test_a_study_grows_from_a_longer_log_and_pays_only_for_the_new_tasks(provider, cli, tmp_path):
+    def conversation(n):
+        return [chat(n), chat(n, None, ("assistant", "Let me see."), ("user", f"Well, {n}?"))]
+
+    log = write_log(tmp_path / "log", [call for n in range(1, 5) for call in conversation(n)])
+    urusilla_core.init("study", from_logs=log)
+    provider.script = router
+    arms, first = len(run("study", provider)["arms"]), tasks_in("study")
+    assert "init STUDY --from LOG --add" in cli("report", "study").out
+    assert "no further conversation" in cli("init", "study", "--from", log, "--add", 9).err
+
+    write_log(log, [call for n in range(7, 0, -1) for call in conversation(n)])
+    assert "Added 3 task(s) to the 4" in cli("init", "study", "--from", log, "--add", 9).out
+    assert tasks_in("study")[:4] == first
+    assert (run("study", provider)["reused_calls"], len(provider.requests)) == (4 * arms, 7 * arms)
+    urusilla_core.init("sample")
+    assert "cannot grow it" in cli("init", "sample", "--from", log, "--add", 1).err
+
+
+def test_a_question_says_which_data_it_means_where_more_follows(tmp_path):
+    later = ("assistant", "Noted."), ("user", '{"urgent": true}')
+    log = write_log(tmp_path / "log", [chat(1, "It has all been sent on its way.", *later)])
+    urusilla_core.init("study", from_logs=log)
+    assert "the last data above that has the field" in tasks_in("study")[0]["instruction"]
+
+
+def test_a_baseline_that_seldom_agrees_is_not_called_noise(provider, cli, tmp_path):
+    log = write_log(tmp_path / "log", [chat(n, '{"city": "Oslo"}') for n in (1, 2)])
+    assert "set constrained_output = true" in cli("init", "study", "--from", log).out
+    provider.script = lambda _: "I would say Oslo."
+    run("study", provider)
+    assert "does not call the model as your app does" in cli("report", "study").out
+
+
+def test_results_that_arrive_together_are_all_new(provider, tmp_path, data):
+    record = with_tool(1)
+    *start, calls, result, reply = record["messages"]
+    calls["tool_calls"].append(calls["tool_calls"][0] | {"id": "c2"})
+    record["messages"] = [
+        *start,
+        calls,
+        result,
+        {**result, "tool_call_id": "c2", "content": "OK"},
+        reply,
+    ]
+    urusilla_core.init("study", from_logs=write_log(tmp_path / "log", [record]))
+    provider.script = router
+    parts = run("study", provider)["arms"]["as-is"]["tokens_by_part"]
+    assert parts["message"] > 10 * parts["history"] > 0

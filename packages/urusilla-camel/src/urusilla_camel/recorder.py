@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import wraps
 from typing import Any
 
+import openai
+
 from urusilla_camel.framework import BaseModelBackend, ChatAgent
 from urusilla_core.traffic import recording
 from urusilla_core.traffic.calls import LoggedCall, logged_call
@@ -74,7 +76,7 @@ class _Call:
         backend, shape = self._backend, self._request.get("response_format")
         schema = shape and {
             "type": "json_schema",
-            "json_schema": {"schema": shape.model_json_schema()},
+            "json_schema": {"schema": _schema_as_sent(backend, shape)},
         }
         return logged_call(
             backend.preprocess_messages(self._request["messages"]),
@@ -84,6 +86,13 @@ class _Call:
             tools=self._request.get("tools") or backend.model_config_dict.get("tools"),
             response_format=schema,
         )
+
+
+def _schema_as_sent(backend: Any, shape: Any) -> Any:
+    """OpenAI's SDK closes every object of a Pydantic class, for strict mode."""
+    if isinstance(getattr(backend, "_async_client", None), openai.AsyncOpenAI):
+        return openai.pydantic_function_tool(shape)["function"]["parameters"]
+    return shape.model_json_schema()
 
 
 def _name(agent: Any) -> str:

@@ -21,12 +21,13 @@ def init(
     score: str | None = None,
     tasks: int | None = None,
     seed: int | None = None,
+    add: int | None = None,
 ) -> list[Path]:
     """Write a commented study into `folder`: a sample, or one made from an app's logs."""
     from urusilla_core import workflows
 
     logs = [from_logs] if isinstance(from_logs, str | Path) else from_logs
-    return workflows.init(Path(folder), lab, logs, agent, score, tasks, seed).paths
+    return workflows.init(Path(folder), lab, logs, agent, score, tasks, seed, add).paths
 
 
 def audit(*logs: PathLike, html: PathLike | None = None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Files to plan, and plan and journal to result. The one place that calls on the Lab's steps."""
 
+from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from urusilla_core.conversation import replay as plain
 from urusilla_core.journal.folder import Run
 from urusilla_core.journal.index import JournalIndex
 from urusilla_core.lab import chain_replay, challenge, funnel, hops
+from urusilla_core.settings.study_file import STUDY_FILE, load_settings
 from urusilla_core.study import freeze as freezing
 from urusilla_core.study import inputs as study_inputs
 from urusilla_core.study.inputs import Inputs
@@ -29,7 +31,13 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> freezing.Frozen:
 def is_same_study(stored: Plan, fresh: Plan) -> bool:
     """For a format-1 plan, which holds no digest of its inputs. Our own words may differ."""
     ours = ("format", "rules", "inputs_sha256", "tasks_sha256", "repair_text", "violation_words")
-    if replace(fresh, **{name: getattr(stored, name) for name in ours}) != stored:
+    if len(fresh.tasks) != len(stored.tasks):
+        return False
+    tasks = tuple(  # a lifted plan's fingerprints are only worked out from its messages
+        replace(new, fingerprint=old.fingerprint)
+        for old, new in zip(stored.tasks, fresh.tasks, strict=True)
+    )
+    if replace(fresh, tasks=tasks, **{name: getattr(stored, name) for name in ours}) != stored:
         return False
     # In Python, true equals 1.
     keys = (
@@ -37,6 +45,22 @@ def is_same_study(stored: Plan, fresh: Plan) -> bool:
         for plan in (stored, fresh)
     )
     return canonical.same(*keys)
+
+
+def is_untouched(study: Path, run: Run) -> bool:
+    """Whether a format-1 run began after its study's files were last saved, and so is theirs.
+
+    Today's readers mend some misreadings, so those files may no longer give the same plan.
+    """
+    if run.plan.inputs_sha256:
+        return False
+    tasks = load_settings(study).tasks
+    names = [STUDY_FILE] if tasks.startswith("builtin:") else [STUDY_FILE, tasks]
+    last_start = datetime.fromisoformat(run.journal.starts[-1][0].at).timestamp()
+    try:
+        return all((study / name).stat().st_mtime < last_start for name in names)
+    except OSError:
+        return False
 
 
 def replay(plan: Plan, journal: JournalIndex) -> plain.RunState:

@@ -23,12 +23,17 @@ _INLINE_SECRETS = {
     "GitHub key": re.compile(rf"{_START}()(?:gh[pousr]_|github_pat_)[A-Za-z0-9_]{{16,}}"),
     "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/@\"]{1,256}(?=@)"),
     "named secret": re.compile(
-        rf"((?:{_SECRET_WORD})\\?[\"']? ?[:=] ?\\?[\"']?(?:basic )?)[^\s\"'\\,;&\[{{]{{8,}}",
+        rf"((?:{_SECRET_WORD})\\?[\"']? ?[:=] ?\\?[\"']?(?:basic )?)"
+        r"(?![\w.+-]{1,7}[\]})]+(?![^\s\"'\\,]))"  # a short value, and the brackets after it
+        r"[^\s\"'\\,;&\[{]{8,}",
         re.IGNORECASE,
     ),
 }
 _SECRET_FIELD = re.compile(
     rf"((?:{_SECRET_WORD})[\"']: ?)([\"'])(?:(?!\2)[^\\\n]|\\.){{1,4096}}+\2", re.IGNORECASE
+)
+_SECRET_NUMBER = re.compile(
+    rf"((?:{_SECRET_WORD})([\"']): ?)-?[0-9][0-9.]{{7,}}+(?=[\s,\]}}])", re.IGNORECASE
 )
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]))", re.IGNORECASE)
 # Names that speak of a secret or of tokens, and hold no secret.
@@ -61,8 +66,13 @@ def mask_text(text: str) -> tuple[str, list[str]]:
 
 
 def mask_traffic(text: str) -> str:
-    """As `mask_text`, and any quoted value of a field named like a secret, however short."""
-    return mask_text(_SECRET_FIELD.sub(rf"\1\2{MASK}\2", text))[0]
+    """As `mask_text`, and any quoted value of a field named like a secret, however short.
+
+    A long number becomes a quoted mask, so that the data around it still parses.
+    """
+    for pattern in (_SECRET_FIELD, _SECRET_NUMBER):
+        text = pattern.sub(rf"\1\2{MASK}\2", text)
+    return mask_text(text)[0]
 
 
 def for_publication(text: str) -> tuple[str, list[str]]:

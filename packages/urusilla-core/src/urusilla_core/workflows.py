@@ -35,13 +35,20 @@ def init(
     score: Any,
     tasks: int | None,
     seed: int | None,
+    add: int | None,
 ) -> "NewStudy":
     from urusilla_core.settings import from_traffic, scaffold
 
-    if not logs and (agent, score, tasks, seed) == (None,) * 4:
+    if not logs and (agent, score, tasks, seed, add) == (None,) * 5:
         return scaffold.scaffold(folder, lab=lab)
     if lab or not logs:
-        raise InputError("--agent, --score, --tasks and --seed go with --from, and --lab does not.")
+        raise InputError(
+            "--agent, --score, --tasks, --seed and --add go with --from, and --lab does not."
+        )
+    if add is not None:
+        if (score, tasks) != (None, None):
+            raise InputError("--add keeps the study's scoring, and takes the place of --tasks.")
+        return from_traffic.add_tasks(folder, map(Path, logs), agent, add, seed)
     most = DEFAULT_TRAFFIC_TASKS if tasks is None else tasks
     return from_traffic.scaffold_from_traffic(
         folder, map(Path, logs), agent, score, most, seed or 0

@@ -51,14 +51,16 @@ def init_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
     options = (
-        getattr(arguments, name) for name in ("lab", "logs", "agent", "score", "tasks", "seed")
+        getattr(arguments, name)
+        for name in ("lab", "logs", "agent", "score", "tasks", "seed", "add")
     )
     study, out = workflows.init(Path(arguments.folder), *options), Terminal()
     folder = shlex.quote(arguments.folder)
     _print_paths(study.paths)
     for note in study.notes:
         out.prose(note)
-    out.say(f"Set your endpoint under [model], then: urusilla-lab preflight {folder}")
+    first = "Next" if arguments.add else "Set your endpoint under [model], then"
+    out.say(f"{first}: urusilla-lab preflight {folder}")
 
 
 def audit_command(arguments: Namespace) -> None:

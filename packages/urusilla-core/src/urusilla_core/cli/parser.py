@@ -63,6 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     init.add_argument("--tasks", metavar="N", type=int, help="the most calls to draw (300)")
     init.add_argument("--seed", metavar="N", type=int, help="for another draw (0)")
+    init.add_argument("--add", metavar="N", type=int, help="add up to N tasks to an existing study")
     init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
 
     fetch = command("fetch", "download and cache the Capsule and the tokenizer")

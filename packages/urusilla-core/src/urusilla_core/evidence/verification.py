@@ -69,6 +69,8 @@ def _study_changed(run: Run) -> bool | None:
     if not (study / STUDY_FILE).exists():
         return None
     try:
+        if pipeline.is_untouched(study, run):
+            return False
         inputs = pipeline.load(study)
         if run.plan.inputs_sha256:
             return run.plan.inputs_sha256 != inputs.sha256()

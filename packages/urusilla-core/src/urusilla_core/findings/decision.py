@@ -74,7 +74,15 @@ def _without_advice(result: Result) -> str:
     if not result.complete:
         state = "Sealed until complete" if result.sealed else "Incomplete, so there is no decision"
         return f"{state}: {progress.trials_done:,} of {progress.trials_planned:,} trials are done."
-    return "This result was stored without a recommendation. `report` on its run gives one."
+    costs = {name: cost for name, arm in result.arms.items() if (cost := arm.tokens_per_safe_task)}
+    if not costs or any(arm.unknown_calls for arm in result.arms.values()):
+        return "This result names no cheapest arm, and was stored without a recommendation."
+    cheapest = min(costs, key=costs.__getitem__)
+    return (
+        f"{cheapest} cost the least in this run: {costs[cheapest]:,.1f} tokens per safely "
+        "completed task. The result was stored without a recommendation: its comparisons show "
+        "whether that lead is more than chance."
+    )
 
 
 def _headline(result: Result, advice: Recommendation) -> str:

@@ -13,6 +13,10 @@ METHODS = {
     "questions": "Success here is answering generated questions about your data, not doing your "
     "agent's own job.",
 }
+_TOO_FEW_AGREE = (
+    "suggests that the study does not call the model as your app does. Check the model's `name`, "
+    "its `temperature` and `constrained_output`."
+)
 _PASTE = {
     "autogen": "AssistantAgent(..., model_context=urusilla_autogen.FormatContext({}))",
     "camel": "ChatAgent(..., model=urusilla_camel.with_format(backend, {}))",
@@ -24,10 +28,11 @@ def method_note(result: Result, advice: Recommendation | None) -> Iterator[str]:
         return
     if result.scored_by == "agreement" and advice and advice.baseline in result.arms:
         baseline = result.arms[advice.baseline]
+        is_mostly_agreed = 2 * baseline.safe_successes >= baseline.trials
         note += (
             f" That favours what you send today. {advice.baseline} itself agreed in "
-            f"{baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}, which shows "
-            "the noise."
+            f"{baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}, which "
+            + ("shows the noise." if is_mostly_agreed else _TOO_FEW_AGREE)
         )
     if result.corrected_answers:
         note += (
@@ -41,17 +46,20 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
         return
     if traffic.logged_tokens and traffic.covered_tokens is not None:
         share = min(traffic.covered_tokens / traffic.logged_tokens, 1)
-        text = f"The tasks were drawn from calls that hold {share:.0%} of the log's input tokens."
+        text = f"The tasks come from calls whose messages hold {share:.0%} of the log's input."
         ours, theirs = (
             result.arms[name] for name in (advice.arm or advice.baseline, advice.baseline)
         )
         if ours is not theirs and ours.prompt_tokens and theirs.prompt_tokens:
             saved = 1 - ours.prompt_tokens / theirs.prompt_tokens
             text += (
-                f" {advice.arm} cut their input by {saved:.0%}, which would be {saved * share:.0%} "
-                "of all logged input. Nothing is projected for the rest."
+                f" {advice.arm} cut those messages by {saved:.0%}, which would be "
+                f"{saved * share:.0%} of all logged input. Nothing is projected for the rest."
             )
         yield text
+    if advice.tasks_needed:
+        more = advice.tasks_needed - result.tasks
+        yield f"To add tasks from a longer log: urusilla-lab init STUDY --from LOG --add {more}"
     yield "The study's agents had no tools, so their choice of tools was not tested."
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from urusilla_core import pipeline
 from urusilla_core.journal.folder import Run
 from urusilla_core.journal.index import JournalIndex
 from urusilla_core.revisions import history
@@ -55,6 +56,11 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
     if found.runs and all(run.stored.revision != stored.revision for run in found.runs):
         before = found.runs[-1].plan
         work.changes = list(history.changes(before, plan))
+        if pipeline.is_untouched(folder, found.runs[-1]):
+            work.warnings.append(
+                "You have edited nothing, but this release reads the tasks or words their "
+                "contracts differently from the one that ran them. Check the first task's prompts."
+            )
         if plan.lab or _asks_again(before, plan, fresh.get(found.runs[-1].adapter, set())):
             work.warnings += _paying_again(before, plan)
     return work

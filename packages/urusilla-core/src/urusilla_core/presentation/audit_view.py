@@ -56,7 +56,8 @@ def headline(audit: Audit) -> Iterator[str]:
         found = (
             f"the best would save {max(best.input_saving_percent, 0):.0f}% of your input tokens"
             if audit.payload_tokens
-            else "these calls hold no JSON or Python data"
+            else "these calls hold no JSON or Python data that a format could rewrite. Code, and "
+            "data with objects such as dates, are left alone"
         )
         yield (
             f"Format is not your problem: {found}. The largest share goes to {_PARTS[part][0]} "

@@ -139,9 +139,12 @@ class Caller:
                 await asyncio.sleep(pause)
 
     def _estimate(self, ask: Ask) -> dict[str, int] | None:
+        """As in an audit, history ends with the agent's own last turn."""
+        roles = [message.role for message in ask.context]
+        resent = max((i for i, role in enumerate(roles) if role == "assistant"), default=-1)
         texts = [
-            ("system" if message.role == "system" else "history", part.text)
-            for message in ask.context
+            ("history" if index <= resent and message.role != "system" else part.kind, part.text)
+            for index, message in enumerate(ask.context)
             for part in message.parts
         ]
         parts: Counter[str] = Counter()

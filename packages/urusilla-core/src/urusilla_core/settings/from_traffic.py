@@ -2,17 +2,20 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core import canonical, files
 from urusilla_core.errors import InputError
 from urusilla_core.formats.registry import AS_IS, NO_FACTS
+from urusilla_core.redaction import MASK
 from urusilla_core.scoring import contract
 from urusilla_core.settings.scaffold import NewStudy, check_is_new, study_id, template, write_new
-from urusilla_core.settings.study_file import STUDY_FILE
+from urusilla_core.settings.study_file import STUDY_FILE, load_settings
+from urusilla_core.tasks.files.rows import read_rows
+from urusilla_core.tasks.logged_tasks import logged_tasks
 from urusilla_core.tasks.task import MAX_TASKS
 from urusilla_core.traffic import selection
 from urusilla_core.traffic.audit import Auditor
@@ -26,6 +29,10 @@ from urusilla_core.traffic.selection import Method, Selection
 TASKS_FILE = "tasks.jsonl"
 _CANDIDATES = 3
 _FREE_TEXT_WORDS = 8
+_MAY_BE_CONSTRAINED = (
+    "These logs do not say whether your app asks the provider for structured output. If it does, "
+    "set constrained_output = true in study.toml before you run it."
+)
 _METHODS = {
     "replay": "Each task replays a logged call, and is scored by agreement with the logged reply. "
     "Agreement is not correctness, and it favours as-is.",
@@ -49,7 +56,7 @@ def scaffold_from_traffic(
     logs, meter = Logs(list(paths)), Meter()
     chosen = selection.select(logs, meter, agent, method, most, seed)
     rows, calls = _tasks(chosen, Random(seed))
-    left_out = [f"Left out: {n:,} call(s) that {reason}." for reason, n in chosen.left_out.items()]
+    left_out = _left_out(chosen)
     if not rows:
         advice = (
             "Try `--score questions`." if method == "replay" else "`audit` shows what they hold."
@@ -92,7 +99,12 @@ def scaffold_from_traffic(
         logged_tokens=chosen.logged_tokens,
         covered_tokens=round(chosen.covered_tokens * len(rows) / len(chosen.calls)),
     )
-    tasks = "".join(canonical.minified(row) + "\n" for row in rows)
+    may_be_constrained = chosen.method == "replay" and any(
+        call.framework != "camel"
+        and isinstance(row["expected"], dict)
+        and "answer_schema" not in row
+        for call, row in zip(calls, rows, strict=True)
+    )
     notes = [
         f"{len(rows):,} task(s), from {chosen.conversations:,} conversation(s).",
         _METHODS[chosen.method],
@@ -107,10 +119,63 @@ def scaffold_from_traffic(
         *[f"The calls went to {len(models)} models. The study uses the commonest."]
         * (len(models) > 1),
         *[f"Not compared, as free text: {', '.join(ignored)}."] * bool(ignored),
-        f"{folder} now holds your app's traffic. Credentials were masked, but personal data was "
-        "not, so share it only where you would share the logs.",
+        *[_MAY_BE_CONSTRAINED] * may_be_constrained,
+        *_privacy_notes(folder, rows),
     ]
-    return NewStudy(write_new({folder / STUDY_FILE: settings, folder / TASKS_FILE: tasks}), notes)
+    return NewStudy(
+        write_new({folder / STUDY_FILE: settings, folder / TASKS_FILE: _lines(rows)}), notes
+    )
+
+
+def add_tasks(
+    folder: Path, paths: Iterable[Path], agent: str | None, most: int, seed: int | None
+) -> NewStudy:
+    """From conversations that the study has no task of. Its own tasks stay, corrections and all."""
+    settings = load_settings(folder)
+    path = folder / settings.tasks
+    if not (settings.traffic and path.suffix == ".jsonl"):
+        raise InputError(f"{folder} is no study that `init --from` wrote, so --add cannot grow it.")
+    if not (type(most) is int and 1 <= most <= MAX_TASKS):
+        raise InputError(f"Add 1 to {MAX_TASKS:,} tasks.")
+    method, agents = settings.traffic.method, settings.traffic.agents
+    rows = read_rows(path, settings.columns)
+    tasks = logged_tasks(rows, with_questions=method == "questions").tasks
+    taken = [LoggedCall(task.turns[0].brief.history) for task in tasks]
+    if agent is None and len(agents) == 1:
+        (agent,) = agents
+    logs, seed = Logs(list(paths)), settings.seed if seed is None else seed
+    chosen = selection.select(logs, Meter(), agent, method, most, seed, taken)
+    ids = {task.id for task in tasks}
+    new = [row for row in _tasks(chosen, Random(seed))[0] if row["id"] not in ids]
+    if not new:
+        problem = "These logs hold no further conversation that can become a task. Record more."
+        raise InputError("\n  ".join([problem, *_left_out(chosen)]))
+    files.write(path, files.read_text(path).rstrip("\n") + "\n" + _lines(new))
+    notes = [
+        f"Added {len(new):,} task(s) to the {len(tasks):,} that the study had.",
+        *_left_out(chosen),
+        *logs.skipped_lines(),
+        *["Raise `task_count` in study.toml, or they will not run."] * bool(settings.task_count),
+        *_privacy_notes(folder, new),
+    ]
+    return NewStudy([path], notes)
+
+
+def _lines(rows: list[dict[str, Any]]) -> str:
+    return "".join(canonical.minified(row) + "\n" for row in rows)
+
+
+def _left_out(chosen: Selection) -> list[str]:
+    return [f"Left out: {n:,} call(s) that {reason}." for reason, n in chosen.left_out.items()]
+
+
+def _privacy_notes(folder: Path, rows: list[dict[str, Any]]) -> Iterator[str]:
+    yield (
+        f"{folder} now holds your app's traffic. Credentials were masked, but personal data was "
+        "not, so share it only where you would share the logs."
+    )
+    if count := sum(MASK in canonical.minified(row) for row in rows):
+        yield f"{count:,} task(s) hold {MASK} for what looked like a credential, unlike your app."
 
 
 def _toml(value: Any) -> str:
@@ -152,7 +217,8 @@ def _replay(call: LoggedCall) -> dict[str, Any] | None:
 
 
 def _question(call: LoggedCall, rng: Random) -> dict[str, Any] | None:
-    question = question_about(selection.last_payload(call), rng)
+    found = selection.last_payload(call)
+    question = found and question_about(*found, rng)
     return {"instruction": question.text, "expected": question.expected} if question else None
 
 

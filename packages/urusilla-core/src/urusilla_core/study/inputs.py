@@ -33,10 +33,6 @@ class Inputs:
     task_set: TaskSet
     terms: Terms
 
-    @property
-    def shared_ceilings_path(self) -> Path | None:
-        return study_file.shared_ceilings_path(self.folder, self.settings)
-
     def sha256(self) -> str:
         """Of all but the terms. Layout, comments and unmapped columns make no difference."""
         settings = self.settings
@@ -82,7 +78,7 @@ def load(folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None]) -> 
     else:
         rows = read_rows(folder / settings.tasks, settings.columns)
         tasks = special_tasks(rows) or tasks_from(rows[: settings.task_count], settings.columns)
-    return Inputs(folder, settings, tasks, _terms(folder, settings))
+    return Inputs(folder, settings, tasks, terms_of(folder, settings))
 
 
 def models_of(settings: Settings) -> tuple[Model, ...]:
@@ -104,7 +100,7 @@ def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
             )
 
 
-def _terms(folder: Path, settings: Settings) -> Terms:
+def terms_of(folder: Path, settings: Settings) -> Terms:
     limits = settings.limits
     path = study_file.shared_ceilings_path(folder, settings)
     shared = study_file.load_shared_ceilings(path) if path else None

@@ -85,5 +85,6 @@ def chosen_label(answer: Any, options: dict[str, Any], first: int | None, *, is_
         return same[0]
     raise ValueError(
         f"the answer {canonical.clip(canonical.minified(answer), 60)} picks none of its "
-        f"{len(labels)} choices. If they are numbered from 1, set first_choice = 1 under [columns]"
+        f"{len(labels)} choices. If they are numbered from 1, set first_choice = 1 under "
+        '[columns]. If they are no choices, set choices = ""'
     )

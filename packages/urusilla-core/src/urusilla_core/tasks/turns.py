@@ -12,6 +12,10 @@ from urusilla_core.tasks.task import Brief, Turn, as_answer, check_arm_name
 
 _PATTERN_SECONDS = 1.0  # for one answer
 _ALL_PATTERNS_SECONDS = 10.0
+_CHOICES_NOT_SENT = (
+    "The column `choices` is not sent, since the answers are no letters or numbers of choices. To "
+    'send it as lettered options, set choices = "choices" under [columns].'
+)
 
 
 class MissingField(ValueError):
@@ -26,11 +30,10 @@ class TurnReader:
     ) -> None:
         self._columns, self._sources = columns, sources
         answers = column_key(sources.get("expected", ""))
-        self._holds_assertions = any(
-            name == "assert" or name.startswith("__expected")
-            for name in first_row
-            if column_key(name) == answers
-        )
+        # promptfoo keeps a list of assertions under `assert`, and one in a cell under `__expected`.
+        names = [name for name in first_row if column_key(name) == answers]
+        self._holds_assertion_lists = "assert" in names
+        self._holds_assertion_cells = any(name.startswith("__expected") for name in names)
         self._searching_s = 0.0
         self.notes: dict[str, None] = {}
 
@@ -76,21 +79,21 @@ class TurnReader:
 
     def _choices(self, fields: dict[str, Any], answers: list[Any]) -> dict[str, Any] | None:
         """Choices that were mapped as the facts still need labels, if the answer is one."""
-        if fields.get("choices"):
-            given, source = fields["choices"], self._sources["choices"]
-            is_by_position = not isinstance(source, str) and all(map(str.isdigit, source))
+        if given := fields.get("choices"):
+            if self._columns.choices is None and _stands_without(given, answers[0]):
+                self.notes[_CHOICES_NOT_SENT] = None
+                return None
+            is_by_position = _are_positions(self._sources["choices"])
             return other_tools.lettered(list(given.values()) if is_by_position else given)
         source, facts = self._sources.get("facts", ""), fields.get("facts")
         is_letter = all(isinstance(a, str) and re.fullmatch("[A-Z]", a) for a in answers)
         if isinstance(source, str):
-            is_list = column_key(source) in ("choices", "options") and isinstance(facts, list)
-            are_choices = (
-                is_list
-                and (is_letter or type(answers[0]) is int)
-                and answers[0] not in (facts or ())
-            )
+            name, is_number = column_key(source), type(answers[0]) is int
+            picks_one = is_letter or (is_number and name == "choices")
+            is_list = name in ("choices", "options") and isinstance(facts, list)
+            are_choices = is_list and picks_one and answers[0] not in (facts or ())
         else:
-            are_choices = is_letter and all(map(str.isdigit, source))
+            are_choices = is_letter and _are_positions(source)
         if not are_choices or self._columns.choices == "":
             return None
         given = fields.pop("facts")
@@ -98,12 +101,12 @@ class TurnReader:
 
     def _answers(self, value: Any, delimiter: str | None) -> tuple[list[Any], bool]:
         """Every right answer, and whether a number may also be given as text."""
-        is_assertion = isinstance(value, str) or other_tools.is_assert_list(value)
-        if (
-            self._holds_assertions
-            and is_assertion
-            and (value := other_tools.asserted_answer(value)) in (None, "")
-        ):
+        is_assertion = (
+            self._holds_assertion_cells
+            if isinstance(value, str)
+            else self._holds_assertion_lists and other_tools.is_assert_list(value)
+        )
+        if is_assertion and (value := other_tools.asserted_answer(value)) in (None, ""):
             raise MissingField("expected")
         columns = self._columns
         if is_text := isinstance(value, str):
@@ -134,6 +137,19 @@ class TurnReader:
         if not (picked := match and (match[match.re.groups] or "").strip()):
             raise ValueError("`expected_pattern` finds nothing in this task's answer")
         return str(picked)
+
+
+def _are_positions(source: Any) -> bool:
+    """Longer numbers are headers, such as years."""
+    return not isinstance(source, str) and all(name.isdigit() and len(name) < 3 for name in source)
+
+
+def _stands_without(choices: Any, answer: Any) -> bool:
+    """Whether a task can be answered without a column that the user did not ask to send."""
+    if isinstance(choices, str):
+        return True
+    is_words = isinstance(answer, str) and not re.fullmatch(r"\(?[A-Za-z][.)]?", answer)
+    return is_words and isinstance(choices, list) and answer in choices
 
 
 def _text(value: Any, name: str) -> str:

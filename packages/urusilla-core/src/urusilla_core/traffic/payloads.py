@@ -1,7 +1,9 @@
 """Finds JSON and Python data in a message: whole, fenced or inside prose. Time is linear."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from urusilla_core import canonical, files
@@ -18,6 +20,12 @@ _UP_TO_A_BRACKET = re.compile(
     rf"(?:[-+.,:0-9eE\s]++|{python_literals.STRING}|[tT]rue|[fF]alse|null|None)*+([\[\]{{}}])?"
 )
 _INSIDE_MORE_DATA = re.compile(r"""\s*+[\]}]|, ?\n? *+[\[{'"]""")
+_OPENS_CODE = ("(", "'", '"')
+_HOW_TO_REPLY = re.compile(
+    r"(?i)\b(?:reply|respond|answer|output|return)\b[^.\n]{0,60}\b(?:like|format|shape|example)\b"
+    r"(?: this)?\W{0,8}(?:json\s+)?\Z"
+)
+_FENCE = re.compile(r"```+[\w+-]{0,20}")
 _FENCE_TAG = re.compile(r"```(\w{1,20})[ \t\r]*\n\s*\Z")
 
 
@@ -35,9 +43,35 @@ def find(text: str) -> list[Payload]:
         # A row of some larger thing that could not be read is no payload of its own.
         if "{" not in (data := text[start:end]) or _INSIDE_MORE_DATA.match(text, end):
             continue
+        if _is_spelling_the_point(text, start):
+            continue
         if (value := _parse(data)) and not _is_schema(value):
             found.append(Payload(start, end, value))
-    return found
+    return list(_outside_code(text, found)) if found and "```" in text else found
+
+
+def _is_spelling_the_point(text: str, start: int) -> bool:
+    """As in a line of code, or in an example of how to reply."""
+    before = text[max(start - 100, 0) : start]
+    return (
+        before.rstrip(" ")[-1:] == "="
+        or before[-1:] in _OPENS_CODE
+        or bool(_HOW_TO_REPLY.search(before))
+    )
+
+
+def _outside_code(text: str, found: list[Payload]) -> Iterator[Payload]:
+    """A fence that holds anything besides payloads holds code."""
+    marks = [fence.span() for fence in _FENCE.finditer(text)]
+    ends = [end for _, end in marks]
+    for index, group in groupby(found, lambda payload: bisect_right(ends, payload.start)):
+        inside = list(group)
+        if index % 2 and index < len(marks):
+            starts = [*(each.start for each in inside), marks[index][0]]
+            gaps = zip([ends[index - 1], *(each.end for each in inside)], starts, strict=True)
+            if any(text[begin:end].strip() for begin, end in gaps):
+                continue
+        yield from inside
 
 
 def _bracketed(text: str) -> Iterator[tuple[int, int]]:
@@ -74,13 +108,17 @@ def _is_schema(value: Any) -> bool:
 
 def replaced(text: str, renderings: list[tuple[Payload, str]], name: str) -> str:
     """Each rendering goes on lines of its own, and a fence around it takes the format's name."""
-    pieces, at = list[str](), 0
+    pieces, at, was_open = list[str](), 0, False
     for payload, rendering in renderings:
         before = text[at : payload.start]
         if tag := _FENCE_TAG.search(before, max(len(before) - 80, 0)):
             before = before[: tag.start(1)] + name + before[tag.end(1) :]
         at = payload.end
-        if "\n" in rendering or rendering[:1] not in "[{":
+        is_open = "\n" in rendering or rendering[:1] not in "[{"  # no bracket shows its end
+        if is_open and was_open and not before.strip():
+            before = "\n" * (not pieces[-1].endswith("\n")) + "---\n"
+        was_open = is_open
+        if is_open:
             before = before.rstrip(" \t")
             before += "\n" * bool((before or pieces) and not before.endswith("\n"))
             at += text.startswith(" ", at)

@@ -19,19 +19,21 @@ class Question(NamedTuple):
     expected: dict[str, Any]
 
 
-def question_about(payload: Any, rng: Random) -> Question | None:
+def question_about(payload: Any, later_text: str, rng: Random) -> Question | None:
     """Each kind that the payload allows is as likely as the others."""
-    tables = list(_tables(payload))
-    if tables:
+    data = "the last data above"
+    if "{" in later_text:  # smaller data, or an agent's own reply
+        own = (name for name, _ in _fields(payload) if name not in later_text)
+        if (mark := next(own, None)) is None:
+            return None
+        data += f" that has the field {_quoted(mark)}"
+    options = []
+    if tables := list(_tables(payload)):
         name, rows = max(tables, key=lambda each: len(each[1]))
-        is_one_of_a_kind = sum(other == name for other, _ in tables) == 1
-        where = (
-            f"under {_quoted(name)} in the last data above" if name else "in the last data above"
-        )
-        options = list(_about_rows(rows, where, rng)) if is_one_of_a_kind else []
-    else:
-        options = []
-    options = options or list(_about_fields(payload, rng))
+        where = f"under {_quoted(name)} in {data}" if name else f"in {data}"
+        if sum(other == name for other, _ in tables) == 1:
+            options = list(_about_rows(rows, where, rng))
+    options = options or list(_about_fields(payload, data, rng))
     return rng.choice(options) if options else None
 
 
@@ -98,11 +100,9 @@ def _about_rows(rows: _Rows, where: str, rng: Random) -> Iterator[Question]:
         yield Question("sum", text, {"total": int(total) if total == int(total) else float(total)})
 
 
-def _about_fields(payload: Any, rng: Random) -> Iterator[Question]:
+def _about_fields(payload: Any, data: str, rng: Random) -> Iterator[Question]:
     pairs = _fields(payload)
     uses = Counter(name for name, _ in pairs)
     if single := [(name, value) for name, value in pairs if uses[name] == 1 and _is_short(value)]:
         name, value = rng.choice(single)
-        yield Question(
-            "look-up", f"In the last data above, what is {_quoted(name)}?", _value_answer(value)
-        )
+        yield Question("look-up", f"In {data}, what is {_quoted(name)}?", _value_answer(value))

@@ -1,6 +1,7 @@
 """Chooses the logged calls that become tasks: distinct, and at most one from a conversation."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Literal, NamedTuple
@@ -15,11 +16,12 @@ from urusilla_core.traffic.readers import Logs
 
 Method = Literal["replay", "questions"]
 _LABEL_WORDS, _LABEL_CHARACTERS = 3, 40
+_TAKEN = -1  # as the position of a call that is a task already
 
 
 class _Usable(NamedTuple):
     position: int
-    input_tokens: int
+    message_tokens: int
     payload_tokens: int
     can_replay: bool
     links: tuple[int, ...]
@@ -31,7 +33,7 @@ class Selection:
     calls: list[LoggedCall]
     conversations: int
     logged_tokens: int  # input, of every call in the logs
-    covered_tokens: int  # input, of the calls that the sample was drawn from
+    covered_tokens: int  # of the messages of the calls that the sample was drawn from
     left_out: Counter[str] = field(default_factory=Counter)
 
 
@@ -46,17 +48,29 @@ def logged_answer(call: LoggedCall) -> dict[str, Any] | None:
     return answer if is_label and "\n" not in text else None
 
 
-def last_payload(call: LoggedCall) -> Any:
+def last_payload(call: LoggedCall) -> tuple[Any, str] | None:
+    """Its value, and all the text that follows it."""
+    later = ""
     for role, text in reversed(call.roles_and_texts()):
         if role in payloads.ROLES and (found := payloads.find(text)):
-            return found[-1].value
+            return found[-1].value, text[found[-1].end :] + later
+        later = f"\n{text}{later}"
     return None
 
 
 def select(
-    logs: Logs, meter: Meter, agent: str | None, method: Method | None, most: int, seed: int
+    logs: Logs,
+    meter: Meter,
+    agent: str | None,
+    method: Method | None,
+    most: int,
+    seed: int,
+    taken: Sequence[LoggedCall] = (),
 ) -> Selection:
-    """Reads the logs twice, so that only the chosen calls are ever held."""
+    """Reads the logs twice, so that only the chosen calls are ever held.
+
+    The conversations of the `taken` calls are passed over.
+    """
     usable, left_out, agents, logged_tokens = [], Counter[str](), Counter[str](), 0
     for position, call in enumerate(logs):
         size = meter.call(call)
@@ -66,9 +80,8 @@ def select(
             left_out[reason] += 1
         else:
             can_replay, links = logged_answer(call) is not None, _links(call, meter)
-            usable.append(
-                _Usable(position, size.input_tokens, size.payload_tokens, can_replay, links)
-            )
+            in_messages = size.input_tokens - size.parts["tools"]  # a study sends no tools
+            usable.append(_Usable(position, in_messages, size.payload_tokens, can_replay, links))
     if agent is not None and agent not in agents:
         known = canonical.clip(", ".join(name for name, _ in agents.most_common()), 300)
         raise InputError(f"The logs have no agent named {agent!r}. They have: {known}.")
@@ -82,13 +95,14 @@ def select(
             not u.can_replay for u in usable
         )
         usable = [each for each in usable if each.can_replay]
-    groups = _conversations(usable)
+    tasks = [_Usable(_TAKEN, 0, 0, True, links) for call in taken if (links := _links(call, meter))]
+    groups = [group for group in _conversations([*usable, *tasks]) if _TAKEN not in group]
     left_out["repeat a call, or share a conversation with one"] = len(usable) - len(groups)
     rng = Random(seed)
     chosen = {rng.choice(group) for group in rng.sample(groups, min(most, len(groups)))}
     left_out["were not drawn for the sample"] = len(groups) - len(chosen)
     calls = [call for position, call in enumerate(logs) if position in chosen] if chosen else []
-    covered = sum(each.input_tokens for each in usable)
+    covered = sum(each.message_tokens for each in usable)
     return Selection(method, calls, len(groups), logged_tokens, covered, +left_out)
 
 

@@ -100,7 +100,7 @@ def _task_list(document: Any, path: Path) -> list[Any]:
         return list(keys["tests"])
     if (
         "expected" in keys
-        or any(map(is_chat, document.values()))
+        or any(is_chat(value) and _says_something(value[0]) for value in document.values())
         or isinstance(keys.get("turns"), list)
     ):
         return [document]
@@ -114,12 +114,18 @@ def _task_list(document: Any, path: Path) -> list[Any]:
     return next(iter(arrays.values()), [document])
 
 
+def _says_something(message: dict[str, Any]) -> bool:
+    """A task, too, may have a field named `role`."""
+    return not message.keys().isdisjoint(("content", "parts", "tool_calls"))
+
+
 def _data_frame(document: dict[str, Any]) -> list[Any] | None:
     """The rows of what pandas' `to_json` writes by default, or with orient split or index."""
     if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
         with contextlib.suppress(TypeError, ValueError):
-            names = [str(name) for name in document["columns"]]
-            return [dict(zip(names, row, strict=True)) for row in document["data"]]
+            names, rows = [str(name) for name in document["columns"]], document["data"]
+            if all(isinstance(row, list) for row in rows):
+                return [dict(zip(names, row, strict=True)) for row in rows]
     tables = list(document.values())
     if not tables or not all(
         isinstance(each, dict) and each.keys() == tables[0].keys() for each in tables
