@@ -49,8 +49,8 @@ def answer(text: str, numbers: str | None, *, decimal_commas: bool = False) -> A
     if isinstance(structured(text), str) and _UNREAD_DATA.fullmatch(text):
         raise ValueError(
             f"the answer {canonical.clip(text, 60)!r} looks like data, and is neither JSON nor "
-            'Python. Put commas between its items, and straight quotes (") around its text. If it is '
-            'meant as text, set numbers = "text" under [columns]'
+            'Python. Put commas between its items, and straight quotes (") around its text. '
+            'If it is meant as text, set numbers = "text" under [columns]'
         )
     digits = text.replace("\u2212", "-").removeprefix("+")
     digits = re.sub(r"^(-?)\.(?=[0-9])", r"\g<1>0.", digits)
