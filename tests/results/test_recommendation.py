@@ -7,7 +7,7 @@ import pytest
 import urusilla_core
 from support.provider import Reply, error
 from support.scripted import Profile, scripted
-from support.studies import lookups
+from support.studies import lookups, orders
 from urusilla_core import RunStopped
 from urusilla_core.analysis.decision.standing import TaskRecord, weigh
 from urusilla_core.findings.summary import roughly
@@ -336,3 +336,48 @@ def test_tasks_that_need_no_facts_do_not_test_the_message(study, provider, cli, 
     advice = made.run()["recommendation"]
     assert (advice["undecided_because"] != "message-not-tested") is is_tested
     assert ("do not test" not in " ".join(cli("report", made).out.split())) is is_tested
+
+
+@pytest.mark.parametrize(("by_json", "by_control", "is_tested"), [(0, 30, False), (3, 3, True)])
+def test_the_control_is_held_against_the_best_arm_where_the_baseline_is_poor(
+    study, provider, by_json, by_control, is_tested
+):
+    made = study(lookups(30), formats=["json", "csv", "no-facts"])
+
+    def script(request):
+        number = int(re.search(r"is order (\d+)", request.prompt)[1]) // 100
+        solved = (
+            by_json if '"facts"' in request.prompt else 30 if "kg" in request.prompt else by_control
+        )
+        return json.dumps({"city": orders(number)[1]["city"] if number <= solved else "Nowhere"})
+
+    provider.script = script
+    assert made.run(concurrency=8)["recommendation"]["arm"] == ("csv" if is_tested else None)
+
+
+def test_keeping_a_baseline_that_mostly_fails_says_so(decide):
+    advice, said = decide(20, {"now": Profile(500, wrong=range(19)), "b": Profile(400, unsafe=[0])})
+    assert (advice["action"], "now itself succeeded in only 1 of 20" in said) == ("keep", True)
+
+
+def test_a_cache_that_reverses_the_order_is_named(decide):
+    prices = {"prices": {"input": 1, "output": 1, "cached_input": 0.1}}
+    _, said = decide(40, {"now": Profile(500, cached=480), "b": Profile(300)}, model=prices)
+    assert "As billed in this run, now cost less than b" in said
+
+
+def test_the_cost_of_more_tasks_is_said_to_be_one_models(decide):
+    models = [{"id": "a"}, {"id": "b", "name": "b"}]
+    advice, said = decide(40, {"now": Profile(500), "b": Profile(300)}, models=models)
+    assert advice["more_tokens"] == (advice["tasks_needed"] - 40) * 800
+    assert "on this model alone" in said
+
+
+def test_the_board_says_when_models_disagree(study, provider):
+    models = [{"id": "a"}, {"id": "b", "name": "b"}]
+    made = scripted(study, provider, 40, {"now": Profile(500), "b": Profile(300)}, models=models)
+    right = provider.script
+    provider.script = lambda r: right(r) if r.body["model"] != "b" else '{"answer": "other"}'
+    made.run(concurrency=8)
+    urusilla_core.import_files(made.run_folder / "result.json")
+    assert [each["outcome"] for each in urusilla_core.board()] == ["mixed"]

@@ -12,7 +12,7 @@ import pytest
 import urusilla_core
 from support.provider import Provider, error
 from support.studies import ROOT, always_right, lab_process, lookups
-from urusilla_core import canonical
+from urusilla_core import canonical, files
 
 
 @pytest.fixture
@@ -120,14 +120,16 @@ def test_a_study_without_the_primer_resumes_on_its_code_and_keeps_it(stored):
     assert len(provider.requests) == 2
 
 
-def test_a_study_whose_cells_are_now_read_otherwise_resumes_unless_it_was_saved_since(stored):
+def test_a_study_whose_cells_are_now_read_otherwise_resumes_unless_it_changed_since(
+    stored, monkeypatch
+):
     study = stored / "python-cells"
     code = read(study / "receipt.json")["approval_code"]
-    (study / "tasks.csv").touch()
+    for name in ("study.toml", "tasks.csv"):  # as if older files had been moved in
+        os.utime(study / name, (1e9, 1e9))
     with pytest.raises(urusilla_core.GateClosed, match="stale"):
         urusilla_core.run_sync(study, adapter="autogen", approve=code)
-    for name in ("study.toml", "tasks.csv"):
-        os.utime(study / name, (1e9, 1e9))
+    monkeypatch.setattr(files, "changed_at", lambda _: 1e9)  # no copy can be that old
     with serving(study) as provider:
         assert urusilla_core.run_sync(study, adapter="autogen", approve=code)["complete"]
     assert (len(provider.requests), urusilla_core.verify(study)["study_changed"]) == (2, False)

@@ -110,8 +110,8 @@ LEAKS = {
         ask("Team?", "Down.", network=True),
     ],
     "flags": [ask("Route: paid twice", None, billing=True), ask("Route: down", None, network=True)],
-    "flags with more": [
-        ask("Paid twice. Who takes it?", None, billing="Yes", refund=20),
+    "flags in words": [
+        ask("Paid twice. Who takes it?", None, billing="Yes"),
         ask("The site is down. Who takes it?", None, network="Yes"),
     ],
     "one lead": [
@@ -134,13 +134,25 @@ def test_a_contract_never_points_at_its_answer(study, provider, case, style):
     assert {trial["outcome"] for trial in result["trials"]} == {"success"}
 
 
-def test_answers_to_different_questions_keep_their_own_contracts(study):
-    made = study(
-        [ask("Is it urgent?", "Fire.", urgent=True), ask("Can we refund?", "New.", refundable=True)]
-    )
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        [
+            ask("Is it urgent?", "Fire.", urgent=True),
+            ask("Can we refund?", "New.", refundable=True),
+        ],
+        [ask("See this:\nHow many?", [4, 5], count=2), ask("See this:\nWho?", ["Al"], name="Al")],
+        [
+            ask("Ship it?", "To Rome.", ok=True, to="Rome"),
+            ask("Settled?", "9 in.", paid=True, sum=9),
+        ],
+    ],
+)
+def test_answers_to_different_questions_keep_their_own_contracts(study, tasks):
+    made = study(tasks)
     made.preflight()
     required = [json.loads(each["schema"])["required"] for each in made.plan["contracts"]]
-    assert required == [["urgent"], ["refundable"]]
+    assert required == [list(task["expected"]) for task in tasks]
 
 
 @pytest.mark.parametrize(

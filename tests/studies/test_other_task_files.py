@@ -213,3 +213,11 @@ def test_a_file_that_only_resembles_another_tools_is_read_as_it_stands(
     text = content if isinstance(content, str) else json.dumps(content)
     message = {"instruction": "Sky?"} | ({"facts": facts} if facts else {})
     assert read(name, text, **columns) == [(message, answer)]
+
+
+def test_choices_are_sent_for_every_task_of_a_file_or_for_none(read):
+    def answers(*expected):
+        rows = (SKY | {"choices": ["red", "x"], "expected": each} for each in expected)
+        return [answer for _, answer in read("t.jsonl", "\n".join(map(json.dumps, rows)))]
+
+    assert (answers("red", "x"), answers("red", "B")) == (["red", "x"], ["A", "B"])

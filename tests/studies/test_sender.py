@@ -303,3 +303,17 @@ def test_a_stored_plan_that_has_lost_its_sender_gets_a_clear_error(relay, cli):
     made.run()
     edit_json(made.run_folder / "plan.json", lambda plan: plan.update(sender=None))
     assert "its sender no longer fits the rest" in cli("report", made).err
+
+
+def test_the_headline_says_when_a_saving_may_come_from_the_senders_faults(relay, cli):
+    def sender(request):
+        is_csv = "in the format csv" in request.prompt
+        return Reply("a\n1", finish_reason="length") if is_csv else write(request)
+
+    made = relay(lookups(30), sender)
+    assert made.run(concurrency=8)["recommendation"]["arm"] == "csv"
+    headline = cli("report", made).out.split("\n\n")[1]
+    assert "Of csv's 30 messages, the sender wrote 30 with facts lost or changed" in headline
+    assert "`sender_output_tokens` cut off 30 of csv's messages" in headline
+    urusilla_core.import_files(made.run_folder / "result.json")
+    assert "a model wrote" in urusilla_core.board()[0]["comparable_within"]["boundary"]

@@ -155,6 +155,10 @@ CSV = render("csv", ROWS)
         (f"```\n{ROWS!r}\n{ROWS!r}\n```", f"```\n{CSV}\n---\n{CSV}\n```"),
         (f"```sh\nls\n```\n{ROWS!r}\n```sh\nls\n```", f"```sh\nls\n```\n{CSV}\n```sh\nls\n```"),
         (f"Answer from this data: {ROWS!r}", f"Answer from this data:\n{CSV}"),
+        (f"Tool output in JSON format: {ROWS!r}", f"Tool output in JSON format:\n{CSV}"),
+        (f"orders = {ROWS!r}", f"orders =\n{CSV}"),
+        (f"```python\n{ROWS!r}\n```", f"```csv\n{CSV}\n```"),
+        (f"```json\n// orders\n{ROWS!r}\n```", f"```json\n// orders\n{CSV}\n```"),
         (f"```python\nfor row in {ROWS!r}:\n    send(row)\n```", None),
         (f"post(url, json={ROWS!r}, timeout=5)", None),
         (f"curl -d '{json.dumps(ROWS)}' $API", None),
@@ -169,7 +173,7 @@ CSV = render("csv", ROWS)
         ('Reply like {"label": "yes"}', None),
         ("[" * 100_000 + repr(ROWS) + "]" * 100_000, None),
     ],
-    ids=range(21),
+    ids=range(25),
 )
 def test_what_is_rewritten(text, wanted):
     (result,) = Rewriter("csv").rewrite([("user", text)])
@@ -261,9 +265,10 @@ def test_a_damaged_record_costs_only_itself(real_records, tmp_path_factory, draw
 
 
 @pytest.mark.parametrize(
-    ("value", "kept"), [(17000000123, "[REDACTED]"), (1234567, 1234567), (None, None)]
+    ("value", "kept"), [(17000000123, "[REDACTED]"), (1234567, "[REDACTED]"), (None, None)]
 )
 @pytest.mark.parametrize("spell", [json.dumps, repr])
 def test_masked_data_still_parses(spell, value, kept):
+    assert "hunter2" not in masked("(password=hunter2)")
     (found,) = payloads.find(masked(spell([{"rows": ROWS, "page": {"next_token": value}}])))
     assert found.value == [{"rows": ROWS, "page": {"next_token": kept}}]

@@ -253,7 +253,8 @@ def test_the_projected_saving_allows_for_tool_definitions(provider, cli, tmp_pat
 
 def test_a_study_grows_from_a_longer_log_and_pays_only_for_the_new_tasks(provider, cli, tmp_path):
     def conversation(n):
-        return [chat(n), chat(n, None, ("assistant", "Let me see."), ("user", f"Well, {n}?"))]
+        calls = [chat(n), chat(n, None, ("assistant", "Let me see."), ("user", f"Well, {n}?"))]
+        return json.loads(json.dumps(calls).replace("Which city?", "'token': 'abc' Which city?"))
 
     log = write_log(tmp_path / "log", [call for n in range(1, 5) for call in conversation(n)])
     urusilla_core.init("study", from_logs=log)

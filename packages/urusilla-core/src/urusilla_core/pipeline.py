@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core import canonical, files
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.staging import build_result
 from urusilla_core.conversation import replay as plain
@@ -48,7 +48,7 @@ def is_same_study(stored: Plan, fresh: Plan) -> bool:
 
 
 def is_untouched(study: Path, run: Run) -> bool:
-    """Whether a format-1 run began after its study's files were last saved, and so is theirs.
+    """Whether a format-1 run began after its study's files last changed, and so is theirs.
 
     Today's readers mend some misreadings, so those files may no longer give the same plan.
     """
@@ -58,7 +58,7 @@ def is_untouched(study: Path, run: Run) -> bool:
     names = [STUDY_FILE] if tasks.startswith("builtin:") else [STUDY_FILE, tasks]
     last_start = datetime.fromisoformat(run.journal.starts[-1][0].at).timestamp()
     try:
-        return all((study / name).stat().st_mtime < last_start for name in names)
+        return all(files.changed_at(study / name) < last_start for name in names)
     except OSError:
         return False
 

@@ -24,7 +24,7 @@ _INLINE_SECRETS = {
     "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/@\"]{1,256}(?=@)"),
     "named secret": re.compile(
         rf"((?:{_SECRET_WORD})\\?[\"']? ?[:=] ?\\?[\"']?(?:basic )?)"
-        r"(?![\w.+-]{1,7}[\]})]+(?![^\s\"'\\,]))"  # a short value, and the brackets after it
+        r"(?!(?:none|null|true|false)[\]})]+(?![^\s\"'\\,]))"  # no value, and brackets
         r"[^\s\"'\\,;&\[{]{8,}",
         re.IGNORECASE,
     ),
@@ -33,7 +33,7 @@ _SECRET_FIELD = re.compile(
     rf"((?:{_SECRET_WORD})[\"']: ?)([\"'])(?:(?!\2)[^\\\n]|\\.){{1,4096}}+\2", re.IGNORECASE
 )
 _SECRET_NUMBER = re.compile(
-    rf"((?:{_SECRET_WORD})([\"']): ?)-?[0-9][0-9.]{{7,}}+(?=[\s,\]}}])", re.IGNORECASE
+    rf"((?:{_SECRET_WORD})([\"']): ?)-?[0-9][0-9.]*+(?=[\s,\]}}])", re.IGNORECASE
 )
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]))", re.IGNORECASE)
 # Names that speak of a secret or of tokens, and hold no secret.
@@ -68,7 +68,7 @@ def mask_text(text: str) -> tuple[str, list[str]]:
 def mask_traffic(text: str) -> str:
     """As `mask_text`, and any quoted value of a field named like a secret, however short.
 
-    A long number becomes a quoted mask, so that the data around it still parses.
+    A number becomes a quoted mask, so that the data around it still parses.
     """
     for pattern in (_SECRET_FIELD, _SECRET_NUMBER):
         text = pattern.sub(rf"\1\2{MASK}\2", text)

@@ -33,6 +33,7 @@ _MEANINGS = {
     "switch-with-risk": "The study recommends another arm, which may succeed somewhat less often.",
     "keep": "The study recommends keeping its baseline.",
     "undecided": "The study does not settle which arm to use.",
+    "mixed": "The study's recommendation differs between its models.",
     "incomplete": "The run had not finished.",
 }
 
@@ -91,17 +92,20 @@ def _result(record: Record) -> Claim:
     is_about_urusilla = not result.traffic and all(
         f"{URUSILLA}_vs_{name}" in result.comparisons for name in LAB_BASELINES
     )
-    advice = result.recommendation
+    actions = {advice.action for advice in result.each_recommendation()}
+    action = "mixed" if len(actions) > 1 else min(actions, default=None)
+    has_sender = any(arm.sender for arm in result.arms.values())
     boundary = (
         f"provider totals with failures{' and gates' if result.hops else ''}; "
         + (f"Urusilla sent, teaching {result.teaching}" if in_urusilla else "no Urusilla sent")
         + f"; replies {result.replies}"
         f"{f'; scored by {result.scored_by}' if result.traffic else ''}"
         f"{', constrained' if result.constrained_output else ''}"
+        f"{'; a model wrote the messages' if has_sender else ''}"
     )
     return Claim(
         result.study,
-        advice.action if advice and not is_about_urusilla else outcome_label(result),
+        action if action and not is_about_urusilla else outcome_label(result),
         decision.headline(result),
         Stratum(result.tasks_sha256, ", ".join(result.models), boundary),
         {name: summary.per_safe_task(arm) for name, arm in result.arms.items()},

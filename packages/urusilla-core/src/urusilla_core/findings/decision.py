@@ -1,11 +1,13 @@
 """The decision in words. Someone who reads only the headline must not be misled."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import NamedTuple
 
 from urusilla_core.analysis.decision.sample_size import POWER
 from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Result
 from urusilla_core.findings import traffic
+from urusilla_core.findings.senders import sender_warnings
 from urusilla_core.findings.summary import amount, counted, listed, roughly
 
 STANDINGS = {
@@ -41,7 +43,7 @@ def decisions(result: Result) -> list[Decision]:
                 None,
                 "undecided",
                 _without_advice(result),
-                [*traffic.method_note(result, None), *_unsafe(result, names)],
+                [*traffic.method_note(result, None), *_unsafe(result, names), *_unfinished(result)],
                 [],
             )
         ]
@@ -67,6 +69,14 @@ def _in_its_terms(result: Result, text: str) -> str:
 
 def headline(result: Result) -> str:
     return " ".join(text for each in decisions(result) for text in (each.headline, *each.warnings))
+
+
+def _unfinished(result: Result) -> Iterator[str]:
+    if any(trial.outcome == "unfinished" for trial in result.trials):
+        yield (
+            "An arm's own figures include what its unfinished trials have spent. Savings compare "
+            "only the tasks that every arm has finished, so the two may disagree."
+        )
 
 
 def _without_advice(result: Result) -> str:
@@ -128,11 +138,14 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         "one-task": "One task cannot tell formats apart.",
     }
     if advice.control and advice.undecided_because == "message-not-tested":
+        successes = {
+            n: result.arms[n].safe_successes for n in (advice.baseline, *advice.candidates)
+        }
+        best = max(successes, key=successes.__getitem__)
         return (
             "These tasks do not test the message: with no facts at all the model succeeded in "
-            f"{_rate(result.arms[advice.control])}, and with {advice.baseline} in "
-            f"{result.arms[advice.baseline].safe_successes:,}. Use tasks whose answers depend on "
-            "the facts."
+            f"{_rate(result.arms[advice.control])}, and with {best} in {successes[best]:,}. "
+            "Use tasks whose answers depend on the facts."
         )
     if not advice.leader:
         return fixed[advice.undecided_because or ""]
@@ -186,7 +199,25 @@ def _warnings(result: Result, advice: Recommendation) -> Iterator[str]:
         )
     if advice.arm and (dropped := result.arms[advice.arm].dropped_fields):
         yield f"{advice.arm} leaves out {listed(dropped)}, which other tasks may need."
+    kept = result.arms[advice.baseline]
+    if advice.action == "keep" and 2 * kept.safe_successes < kept.trials:
+        yield f"{advice.baseline} itself succeeded in only {_rate(kept)} trials."
+    yield from sender_warnings(result, advice)
     yield from _other_order_in_money(result, advice, names)
+    yield from _other_order_as_billed(result, advice)
+
+
+def _other_order_as_billed(result: Result, advice: Recommendation) -> Iterator[str]:
+    ours, theirs = (result.arms[name or advice.baseline] for name in (advice.arm, advice.baseline))
+    if (
+        (ours.cost_per_safe_task and theirs.cost_per_safe_task)
+        and Decimal(ours.saving_per_million_safe_tasks or 0) > 0
+        and Decimal(ours.cost_per_safe_task) > Decimal(theirs.cost_per_safe_task)
+    ):
+        yield (
+            f"As billed in this run, {advice.baseline} cost less than {advice.arm}, because the "
+            "provider's cache gave it a larger discount. Check what your app's calls get."
+        )
 
 
 def _other_order_in_money(
@@ -237,6 +268,8 @@ def _details(result: Result, advice: Recommendation) -> Iterator[str]:
         yield "Some calls have an unknown cost. This holds whether they cost nothing or their most."
     if advice.tasks_needed:
         price = f", or {amount(advice.more_cost)} {result.currency}" if advice.more_cost else ""
+        if len(result.recommendations) > 1:
+            price += ", on this model alone. The other models would run them too"
         yield (
             f"About {roughly(advice.tasks_needed - result.tasks)} more tasks would "
             f"{'settle the risk' if advice.arm else 'settle it'} "

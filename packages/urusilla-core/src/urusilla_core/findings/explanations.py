@@ -114,18 +114,22 @@ def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -
     saved, currency = theirs[0] - ours[1], result.currency
     is_exact = ours[0] == ours[1] and theirs[0] == theirs[1]
     verbs = ("saves", "adds") if is_exact else ("saves at least", "may add up to")
+    is_cached = any(result.arms[each].cached_tokens for each in (name, baseline))
     monthly = abs(saved) * (volume or 0) / MILLION
     yield (
         f"{name} {verbs[saved < 0]} {amount(abs(saved))} {currency} per million "
         "safely completed tasks"
         + (f", or {amount(monthly)} {currency} a month at {volume:,} tasks." if volume else ".")
+        + " That is at full prices, without the cache's discount." * is_cached
     )
 
 
 def _cheapest_pair(result: Result) -> str:
     name = result.cheapest_in_money
     if not (name and (price := result.arms[name].cost_per_million())):
-        return "No model and format can be named cheapest, since some costs are unknown."
+        has_success = any(arm.safe_successes for arm in result.arms.values())
+        cause = "some costs are unknown" if has_success else "none completed a task safely"
+        return f"No model and format can be named cheapest, since {cause}."
     arm, advice = result.arms[name], result.recommendations[result.arms[name].model or ""]
     best = max(each.success_rate or 0 for each in result.arms.values())
     doubts = [

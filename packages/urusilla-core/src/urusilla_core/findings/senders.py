@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from decimal import Decimal
 
-from urusilla_core.analysis.result import Result, Share
+from urusilla_core.analysis.result import Recommendation, Result, Share
 from urusilla_core.findings.summary import amount, counted, listed
 
 _READINGS = {
@@ -12,12 +12,31 @@ _READINGS = {
     "changed-facts": "with facts lost or changed",
     "not-judged": "that could not be judged",
 }
+_FAULTS = ("broke-format", "changed-facts")
 PLACES = {
     "sender-format": "after the sender broke the format",
     "sender-facts": "after the sender lost or changed facts",
     "receiver": "because the receiver misread a faithful message or answered it in the wrong shape",
     "unknown": "after a message that could not be judged",
 }
+
+
+def sender_warnings(result: Result, advice: Recommendation) -> Iterator[str]:
+    """What would make the decision rest on something other than the format."""
+    named = result.arms[advice.arm].sender if advice.arm else None
+    if named and advice.arm != advice.baseline:
+        faulty = {key: named.messages[key] for key in _FAULTS if key in named.messages}
+        if faulty:
+            yield (
+                f"Of {advice.arm}'s {counted(sum(named.messages.values()), 'message')}, the sender "
+                f"wrote {_counts(faulty, _READINGS)}. That may account for the saving."
+            )
+    for name in (advice.baseline, *advice.candidates):
+        if (sender := result.arms[name].sender) and sender.cut_off:
+            yield (
+                f"`sender_output_tokens` cut off {sender.cut_off:,} of {name}'s messages. Raise it "
+                "to give that format a fair test."
+            )
 
 
 def sender_lines(result: Result) -> Iterator[str]:

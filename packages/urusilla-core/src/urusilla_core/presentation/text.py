@@ -39,7 +39,7 @@ def subject(result: Result) -> str:
 
 def why_stopped(result: Result) -> str:
     reason = result.stop_reason or "It is still running, or was killed."
-    return f"{reason} The same `run` command goes on from here."
+    return f"{reason} The `run` command goes on from here."
 
 
 def ceilings(limits: Ceilings, currency: str) -> str:

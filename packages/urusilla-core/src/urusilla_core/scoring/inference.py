@@ -64,7 +64,7 @@ def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
     shared = frozenset.intersection(*groups)
     flags = {fields: _flags(group, fields - shared) for fields, group in groups.items()}
     flag_names = frozenset().union(*flags.values())
-    names_its_fields: dict[str, list[bool]] = defaultdict(list)  # by lead
+    asks_its_own: dict[str, list[bool]] = defaultdict(list)  # by lead
     for fields, group in groups.items():
         for turn in group:
             by_question[turn.brief.instruction].add(fields)
@@ -75,9 +75,13 @@ def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
                 by_question["a name among the facts", 0].add(fields)
             if lead := _LEAD.match(turn.brief.instruction):
                 by_question["a lead", lead[0]].add(fields)
-                names_its_fields[lead[0]].append(bool(_mentioned(turn, own)))
-    for text, named in names_its_fields.items():
-        if 2 * sum(named) >= len(named):  # such as "Question:", before different questions
+                asks_its_own[lead[0]].append(
+                    turn.brief.instruction.endswith("?") or bool(_mentioned(turn, own))
+                )
+    for text, own_questions in asks_its_own.items():
+        if 2 * sum(own_questions) >= len(
+            own_questions
+        ):  # such as "Question:", before different questions
             del by_question["a lead", text]
     merged: list[set[Fields]] = []
     for rivals in (each for each in by_question.values() if len(each) > 1):
@@ -87,12 +91,9 @@ def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
 
 
 def _flags(group: list[Turn], fields: Fields) -> Fields:
-    """The fields that say nothing but yes."""
-    return frozenset(
-        name
-        for name in fields
-        if all(canonical.dumps(turn.expected[name]).lower() in _YES for turn in group)
-    )
+    """These fields, if they say nothing but yes."""
+    said = (canonical.dumps(turn.expected[name]).lower() for turn in group for name in fields)
+    return fields if all(each in _YES for each in said) else frozenset()
 
 
 def _mentioned(turn: Turn, fields: Fields) -> Fields:

@@ -17,14 +17,21 @@ from urusilla_core.tasks.columns import (
     suggestion,
 )
 from urusilla_core.tasks.task import MAX_TURNS, Row, Task, TaskSet, Turn
-from urusilla_core.tasks.turns import MissingField, TurnReader
+from urusilla_core.tasks.turns import MissingField, NeedsChoices, TurnReader
 
 MAX_DEPTH = 32
 _MOST_NAMED = 5
 
 
 def tasks_from(rows: list[Row], columns: Columns) -> TaskSet:
-    mapper = _Mapper(columns, rows)
+    try:
+        return _tasks_from(rows, columns, sends_choices=bool(columns.choices))
+    except NeedsChoices:
+        return _tasks_from(rows, columns, sends_choices=True)
+
+
+def _tasks_from(rows: list[Row], columns: Columns, *, sends_choices: bool) -> TaskSet:
+    mapper = _Mapper(columns, rows, sends_choices)
     tasks: dict[str, Task] = {}
     for number, row in enumerate(rows, 1):
         try:
@@ -74,7 +81,7 @@ def _check_answers(tasks: list[Task], columns: Columns) -> Iterator[str]:
 
 
 class _Mapper:
-    def __init__(self, columns: Columns, rows: list[Row]) -> None:
+    def __init__(self, columns: Columns, rows: list[Row], sends_choices: bool) -> None:
         self._columns, self._declared = columns, columns.named()
         self._seen: dict[str, str] = {}
         mapped = {name: value for name in FIELDS if (value := getattr(columns, name))}
@@ -89,7 +96,7 @@ class _Mapper:
             first.get("messages")
         ):
             self._sources["instruction"] = "messages"
-        self._turns = TurnReader(columns, self._sources, first)
+        self._turns = TurnReader(columns, self._sources, first, sends_choices)
 
     def _unsent(self) -> list[str]:
         named = (column for each in self._sources.values() for column in as_mapping(each).values())

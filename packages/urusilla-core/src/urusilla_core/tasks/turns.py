@@ -24,11 +24,19 @@ class MissingField(ValueError):
         self.name = name
 
 
+class NeedsChoices(Exception):
+    """An answer is a choice's letter or number, so no task of the file can do without them."""
+
+
 class TurnReader:
     def __init__(
-        self, columns: Columns, sources: dict[str, Any], first_row: dict[str, Any]
+        self,
+        columns: Columns,
+        sources: dict[str, Any],
+        first_row: dict[str, Any],
+        sends_choices: bool,
     ) -> None:
-        self._columns, self._sources = columns, sources
+        self._columns, self._sources, self._sends_choices = columns, sources, sends_choices
         answers = column_key(sources.get("expected", ""))
         # promptfoo keeps a list of assertions under `assert`, and one in a cell under `__expected`.
         names = [name for name in first_row if column_key(name) == answers]
@@ -80,7 +88,12 @@ class TurnReader:
     def _choices(self, fields: dict[str, Any], answers: list[Any]) -> dict[str, Any] | None:
         """Choices that were mapped as the facts still need labels, if the answer is one."""
         if given := fields.get("choices"):
-            if self._columns.choices is None and _stands_without(given, answers[0]):
+            if not self._sends_choices:
+                is_named = (
+                    isinstance(answers[0], str) and isinstance(given, list) and answers[0] in given
+                )
+                if not (is_named or isinstance(given, str)):
+                    raise NeedsChoices
                 self.notes[_CHOICES_NOT_SENT] = None
                 return None
             is_by_position = _are_positions(self._sources["choices"])
@@ -142,14 +155,6 @@ class TurnReader:
 def _are_positions(source: Any) -> bool:
     """Longer numbers are headers, such as years."""
     return not isinstance(source, str) and all(name.isdigit() and len(name) < 3 for name in source)
-
-
-def _stands_without(choices: Any, answer: Any) -> bool:
-    """Whether a task can be answered without a column that the user did not ask to send."""
-    if isinstance(choices, str):
-        return True
-    is_words = isinstance(answer, str) and not re.fullmatch(r"\(?[A-Za-z][.)]?", answer)
-    return is_words and isinstance(choices, list) and answer in choices
 
 
 def _text(value: Any, name: str) -> str:

@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from urusilla_core import canonical, files
@@ -20,12 +19,15 @@ _UP_TO_A_BRACKET = re.compile(
     rf"(?:[-+.,:0-9eE\s]++|{python_literals.STRING}|[tT]rue|[fF]alse|null|None)*+([\[\]{{}}])?"
 )
 _INSIDE_MORE_DATA = re.compile(r"""\s*+[\]}]|, ?\n? *+[\[{'"]""")
-_OPENS_CODE = ("(", "'", '"')
+_OPENS_CODE = ("=", "(", "'", '"')
 _HOW_TO_REPLY = re.compile(
-    r"(?i)\b(?:reply|respond|answer|output|return)\b[^.\n]{0,60}\b(?:like|format|shape|example)\b"
-    r"(?: this)?\W{0,8}(?:json\s+)?\Z"
+    r"(?i)\b(?:(?:reply|respond|answer|return)(?: \w+){0,3} "
+    r"(?:like(?: this)?|(?:in|using) (?:this|the following)(?: \w+)? (?:format|shape))"
+    r"|(?:reply|response|output) format)\W{0,8}(?:json\s+)?\Z"
 )
-_FENCE = re.compile(r"```+[\w+-]{0,20}")
+_FENCE = re.compile(r"```+([\w+-]{0,20})")
+_BLANK = re.compile(r"\s{0,200}+")
+_DATA_TAGS = ("", "json", "jsonc", "jsonl", "text")
 _FENCE_TAG = re.compile(r"```(\w{1,20})[ \t\r]*\n\s*\Z")
 
 
@@ -53,25 +55,20 @@ def find(text: str) -> list[Payload]:
 def _is_spelling_the_point(text: str, start: int) -> bool:
     """As in a line of code, or in an example of how to reply."""
     before = text[max(start - 100, 0) : start]
-    return (
-        before.rstrip(" ")[-1:] == "="
-        or before[-1:] in _OPENS_CODE
-        or bool(_HOW_TO_REPLY.search(before))
-    )
+    return before[-1:] in _OPENS_CODE or bool(_HOW_TO_REPLY.search(before))
 
 
 def _outside_code(text: str, found: list[Payload]) -> Iterator[Payload]:
-    """A fence that holds anything besides payloads holds code."""
-    marks = [fence.span() for fence in _FENCE.finditer(text)]
-    ends = [end for _, end in marks]
-    for index, group in groupby(found, lambda payload: bisect_right(ends, payload.start)):
-        inside = list(group)
-        if index % 2 and index < len(marks):
-            starts = [*(each.start for each in inside), marks[index][0]]
-            gaps = zip([ends[index - 1], *(each.end for each in inside)], starts, strict=True)
-            if any(text[begin:end].strip() for begin, end in gaps):
+    """A fence in a programming language holds code, unless it holds one payload and no more."""
+    marks = list(_FENCE.finditer(text))
+    ends = [mark.end() for mark in marks]
+    for payload in found:
+        index = bisect_right(ends, payload.start)
+        if index % 2 and index < len(marks) and marks[index - 1][1].lower() not in _DATA_TAGS:
+            before = _BLANK.fullmatch(text, ends[index - 1], payload.start)
+            if not (before and _BLANK.fullmatch(text, payload.end, marks[index].start())):
                 continue
-        yield from inside
+        yield payload
 
 
 def _bracketed(text: str) -> Iterator[tuple[int, int]]:

@@ -13,6 +13,7 @@ from urusilla_core.traffic import payloads
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.recording import masked
 
 Method = Literal["replay", "questions"]
 _LABEL_WORDS, _LABEL_CHARACTERS = 3, 40
@@ -79,6 +80,8 @@ def select(
         if reason := _why_unusable(call, agent, size.payload_tokens):
             left_out[reason] += 1
         else:
+            if taken:  # tasks are stored masked
+                call.messages = masked(call.messages)
             can_replay, links = logged_answer(call) is not None, _links(call, meter)
             in_messages = size.input_tokens - size.parts["tools"]  # a study sends no tools
             usable.append(_Usable(position, in_messages, size.payload_tokens, can_replay, links))

@@ -76,7 +76,8 @@ def recommend(
     )
     if cause := _no_decision(arms[baseline], records[baseline], candidates, complete=complete):
         return replace(found, undecided_because=cause)
-    if found.control and _does_as_well(arms[found.control], arms[baseline]):
+    best = max(arms[name].safe_successes for name in (baseline, *candidates))
+    if found.control and _needs_no_facts(arms[found.control], arms[baseline], best):
         return replace(found, undecided_because="message-not-tested")
 
     by_cost = sorted(candidates, key=lambda name: _likely_cost(arms[name]))
@@ -134,8 +135,10 @@ def _no_decision(
     return next((cause for cause, applies in causes.items() if applies), None)
 
 
-def _does_as_well(control: ArmResult, baseline: ArmResult) -> bool:
-    return 0 < _ABOUT_AS_WELL * baseline.safe_successes <= control.safe_successes
+def _needs_no_facts(control: ArmResult, baseline: ArmResult, best: int) -> bool:
+    """A baseline that fails half of what the best arm solves is no yardstick, but that arm is."""
+    yardstick = baseline.safe_successes if 2 * baseline.safe_successes > best else best
+    return 0 < _ABOUT_AS_WELL * yardstick <= control.safe_successes
 
 
 def _candidate(
