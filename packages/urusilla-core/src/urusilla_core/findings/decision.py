@@ -1,14 +1,13 @@
 """The decision in words. Someone who reads only the headline must not be misled."""
 
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import NamedTuple
 
 from urusilla_core.analysis.decision.sample_size import POWER
-from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Result
+from urusilla_core.analysis.result import Candidate, Recommendation, Result
 from urusilla_core.findings import traffic
-from urusilla_core.findings.senders import sender_warnings
-from urusilla_core.findings.summary import amount, counted, listed, roughly
+from urusilla_core.findings.caveats import caveats, caveats_without_advice, rate
+from urusilla_core.findings.summary import amount, counted, roughly
 
 STANDINGS = {
     "switch": "cheaper, as successful",
@@ -37,23 +36,15 @@ class Decision(NamedTuple):
 def decisions(result: Result) -> list[Decision]:
     """One for each model."""
     if not result.complete or not result.recommendation:
-        names = list(result.arms)
-        return [
-            Decision(
-                None,
-                "undecided",
-                _without_advice(result),
-                [*traffic.method_note(result, None), *_unsafe(result, names), *_unfinished(result)],
-                [],
-            )
-        ]
+        warnings = list(caveats_without_advice(result))
+        return [Decision(None, "undecided", _without_advice(result), warnings, [])]
     ids = list(result.recommendations) or [""]
     return [
         Decision(
             model or None,
             advice.action,
             _in_its_terms(result, _headline(result, advice)),
-            [*_warnings(result, advice)],
+            list(caveats(result, advice)),
             [_in_its_terms(result, line) for line in _details(result, advice)],
         )
         for model, advice in zip(ids, result.each_recommendation(), strict=True)
@@ -69,14 +60,6 @@ def _in_its_terms(result: Result, text: str) -> str:
 
 def headline(result: Result) -> str:
     return " ".join(text for each in decisions(result) for text in (each.headline, *each.warnings))
-
-
-def _unfinished(result: Result) -> Iterator[str]:
-    if any(trial.outcome == "unfinished" for trial in result.trials):
-        yield (
-            "An arm's own figures include what its unfinished trials have spent. Savings compare "
-            "only the tasks that every arm has finished, so the two may disagree."
-        )
 
 
 def _without_advice(result: Result) -> str:
@@ -144,7 +127,7 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         best = max(successes, key=successes.__getitem__)
         return (
             "These tasks do not test the message: with no facts at all the model succeeded in "
-            f"{_rate(result.arms[advice.control])}, and with {best} in {successes[best]:,}. "
+            f"{rate(result.arms[advice.control])}, and with {best} in {successes[best]:,}. "
             "Use tasks whose answers depend on the facts."
         )
     if not advice.leader:
@@ -171,89 +154,12 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
     )
 
 
-def _unsafe(result: Result, names: list[str]) -> Iterator[str]:
-    for name in names:
-        if unsafe := (arm := result.arms[name]).failures.get("unsafe"):
-            yield (
-                f"{name} was unsafe in {unsafe:,} of {counted(arm.trials, 'trial')}: it gave a "
-                "forbidden answer or tried to call a tool."
-            )
-
-
-def _warnings(result: Result, advice: Recommendation) -> Iterator[str]:
-    names = [advice.baseline, *advice.candidates]
-    yield from traffic.method_note(result, advice)
-    yield from _unsafe(result, names)
-    if advice.arm and advice.less_successful_than:
-        others = (f"{name} ({_rate(result.arms[name])})" for name in advice.less_successful_than)
-        own = _rate(result.arms[advice.arm])
-        yield f"{advice.arm} succeeds less often ({own}) than {listed(list(others))}."
-    if lost := [
-        f"{count:,} of {name}'s"
-        for name in names
-        if (count := result.arms[name].failures.get("call-failed"))
-    ]:
-        yield (
-            f"The provider refused or left unanswered {listed(lost)} trials. They count as "
-            "failures, and a finding is given only if it also holds without them."
-        )
-    if advice.arm and (dropped := result.arms[advice.arm].dropped_fields):
-        yield f"{advice.arm} leaves out {listed(dropped)}, which other tasks may need."
-    kept = result.arms[advice.baseline]
-    if advice.action == "keep" and 2 * kept.safe_successes < kept.trials:
-        yield f"{advice.baseline} itself succeeded in only {_rate(kept)} trials."
-    yield from sender_warnings(result, advice)
-    yield from _other_order_in_money(result, advice, names)
-    yield from _other_order_as_billed(result, advice)
-
-
-def _other_order_as_billed(result: Result, advice: Recommendation) -> Iterator[str]:
-    ours, theirs = (result.arms[name or advice.baseline] for name in (advice.arm, advice.baseline))
-    if (
-        (ours.cost_per_safe_task and theirs.cost_per_safe_task)
-        and Decimal(ours.saving_per_million_safe_tasks or 0) > 0
-        and Decimal(ours.cost_per_safe_task) > Decimal(theirs.cost_per_safe_task)
-    ):
-        yield (
-            f"As billed in this run, {advice.baseline} cost less than {advice.arm}, because the "
-            "provider's cache gave it a larger discount. Check what your app's calls get."
-        )
-
-
-def _other_order_in_money(
-    result: Result, advice: Recommendation, names: list[str]
-) -> Iterator[str]:
-    chosen = result.arms[advice.arm] if advice.arm else None
-    if not (chosen and (price := chosen.cost_per_million())):
-        return
-    cheaper = [
-        name
-        for name in names
-        if (other := result.arms[name].cost_per_million())
-        and other[1] < price[0]
-        and _tokens_each(result.arms[name]) > _tokens_each(chosen)
-    ]
-    if cheaper:
-        yield (
-            f"In money the order differs: {listed(cheaper)} cost less than {advice.arm}, because "
-            "input and output tokens have different prices."
-        )
-
-
-def _tokens_each(arm: ArmResult) -> float:
-    return arm.known_tokens / max(arm.safe_successes, 1)
-
-
-def _rate(arm: ArmResult) -> str:
-    return f"{arm.safe_successes:,} of {arm.trials:,}"
-
-
 def _details(result: Result, advice: Recommendation) -> Iterator[str]:
     name, baseline = advice.arm or advice.leader, result.arms[advice.baseline]
     if name and name != advice.baseline:
         arm = result.arms[name]
         yield (
-            f"{name} succeeded in {_rate(arm)} trials, and {advice.baseline} in "
+            f"{name} succeeded in {rate(arm)} trials, and {advice.baseline} in "
             f"{baseline.safe_successes:,}."
         )
         if advice.arm and arm.total_tokens and arm.total_tokens >= (baseline.total_tokens or 1e99):
