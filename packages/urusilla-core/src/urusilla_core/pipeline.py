@@ -54,8 +54,8 @@ def is_untouched(study: Path, run: Run) -> bool:
     """
     if run.plan.inputs_sha256:
         return False
-    tasks = load_settings(study).tasks
-    names = [STUDY_FILE] if tasks.startswith("builtin:") else [STUDY_FILE, tasks]
+    settings = load_settings(study)
+    names = [STUDY_FILE] if settings.has_built_in_tasks else [STUDY_FILE, settings.tasks]
     last_start = datetime.fromisoformat(run.journal.starts[-1][0].at).timestamp()
     try:
         return all(files.changed_at(study / name) < last_start for name in names)

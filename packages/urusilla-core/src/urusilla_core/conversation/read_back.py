@@ -64,11 +64,13 @@ def judge(form: Format, written: Written, drop: tuple[str, ...]) -> Reading:
 
 def _follows_a_preamble(form: Format, text: str, facts: Any) -> bool:
     preamble, _, rest = text.partition("\n")
+    if not preamble.rstrip().endswith(":"):
+        return False
     try:
         value = form.read_written(textwrap.dedent(rest).strip("\n"))
     except _UNREADABLE:
         return False
-    return preamble.rstrip().endswith(":") and canonical.same(value, facts)
+    return canonical.same(value, facts)
 
 
 def _judge_prose(text: str, facts: Any) -> Reading:

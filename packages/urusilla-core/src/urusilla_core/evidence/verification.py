@@ -31,7 +31,8 @@ _DUTY = trace.TraceContract("reserved", "billed")
 
 def verify(path: Path, published_digest: str | None = None) -> dict[str, Any]:
     run = open_run(path)
-    if (path / RECEIPT_FILE).exists() and not _has_same_plan_and_receipt(path, run.folder):
+    is_study = run.folder != path and (path / RECEIPT_FILE).exists()
+    if is_study and not _has_same_plan_and_receipt(path, run.folder):
         _check_receipt(path, read_plan(path))
     analysis = replayed(run)
     head = analysis.result.journal

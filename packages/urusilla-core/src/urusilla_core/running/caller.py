@@ -19,6 +19,7 @@ from urusilla_core.running.wire import wiretap
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan
+from urusilla_core.tasks.chats import end_of_history
 
 _LONGEST_WAIT_S = 600
 
@@ -139,9 +140,7 @@ class Caller:
                 await asyncio.sleep(pause)
 
     def _estimate(self, ask: Ask) -> dict[str, int] | None:
-        """As in an audit, history ends with the agent's own last turn."""
-        roles = [message.role for message in ask.context]
-        resent = max((i for i, role in enumerate(roles) if role == "assistant"), default=-1)
+        resent = end_of_history(message.role for message in ask.context)
         texts = [
             ("history" if index <= resent and message.role != "system" else part.kind, part.text)
             for index, message in enumerate(ask.context)

@@ -79,9 +79,8 @@ def _rivals(groups: dict[Fields, list[Turn]]) -> list[set[Fields]]:
                     turn.brief.instruction.endswith("?") or bool(_mentioned(turn, own))
                 )
     for text, own_questions in asks_its_own.items():
-        if 2 * sum(own_questions) >= len(
-            own_questions
-        ):  # such as "Question:", before different questions
+        # A lead such as "Question:" comes before different questions.
+        if 2 * sum(own_questions) >= len(own_questions):
             del by_question["a lead", text]
     merged: list[set[Fields]] = []
     for rivals in (each for each in by_question.values() if len(each) > 1):

@@ -113,7 +113,7 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
             '"Reply as {example}".',
         )
     if settings.traffic and (
-        settings.tasks.startswith("builtin:")
+        settings.has_built_in_tasks
         or settings.lab
         or settings.fallback
         or (settings.route, settings.replies) != ("fixed", "json")

@@ -139,3 +139,7 @@ class Settings(Closed, frozen=True):
     operator: Operator | None = None
     lab: Lab | None = None
     hops: Annotated[tuple[HopSettings, ...], Meta(max_length=MAX_HOPS)] = ()
+
+    @property
+    def has_built_in_tasks(self) -> bool:
+        return self.tasks.startswith("builtin:")

@@ -129,7 +129,7 @@ class _TaskPlanner:
             hide_fields=rules.scoring > 1,
         )
         self.histories = Histories(chosen.renderings, is_traffic=settings.traffic is not None)
-        self._is_built_in, self._task_id = settings.tasks.startswith("builtin:"), ""
+        self._is_built_in, self._task_id = settings.has_built_in_tasks, ""
         self._has_sender = settings.sender == "model"
         self._accepted = set(settings.accept)
         if unknown := self._accepted - {task.id for task in tasks}:

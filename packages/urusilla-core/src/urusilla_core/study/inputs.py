@@ -69,7 +69,7 @@ def load(folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None]) -> 
     """`special_tasks` may claim a task file that has a shape of its own."""
     settings = study_file.load_settings(folder)
     _check_inputs_are_not_outputs(folder, settings)
-    if settings.tasks.startswith("builtin:"):
+    if settings.has_built_in_tasks:
         count = settings.task_count or families.DEFAULT_COUNT
         tasks = families.generate(settings.tasks.removeprefix("builtin:"), count, settings.seed)
     elif settings.traffic:

@@ -79,9 +79,9 @@ def _stored(path: Path, plan: Plan, document: dict[str, Any]) -> StoredPlan:
             whole.update(canonical.dumps(document[key]).encode())
             revision.update(documents.NO_TERMS)
             continue
-        for piece in _spelled(document[key]):
-            for digest in (whole, revision):
-                digest.update(piece.encode())
+        for piece in map(str.encode, _spelled(document[key])):
+            whole.update(piece)
+            revision.update(piece)
     for digest in (whole, revision):
         digest.update(b"}")
     sha256, name_of_run = f"sha256:{whole.hexdigest()}", canonical.short(revision.hexdigest())

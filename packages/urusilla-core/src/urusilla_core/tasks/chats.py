@@ -1,6 +1,7 @@
 """Chat messages in one plain shape, from the shapes of OpenAI, Anthropic and OpenTelemetry."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from urusilla_core import canonical
@@ -21,6 +22,11 @@ _UNSEEN_PARTS = ("thinking", "redacted_thinking", "reasoning")
 def is_chat(value: Any) -> bool:
     is_list = isinstance(value, list) and bool(value)
     return is_list and all(isinstance(each, dict) and "role" in each for each in value)
+
+
+def end_of_history(roles: Iterable[str]) -> int:
+    """The index of the agent's own last turn, or -1. All up to there was sent before."""
+    return max((index for index, role in enumerate(roles) if role == "assistant"), default=-1)
 
 
 def chat_messages(messages: Any) -> Chat:

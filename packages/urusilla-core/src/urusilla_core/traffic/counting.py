@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from urusilla_core import tokens
-from urusilla_core.tasks.chats import as_text
+from urusilla_core.tasks.chats import as_text, end_of_history
 from urusilla_core.traffic import payloads
 from urusilla_core.traffic.calls import LoggedCall
 
@@ -52,10 +52,8 @@ class Meter:
         return size
 
     def call(self, call: LoggedCall) -> CallSize:
-        """All up to the agent's own last turn was sent before, and is history."""
         parts: Counter[str] = Counter()
-        roles = [message["role"] for message in call.messages]
-        resent = max((i for i, role in enumerate(roles) if role == "assistant"), default=-1)
+        resent = end_of_history(message["role"] for message in call.messages)
         payload_tokens = 0
         for index, message in enumerate(call.messages):
             size = self.text(message["content"], message["role"])
