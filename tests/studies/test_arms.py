@@ -92,6 +92,7 @@ def test_text_facts_stay_as_they_are(study, provider):
         ({"formats": ["csv"], "route": "adaptive"}, "apply to an Urusilla arm"),
         ({"arms": {"csv": {}, "b-2": {"drop": "notes"}}}, "`arms.b-2.drop`: expected a list"),
         ({"contract": "json-schema"}, '`contract` must be "example"'),
+        ({"contract": "schéma"}, '`contract` must be "example"'),
         ({"contract": "exmaple"}, '`contract` must be "example"'),
     ],
 )

@@ -105,7 +105,7 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
     ids = [model.id for model in settings.models]
     if len(set(ids)) < len(ids):
         file.refuse("models.id", "two of the [[models]] have one `id`. Give each its own.")
-    is_one_word = re.fullmatch(r"\s*[A-Za-z][A-Za-z_-]*\s*", settings.contract)
+    is_one_word = re.fullmatch(r"\s*[^\W\d_](?:[^\W\d]|-)*\s*", settings.contract)
     if is_one_word and settings.contract not in ("schema", "example"):
         file.refuse(
             "contract",
