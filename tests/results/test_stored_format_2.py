@@ -1,4 +1,4 @@
-"""Runs of format 2 must open, verify and resume. Never regenerate the fixtures."""
+"""What commit 224af0a stored must open, verify and resume. Never regenerate the fixtures."""
 
 import json
 import shutil
@@ -7,8 +7,21 @@ from urllib.parse import urlsplit
 import pytest
 
 import urusilla_core
+from support.apps import router
 from support.provider import Provider
 from support.studies import ROOT, always_right
+
+FINISHED = ("finished", "decided", "sender", "traffic")
+# The adapter, and how many calls are still to be made.
+UNFINISHED = {
+    "half-finished": ("camel", 3),
+    "models": ("autogen", 13),
+    "chain": ("autogen", 11),
+    "chats": ("camel", 2),
+    "tool-results": ("autogen", 5),
+    "questions": ("camel", 5),
+    "unused-system": ("camel", 5),
+}
 
 
 @pytest.fixture
@@ -16,24 +29,38 @@ def stored(tmp_path):
     return shutil.copytree(ROOT / "tests/fixtures/format-2", tmp_path / "stored")
 
 
+def receipt_of(study):
+    return json.loads((study / "receipt.json").read_text())
+
+
 def resume(study, adapter):
-    receipt = json.loads((study / "receipt.json").read_text())
+    receipt = receipt_of(study)
     port = urlsplit(receipt["endpoints"][0]["base_url"]).port
-    with Provider(always_right(study), port) as provider:
+    is_traffic = "[traffic]" in (study / "study.toml").read_text()
+    with Provider(router if is_traffic else always_right(study), port) as provider:
         result = urusilla_core.run_sync(study, adapter=adapter, approve=receipt["approval_code"])
     return result, provider.requests
 
 
-@pytest.mark.parametrize("name", ["finished", "half-finished", "sender", "traffic"])
+@pytest.mark.parametrize("name", [*FINISHED, *UNFINISHED])
 def test_a_stored_run_opens_and_verifies(stored, name):
     study = stored / name
     checked = urusilla_core.verify(study)
-    assert (checked["complete"], checked["study_changed"]) == (name != "half-finished", False)
+    assert (checked["complete"], checked["study_changed"]) == (name in FINISHED, False)
     for run in study.glob("runs/*/"):
         assert urusilla_core.verify(run)["checks"]
     assert urusilla_core.report(study, html="page.html", csv="trials.csv")["recommendation"]
     formats = {urusilla_core.validate(path) for path in study.glob("runs/*/*.json*")}
     assert formats >= {f"urusilla-lab-{each}/2" for each in ("plan", "journal", "result")}
+
+
+@pytest.mark.parametrize("name", sorted({*FINISHED, *UNFINISHED} - {"unused-system"}))
+def test_the_same_files_give_the_same_approval_code(stored, name):
+    study = stored / name
+    code = receipt_of(study)["approval_code"]
+    shutil.rmtree(study / "runs")
+    (study / "plan.json").unlink()
+    assert urusilla_core.preflight(study)["approval_code"] == code
 
 
 def test_a_finished_study_keeps_its_code_and_pays_nothing_for_an_edit(stored):
@@ -44,12 +71,33 @@ def test_a_finished_study_keeps_its_code_and_pays_nothing_for_an_edit(stored):
     assert urusilla_core.preflight(study)["new_calls"]["autogen"] == 0
 
 
-def test_a_run_that_a_quota_stopped_resumes(stored):
-    result, sent = resume(stored / "half-finished", "camel")
-    assert (result["complete"], len(sent)) == (True, 3)
-    assert [arm["safe_successes"] for arm in result["arms"].values()] == [3, 3]
-    assert urusilla_core.verify(stored / "half-finished")["complete"]
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_a_run_that_a_quota_stopped_resumes_and_pays_only_for_the_rest(stored, name):
+    adapter, left = UNFINISHED[name]
+    result, sent = resume(stored / name, adapter)
+    assert (result["complete"], len(sent)) == (True, left)
+    assert not any("tools" in request.body for request in sent)
+    assert urusilla_core.verify(stored / name)["complete"]
 
 
-def test_a_stored_recording_is_read(stored):
-    assert urusilla_core.audit(stored / "traffic/recording.jsonl")["reported"]["calls"] == 2
+def holds(new, old):
+    """Whether `new` has all that `old` has."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return new == old
+
+
+@pytest.mark.parametrize("framework", ["autogen", "camel"])
+def test_a_stored_recording_gives_its_stored_audit(stored, framework, data):
+    old = json.loads((stored / f"recordings/{framework}.audit.json").read_text())
+    new = urusilla_core.audit(stored / f"recordings/{framework}.jsonl")
+    assert old.keys() <= new.keys()
+    for key in ("format", "calls", "reported", "payload_tokens", "heaviest_fields", "sources"):
+        assert holds(new[key], old[key])
+    assert holds(new["tokens"], {k: v for k, v in old["tokens"].items() if k != "tools"})
+    assert new["applied"]["input_tokens_saved"] == old["applied"]["input_tokens_saved"] > 0
+
+
+def test_a_stored_library_and_shared_ceiling_open(stored):
+    assert len(urusilla_core.board(library=stored / "library", html="board")) == 3
+    assert urusilla_core.validate(stored / "models/team.spent.json").endswith("shared-spend/1")
