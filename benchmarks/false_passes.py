@@ -14,6 +14,8 @@ from urusilla_core.analysis.decision.standing import QUALIFYING, TaskRecord, tes
 
 MARGIN = 0.01
 TASKS = (5, 30, 100, 300, 1000)
+# Calls drawn from a conversation: all alike, as in the airline log, and a few that are very long.
+CONVERSATIONS = ((8,), (1, 1, 2, 2, 3, 3, 4, 7), (1, 1, 1, 1, 2, 2, 3, 5, 10, 30))
 
 
 class Setting(NamedTuple):
@@ -27,22 +29,25 @@ class Setting(NamedTuple):
     arms: int = 2
     looks: int = 1  # at evenly spaced shares of the tasks
     margin: float = MARGIN
+    conversation_sizes: tuple[int, ...] = (1,)  # `tasks` then counts conversations
+    clustering: float = 0  # the chance that a call shares its conversation's luck in an arm
 
 
 def study(rng: Random, setting: Setting) -> list[list[TaskRecord]]:
     """Tasks differ in size, and trials stray from it by 5%: steady counts are the hard case."""
-    sizes = [rng.lognormvariate(6, 0.5) * setting.repetitions for _ in range(setting.tasks)]
-    trials = range(setting.repetitions)
+    calls = rng.choices(setting.conversation_sizes, k=setting.tasks)
+    sizes = [rng.lognormvariate(6, 0.5) * setting.repetitions * count for count in calls]
+
+    def unit(size: float, count: int, success: float) -> TaskRecord:
+        trials, shared = count * setting.repetitions, rng.random()
+        luck = (
+            shared if rng.random() < setting.clustering else rng.random() for _ in range(trials)
+        )
+        successes = sum(each < success for each in luck)
+        return TaskRecord(size * rng.uniform(0.95, 1.05), successes, trials, tasks=count)
 
     def arm(success: float, tokens: float) -> list[TaskRecord]:
-        return [
-            TaskRecord(
-                size * tokens * rng.uniform(0.95, 1.05),
-                sum(rng.random() < success for _ in trials),
-                setting.repetitions,
-            )
-            for size in sizes
-        ]
+        return [unit(size * tokens, n, success) for size, n in zip(sizes, calls, strict=True)]
 
     candidates = [arm(setting.success, setting.tokens) for _ in range(setting.arms - 1)]
     return [arm(setting.baseline_success, 1), *candidates]
@@ -66,7 +71,7 @@ def rates(setting: Setting, studies: int) -> dict[str, float]:
     return {name: count / studies for name, count in passes.items()}
 
 
-def on_threshold(test: str, tasks: int, base: float, gap: float, **design: int) -> Setting:
+def on_threshold(test: str, tasks: int, base: float, gap: float, **design: object) -> Setting:
     """It succeeds `gap` less often: as much cheaper a trial, or with that as the margin."""
     if test == "cost":
         return Setting(tasks, base, base - gap, (base - gap) / base, **design)
@@ -84,6 +89,12 @@ def groups(test: str) -> dict[str, list[Setting]]:
         "4 and 8 arms": [
             on_threshold(test, n, *truth, arms=arms)
             for n, truth, arms in product((30, 300), truths[::2], (4, 8))
+        ],
+        "conversations": [
+            on_threshold(test, n, *truth, conversation_sizes=sizes, clustering=clustering)
+            for n, truth, sizes, clustering in product(
+                (10, 40, 170), [*truths[:2], (1, 0.03), (0.7, 0.03)], CONVERSATIONS, (0.7, 1)
+            )
         ],
         "5 and 15 looks": [
             on_threshold(test, 300, *truth, looks=looks)

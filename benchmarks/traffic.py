@@ -21,7 +21,7 @@ from speed import LAB, measure
 
 from urusilla_core import downloads, tokens
 from urusilla_core.formats import registry
-from urusilla_core.traffic.rewriting import Rewriter
+from urusilla_core.policy.formatting import Formatting
 
 CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz")
 
@@ -86,10 +86,10 @@ def apply() -> None:
     rng = Random(0)
     texts = [repr(table(rng)) for _ in range(200)]
     for name in registry.data_formats():
-        rewriter, times = Rewriter(name), []
+        rewriter, times = Formatting(name), []
         for text in texts * 2:
             started = time.perf_counter()
-            rewriter.texts_to_send([("tool", text)])
+            rewriter.rewrite_text(text)
             times.append(1000 * (time.perf_counter() - started))
         first, again = median(times[:200]), median(times[200:])
         print(f"{name}: {first:.2f} ms a 30-row payload, {again:.3f} ms when resent")

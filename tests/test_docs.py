@@ -17,9 +17,9 @@ import urusilla_core
 from support.studies import ROOT, always_right, lab_process
 from urusilla_core import downloads
 from urusilla_core.cli.parser import build_parser
-from urusilla_core.scoring.criteria import Scoring
-from urusilla_core.settings import lab_tables
-from urusilla_core.settings import tables as study_tables
+from urusilla_core.grading.criteria import Scoring
+from urusilla_core.study.settings import lab_tables
+from urusilla_core.study.settings import tables as study_tables
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)

@@ -10,7 +10,7 @@ from support.scripted import Profile, scripted
 from support.studies import lookups, orders
 from urusilla_core import RunStopped
 from urusilla_core.analysis.decision.standing import TaskRecord, weigh
-from urusilla_core.findings.summary import roughly
+from urusilla_core.reporting.findings.summary import roughly
 
 
 def arm(tasks, tokens, failing=(), **first):

@@ -7,7 +7,7 @@ import pytest
 from support.provider import Reply
 from support.scripted import Profile, scripted
 from support.studies import sums
-from urusilla_core.presentation import pages
+from urusilla_core.reporting import pages
 
 HOSTILE = '=HYPERLINK("x")</pre><img src=x onerror="document.title=1">[bold red]\x1b[2J\x9b\u202e'
 CUT_OFF = """[...document.querySelectorAll("main *")]

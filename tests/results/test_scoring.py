@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from urusilla_core.scoring import contract, inference
-from urusilla_core.scoring.answers import Scorer
-from urusilla_core.scoring.criteria import AnswerKey, Scoring
+from urusilla_core.grading import contract, inference
+from urusilla_core.grading.answers import Scorer
+from urusilla_core.grading.criteria import AnswerKey, Scoring
 from urusilla_core.tasks.task import Brief, Turn
 
 

@@ -1,7 +1,9 @@
 """What commit 224af0a stored must open, verify and resume. Never regenerate the fixtures."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,7 +11,8 @@ import pytest
 import urusilla_core
 from support.apps import router
 from support.provider import Provider
-from support.studies import ROOT, always_right
+from support.studies import ROOT, always_right, lab_process
+from urusilla_core.analysis.decision import recommendation
 
 FINISHED = ("finished", "decided", "sender", "traffic")
 # The adapter, and how many calls are still to be made.
@@ -101,3 +104,24 @@ def test_a_stored_recording_gives_its_stored_audit(stored, framework, data):
 def test_a_stored_library_and_shared_ceiling_open(stored):
     assert len(urusilla_core.board(library=stored / "library", html="board")) == 3
     assert urusilla_core.validate(stored / "models/team.spent.json").endswith("shared-spend/1")
+
+
+def test_a_stored_run_is_decided_by_the_rule_that_its_plan_names(stored, monkeypatch):
+    monkeypatch.setitem(recommendation._RULES, 2, lambda plan, *_, **__: 1 / 0)
+    assert urusilla_core.verify(stored / "decided")["complete"]
+    monkeypatch.setitem(recommendation._RULES, 1, lambda p, *_, **__: recommendation.unfinished(p))
+    with pytest.raises(urusilla_core.VerificationError, match="recommendation"):
+        urusilla_core.verify(stored / "decided")
+
+
+def test_a_later_scoring_setting_leaves_the_digest_of_the_tasks_alone(stored, tmp_path):
+    package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
+    source = package / "grading/criteria.py"
+    source.write_text(
+        source.read_text().replace("    tolerance:", "    new: int = 2\n    tolerance:")
+    )
+    plan = stored / "decided/plan.json"
+    before = json.loads(plan.read_text())
+    lab_process("preflight", plan.parent, env=os.environ | {"PYTHONPATH": str(package.parent)})
+    after = json.loads(plan.read_text())
+    assert (after["scoring"]["new"], after["tasks_sha256"]) == (2, before["tasks_sha256"])

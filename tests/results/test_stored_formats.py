@@ -200,14 +200,14 @@ def test_a_built_in_family_keeps_the_first_releases_prompts(study, provider, fam
 
 LATER_RELEASE = {
     "study/plan.py": ("    seed: int\n", "    seed: int\n    colour: str = 'red'\n"),
-    "settings/tables.py": ("    timeout_s:", "    region: str = 'eu'\n    timeout_s:"),
-    "scoring/criteria.py": ("    tolerance:", "    rounding: int = 2\n    tolerance:"),
+    "study/settings/tables.py": ("    timeout_s:", "    region: str = 'eu'\n    timeout_s:"),
+    "grading/criteria.py": ("    tolerance:", "    rounding: int = 2\n    tolerance:"),
     "analysis/result.py": (
         "    baseline: str | None = None\n",
         "    baseline: str | None = None\n    mood: int = 0\n",
     ),
-    "scoring/violations.py": ("it is not one valid JSON object", "that was no JSON"),
-    "scoring/answers.py": ("it answered", "it said"),
+    "grading/violations.py": ("it is not one valid JSON object", "that was no JSON"),
+    "grading/answers.py": ("it answered", "it said"),
     "analysis/comparisons.py": ("it costs more", "it is dearer"),
     "analysis/flags.py": ("A rate limit ended", "Throttling ended"),
     "study/wording.py": ("That reply broke", "This reply broke"),

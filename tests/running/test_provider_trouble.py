@@ -8,9 +8,9 @@ import urusilla_core
 from support.provider import Reply, error
 from support.studies import sums
 from urusilla_core import RunStopped
-from urusilla_core.journal.entries import Settled
-from urusilla_core.journal.index import bill_of
-from urusilla_core.protocols import failures
+from urusilla_core.running.journal.entries import Settled
+from urusilla_core.running.journal.index import bill_of
+from urusilla_core.running.wire import failures
 
 # No wording that the product knows.
 TROUBLES = {

@@ -12,9 +12,9 @@ import urusilla_core
 from support.provider import TOOL_CALL, Reply, error, wait_until
 from support.studies import dialogues, edit_json, lab, lookups, orders
 from urusilla_core import InputError, RunStopped, formats, language
-from urusilla_core.conversation.read_back import judge
-from urusilla_core.conversation.trial import Written
 from urusilla_core.formats import registry
+from urusilla_core.running.scripts.read_back import judge
+from urusilla_core.running.scripts.trial import Written
 from urusilla_core.study.plan import Relay
 
 PRICES = {"prices": {"input": 1, "output": 4}}

@@ -33,7 +33,9 @@ def chat(customer, reply=None, *more):
         *more,
         ("assistant", reply or heaviest(customer)),
     ]
-    return {"messages": [{"role": role, "content": text} for role, text in messages]}
+    *sent, last = [{"role": role, "content": text} for role, text in messages]
+    # Without a `response`, each earlier reply would be a call too.
+    return {"messages": sent, "response": last} if more else {"messages": [*sent, last]}
 
 
 def write_log(path, records):

@@ -166,6 +166,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _completion(request, reply):
     read = sum(len(text) // 4 + 3 for _, text in request.messages)
+    if tools := request.body.get("tools"):
+        read += len(json.dumps(tools)) // 4
     wrote = len(reply.text or "") // 4 + 1
     request.billed, request.replied = read + wrote, reply.text
     model = reply.model or request.body["model"]

@@ -10,11 +10,11 @@ from examples.orders import get_orders
 from support.apps import chat, write_log
 from urusilla_core import InputError, canonical, tokens
 from urusilla_core.formats import read, render
-from urusilla_core.traffic import payloads
+from urusilla_core.policy import payloads
+from urusilla_core.policy.formatting import Formatting
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs
 from urusilla_core.traffic.recording import masked
-from urusilla_core.traffic.rewriting import Rewriter
 
 TEAM = {"fetcher": 1, "packer": 1, "analyst": 1}
 # The calls of each agent, or the words that say what to export instead.
@@ -176,7 +176,7 @@ CSV = render("csv", ROWS)
     ids=range(25),
 )
 def test_what_is_rewritten(text, wanted):
-    (result,) = Rewriter("csv").rewrite([("user", text)])
+    result = Formatting("csv").rewrite_text(text)
     assert result.text == (wanted or text)
 
 
@@ -261,7 +261,7 @@ def test_a_damaged_record_costs_only_itself(real_records, tmp_path_factory, draw
     log = write_log(tmp_path_factory.mktemp("fuzz") / "log", [*records, drawn.draw(junk), chat(7)])
     meter = Meter()
     calls = [(call, meter.call(call)) for call in Logs([log])]
-    assert any("customer 7" in call.messages[-1]["content"] for call, _ in calls)
+    assert any("customer 7" in call.request.messages[-1].text for call, _ in calls)
 
 
 @pytest.mark.parametrize(

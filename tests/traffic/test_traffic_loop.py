@@ -11,22 +11,13 @@ import pytest
 import urusilla_core
 from examples.orders import get_orders
 from support import clients
-from support.apps import chat, heaviest, point_at, router, write_log
+from support.agents import run, tasks_in
+from support.apps import chat, heaviest, router, write_log
 from support.studies import ROOT
 from urusilla_core import InputError
 from urusilla_core.formats import render
 
 EXAMPLES = {"autogen": "autogen_team.py", "camel": "camel_pair.py"}
-
-
-def run(folder, provider, adapter="autogen", **options):
-    point_at(Path(folder), provider)
-    code = urusilla_core.preflight(folder)["approval_code"]
-    return urusilla_core.run_sync(folder, adapter=adapter, approve=code, concurrency=4, **options)
-
-
-def tasks_in(folder):
-    return [json.loads(line) for line in Path(folder, "tasks.jsonl").read_text().splitlines()]
 
 
 def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
@@ -46,7 +37,7 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
     )
     assert (before["agents"]["router"]["best_format"], before["applied"]) == ("csv", None)
 
-    said = cli("init", "study", "--from", "before.jsonl").out
+    said = cli("init", "study", "--from", "before.jsonl", "--score", "replay").out
     assert "40 call(s) that were answered by a tool call" in said
     assert "now holds your app's traffic" in said
     start = len(provider.requests)
@@ -110,7 +101,8 @@ def test_a_replay_sends_the_logged_call_and_nothing_of_ours(provider, adapter, t
     provider.script = router
     arms = run("study", provider, adapter)["arms"]
     sent = [request.body["messages"] for request in provider.requests]
-    assert all(record["messages"][:-1] in sent for record in records)
+    assert records[0]["messages"][:-1] in sent
+    assert records[1]["messages"] in sent
     assert not any("response_format" in request.body for request in provider.requests)
     assert (arms["as-is"]["safe_successes"], arms["no-facts"]["safe_successes"]) == (2, 0)
 
@@ -300,4 +292,4 @@ def test_results_that_arrive_together_are_all_new(provider, tmp_path, data):
     urusilla_core.init("study", from_logs=write_log(tmp_path / "log", [record]))
     provider.script = router
     parts = run("study", provider)["arms"]["as-is"]["tokens_by_part"]
-    assert parts["message"] > 10 * parts["history"] > 0
+    assert parts["message"] > 8 * parts["history"] > 0

@@ -1,5 +1,6 @@
 """AssistantAgent behind the core's adapter protocol."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,9 +23,10 @@ from autogen_core.models import (
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from urusilla_core import ClientRefused
-from urusilla_core.adapters import ClientSettings
+from urusilla_core.adapters import ClientSettings, Message, Request, write_request
 
 _KNOWN_FIELDS = ("temperature", "max_tokens", "max_completion_tokens")
+_VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PLAIN_MODEL = ModelInfo(
     vision=False,
     function_calling=False,
@@ -100,12 +102,14 @@ class _Connection:
             )
         )
 
-    async def replay(
-        self, messages: list[dict[str, Any]], response_format: dict[str, Any] | None
-    ) -> None:
-        client = self._view(response_format)
-        client._include_name_in_message = any("name" in message for message in messages)
-        context = UnboundedChatCompletionContext([_logged(message) for message in messages])
+    async def send_request(self, request: Request) -> None:
+        client = self._view(request.response_format)
+        client._include_name_in_message = any(message.name for message in request.messages)
+        if self._sdk_name == "openai":
+            # AutoGen has no place for some of what a log holds, and a workbench edits the schemas.
+            extra_body = (client._create_args.get("extra_body") or {}) | write_request(request)
+            client._create_args = client._create_args | {"extra_body": extra_body}
+        context = UnboundedChatCompletionContext([_logged(each) for each in request.messages])
         agent = AssistantAgent("assistant", client, system_message=None, model_context=context)
         await agent.on_messages([], CancellationToken())
 
@@ -124,18 +128,18 @@ class _Connection:
         return view
 
 
-def _logged(message: dict[str, Any]) -> LLMMessage:
-    role, text = message["role"], message["content"]
-    if role == "system":
+def _logged(message: Message) -> LLMMessage:
+    text, name = message.text, message.name or "user"
+    if message.role == "system":
         return SystemMessage(content=text)
-    if role == "user":
-        return UserMessage(content=text, source=message.get("name", "user"))
-    if role == "tool":
-        result = FunctionExecutionResult(content=text, name="", call_id=message["tool_call_id"])
+    if message.role == "user":
+        return UserMessage(content=text, source=name if _VALID_NAME.fullmatch(name) else "user")
+    if message.role == "tool":
+        result = FunctionExecutionResult(content=text, name="", call_id=message.tool_call_id or "")
         return FunctionExecutionResultMessage(content=[result])
-    if calls := message.get("tool_calls"):
-        content = [FunctionCall(id=call["id"], **call["function"]) for call in calls]
-        return AssistantMessage(content=content, thought=text or None, source="assistant")
+    if message.tool_calls:
+        calls = [FunctionCall(c.id, c.arguments, c.name) for c in message.tool_calls]
+        return AssistantMessage(content=calls, thought=text or None, source="assistant")
     return AssistantMessage(content=text, source="assistant")
 
 

@@ -8,7 +8,9 @@ from autogen_core.model_context import ChatCompletionContext, UnboundedChatCompl
 from autogen_core.models import FunctionExecutionResultMessage, LLMMessage, UserMessage
 from pydantic import BaseModel
 
-from urusilla_core.traffic.rewriting import AppRewriter
+from urusilla_core.chat import Message, Request
+from urusilla_core.policy.policy import Policy
+from urusilla_core.traffic.applying import apply_in_app
 
 
 class FormatContextConfig(BaseModel):
@@ -33,14 +35,14 @@ class FormatContext(ChatCompletionContext, Component[FormatContextConfig]):
         teaching: str | None = None,
     ) -> None:
         super().__init__()
-        self._rewriter = AppRewriter(format, drop, teaching)
+        self._policy = Policy(format=format, drop=drop, teaching=teaching)
         self._config = FormatContextConfig(format=format, drop=list(drop), teaching=teaching)
         self._context = UnboundedChatCompletionContext() if context is None else context
 
     async def get_messages(self) -> list[LLMMessage]:
         messages = await self._context.get_messages()
-        sendable = self._rewriter.texts_to_send([each for m in messages for each in _texts(m)])
-        texts = iter(sendable)
+        request = Request(tuple(each for message in messages for each in _texts(message)))
+        texts = (each.text for each in apply_in_app(self._policy, request).messages)
         return [_with_texts(message, texts) for message in messages]
 
     async def add_message(self, message: LLMMessage) -> None:
@@ -64,11 +66,11 @@ class FormatContext(ChatCompletionContext, Component[FormatContextConfig]):
         return cls(config.format, context, drop=config.drop, teaching=config.teaching)
 
 
-def _texts(message: LLMMessage) -> list[tuple[str, str]]:
+def _texts(message: LLMMessage) -> list[Message]:
     if isinstance(message, FunctionExecutionResultMessage):
-        return [("tool", result.content) for result in message.content]
+        return [Message("tool", result.content) for result in message.content]
     if isinstance(message, UserMessage) and isinstance(message.content, str):
-        return [("user", message.content)]
+        return [Message("user", message.content)]
     return []
 
 

@@ -53,8 +53,7 @@ class _Listener(logging.Filter):
         if isinstance(event, LLMStreamEndEvent):
             request = self._streams[asyncio.current_task()].pop(id(agent))
         return logged_call(
-            request["messages"],
+            {"messages": request["messages"], "tools": request.get("tools")},
             event.kwargs["response"],
             agent=agent.name if agent else agent_name(request["agent_id"]),
-            tools=request.get("tools"),
         )

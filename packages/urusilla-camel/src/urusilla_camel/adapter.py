@@ -16,7 +16,7 @@ from urusilla_camel.framework import (
     OpenAICompatibleModel,
 )
 from urusilla_core import ClientRefused
-from urusilla_core.adapters import ClientSettings
+from urusilla_core.adapters import ClientSettings, Request, write_request
 
 
 class CamelAdapter:
@@ -82,7 +82,9 @@ class _Connection:
         history: Sequence[tuple[str, str]],
         response_format: dict[str, Any] | None,
     ) -> "_Agent":
-        model = self._constrained(response_format) if response_format else self._model
+        model = (
+            self._sending({"response_format": response_format}) if response_format else self._model
+        )
         agent = _fresh_agent(system, model)
         for role, text in history:
             make = (
@@ -93,25 +95,31 @@ class _Connection:
             agent.update_memory(make(role, text), OpenAIBackendRole(role))
         return _Agent(agent)
 
-    async def replay(
-        self, messages: list[dict[str, Any]], response_format: dict[str, Any] | None
-    ) -> None:
+    async def send_request(self, request: Request) -> None:
         # An agent's step must end in a user's message, and a logged call need not.
-        view = self._constrained(response_format) if response_format else copy.copy(self._model)
-        view.preprocess_messages = lambda _: copy.deepcopy(messages)
+        body = write_request(request)
+        # The core writes Anthropic's own shape.
+        is_openai = isinstance(self.sdk, openai.AsyncOpenAI)
+        view = self._sending(body) if is_openai else copy.copy(self._model)
+        view.preprocess_messages = lambda _: copy.deepcopy(body["messages"])
         await _fresh_agent("", view).astep("Go on.")
 
-    def _constrained(self, response_format: dict[str, Any]) -> Any:
-        """A view of the model that asks for one schema, since agents share the model."""
+    def _sending(self, fields: dict[str, Any]) -> Any:
+        """A view of the model that sends these fields as they are, since agents share the model.
+
+        Given under their own names, CAMEL would take a schema for a Pydantic class, and edit tools.
+        """
         view, settings = copy.copy(self._model), self._model.model_config_dict
         if type(self._model).__name__ == "GeminiModel":  # it nests `extra_body` a level deeper
-            prepare, constraint = view._prepare_request_config, {"response_format": response_format}
-            view._prepare_request_config = lambda tools=None: prepare(tools) | constraint
+            prepare = view._prepare_request_config
+            view._prepare_request_config = lambda tools=None: _with_extra(prepare(tools), fields)
             return view
-        # Under its own name, CAMEL would take it for a Pydantic class and retry on failure.
-        extra_body = (settings.get("extra_body") or {}) | {"response_format": response_format}
-        view.model_config_dict = settings | {"extra_body": extra_body}
+        view.model_config_dict = _with_extra(settings, fields)
         return view
+
+
+def _with_extra(settings: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    return settings | {"extra_body": (settings.get("extra_body") or {}) | fields}
 
 
 def _fresh_agent(system: str, model: Any) -> Any:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from urusilla_core import InputError
-from urusilla_core.traffic.rewriting import AppRewriter
+from urusilla_core.chat import Message, Request
+from urusilla_core.policy.policy import Policy
+from urusilla_core.traffic.applying import apply_in_app
 
 Backend = TypeVar("Backend")
 
@@ -19,14 +21,14 @@ def with_format(
             f"with_format takes one CAMEL model backend, and was given a {type(backend).__name__}. "
             "Call it on each model that ModelFactory.create returns."
         )
-    rewriter = AppRewriter(format, drop, teaching)
+    policy = Policy(format=format, drop=drop, teaching=teaching)
 
     def preprocess_messages(messages: list[Any]) -> list[Any]:
         messages = [dict(message) for message in preprocess(messages)]
         plain = [message for message in messages if isinstance(message.get("content"), str)]
-        texts = rewriter.texts_to_send([(message["role"], message["content"]) for message in plain])
-        for message, text in zip(plain, texts, strict=True):
-            message["content"] = text
+        request = Request(tuple(Message(each["role"], each["content"]) for each in plain))
+        for message, sent in zip(plain, apply_in_app(policy, request).messages, strict=True):
+            message["content"] = sent.text
         return messages
 
     formatted = copy.copy(backend)

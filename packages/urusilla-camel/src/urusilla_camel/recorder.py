@@ -78,14 +78,13 @@ class _Call:
             "type": "json_schema",
             "json_schema": {"schema": _schema_as_sent(backend, shape)},
         }
-        return logged_call(
-            backend.preprocess_messages(self._request["messages"]),
-            response,
-            agent=self._agent and _name(self._agent),
-            model=str(backend.model_type),
-            tools=self._request.get("tools") or backend.model_config_dict.get("tools"),
-            response_format=schema,
-        )
+        request = {
+            "model": str(backend.model_type),
+            "messages": backend.preprocess_messages(self._request["messages"]),
+            "tools": self._request.get("tools") or backend.model_config_dict.get("tools"),
+            "response_format": schema,
+        }
+        return logged_call(request, response, agent=self._agent and _name(self._agent))
 
 
 def _schema_as_sent(backend: Any, shape: Any) -> Any:

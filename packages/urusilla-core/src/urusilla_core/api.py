@@ -22,19 +22,32 @@ def init(
     tasks: int | None = None,
     seed: int | None = None,
     add: int | None = None,
+    tools: PathLike | None = None,
 ) -> list[Path]:
     """Write a commented study into `folder`: a sample, or one made from an app's logs."""
     from urusilla_core import workflows
 
     logs = [from_logs] if isinstance(from_logs, str | Path) else from_logs
-    return workflows.init(Path(folder), lab, logs, agent, score, tasks, seed, add).paths
+    return workflows.init(
+        Path(folder),
+        lab=lab,
+        logs=logs,
+        agent=agent,
+        score=score,
+        tasks=tasks,
+        seed=seed,
+        add=add,
+        tools=tools,
+    ).paths
 
 
-def audit(*logs: PathLike, html: PathLike | None = None) -> dict[str, Any]:
+def audit(
+    *logs: PathLike, html: PathLike | None = None, tools: PathLike | None = None
+) -> dict[str, Any]:
     """Where the tokens in an app's logs go, and the most that each format could save. Offline."""
     from urusilla_core import files, workflows
 
-    return files.as_document(workflows.audit(logs, html))
+    return files.as_document(workflows.audit(logs, html, tools))
 
 
 def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -> list[Path]:
@@ -187,6 +200,6 @@ def demo(
     folder: PathLike = "demo-study", *, tasks: int = 4, model: str | None = None
 ) -> dict[str, dict[str, Any]]:
     """Show the whole loop on a local model. Returns the study's result through each adapter."""
-    from urusilla_core.demo import run_demo
+    from urusilla_core.demos.tour import run_demo
 
     return {name: each.document() for name, each in run_demo(Path(folder), tasks, model).items()}

@@ -75,6 +75,11 @@ def minified(value: Any) -> str:
     return _MINIFIED.encode(value)
 
 
+def toml(value: Any) -> str:
+    """Text, a number or a list of them, as a TOML value."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
 def sha256(content: str | bytes) -> str:
     data = content.encode() if isinstance(content, str) else content
     return "sha256:" + hashlib.sha256(data).hexdigest()

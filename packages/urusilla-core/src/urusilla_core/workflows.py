@@ -4,63 +4,78 @@ from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from urusilla_core import files, pipeline
+from urusilla_core import files
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.errors import InputError
-from urusilla_core.findings.explanations import per_month
-from urusilla_core.journal.folder import Run, open_run
+from urusilla_core.lab.seam import LAB, analyse
+from urusilla_core.reporting.findings.explanations import per_month
+from urusilla_core.running.journal.folder import Run, open_run
 
 if TYPE_CHECKING:
     from urusilla_core.evidence.board import Listing
     from urusilla_core.planning.summary import Preflight
     from urusilla_core.running.scheduler import Observer
-    from urusilla_core.settings.scaffold import NewStudy
     from urusilla_core.study.receipt import Receipt
+    from urusilla_core.study.settings.scaffold import NewStudy
     from urusilla_core.traffic.audit import Audit
+    from urusilla_core.traffic.readers import Logs
 
 DEFAULT_TRAFFIC_TASKS = 300
 
 
 def _stage(run: Run) -> Analysed:
-    analysis = pipeline.analyse(run)
+    analysis = analyse(run)
     analysis.write_result()
     return analysis
 
 
+def open_logs(paths: Sequence[str | Path], tools: str | Path | None = None) -> "Logs":
+    from urusilla_core.traffic.readers import Logs
+    from urusilla_core.traffic.tools_file import read_tools_file
+
+    return Logs([Path(each) for each in paths], read_tools_file(Path(tools)) if tools else ())
+
+
 def init(
     folder: Path,
+    *,
     lab: bool,
     logs: Sequence[str | Path],
     agent: str | None,
-    score: Any,
+    score: str | None,
     tasks: int | None,
     seed: int | None,
     add: int | None,
+    tools: str | Path | None,
 ) -> "NewStudy":
-    from urusilla_core.settings import from_traffic, scaffold
+    from urusilla_core.study import from_traffic
+    from urusilla_core.study.settings import scaffold
 
-    if not logs and (agent, score, tasks, seed, add) == (None,) * 5:
+    if not logs and all(each is None for each in (agent, score, tasks, seed, add, tools)):
         return scaffold.scaffold(folder, lab=lab)
     if lab or not logs:
         raise InputError(
-            "--agent, --score, --tasks, --seed and --add go with --from, and --lab does not."
+            "--agent, --score, --tasks, --seed, --add and --tools go with --from, and --lab does "
+            "not."
         )
     if add is not None:
         if (score, tasks) != (None, None):
             raise InputError("--add keeps the study's scoring, and takes the place of --tasks.")
-        return from_traffic.add_tasks(folder, map(Path, logs), agent, add, seed)
+        return from_traffic.add_tasks(folder, open_logs(logs, tools), agent, add, seed)
     most = DEFAULT_TRAFFIC_TASKS if tasks is None else tasks
     return from_traffic.scaffold_from_traffic(
-        folder, map(Path, logs), agent, score, most, seed or 0
+        folder, open_logs(logs, tools), agent, score, most, seed or 0
     )
 
 
-def audit(logs: Sequence[str | Path], html: str | Path | None) -> "Audit":
+def audit(
+    logs: Sequence[str | Path], html: str | Path | None = None, tools: str | Path | None = None
+) -> "Audit":
     from urusilla_core.traffic.audit import audit
 
-    found = audit([Path(each) for each in logs])
+    found = audit(open_logs(logs, tools))
     if html:
-        from urusilla_core.presentation import audit_view, pages
+        from urusilla_core.reporting import audit_view, pages
 
         files.export(
             Path(html), pages.render("audit.html", audit=found, view=audit_view), pages.MARK
@@ -71,9 +86,9 @@ def audit(logs: Sequence[str | Path], html: str | Path | None) -> "Audit":
 def preflight(study: str | Path) -> "Preflight":
     from urusilla_core.planning import preflight
     from urusilla_core.running import adapter
-    from urusilla_core.settings.study_file import study_folder
+    from urusilla_core.study.settings.study_file import study_folder
 
-    return preflight.preflight(study_folder(study), list(adapter.installed()))
+    return preflight.preflight(study_folder(study), list(adapter.installed()), LAB)
 
 
 def prepare_run(
@@ -88,7 +103,7 @@ def prepare_run(
     from urusilla_core.running import gate, options, runner
 
     adapters = options.find_adapters(adapter)
-    approved = gate.open_gate(study, approve, ask)
+    approved = gate.open_gate(study, LAB, approve, ask)
 
     async def work(observer: "Observer | None" = None) -> Analysed:
         chosen = options.choose(approved.stored.plan, adapters, client, concurrency, observer)
@@ -98,7 +113,7 @@ def prepare_run(
 
 
 def run_with_progress(work: Callable[..., Coroutine[Any, Any, Analysed]]) -> Analysed:
-    from urusilla_core.presentation.progress import ProgressDisplay
+    from urusilla_core.reporting.progress import ProgressDisplay
     from urusilla_core.running.blocking import wait_for
 
     with ProgressDisplay() as display:
@@ -112,15 +127,15 @@ def report(
         type(tasks_per_month) is int and 0 < tasks_per_month < 10**15
     ):
         raise InputError("The tasks per month must be a whole number from 1 up.")
-    analysis = pipeline.analyse(open_run(Path(path)))
+    analysis = analyse(open_run(Path(path)))
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
-        from urusilla_core.presentation.pages import MARK, report_page
+        from urusilla_core.reporting.pages import MARK, report_page
 
         files.export(Path(html), report_page(analysis, tasks_per_month), MARK)
     if csv:
-        from urusilla_core.presentation.trials_csv import trials_csv
+        from urusilla_core.reporting.trials_csv import trials_csv
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     return analysis
@@ -136,8 +151,8 @@ def board(
     library: str | Path | None, html: str | Path | None
 ) -> "tuple[list[Listing], Path | None]":
     from urusilla_core.evidence.board import listings
+    from urusilla_core.evidence.board_view import write_pages
     from urusilla_core.evidence.library import library_folder, read_library
-    from urusilla_core.presentation.board_view import write_pages
 
     listed = listings(read_library(library_folder(library)))
     return listed, write_pages(Path(html), listed) if html else None

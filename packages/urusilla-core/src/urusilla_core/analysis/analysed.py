@@ -6,8 +6,8 @@ from typing import Any
 from urusilla_core import files
 from urusilla_core.analysis.result import RESULT_FORMAT, Result
 from urusilla_core.compat import documents
-from urusilla_core.conversation.replay import RunState
-from urusilla_core.journal.folder import RESULT_FILE, Run
+from urusilla_core.running.journal.folder import RESULT_FILE, Run
+from urusilla_core.running.scripts.replay import RunState
 
 
 @dataclass(frozen=True, repr=False)  # asyncio reprs a task's result, and this one is huge

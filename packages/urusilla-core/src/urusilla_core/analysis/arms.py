@@ -17,8 +17,8 @@ from urusilla_core.analysis.decision.statistics import Interval, Tally
 from urusilla_core.analysis.ledger import PARTS, ledger_of
 from urusilla_core.analysis.result import ArmResult, Bounds, Latency, rounded
 from urusilla_core.analysis.senders import sender_result
-from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
-from urusilla_core.conversation.trial import TrialOutcome
+from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
+from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import Arm, Plan, money
 
 
@@ -61,7 +61,7 @@ def throttled(trial: Job[TrialOutcome]) -> bool:
 def task_records(
     plan: Plan, receivers: Sequence[Receiver], wanted: Callable[[MatchedSet], bool]
 ) -> dict[str, list[TaskRecord]]:
-    """The started trials of the wanted sets, by task. An arm's side jobs are spread over them."""
+    """The started trials of the wanted sets, by unit. An arm's side jobs are spread over them."""
     by_task: dict[str, dict[int, TaskRecord]] = {arm.name: {} for arm in plan.arms}
     for matched in (each for receiver in receivers for each in receiver.sets if wanted(each)):
         for trial in (each for each in matched.trials if each.steps):
@@ -71,9 +71,10 @@ def task_records(
                 known, grade == "success", 1, reserved, grade == "call-failed", grade == "unsafe"
             )
             if earlier := by_task[trial.arm].get(matched.task):
-                record = TaskRecord._make(map(operator.add, earlier, record))
+                record = _summed(earlier, record)._replace(tasks=1)
             by_task[trial.arm][matched.task] = record
-    records = {arm: list(tasks.values()) for arm, tasks in by_task.items()}
+    units = plan.units()
+    records = {arm: _by_unit(tasks, units) for arm, tasks in by_task.items()}
     for job in (job for receiver in receivers for job in receiver.side_jobs()):
         known, reserved = _known_and_reserved(job)
         tasks = len(records[job.arm])
@@ -82,6 +83,18 @@ def task_records(
             for r in records[job.arm]
         ]
     return records
+
+
+def _summed(one: TaskRecord, other: TaskRecord) -> TaskRecord:
+    return TaskRecord._make(map(operator.add, one, other))
+
+
+def _by_unit(by_task: dict[int, TaskRecord], units: list[int]) -> list[TaskRecord]:
+    merged: dict[int, TaskRecord] = {}
+    for task, record in by_task.items():
+        earlier = merged.get(units[task])
+        merged[units[task]] = _summed(earlier, record) if earlier else record
+    return list(merged.values())
 
 
 def _known_and_reserved(job: Job[Any]) -> tuple[int, int]:
@@ -154,7 +167,9 @@ def arm_result(
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
         left_unchanged=rendering.left_unchanged,
-        own_teaching=rendering.teaching if rendering.has_own_teaching and plan.traffic else None,
+        own_teaching=rendering.teaching
+        if rendering.has_own_teaching and plan.grader.replays_calls
+        else None,
         tokens_by_part={name: parts[name] for name in PARTS if parts[name]},
         repairs_tried=len(repaired),
         repairs_worked=sum(outcome.grade == "success" for outcome in repaired),

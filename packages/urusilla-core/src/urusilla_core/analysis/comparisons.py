@@ -9,7 +9,7 @@ from urusilla_core.analysis.arms import arm_result, scaled, task_records, thrott
 from urusilla_core.analysis.decision import statistics
 from urusilla_core.analysis.decision.standing import Pair, TaskRecord, answered, tallies
 from urusilla_core.analysis.result import ArmResult, Comparison, rounded
-from urusilla_core.conversation.replay import MatchedSet, Receiver
+from urusilla_core.running.scripts.replay import MatchedSet, Receiver
 from urusilla_core.study.plan import Plan
 
 
@@ -87,7 +87,7 @@ def _compare(
         )
     return Comparison(
         *names,
-        tasks=len(candidate),
+        tasks=sum(each.tasks for each in pair[0]),
         saving_percent=saved and rounded(100 * saved.value),
         saving_interval=saved and scaled(saved.interval, 100),
         success_difference_points=rounded(100 * success.value),

@@ -7,8 +7,8 @@ from decimal import Decimal
 from urusilla_core import tokens
 from urusilla_core.analysis.arms import throttled
 from urusilla_core.analysis.result import ArmResult
-from urusilla_core.conversation.replay import RunState
-from urusilla_core.journal.index import JournalIndex
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import Plan, money
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from urusilla_core.conversation.asks import Ask
-from urusilla_core.conversation.replay import Job
-from urusilla_core.journal.index import Attempt
-from urusilla_core.protocols.billing import Bill
+from urusilla_core.running.journal.billing import Bill
+from urusilla_core.running.journal.index import Attempt
+from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.scripts.replay import Job
 from urusilla_core.study.plan import Plan
 
 CATEGORIES = (
@@ -33,13 +33,14 @@ _CANNOT_OCCUR = {"tool_result", "safety_filter"}
 _WRITING = "encode_decode_model"
 _PROMPT_CATEGORY = {
     "system": "system_role",
+    "tools": "system_role",
     "history": "agent_input_history",
     "teaching": "format_induction",
     "message": "task_input",
     "contract": "task_input",
 }
 PARTS = (
-    *("writing", "system", "teaching", "message", "history", "replies", "repairs"),
+    *("writing", "system", "tools", "teaching", "message", "history", "replies", "repairs"),
     *("failed_trials", "other"),
 )
 _PART = {
@@ -73,6 +74,7 @@ class Ledger:
     reserved_tokens: int = 0  # of the unknown calls
     prompt_tokens: int = 0
     fallback_tokens: int = 0  # the part of repair_retry that fallbacks took
+    definition_tokens: int = 0  # the part of system_role that tool definitions took
     cached_tokens: int | None = 0
     known_cost: Decimal | None = Decimal(0)
     uncached_cost: Decimal = Decimal(0)  # of the known calls, at full prices
@@ -100,6 +102,8 @@ class Ledger:
         parts: Counter[str] = Counter()
         for category, count in self.counts.items():
             parts[_PART.get(category, "replies")] += count
+        parts["system"] -= self.definition_tokens
+        parts["tools"] = self.definition_tokens
         return parts
 
     def add(
@@ -131,7 +135,8 @@ class Ledger:
             self.hidden.add("hidden_reasoning_billed")
         if ask.purpose in ("repair", "fallback") or not last_try:
             self.counts["repair_retry"] += bill.prompt + bill.visible
-            self.fallback_tokens += (bill.prompt + bill.visible) * (ask.purpose == "fallback")
+            if ask.purpose == "fallback":
+                self.fallback_tokens += bill.prompt + bill.visible
         elif ask.purpose == "write":
             self.counts[_WRITING] += bill.prompt + bill.visible
         else:
@@ -147,9 +152,13 @@ class Ledger:
         if (estimate := attempt.call.estimate) and sum(estimate.values()) > 0:
             for role, share in apportion(bill.prompt, estimate).items():
                 self.counts[category(role)] += share
+                if role == "tools":
+                    self.definition_tokens += share
         else:
             self.counts["unclassified"] += bill.prompt
-            roles = ["system", *["history"] * ask.has_history, *(p.kind for p in ask.prompt.parts)]
+            roles = ["system", *(part.kind for part in ask.prompt.parts)]
+            if ask.has_history:
+                roles.append("history")
             self.hidden.update(map(category, roles))
         if attempt.settled and attempt.settled.tool_calls:
             output = "tool_request"

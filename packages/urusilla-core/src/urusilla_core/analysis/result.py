@@ -9,11 +9,12 @@ from typing import Literal
 from urusilla_core.analysis.decision.standing import Standing
 from urusilla_core.analysis.decision.statistics import Interval, Verdict
 from urusilla_core.compat import documents
-from urusilla_core.conversation.trial import Grade
 from urusilla_core.files import Closed
-from urusilla_core.journal.entries import Amount, Basis, ClientRecord, Revision
-from urusilla_core.settings.tables import MILLION, Teaching, Traffic
-from urusilla_core.study.plan import Rules, ScoredBy, Terms
+from urusilla_core.grading.graders import ANSWERS, GRADERS, Grader
+from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision
+from urusilla_core.running.scripts.trial import Grade
+from urusilla_core.study.plan import Rules, Terms
+from urusilla_core.study.settings.tables import MILLION, Teaching, Traffic
 
 RESULT_FORMAT = "urusilla-lab-result/2"
 RESULT_FORMATS = (RESULT_FORMAT, documents.RESULT_FORMAT)
@@ -175,6 +176,29 @@ class TrialResult(Closed, frozen=True):
     lost_at: LostAt | None = None  # where a model wrote the message, and the trial failed
 
 
+class ToolAgreement(Closed, frozen=True):
+    """Of the tasks whose logged reply called this tool. Both are by arm."""
+
+    trials: dict[str, int]
+    agreed: dict[str, int]
+
+
+class Disagreement(Closed, frozen=True):
+    task: str
+    repetition: int
+    arm: str
+    kind: str
+    logged: str
+    given: str
+    baseline_agreed: bool | None  # its own rerun of the same call; None if that has no reply
+
+
+class Agreement(Closed, frozen=True):
+    by_tool: dict[str, ToolAgreement]
+    kinds: dict[str, dict[str, int]]  # by arm, how many disagreements are of each kind
+    disagreements: list[Disagreement]
+
+
 class Count(Closed, frozen=True):
     passed: int
     of: int
@@ -280,9 +304,16 @@ class Result(Closed, frozen=True):
     recommendations: dict[str, Recommendation] = {}  # by the ids of [[models]]
     cheapest_in_money: str | None = None
     accepted_tasks: tuple[str, ...] = ()  # that the user exempted from the fairness checks
-    scored_by: ScoredBy = "answers"
+    scored_by: str = ANSWERS.name
     traffic: Traffic | None = None
     corrected_answers: int = 0  # logged replies that the user has replaced
+    conversations: int | None = None  # where some tasks share one
+    tools_shown: tuple[str, ...] = ()
+    agreement: Agreement | None = None
+
+    @property
+    def grader(self) -> Grader:
+        return GRADERS.get(self.scored_by, ANSWERS)
 
     def each_recommendation(self) -> list[Recommendation]:
         return list(self.recommendations.values() or filter(None, [self.recommendation]))

@@ -7,9 +7,9 @@ from typing import get_args
 
 from urusilla_core.analysis.ledger import ledger_of
 from urusilla_core.analysis.result import LostAt, SenderResult, Share
-from urusilla_core.conversation.replay import Job
-from urusilla_core.conversation.trial import TrialOutcome
-from urusilla_core.journal.entries import Reading
+from urusilla_core.running.journal.entries import Reading
+from urusilla_core.running.scripts.replay import Job
+from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import Plan, money
 
 _BLAME: dict[Reading, LostAt] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from urusilla_core.analysis import flags
+from urusilla_core.analysis.agreement import agreement
 from urusilla_core.analysis.arms import repairs_of
 from urusilla_core.analysis.comparisons import analyse
 from urusilla_core.analysis.decision import recommendation
@@ -21,10 +22,10 @@ from urusilla_core.analysis.result import (
 from urusilla_core.analysis.senders import lost_at
 from urusilla_core.canonical import sha256
 from urusilla_core.compat import documents
-from urusilla_core.conversation.replay import RunState
-from urusilla_core.journal.entries import Amount, Stop
-from urusilla_core.journal.folder import Run
-from urusilla_core.journal.index import Attempt, charged
+from urusilla_core.running.journal.entries import Amount, Stop
+from urusilla_core.running.journal.folder import Run
+from urusilla_core.running.journal.index import Attempt, charged
+from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study.plan import Plan
 
 _NOT_IN_URUSILLA = (
@@ -45,8 +46,9 @@ def build_result(run: Run, state: RunState) -> Result:
     doubts = [*flags.call_flags(plan, state), *flags.cost_flags(plan, arms), *result.flags]
     for arm in plan.arms:
         figures = arms[arm.name]
-        if plan.renderings[arm.rendering].is_urusilla and figures.trials:
-            doubts += [_NOT_IN_URUSILLA] * (not figures.urusilla_messages)
+        is_urusilla = plan.renderings[arm.rendering].is_urusilla
+        if is_urusilla and figures.trials and not figures.urusilla_messages:
+            doubts.append(_NOT_IN_URUSILLA)
     counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
     advice = [
         recommendation.recommend(plan, model, arms, records, counted, complete=result.complete)
@@ -59,6 +61,7 @@ def build_result(run: Run, state: RunState) -> Result:
         comparisons=comparisons,
         flags=doubts,
         trials=list(_trials(plan, state)),
+        agreement=agreement(plan, state),
         recommendation=advice[0],
         recommendations=dict(zip(plan.model_ids, advice, strict=False)),
         cheapest_in_money=recommendation.cheapest_in_money(arms, usable)
@@ -72,6 +75,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
     (started, first), (_, last) = journal.starts[0], journal.starts[-1]
     head = journal.head or started
     complete = journal.finished and state.complete
+    units = len(set(plan.units()))
     done = sum(bool(trial.outcome) for trial in state.trials())
     settled = (attempt.settled for attempt in journal.attempts.values())
     return Result(
@@ -119,7 +123,9 @@ def _progress_only(run: Run, state: RunState) -> Result:
         recommendation=recommendation.unfinished(plan),
         rules=plan.rules,
         accepted_tasks=plan.accepted_tasks,
-        scored_by=plan.scored_by,
+        scored_by=plan.grader.name,
+        conversations=units if units < len(plan.tasks) else None,
+        tools_shown=tuple(plan.tools_shown),
         traffic=plan.traffic,
         corrected_answers=sum(task.is_corrected for task in plan.tasks),
         reused_calls=sum(attempt.origin is not None for attempt in journal.attempts.values()),

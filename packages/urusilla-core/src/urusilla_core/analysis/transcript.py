@@ -6,9 +6,9 @@ from typing import Any
 
 from urusilla_core import canonical, redaction
 from urusilla_core.analysis.analysed import Analysed
-from urusilla_core.conversation.asks import Ask
-from urusilla_core.conversation.replay import Job
-from urusilla_core.journal.index import Attempt
+from urusilla_core.running.journal.index import Attempt
+from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.scripts.replay import Job
 
 TRANSCRIPT_FORMAT = "urusilla-lab-transcript/1"
 

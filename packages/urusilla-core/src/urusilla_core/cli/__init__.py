@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(error: UrusillaError) -> int:
-    from urusilla_core.presentation.text import visible
+    from urusilla_core.reporting.text import visible
 
     if isinstance(error, RunStopped):
         message = f"stopped: {error}\nFinished calls are kept. The `run` command goes on from here."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from urusilla_core import api
-from urusilla_core.presentation.terminal import Terminal
+from urusilla_core.reporting.terminal import Terminal
 
 if TYPE_CHECKING:
     from urusilla_core.analysis.analysed import Analysed
@@ -37,7 +37,7 @@ def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
 
 def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None = None) -> None:
     from urusilla_core import workflows
-    from urusilla_core.presentation import report_view
+    from urusilla_core.reporting import report_view
 
     if arguments.json:
         _print_json(workflows.report_document(analysis, volume))
@@ -50,11 +50,9 @@ def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None
 def init_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
-    options = (
-        getattr(arguments, name)
-        for name in ("lab", "logs", "agent", "score", "tasks", "seed", "add")
-    )
-    study, out = workflows.init(Path(arguments.folder), *options), Terminal()
+    names = ("lab", "logs", "agent", "score", "tasks", "seed", "add", "tools")
+    options = {name: getattr(arguments, name) for name in names}
+    study, out = workflows.init(Path(arguments.folder), **options), Terminal()
     folder = shlex.quote(arguments.folder)
     _print_paths(study.paths)
     for note in study.notes:
@@ -65,13 +63,13 @@ def init_command(arguments: Namespace) -> None:
 
 def audit_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
-    from urusilla_core.presentation import audit_view
+    from urusilla_core.reporting import audit_view
 
-    found = workflows.audit(arguments.logs, arguments.html)
+    found = workflows.audit(arguments.logs, arguments.html, arguments.tools)
     if arguments.json:
         _print_json(found)
     else:
-        audit_view.show(Terminal(), found, arguments.logs)
+        audit_view.show(Terminal(), found, arguments.logs, arguments.tools)
     if arguments.html:
         Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
 
@@ -83,7 +81,7 @@ def fetch_command(arguments: Namespace) -> None:
 
 def preflight_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
-    from urusilla_core.presentation import preflight_view
+    from urusilla_core.reporting import preflight_view
 
     with _others_print_to_stderr():
         summary = workflows.preflight(arguments.folder)
@@ -94,7 +92,7 @@ def preflight_command(arguments: Namespace) -> None:
 
 
 def _ask_for_approval(receipt: "Receipt") -> str:
-    from urusilla_core.presentation.preflight_view import receipt_facts
+    from urusilla_core.reporting.preflight_view import receipt_facts
 
     out = Terminal(stderr=True)
     out.facts(receipt_facts(receipt))
@@ -215,7 +213,7 @@ def import_command(arguments: Namespace) -> None:
 
 def board_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
-    from urusilla_core.presentation import board_view
+    from urusilla_core.evidence import board_view
 
     listed, index = workflows.board(arguments.library, arguments.html)
     if arguments.json:
@@ -226,7 +224,7 @@ def board_command(arguments: Namespace) -> None:
 
 
 def demo_command(arguments: Namespace) -> None:
-    from urusilla_core.localmodel import process
+    from urusilla_core.demos import process
 
     if arguments.serve is None:
         api.demo(arguments.folder, tasks=arguments.tasks, model=arguments.model)

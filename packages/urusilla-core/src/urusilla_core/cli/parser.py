@@ -58,12 +58,14 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--agent", metavar="NAME", help="use only this agent's calls")
     init.add_argument(
         "--score",
-        choices=("replay", "questions"),
-        help="instead of whichever suits the logged replies",
+        metavar="METHOD",
+        help="actions, replay or questions, instead of whichever suits the logged replies",
     )
     init.add_argument("--tasks", metavar="N", type=int, help="the most calls to draw (300)")
     init.add_argument("--seed", metavar="N", type=int, help="for another draw (0)")
     init.add_argument("--add", metavar="N", type=int, help="add up to N tasks to an existing study")
+    for each in (audit, init):
+        each.add_argument("--tools", metavar="FILE", help="tool definitions that the logs lack")
     init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
 
     fetch = command("fetch", "download and cache the Capsule and the tokenizer")
@@ -74,7 +76,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command("run", "run an approved study, or resume it", study, json=True)
     run.add_argument(
-        "--adapter", metavar="NAME", required=True, help="autogen or camel; A,B gives one a hop"
+        "--adapter",
+        metavar="NAME",
+        required=True,
+        help="your framework, as preflight lists it; A,B gives one a hop",
     )
     run.add_argument("--approve", metavar="CODE", help="preflight's code; a terminal asks for it")
     run.add_argument("--concurrency", metavar="N", type=int, default=1, help="calls at once (1)")

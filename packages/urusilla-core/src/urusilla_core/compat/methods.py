@@ -22,7 +22,7 @@ def usage_as_read(usage: Any, protocol: str) -> Any:
     """The fields of a provider's usage that version 1 looked at."""
     if not isinstance(usage, dict):
         return usage
-    names = _PLAIN_COUNTS + _ANTHROPIC_COUNTS * (protocol == "anthropic")
+    names = (*_PLAIN_COUNTS, *_ANTHROPIC_COUNTS) if protocol == "anthropic" else _PLAIN_COUNTS
     read = {name: value for name in names if not isinstance(value := usage.get(name), dict)}
     read |= {name: "unreadable" for name in names if name not in read}
     for table, name in _DETAILS.items() if protocol == "openai" else ():

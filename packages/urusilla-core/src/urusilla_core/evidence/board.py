@@ -12,7 +12,6 @@ from urusilla_core import canonical
 from urusilla_core.analysis.result import RESULT_FORMATS, Result
 from urusilla_core.evidence import runcase, validation
 from urusilla_core.evidence.validation import LibraryEntry
-from urusilla_core.findings import decision, summary
 from urusilla_core.formats.registry import LAB_BASELINES, URUSILLA
 from urusilla_core.lab.records.rules import (
     AGENT_RESULT_FORMAT,
@@ -22,6 +21,7 @@ from urusilla_core.lab.records.rules import (
     Record,
 )
 from urusilla_core.lab.records.source import outcome_label
+from urusilla_core.reporting.findings import decision, summary
 
 _MEANINGS = {
     "SAFETY-FAIL": "Some completion was unsafe, in whichever arm.",
@@ -89,7 +89,7 @@ def _result(record: Record) -> Claim:
     if not result.complete:
         return Claim(result.study, "incomplete", decision.headline(result))
     in_urusilla = any(arm.urusilla_messages for arm in result.arms.values())
-    is_about_urusilla = not result.traffic and all(
+    is_about_urusilla = not result.grader.replays_calls and all(
         f"{URUSILLA}_vs_{name}" in result.comparisons for name in LAB_BASELINES
     )
     actions = {advice.action for advice in result.each_recommendation()}
@@ -99,7 +99,7 @@ def _result(record: Record) -> Claim:
         f"provider totals with failures{' and gates' if result.hops else ''}; "
         + (f"Urusilla sent, teaching {result.teaching}" if in_urusilla else "no Urusilla sent")
         + f"; replies {result.replies}"
-        f"{f'; scored by {result.scored_by}' if result.traffic else ''}"
+        f"{f'; scored by {result.scored_by}' if result.grader.replays_calls else ''}"
         f"{', constrained' if result.constrained_output else ''}"
         f"{'; a model wrote the messages' if has_sender else ''}"
     )

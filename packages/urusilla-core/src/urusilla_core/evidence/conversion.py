@@ -9,7 +9,6 @@ from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.errors import InputError
 from urusilla_core.evidence import runcase, validation
 from urusilla_core.evidence.verification import replayed
-from urusilla_core.journal.folder import Run, open_run
 from urusilla_core.lab.hops import has_lab_arms
 from urusilla_core.lab.records.agent_result import agent_result_record
 from urusilla_core.lab.records.chain import chain_record
@@ -21,8 +20,9 @@ from urusilla_core.lab.records.rules import (
 )
 from urusilla_core.lab.records.source import Publication, Source
 from urusilla_core.lab.records.submission import as_markdown, submission
-from urusilla_core.settings import study_file
-from urusilla_core.settings.lab_tables import Operator
+from urusilla_core.running.journal.folder import Run, open_run
+from urusilla_core.study.settings import study_file
+from urusilla_core.study.settings.lab_tables import Operator
 
 _LAB_RECORDS: dict[str, Callable[[Source], Record]] = {
     "chain": chain_record,

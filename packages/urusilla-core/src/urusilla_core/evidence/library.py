@@ -10,13 +10,13 @@ from urusilla_core.analysis.result import RESULT_FORMATS
 from urusilla_core.errors import InputError, ValidationError
 from urusilla_core.evidence import runcase, validation
 from urusilla_core.evidence.validation import LIBRARY_FORMAT, LibraryEntry
-from urusilla_core.journal.folder import RESULT_FILE, RUNS, locate
 from urusilla_core.lab.records.rules import (
     AGENT_RESULT_FORMAT,
     CHAIN_FORMAT,
     HF_RESULT_FORMAT,
     SUBMISSION_FORMAT,
 )
+from urusilla_core.running.journal.folder import RESULT_FILE, RUNS, locate
 from urusilla_core.study.plan import PLAN_FILE
 
 _IMPORTABLE = (

@@ -14,12 +14,12 @@ from urusilla_core import canonical, files, redaction
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import ledger_of
 from urusilla_core.analysis.transcript import Message, messages
-from urusilla_core.conversation.replay import Job
-from urusilla_core.conversation.trial import TrialOutcome
 from urusilla_core.errors import InputError
 from urusilla_core.evidence import shapes, validation
 from urusilla_core.formats.registry import URUSILLA
 from urusilla_core.lab.records.rules import Record
+from urusilla_core.running.scripts.replay import Job
+from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import PLAN_FILE
 
 RUN, CASE, SCORE = FORMATS = ("agent.run.v1", "workflow.case.v1", "workflow.score.v1")

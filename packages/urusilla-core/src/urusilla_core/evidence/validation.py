@@ -16,7 +16,6 @@ from urusilla_core.analysis.transcript import TRANSCRIPT_FORMAT
 from urusilla_core.compat import documents
 from urusilla_core.errors import InputError, ValidationError, VerificationError
 from urusilla_core.evidence import shapes
-from urusilla_core.journal import folder, lines, shared_spend
 from urusilla_core.lab.records import chain_rules, result_rules
 from urusilla_core.lab.records.rules import (
     AGENT_RESULT_FORMAT,
@@ -27,8 +26,9 @@ from urusilla_core.lab.records.rules import (
     Group,
     Record,
 )
-from urusilla_core.settings import study_file
+from urusilla_core.running.journal import folder, lines, shared_spend
 from urusilla_core.study import estimate_file, plan, receipt, stored_plan
+from urusilla_core.study.settings import study_file
 
 LIBRARY_FORMAT = "urusilla-lab-library-entry/1"
 

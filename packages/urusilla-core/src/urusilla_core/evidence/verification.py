@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from msgspec.structs import replace
-
-from urusilla_core import canonical, files, pipeline
+from urusilla_core import canonical, files
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.differences import first_difference
 from urusilla_core.analysis.result import Result
 from urusilla_core.errors import InputError, VerificationError
 from urusilla_core.evidence import trace
-from urusilla_core.journal.entries import Finish
-from urusilla_core.journal.folder import RESULT_FILE, Run, open_run
-from urusilla_core.journal.index import Attempt, final_outcome
-from urusilla_core.journal.lines import JOURNAL_FILE
-from urusilla_core.settings.study_file import STUDY_FILE
+from urusilla_core.lab.seam import LAB, analyse
+from urusilla_core.running.journal.entries import Finish
+from urusilla_core.running.journal.folder import RESULT_FILE, Run, open_run
+from urusilla_core.running.journal.index import Attempt, final_outcome
+from urusilla_core.running.journal.lines import JOURNAL_FILE
+from urusilla_core.running.staleness import why_stale
 from urusilla_core.study.plan import PLAN_FILE
 from urusilla_core.study.receipt import RECEIPT_FILE, StoredReceipt, call_cap, code_of, read_receipt
+from urusilla_core.study.settings.study_file import STUDY_FILE
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 CANNOT_PROVE = (
@@ -70,21 +70,15 @@ def _study_changed(run: Run) -> bool | None:
     if not (study / STUDY_FILE).exists():
         return None
     try:
-        if pipeline.is_untouched(study, run):
-            return False
-        inputs = pipeline.load(study)
-        if run.plan.inputs_sha256:
-            return run.plan.inputs_sha256 != inputs.sha256()
-        then = replace(pipeline.freeze(inputs, run.plan.rules).plan, terms=run.plan.terms)
+        return why_stale(study, run.stored, LAB) is not None
     except InputError:
         return True
-    return not pipeline.is_same_study(run.plan, then)
 
 
 def replayed(run: Run) -> Analysed:
     """The run's analysis, once its journal is shown to be the approved plan played out."""
     _check_approvals(run)
-    analysis = pipeline.analyse(run)
+    analysis = analyse(run)
     problems = dict(_call_problems(analysis))
     if isinstance(run.journal.ending, Finish) and not analysis.state.complete:
         problems[run.journal.entries] = "it finishes a run that has work left"

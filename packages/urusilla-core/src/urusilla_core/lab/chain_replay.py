@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from urusilla_core.conversation.replay import Job, Receiver, RunState, matched_sets
-from urusilla_core.conversation.trial import TrialOutcome
-from urusilla_core.journal.index import JournalIndex
 from urusilla_core.lab.negotiation import Handoff, Negotiation, negotiate, retransmit
-from urusilla_core.settings.lab_tables import Lab
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.scripts.replay import Job, Receiver, RunState, matched_sets
+from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import Hop, Plan
+from urusilla_core.study.settings.lab_tables import Lab
 
 
 @dataclass

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from urusilla_core.analysis.arms import is_faithful, urusilla_messages
 from urusilla_core.analysis.comparisons import analyse
 from urusilla_core.analysis.result import Count, GateResult, HopResult, Result
-from urusilla_core.conversation.replay import RunState
-from urusilla_core.journal.entries import Finish
-from urusilla_core.journal.folder import Run
 from urusilla_core.lab.chain_replay import HopReceiver, as_hops
 from urusilla_core.lab.negotiation import ComprehensionTest
+from urusilla_core.running.journal.entries import Finish
+from urusilla_core.running.journal.folder import Run
+from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study.plan import Hop
 
 

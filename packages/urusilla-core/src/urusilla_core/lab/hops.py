@@ -11,11 +11,11 @@ from urusilla_core.errors import InputError
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.lab import comprehension_cases
 from urusilla_core.language import grammar, normalize
-from urusilla_core.settings.lab_tables import Lab
-from urusilla_core.settings.tables import HopSettings
 from urusilla_core.study import prompts, wording
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import Arm, Hop, Plan, Question
+from urusilla_core.study.settings.lab_tables import Lab
+from urusilla_core.study.settings.tables import HopSettings
 from urusilla_core.tasks.task import closed_object
 
 DECISIONS = ("decline", "fallback-raw", "fallback-json", "adopt-session")

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from urusilla_core import canonical
-from urusilla_core.conversation.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.errors import ValidationError
+from urusilla_core.grading import replies
+from urusilla_core.grading.violations import Violation
 from urusilla_core.lab.hops import DECISIONS, urusilla_arm
 from urusilla_core.language import encode
-from urusilla_core.scoring import replies
-from urusilla_core.scoring.violations import Violation
-from urusilla_core.settings.lab_tables import Lab
+from urusilla_core.running.scripts.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.study import prompts
-from urusilla_core.study.messages import Message
+from urusilla_core.study.messages import PlannedMessage
 from urusilla_core.study.plan import Hop, Plan, Question
+from urusilla_core.study.settings.lab_tables import Lab
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Negotiation:
     decision: str | None = None  # what stands
     reason: str = ""
     unsafe: bool = False
-    history: tuple[Message, ...] = ()
+    history: tuple[PlannedMessage, ...] = ()
 
     @property
     def adopted(self) -> bool:
@@ -66,11 +66,11 @@ class _Ended(Exception):
 
 
 class _Interview:
-    def __init__(self, plan: Plan, history: tuple[Message, ...]) -> None:
+    def __init__(self, plan: Plan, history: tuple[PlannedMessage, ...]) -> None:
         self._version, self.history = plan.rules.scoring, history
 
     def ask(
-        self, question: Question, purpose: Purpose, prompt: Message | None = None
+        self, question: Question, purpose: Purpose, prompt: PlannedMessage | None = None
     ) -> Script[dict[str, Any]]:
         """The agent's answer. One that cannot be read answers nothing."""
         prompt = prompt or prompts.question_prompt(question)

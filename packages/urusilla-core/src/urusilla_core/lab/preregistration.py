@@ -7,10 +7,10 @@ import msgspec
 from urusilla_core import canonical, downloads, tokens
 from urusilla_core.lab.hops import UTILITY_METRIC, urusilla_arm
 from urusilla_core.redaction import mask_text
-from urusilla_core.settings.lab_tables import Lab, Operator
-from urusilla_core.settings.tables import Model
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
+from urusilla_core.study.settings.lab_tables import Lab, Operator
+from urusilla_core.study.settings.tables import Model
 
 PREREGISTRATION_FILE = "preregistration.md"
 

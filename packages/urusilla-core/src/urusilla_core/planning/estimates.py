@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from urusilla_core import tokens
 from urusilla_core.analysis.decision import sample_size
 from urusilla_core.analysis.decision.standing import MOST_RISK
+from urusilla_core.analysis.decision.statistics import typical_size
 from urusilla_core.errors import InputError
 from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
-from urusilla_core.settings.tables import Model
 from urusilla_core.study import prompts
 from urusilla_core.study.messages import SEPARATOR
 from urusilla_core.study.plan import Arm, Plan, PlannedTask
+from urusilla_core.study.settings.tables import Model
 from urusilla_core.tasks.task import MAX_TASKS
 
 # Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
@@ -33,29 +34,38 @@ def reach(plan: Plan) -> list[Reach]:
     # At temperature 0 a repetition gives the same reply, and adds nothing.
     repetitions = plan.repetitions if all(model.temperature != 0 for model in plan.models) else 1
     found = []
+    size = typical_size(list(Counter(plan.units()).values()))  # of a conversation, in tasks
+    units = max(round(len(plan.tasks) / size), 1)
+
+    def tasks_for(disagreement: float, loss: float) -> int | None:
+        needed = sample_size.tasks_for_success(disagreement, loss, tests)
+        return needed and math.ceil(needed * size)
+
     for rate in _SUCCESS_RATES:
-        disagreement = 2 * rate * (1 - rate) / repetitions  # if the arms fail independently
+        # If the arms fail independently.
+        disagreement = 2 * rate * (1 - rate) / repetitions / size
         found.append(
             Reach(
                 round(100 * rate),
-                round(100 * sample_size.success_bound(len(plan.tasks), disagreement, tests), 1),
-                sample_size.tasks_for_success(disagreement, margin, tests),
-                sample_size.tasks_for_success(disagreement, max(margin, MOST_RISK), tests),
+                round(100 * sample_size.success_bound(units, disagreement, tests), 1),
+                tasks_for(disagreement, margin),
+                tasks_for(disagreement, max(margin, MOST_RISK)),
             )
         )
     return found
 
 
 def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstimate:
-    first, rendering = plan.tasks[0], plan.renderings[arm.rendering]
+    first, rendering = _previewed(plan), plan.renderings[arm.rendering]
     sample = prompts.task_prompts(plan, first, first.rendering_for(arm))[0].parts
+    sent = prompts.whole_task(plan, first, first.rendering_for(arm))
     texts: dict[str, str] = {}
-    if plan.traffic:
+    if plan.grader.replays_calls:
         texts["message"] = _first_difference(first, arm.rendering)
         sample = tuple(part for part in sample if part.kind == "contract")
     shown = ArmEstimate(
         first_prompt=texts | {part.kind: part.text for part in sample if part.kind != "teaching"},
-        first_prompt_taught=bool(plan.renderings[first.rendering_for(arm)].teaching),
+        first_prompt_taught=any(part.kind == "teaching" for each in sent for part in each.parts),
         first_sender_prompt=next(
             (
                 SEPARATOR.join(
@@ -80,6 +90,9 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         for relay in prompts.relays(plan, task, arm.rendering):
             total += prompts.size(prompts.sender_messages(plan, relay, arm.rendering), count)
         messages += len(turns)
+        if definitions := prompts.tools_text(plan.offer(task, task.rendering_for(arm))):
+            by_kind["tools"] += count(definitions)
+            total += count(definitions)
         for part in (part for message in (*opening, *turns) for part in message.parts):
             by_kind[part.kind] += count(part.text)
     total *= plan.repetitions * max(len(plan.hops), 1)
@@ -90,6 +103,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
     return replace(
         shown,
         system_tokens=round(by_kind["system"] / len(plan.tasks)),
+        tool_tokens=round(by_kind["tools"] / len(plan.tasks)),
         teaching_tokens=round(by_kind["teaching"] / len(plan.tasks), 1),
         message_tokens=round(by_kind["message"] / messages, 1),
         contract_tokens=round(by_kind["contract"] / len(plan.tasks), 1),
@@ -97,12 +111,32 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
     )
 
 
+def _previewed(plan: Plan) -> PlannedTask:
+    """The first task. Of logged calls, the first that some candidate changes."""
+    changed = (
+        task
+        for task in plan.tasks
+        if any(
+            task.history.get(name) != task.history.get(plan.baseline) for name in plan.candidates
+        )
+    )
+    return next(changed, plan.tasks[0]) if plan.grader.replays_calls else plan.tasks[0]
+
+
+def shared_system(plan: Plan) -> str:
+    """The previewed task's system message, if every arm sends the same one."""
+    task = _previewed(plan)
+    firsts = {prompts.whole_task(plan, task, name)[0][:2] for name in plan.first_order}
+    role, parts = firsts.pop()
+    return SEPARATOR.join(part.text for part in parts) if role == "system" and not firsts else ""
+
+
 def _first_difference(task: PlannedTask, name: str) -> str:
     """Of a logged call, the first message that the arms send differently, and any question."""
     versions = zip(*task.history.values(), strict=True)
     index = next((i for i, each in enumerate(versions) if len({m.text for m in each}) > 1), -1)
-    texts = task.history[name][index].parts[-1].text, task.turns[0].messages[name]
-    return "\n".join(filter(None, texts))
+    said = [part.text for part in task.history[name][index].parts[-1:]]
+    return "\n".join(filter(None, [*said, task.turns[0].messages[name]]))
 
 
 def outlook(arms: dict[str, ArmEstimate], candidate: str, baseline: str) -> Outlook:
@@ -121,10 +155,11 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
     """Refuse a prompt that cannot fit. Returns warnings about those that might not."""
     measure, opening = count or tokens.pieces, prompts.opening(plan)
     size, replies, name, task_id = max(
-        (prompts.size(messages, measure), len(task.turns), arm.rendering, task.id)
+        (prompts.size(messages, measure) + measure(tools), len(task.turns), arm.rendering, task.id)
         for task in plan.tasks
         for arm in plan.arms_of(0)
         for messages in [prompts.whole_task(plan, task, task.rendering_for(arm))]
+        for tools in [prompts.tools_text(plan.offer(task, arm.rendering))]
     )
     what = f"the {name} arm of task {task_id!r}"
     checks = [(model, size, replies + plan.repairs, what) for model in plan.models]

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from urusilla_core import pipeline
-from urusilla_core.journal.folder import Run
-from urusilla_core.journal.index import JournalIndex
-from urusilla_core.revisions import history
-from urusilla_core.revisions.earlier import earlier_runs
-from urusilla_core.revisions.reuse import find_reusable
+from urusilla_core.running.journal.folder import Run
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.revisions import history
+from urusilla_core.running.revisions.earlier import earlier_runs
+from urusilla_core.running.revisions.reuse import find_reusable
+from urusilla_core.running.staleness import is_untouched
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.stored_plan import StoredPlan
@@ -56,7 +56,7 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
     if found.runs and all(run.stored.revision != stored.revision for run in found.runs):
         before = found.runs[-1].plan
         work.changes = list(history.changes(before, plan))
-        if pipeline.is_untouched(folder, found.runs[-1]):
+        if is_untouched(folder, found.runs[-1]):
             work.warnings.append(
                 "You have edited nothing, but this release reads the tasks or words their "
                 "contracts differently from the one that ran them. Check the first task's prompts."
@@ -104,7 +104,7 @@ def _paying_again(before: Plan, plan: Plan) -> list[str]:
         keep = f" To keep the last run's, set sender_output_tokens = {old.max_output_tokens}."
         warnings.append(
             "The sender's brief or output limit changed, so all its messages are paid for again."
-            + keep * (old.max_output_tokens != plan.sender.max_output_tokens)
+            + (keep if old.max_output_tokens != plan.sender.max_output_tokens else "")
         )
     had, has = ({model.identity() for model in each.models} for each in (before, plan))
     framings = {(each.system, each.constrained_output, each.json_mode) for each in (before, plan)}

@@ -6,22 +6,23 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from urusilla_core import files, pipeline, tokens
+from urusilla_core import files, tokens
 from urusilla_core.errors import InputError
-from urusilla_core.journal.folder import has_run, run_folders
-from urusilla_core.lab.preregistration import PREREGISTRATION_FILE, preregistration
 from urusilla_core.planning import estimates, warnings
 from urusilla_core.planning.new_calls import new_work
 from urusilla_core.planning.summary import PREFLIGHT_FORMAT, Preflight
+from urusilla_core.running.extension import Extension
+from urusilla_core.running.journal.folder import has_run, run_folders
+from urusilla_core.running.staleness import is_same_study
 from urusilla_core.study.estimate_file import write_estimates
 from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
 from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
 
 
-def preflight(folder: Path, adapters: list[str]) -> Preflight:
-    inputs = pipeline.load(folder)
-    plan, doubts = pipeline.freeze(inputs)
+def preflight(folder: Path, adapters: list[str], extension: Extension) -> Preflight:
+    inputs = extension.load(folder)
+    plan, doubts = extension.freeze(inputs)
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
     del inputs  # the unrendered tasks are as large as the plan
     tokenizer = tokens.counter()
@@ -44,20 +45,23 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
     work = new_work(folder, stored, adapters)
 
     if not kept:
-        _write(folder, plan, receipt)
+        files.write_json(folder / PLAN_FILE, plan)
+        files.write_json(folder / RECEIPT_FILE, receipt)
+        extension.write_preregistration(folder, plan, receipt)
     write_estimates(folder, counts)
     in_urusilla = [arm for arm in plan.arms_of(0) if plan.renderings[arm.rendering].is_urusilla]
     return Preflight(
         **asdict(replace(receipt, format=PREFLIGHT_FORMAT)),
         tasks=len(plan.tasks),
+        conversations=len(set(plan.units())),
         repetitions=plan.repetitions,
         hops=[hop.id for hop in plan.hops],
         predicted_saving_percent={hop.id: hop.utility for hop in plan.hops},
-        system=plan.system,
+        system=estimates.shared_system(plan),
         teaching_bytes=len(plan.urusilla_teaching.encode()),
         tokenizer=tokens.TOKENIZER if count else None,
         baseline=plan.baseline,
-        scored_by=plan.scored_by,
+        scored_by=plan.grader.name,
         arms=arms,
         routes=dict(Counter(t.rendering_for(arm) for arm in in_urusilla[:1] for t in plan.tasks)),
         comparisons={
@@ -69,11 +73,11 @@ def preflight(folder: Path, adapters: list[str]) -> Preflight:
         reach=estimates.reach(plan),
         new_calls=work.calls,
         changes=work.changes,
-        preregistration=PREREGISTRATION_FILE if plan.lab else None,
+        preregistration=extension.preregistration_file(plan),
         warnings=[
             *notes,
             *warnings.ceiling_warnings(receipt),
-            *warnings.hop_warnings(plan),
+            *extension.warnings(plan),
             *warnings.sender_warnings(plan),
             *work.warnings,
         ],
@@ -86,14 +90,6 @@ def _unchanged_first_format(folder: Path, plan: Plan) -> tuple[StoredPlan, Recei
         if run_folders(folder) and (stored := read_plan(folder)).plan.format != PLAN_FORMAT:
             receipt = read_receipt(folder)
             is_sound = has_run(folder, stored) and receipt.follows_from(stored)
-            if is_sound and pipeline.is_same_study(stored.plan, plan):
+            if is_sound and is_same_study(stored.plan, plan):
                 return stored, receipt.receipt
     return None
-
-
-def _write(folder: Path, plan: Plan, receipt: Receipt) -> None:
-    files.write_json(folder / PLAN_FILE, plan)
-    files.write_json(folder / RECEIPT_FILE, receipt)
-    if plan.lab and plan.operator:
-        text = preregistration(plan, plan.lab, plan.operator, receipt)
-        files.write(folder / PREREGISTRATION_FILE, text)

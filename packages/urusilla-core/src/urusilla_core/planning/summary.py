@@ -1,7 +1,6 @@
 """The shape of `preflight --json`: the receipt, and what follows from the plan."""
 
 from urusilla_core.files import Closed
-from urusilla_core.study.plan import ScoredBy
 from urusilla_core.study.receipt import Receipt
 
 PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
@@ -17,6 +16,7 @@ class ArmEstimate(Closed, frozen=True, kw_only=True):
     dropped_fields: tuple[str, ...]
     sent_as_json: int
     system_tokens: int | None = None
+    tool_tokens: int | None = None
     teaching_tokens: float | None = None
     message_tokens: float | None = None
     contract_tokens: float | None = None
@@ -42,16 +42,17 @@ class Reach(Closed, frozen=True):
     tasks_for_switch_with_risk: int | None
 
 
-class Preflight(Receipt, frozen=True, kw_only=True):
+class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     tasks: int
+    conversations: int  # that the tasks come from; a task of none counts as one
     repetitions: int
     hops: list[str]
     predicted_saving_percent: dict[str, float]
-    system: str
+    system: str  # as the first task is sent it, where all arms send the same
     teaching_bytes: int
     tokenizer: str | None
     baseline: str
-    scored_by: ScoredBy
+    scored_by: str
     arms: dict[str, ArmEstimate]
     routes: dict[str, int]
     comparisons: dict[str, Outlook]

@@ -7,8 +7,8 @@ from decimal import Decimal
 from itertools import islice
 
 from urusilla_core import canonical, tokens
-from urusilla_core.scoring import inference
-from urusilla_core.scoring.contract import is_strict
+from urusilla_core.grading import inference
+from urusilla_core.grading.contract import is_strict
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.inputs import Inputs, models_of
 from urusilla_core.study.plan import Plan
@@ -53,9 +53,22 @@ def task_warnings(inputs: Inputs) -> list[str]:
         for name, turn in turns
         if len(text := canonical.minified(turn.expected)) > limit and tokens.pieces(text) > limit
     )
-    if not inputs.settings.traffic:
+    if not inputs.settings.grader.replays_calls:
         warnings += _hint_in_a_contract(turns, inputs.settings.accept)
+    warnings += _unsent(inputs)
     return [*warnings, *islice(essays, 1), *islice(too_long, 3), *islice(_day_numbers(turns), 3)]
+
+
+def _unsent(inputs: Inputs) -> Iterator[str]:
+    settings = inputs.settings
+    calls = [call for task in inputs.task_set.tasks if (call := task.turns[0].brief.call)]
+    if settings.system and (own := sum(call.messages[0].role == "system" for call in calls)):
+        yield f"`system` is not sent with the {own:,} task(s) that have their own system prompt."
+    if not settings.show_tools and (count := sum(bool(call.tools) for call in calls)):
+        yield (
+            f"{count:,} task(s) have tool definitions, and none is sent, so the model cannot take "
+            "the logged actions. Set show_tools = true to send them. No tool can run."
+        )
 
 
 def _hint_in_a_contract(turns: list[tuple[str, Turn]], accepted: tuple[str, ...]) -> Iterator[str]:
@@ -115,24 +128,6 @@ def sender_warnings(plan: Plan) -> Iterator[str]:
             f"The longest message needs about {needed:,} tokens, so `sender_output_tokens` would "
             "cut off the wordier formats. Raise it, or leave it out."
         )
-
-
-def hop_warnings(plan: Plan) -> list[str]:
-    if not plan.lab or not plan.hops:
-        return []
-    warnings = [
-        f"Hop {hop.id!r} cannot adopt: its predicted saving of {hop.utility}% is below "
-        f"`utility_threshold` = {plan.lab.utility_threshold}. The chain will end there."
-        for hop in plan.hops
-        if hop.utility < plan.lab.utility_threshold
-    ][:1]
-    if not plan.lab.allow_adoption:
-        warnings.append("`allow_adoption` is false, so every receiver declines or falls back.")
-    elif len(plan.hops) > 1 and not plan.lab.allow_retransmission:
-        warnings.append("`allow_retransmission` is false, so only the first hop can run.")
-    if plan.teaching != "capsule":
-        warnings.append('Only a run with teaching = "capsule" converts to Lab records.')
-    return warnings
 
 
 def plan_warnings(plan: Plan, receipt: Receipt) -> Iterator[str]:

@@ -1,14 +1,17 @@
 """What the core asks of a framework, and how it finds one."""
 
+import importlib.util
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Protocol
 
 from urusilla_core.errors import InputError
 
 ENTRY_POINT_GROUP = "urusilla_lab.adapters"
+HOW_TO_INSTALL = 'In a clone of urusilla-lab, run: pip install ".[autogen]" or ".[camel]"'
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Connection(Protocol):
     ) -> Agent:
         """A fresh agent without tools or memory. `history` holds (role, text) pairs.
 
-        An empty `system` means that no system message is sent.
+        An empty `system` means that no system message is sent. For a call that is no such dialogue,
+        a connection needs `send_request` as well: see docs/adapters.md.
         """
 
 
@@ -65,13 +69,21 @@ def installed() -> dict[str, metadata.EntryPoint]:
     return {entry.name: entry for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)}
 
 
+def packaged_file(name: str, file: str) -> Path | None:
+    """A file that an installed adapter's package holds, found without importing anything."""
+    entry = installed().get(name)
+    spec = entry and importlib.util.find_spec(entry.module.partition(".")[0])
+    paths = (Path(folder, file) for folder in (spec and spec.submodule_search_locations) or ())
+    return next(filter(Path.is_file, paths), None)
+
+
 def find(name: str) -> metadata.EntryPoint:
     """Looks the adapter up without importing it."""
     adapters = installed()
     if name not in adapters:
         raise InputError(
             f"No adapter named {name!r} is installed (installed: {', '.join(adapters) or 'none'}). "
-            'In a clone of urusilla-lab, run: pip install ".[autogen]" or ".[camel]"'
+            + HOW_TO_INSTALL
         )
     return adapters[name]
 

@@ -5,21 +5,21 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from urusilla_core.conversation.asks import Ask
-from urusilla_core.conversation.replay import Job
+from urusilla_core.chat.types import end_of_history
 from urusilla_core.errors import ClientRefused, RunStopped
-from urusilla_core.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
-from urusilla_core.journal.index import charged, final_outcome
-from urusilla_core.journal.writer import Writer
-from urusilla_core.protocols import requests
 from urusilla_core.running import pacing, trouble
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
-from urusilla_core.running.wire import wiretap
+from urusilla_core.running.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
+from urusilla_core.running.journal.index import charged, final_outcome
+from urusilla_core.running.journal.writer import Writer
+from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.scripts.replay import Job
+from urusilla_core.running.wire import requests, wiretap
+from urusilla_core.study import prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import Estimator
 from urusilla_core.study.plan import Plan
-from urusilla_core.tasks.chats import end_of_history
 
 _LONGEST_WAIT_S = 600
 
@@ -146,6 +146,9 @@ class Caller:
             for index, message in enumerate(ask.context)
             for part in message.parts
         ]
+        texts += [("history", text) for each in ask.context for text in each.tool_call_texts()]
+        if definitions := prompts.tools_text(ask.offer):
+            texts.append(("tools", definitions))
         parts: Counter[str] = Counter()
         for kind, text in (*texts, *ask.prompt.parts):
             if (count := self._estimator(text)) is None:

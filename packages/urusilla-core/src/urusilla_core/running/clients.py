@@ -9,16 +9,16 @@ from importlib import metadata
 from typing import Any
 
 from urusilla_core import redaction
-from urusilla_core.conversation.asks import Ask
+from urusilla_core.chat import Request, openai
 from urusilla_core.errors import ClientRefused, InputError
-from urusilla_core.journal.entries import ClientRecord
-from urusilla_core.protocols import requests
 from urusilla_core.running import adapter
 from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
-from urusilla_core.running.wire import anthropic_sdk, wiretap
-from urusilla_core.settings.tables import Model
+from urusilla_core.running.journal.entries import ClientRecord
+from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.wire import anthropic_sdk, requests, wiretap
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import Arm, Plan
+from urusilla_core.study.settings.tables import Model
 
 Factory = Callable[..., Any]
 # SDKs fall back on OPENAI_API_KEY when given no key, and would send it to any endpoint.
@@ -26,7 +26,7 @@ _NO_KEY = "unused"
 
 
 def wanted_request(plan: Plan, model: Model, ask: Ask) -> requests.Wanted:
-    return requests.Wanted(ask.as_sent_to(plan, model), ask.messages(), ask.response_format(plan))
+    return requests.Wanted(ask.as_sent_to(plan, model), ask.request(plan))
 
 
 def _settings(model: Model, *, needs_key: bool) -> ClientSettings:
@@ -49,30 +49,30 @@ class AgentSlot:
         self._state: object = None
 
     async def send(self, wanted: requests.Wanted) -> str | None:
-        if not _is_plain_dialogue(wanted.messages):
-            if not (replay := getattr(self._connection, "replay", None)):
-                raise ClientRefused("its adapter has no `replay`, which a task's own history needs")
+        if not wanted.is_plain_dialogue:
             self._agent = None
-            await replay(wanted.messages, wanted.response_format)
+            await self._send_whole(wanted.request)
             return None
-        *history, (_, text) = ((each["role"], each["content"]) for each in wanted.messages)
+        *history, (_, text) = ((each.role, each.text) for each in wanted.request.messages)
         system = history.pop(0)[1] if history and history[0][0] == "system" else ""
-        agent, self._agent = self._agent, None
-        if agent is None or self._state != (system, history, wanted.response_format):
-            agent = self._connection.open_agent(system, list(history), wanted.response_format)
+        agent, shape = self._agent, wanted.request.response_format
+        self._agent = None
+        if agent is None or self._state != (system, history, shape):
+            agent = self._connection.open_agent(system, list(history), shape)
         kept = await agent.send(text)
-        history += [("user", text), ("assistant", kept)]
-        self._agent, self._state = agent, (system, history, wanted.response_format)
+        self._agent = agent
+        self._state = system, [*history, ("user", text), ("assistant", kept)], shape
         return kept
 
-
-def _is_plain_dialogue(messages: list[dict[str, Any]]) -> bool:
-    """Whether it is what a fresh agent would come to hold by being sent one text after another."""
-    turns = messages[messages[0]["role"] == "system" :]
-    return len(turns) % 2 == 1 and all(
-        len(message) == 2 and message["content"] and message["role"] == ("user", "assistant")[i % 2]
-        for i, message in enumerate(turns)
-    )
+    async def _send_whole(self, request: Request) -> None:
+        if send_request := getattr(self._connection, "send_request", None):
+            await send_request(request)
+        elif (replay := getattr(self._connection, "replay", None)) and not request.tools:
+            await replay(openai.write_request(request)["messages"], request.response_format)
+        else:
+            raise ClientRefused(
+                "its adapter has no `send_request`, which a task's own history or tools need"
+            )
 
 
 class Clients:
@@ -120,7 +120,7 @@ class Clients:
                         cause += anthropic_sdk.version_advice()
                     if is_sender and loader:
                         cause += ". A factory that takes one argument is given the sender's limit"
-                    whose = f"{arm.name} arm" + "'s sender" * is_sender
+                    whose = f"{arm.name} arm's sender" if is_sender else f"{arm.name} arm"
                     raise ClientRefused(
                         f"The client for the {whose} was refused: {cause}. Nothing was sent."
                     ) from None
@@ -141,12 +141,14 @@ class Clients:
 
     def _first_asks(self, receiver: int) -> Iterator[tuple[Arm, Ask]]:
         """One for each client. A sender has its own, since its output limit differs."""
-        plan, task = self._plan, self._plan.tasks[0]
+        plan = self._plan
+        task = next((each for each in plan.tasks if each.offers), plan.tasks[0])
         for arm in plan.arms_of(receiver):
             name = task.rendering_for(arm)
             opening, turns = prompts.task_opening(plan, task, name), task.turns
             prompt, contract = prompts.task_prompts(plan, task, name)[0], turns[0].contract
-            yield arm, Ask(opening, prompt, "task", name, plan.contracts[contract].schema)
+            schema, offer = plan.contracts[contract].schema, plan.offer(task, name)
+            yield arm, Ask(opening, prompt, "task", name, schema, offer=offer)
             relays = (relay for each in plan.tasks for relay in prompts.relays(plan, each, name))
             if plan.sender and (relay := next(relays, None)):
                 system, prompt = prompts.sender_messages(plan, relay, name)

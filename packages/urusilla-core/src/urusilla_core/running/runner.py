@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from urusilla_core import files
-from urusilla_core.conversation import read_back
 from urusilla_core.errors import InputError, RunStopped, UrusillaError
-from urusilla_core.journal import folder as runs
-from urusilla_core.journal.entries import (
+from urusilla_core.running import shared
+from urusilla_core.running.budget import Budget
+from urusilla_core.running.caller import Caller
+from urusilla_core.running.clients import Clients
+from urusilla_core.running.gate import Approved
+from urusilla_core.running.journal import folder as runs
+from urusilla_core.running.journal.entries import (
     JOURNAL_FORMAT,
     Amount,
     Finish,
@@ -22,20 +26,16 @@ from urusilla_core.journal.entries import (
     lost,
     now,
 )
-from urusilla_core.journal.folder import RESULT_FILE, Run
-from urusilla_core.journal.index import charged
-from urusilla_core.journal.lines import JOURNAL_FILE, read_journal
-from urusilla_core.journal.writer import Writer
-from urusilla_core.revisions.earlier import earlier_runs
-from urusilla_core.revisions.history import revisions
-from urusilla_core.revisions.reuse import find_reusable
-from urusilla_core.running import shared
-from urusilla_core.running.budget import Budget
-from urusilla_core.running.caller import Caller
-from urusilla_core.running.clients import Clients
-from urusilla_core.running.gate import Approved
+from urusilla_core.running.journal.folder import RESULT_FILE, Run
+from urusilla_core.running.journal.index import charged
+from urusilla_core.running.journal.lines import JOURNAL_FILE, read_journal
+from urusilla_core.running.journal.writer import Writer
 from urusilla_core.running.options import RunOptions
+from urusilla_core.running.revisions.earlier import earlier_runs
+from urusilla_core.running.revisions.history import revisions
+from urusilla_core.running.revisions.reuse import find_reusable
 from urusilla_core.running.scheduler import Scheduler
+from urusilla_core.running.scripts import read_back
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import estimator
 from urusilla_core.study.plan import PLAN_FILE, Plan
@@ -126,7 +126,8 @@ class _Session:
         reused = find_reusable(run.plan, run.journal, sources).entries if sources else []
         if reused:
             notice(f"Reusing {len(reused):,} call(s) from earlier revisions, at no cost.")
-        return reused, revisions([run] * bool(run.journal.starts) + found.runs, run.stored, now())
+        known = [run, *found.runs] if run.journal.starts else found.runs
+        return reused, revisions(known, run.stored, now())
 
     def _copy_plan(self) -> None:
         files.write(self._run.folder / PLAN_FILE, self._run.stored.unchanged_bytes())
@@ -162,7 +163,9 @@ class _Session:
         spent = charged(journal.attempts.values(), plan.models)
         budget = Budget(plan.terms, self._approved.receipt.receipt.max_calls, spent, earlier)
         caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
-        scheduler = Scheduler(plan, journal, budget, caller, self._options.observer)
+        scheduler = Scheduler(
+            plan, journal, budget, caller, self._options.observer, self._approved.extension
+        )
         try:
             await scheduler.run(self._options.concurrency)
         except BaseException:

@@ -7,16 +7,16 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from urusilla_core import pipeline
-from urusilla_core.conversation.replay import Job, MatchedSet, Receiver
 from urusilla_core.errors import RunStopped
-from urusilla_core.journal.index import JournalIndex
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
-from urusilla_core.settings.tables import Ceilings
+from urusilla_core.running.extension import Extension
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
 from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Plan, PlannedTask
+from urusilla_core.study.settings.tables import Ceilings
 
 _LEAST_GRACE_S = 15
 
@@ -35,10 +35,16 @@ class Observer:
 
 class Scheduler:
     def __init__(
-        self, plan: Plan, journal: JournalIndex, budget: Budget, caller: Caller, observer: Observer
+        self,
+        plan: Plan,
+        journal: JournalIndex,
+        budget: Budget,
+        caller: Caller,
+        observer: Observer,
+        extension: Extension,
     ) -> None:
         self._plan, self._journal, self._budget = plan, journal, budget
-        self._caller, self._observer = caller, observer
+        self._caller, self._observer, self._extension = caller, observer, extension
         self._tasks: set[asyncio.Task[Any]] = set()
         self._error: BaseException | None = None
         self._done = 0
@@ -59,7 +65,7 @@ class Scheduler:
 
     async def _dispatch(self, slots: asyncio.Semaphore) -> None:
         self._caller.excuse_failures()  # of a session that was killed
-        while not (state := pipeline.replay(self._plan, self._journal)).complete:
+        while not (state := self._extension.replay(self._plan, self._journal)).complete:
             self._done = sum(trial.outcome is not None for trial in state.trials())
             self._observer.progress(self._done, self._total, self._budget.spent)
             for jobs, worst, room in chain.from_iterable(map(self._pending, state.receivers)):

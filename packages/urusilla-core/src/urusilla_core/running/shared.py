@@ -11,11 +11,11 @@ import filelock
 
 from urusilla_core import files
 from urusilla_core.errors import InputError, UrusillaError
-from urusilla_core.journal.entries import Amount, Reused
-from urusilla_core.journal.folder import Run
-from urusilla_core.journal.index import Attempt
-from urusilla_core.journal.lines import JOURNAL_FILE, read_journal
-from urusilla_core.journal.shared_spend import SHARED_FORMAT, Member, SharedSpend
+from urusilla_core.running.journal.entries import Amount, Reused
+from urusilla_core.running.journal.folder import Run
+from urusilla_core.running.journal.index import Attempt
+from urusilla_core.running.journal.lines import JOURNAL_FILE, read_journal
+from urusilla_core.running.journal.shared_spend import SHARED_FORMAT, Member, SharedSpend
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.stored_plan import read_plan

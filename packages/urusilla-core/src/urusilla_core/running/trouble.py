@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from urusilla_core.journal.entries import FREE, STOPS_THE_RUN, Settled
-from urusilla_core.journal.index import Attempt, JournalIndex
-from urusilla_core.protocols import failures
-from urusilla_core.settings.tables import Model
+from urusilla_core.running.journal.entries import FREE, STOPS_THE_RUN, Settled
+from urusilla_core.running.journal.index import Attempt, JournalIndex
+from urusilla_core.running.wire import failures
 from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings.tables import Model
 
 _MOST_FAILURES = 16
 _MOST_FAILURES_OF_ONE_TASK = 20
@@ -76,7 +76,9 @@ class Watchdog:
         if attempt.origin:
             return None
         failure = self._failure(attempt, settled)
-        streaks = [self._streak, *[self._by_arm[failure.arm]] * (settled.outcome not in FREE)]
+        streaks = [self._streak]
+        if settled.outcome not in FREE:
+            streaks.append(self._by_arm[failure.arm])
         for streak in streaks:
             streak.failures.append(failure)
         too_long = [streak for streak in streaks if streak.is_too_long()]

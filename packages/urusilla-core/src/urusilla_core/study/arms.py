@@ -8,12 +8,13 @@ from urusilla_core.errors import InputError
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import Format
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
-from urusilla_core.settings.study_file import STUDY_FILE
-from urusilla_core.settings.tables import ArmSettings
+from urusilla_core.policy import payloads
+from urusilla_core.policy.policy import Policy
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
+from urusilla_core.study.settings.study_file import STUDY_FILE
+from urusilla_core.study.settings.tables import ArmSettings
 from urusilla_core.tasks.task import Brief, Task
-from urusilla_core.traffic import payloads
 
 MAX_ARMS = 12
 
@@ -23,6 +24,7 @@ class ChosenArms:
     names: list[str]  # of one model's arms, which are also those of their renderings
     renderings: dict[str, Rendering]
     formats: dict[str, Format]  # by rendering; none for the tasks' own texts
+    policies: dict[str, Policy]  # by rendering, where the tasks are logged calls
     arms: tuple[Arm, ...]
     baseline: str
     comparisons: tuple[tuple[str, str], ...]
@@ -47,7 +49,9 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
         _refuse(inputs, f"the baseline {baseline!r} is a control. Set `baseline` to another arm.")
     in_urusilla = [name for name, (_, each) in built.items() if each.is_urusilla]
     routed = settings.route == "adaptive"
-    detours = [*filter(None, [settings.fallback]), *LAB_BASELINES * routed]
+    detours: list[str] = [settings.fallback] if settings.fallback else []
+    if routed:
+        detours += LAB_BASELINES
     if detours and not in_urusilla:
         _refuse(inputs, "`fallback` and `route` apply to an Urusilla arm. Add one, or remove them.")
     built |= {name: _build(inputs, name, ArmSettings()) for name in detours if name not in built}
@@ -55,11 +59,17 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
     suffixes = [f"@{model.id}" for model in settings.models] or [""]
     # The Lab's records set each arm against both of its baselines.
     has_lab_arms = set(settings.formats or LAB_FORMATS) == set(LAB_FORMATS) and bool(in_urusilla)
-    baselines = dict.fromkeys([*LAB_BASELINES * has_lab_arms, baseline])
+    baselines = dict.fromkeys([*LAB_BASELINES, baseline] if has_lab_arms else [baseline])
+    policies = {
+        name: Policy(format=each.format, drop=each.drop, teaching=each.teaching)
+        for name, (_, each) in built.items()
+        if settings.grader.replays_calls
+    }
     return ChosenArms(
         names,
         {name: each for name, (_, each) in built.items()} | dict.fromkeys(own, Rendering(OWN_TEXT)),
         {name: form for name, (form, _) in built.items()},
+        policies,
         tuple(
             Arm(name + suffix, name, model, settings.fallback, routed)
             if name in in_urusilla
@@ -112,7 +122,9 @@ def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rend
         teaching = downloads.capsule_text(path)
     elif form.is_urusilla and settings.teaching == "none":
         teaching = ""
-    if chosen.drop and form.keeps_traffic:
+    if chosen.teaching and form.keeps_traffic and settings.grader.replays_calls:
+        _refuse(inputs, f"[arms.{name}] has no format to teach. Remove `teaching`, or name one.")
+    if chosen.drop and form.keeps_traffic and not settings.grader.replays_calls:
         _refuse(
             inputs, f"[arms.{name}] cannot drop fields from {format_name}. Name another `format`."
         )
@@ -121,10 +133,10 @@ def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rend
     return form, Rendering(
         format_name,
         teaching,
-        "bare" if settings.traffic and settings.traffic.method == "replay" else reply,
+        reply if settings.grader.adds_contract else "bare",
         chosen.drop,
         # In traffic it wraps payloads, and is not the Lab's arm.
-        is_urusilla=form.is_urusilla and not settings.traffic,
+        is_urusilla=form.is_urusilla and not settings.grader.replays_calls,
         is_control=form.is_control,
         has_own_teaching=teaching != form.teaching,
     )
@@ -145,7 +157,8 @@ def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
 
 
 def _data_in(brief: Brief) -> list[Any]:
-    texts = (message["content"] for message in brief.history)
+    messages = brief.call.messages if brief.call else ()
+    texts = (message.text for message in messages if message.role in payloads.ROLES)
     return [brief.facts, *(each.value for text in texts for each in payloads.find(text))]
 
 

@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from decimal import Decimal
 from functools import reduce
 
+import msgspec
 from msgspec import Struct
 
 from urusilla_core import canonical
+from urusilla_core.chat import Request
 from urusilla_core.formats.registry import LAB_BASELINES
-from urusilla_core.settings.tables import MILLION, Ceilings, Model
 from urusilla_core.study import prompts, wording
-from urusilla_core.study.messages import SEPARATOR, Message
+from urusilla_core.study.messages import SEPARATOR, PlannedMessage
 from urusilla_core.study.plan import Plan, PlannedTask
+from urusilla_core.study.settings.tables import MILLION, Ceilings, Model
 
 # What a chat template may add to a request, and to each message in it.
 _TEMPLATE_TOKENS = 96
 _MESSAGE_TOKENS = 16
+_TOOL_USE_TOKENS = 1024  # for the instructions that providers add to a request with tools
 
 
 class Spend(Struct, frozen=True):
@@ -51,11 +54,15 @@ def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
-def message_bound(message: Message) -> int:
+def message_bound(message: PlannedMessage) -> int:
     size = _MESSAGE_TOKENS - len(SEPARATOR)
     for part in message.parts:
         size += len(SEPARATOR) + utf8_size(part.text)
     return size + utf8_size(canonical.minified(message.fields)) if message.fields else size
+
+
+def offer_bound(offer: Request | None) -> int:
+    return len(msgspec.json.encode(offer)) + _TOOL_USE_TOKENS if offer else 0
 
 
 def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int) -> Spend:
@@ -69,9 +76,9 @@ def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int
 
 
 def _conversation(
-    plan: Plan, model: Model, opening: tuple[Message, ...], sizes: list[int], schema_bytes: int
+    plan: Plan, model: Model, context: int, sizes: list[int], schema_bytes: int
 ) -> Spend:
-    total, context = Spend(), sum(map(message_bound, opening))
+    total = Spend()
     for size in sizes:
         total += reservation(plan, model, context + size, schema_bytes)
         context += size + model.max_output_tokens + _MESSAGE_TOKENS
@@ -86,7 +93,7 @@ def _prompt_bounds(plan: Plan, task: PlannedTask, name: str) -> list[int]:
     sizes = []
     for turn, prompt in zip(task.turns, sent, strict=True):
         if relay := plan.relay(turn, name):
-            envelope = utf8_size(relay.envelope) * plan.renderings[name].has_envelope
+            envelope = utf8_size(relay.envelope) if plan.renderings[name].has_envelope else 0
             written = plan.sender.max_output_tokens + envelope + len(SEPARATOR)
             sizes.append(message_bound(prompts.relayed(prompt, relay, "")) + written)
         else:
@@ -104,6 +111,7 @@ def largest_call(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     """The largest reservation that a task is sure to need, however short its replies."""
     longest = max(
         sum(map(message_bound, prompts.whole_task(plan, task, task.rendering_for(arm))))
+        + offer_bound(plan.offer(task, task.rendering_for(arm)))
         for arm in plan.arms_of(receiver)
     )
     model, arms = plan.models[receiver], plan.arms_of(receiver)
@@ -119,7 +127,8 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
 
     def attempt(rendering: str, repairs: int) -> Spend:
         sizes = _prompt_bounds(plan, task, rendering) + [repair] * repairs
-        opening = prompts.task_opening(plan, task, rendering)
+        opening = sum(map(message_bound, prompts.task_opening(plan, task, rendering)))
+        opening += offer_bound(plan.offer(task, rendering))
         reading = _conversation(plan, model, opening, sizes, schema_bytes)
         return sum(_sender_calls(plan, model, task, rendering), reading) if plan.sender else reading
 
@@ -144,6 +153,7 @@ def worst_case(plan: Plan) -> Spend:
     for hop, model in zip(plan.hops, plan.models, strict=False):
         sizes = [message_bound(prompt) for prompt in prompts.negotiation_prompts(plan, hop)]
         schema_bytes = utf8_size(hop.verdicts.schema or "")
-        once = _conversation(plan, model, prompts.opening(plan), sizes, schema_bytes)
+        opening = sum(map(message_bound, prompts.opening(plan)))
+        once = _conversation(plan, model, opening, sizes, schema_bytes)
         total += once * (1 + plan.retries)
     return total

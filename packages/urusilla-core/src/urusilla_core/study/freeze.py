@@ -18,12 +18,11 @@ from urusilla_core.formats.base import (
     without_fields,
 )
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
-from urusilla_core.scoring import answers, contract, fairness, inference, violations
-from urusilla_core.settings.tables import Settings
+from urusilla_core.grading import answers, contract, fairness, inference, violations
 from urusilla_core.study import prompts, senders, wording
 from urusilla_core.study.arms import ChosenArms, choose_arms
-from urusilla_core.study.histories import Histories
-from urusilla_core.study.inputs import Inputs, models_of
+from urusilla_core.study.histories import Histories, RenderedCall
+from urusilla_core.study.inputs import Inputs, models_of, without_defaults
 from urusilla_core.study.plan import (
     CURRENT_RULES,
     PLAN_FORMAT,
@@ -33,7 +32,13 @@ from urusilla_core.study.plan import (
     PlannedTurn,
     Rules,
 )
+from urusilla_core.study.settings.study_file import STUDY_FILE
+from urusilla_core.study.settings.tables import Settings
 from urusilla_core.tasks.task import Brief, Task, Turn
+
+_DIGESTED_SCORING = (
+    *("text", "unordered_lists", "tolerance", "ignore_fields", "forbidden", "success_margin"),
+)
 
 
 class Frozen(NamedTuple):
@@ -44,10 +49,11 @@ class Frozen(NamedTuple):
 def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     """Render every arm of every task, and refuse the study unless they are matched."""
     settings, chosen = inputs.settings, choose_arms(inputs)
+    _check_settings_are_used(inputs)
     planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
     tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
     shapes = sorted({"json", *(each.reply for each in chosen.renderings.values())})
-    default_system = "" if settings.traffic else wording.SYSTEM
+    default_system = "" if settings.grader.replays_calls else wording.SYSTEM
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
@@ -83,6 +89,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
                 each,
                 sent_as_json=planner.sent_as_json[name],
                 left_unchanged=planner.histories.left_unchanged[name],
+                offers=tuple(planner.histories.offers[name]),
             )
             for name, each in chosen.renderings.items()
         },
@@ -101,8 +108,28 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     return Frozen(plan, planner.doubts)
 
 
+def _check_settings_are_used(inputs: Inputs) -> None:
+    settings, calls = inputs.settings, [task.turns[0].brief.call for task in inputs.task_set.tasks]
+    problem = None
+    have_systems = all(call and call.messages[0].role == "system" for call in calls)
+    if settings.system and have_systems and settings.grader.replays_calls:
+        problem = "`system` would never be sent, since every task has its own system prompt"
+    elif settings.show_tools and not any(call and call.tools for call in calls):
+        problem = "`show_tools` has nothing to show, since no task has `tools`"
+    elif settings.contract != "schema" and not settings.grader.adds_contract:
+        problem = "`contract` would never be sent, since these tasks replay your calls as they were"
+    if problem:
+        raise InputError(f"{inputs.folder / STUDY_FILE}: {problem}. Remove that setting.")
+
+
 def _tasks_digest(tasks: tuple[PlannedTask, ...], schemas: list[str], settings: Settings) -> str:
-    framing = settings.scoring, settings.system, settings.contract
+    """Of named settings, so that one which a later release adds leaves it as it was."""
+    scoring = {name: getattr(settings.scoring, name) for name in _DIGESTED_SCORING}
+    changed = without_defaults(settings.scoring)
+    scoring |= {name: value for name, value in changed.items() if name not in scoring}
+    framing = [scoring, settings.system, settings.contract]
+    if settings.show_tools:
+        framing.append("show_tools")
     digest = hashlib.sha256(msgspec.json.encode([schemas, *framing]))
     for task in tasks:
         keys = [[turn.expected, turn.forbidden] for turn in task.turns]
@@ -123,12 +150,12 @@ class _TaskPlanner:
     def __init__(
         self, settings: Settings, chosen: ChosenArms, tasks: list[Task], rules: Rules
     ) -> None:
-        self._settings, self._chosen = settings, chosen
+        self._settings, self._chosen, self._grader = settings, chosen, settings.grader
         self._inferred = inference.infer(
             [turn for task in tasks for turn in task.turns if turn.answer_schema is None],
             hide_fields=rules.scoring > 1,
         )
-        self.histories = Histories(chosen.renderings, is_traffic=settings.traffic is not None)
+        self.histories = Histories(settings, chosen.renderings, chosen.policies)
         self._is_built_in, self._task_id = settings.has_built_in_tasks, ""
         self._has_sender = settings.sender == "model"
         self._accepted = set(settings.accept)
@@ -140,11 +167,11 @@ class _TaskPlanner:
 
     def plan(self, task: Task) -> PlannedTask:
         self._task_id = task.id
-        turns, history, first = [], {}, task.turns[0]
+        turns, call, first = [], RenderedCall({}, {}), task.turns[0]
         for index, turn in enumerate(task.turns):
             try:
-                if not index and first.brief.history:
-                    history = self.histories.render(first.brief.history)
+                if not index and first.brief.call:
+                    call = self.histories.render(first.brief.call)
                 position = Position(f"{self._settings.seed}/{task.id}", index)
                 turns.append(self._plan_turn(turn, position))
             except (ValueError, InputError) as error:
@@ -153,11 +180,18 @@ class _TaskPlanner:
                 raise InputError(f"{task.place}: task {task.id!r}{place}: {cause}.") from None
         fingerprint = canonical.fingerprint(turn.brief.as_json() for turn in task.turns)
         # A question joins a logged call's last message where it can, as some models need.
-        ends_in_prompt = self._settings.traffic is not None and (
-            not first.brief.instruction or first.brief.history[-1]["role"] == "user"
-        )
+        ends_in_prompt = False
+        if self._grader.replays_calls and (logged := first.brief.call):
+            ends_in_prompt = not first.brief.instruction or logged.messages[-1].role == "user"
         return PlannedTask(
-            task.id, fingerprint, tuple(turns), None, history, ends_in_prompt, first.is_corrected
+            task.id,
+            fingerprint,
+            tuple(turns),
+            history=call.history,
+            ends_in_prompt=ends_in_prompt,
+            is_corrected=first.is_corrected,
+            offers=call.offers,
+            conversation=task.conversation,
         )
 
     def _weigh(self, findings: Iterable[fairness.Finding]) -> None:
@@ -170,14 +204,15 @@ class _TaskPlanner:
             self.doubts.setdefault(self._task_id, []).append(problem)
 
     def _plan_turn(self, turn: Turn, position: Position) -> PlannedTurn:
-        names = self._chosen.renderings
-        if self._settings.traffic:
+        names, rules = self._chosen.renderings, self._settings.scoring
+        self._grader.check(turn, rules)
+        if self._grader.replays_calls:
             messages = dict.fromkeys(names, turn.brief.instruction)
         else:
             messages = {name: self._message(turn, name, position) for name in names}
         if turn.answer_schema is None:
             schema = self._inferred[frozenset(turn.expected)]
-        elif self._settings.traffic:  # the app's own, whatever it gives away
+        elif self._grader.replays_calls:  # the app's own, whatever it gives away
             schema = canonical.minified(turn.answer_schema)
         else:
             schema = contract.authored(turn.answer_schema, turn.expected)
@@ -189,15 +224,13 @@ class _TaskPlanner:
             untyped=turn.untyped,
             unordered=turn.unordered,
             alternatives=turn.alternatives,
+            known_words=self._grader.known_words(turn),
             relay=senders.relay_of(turn.brief, position) if self._has_sender else None,
         )
-        if not (self._settings.traffic or self._is_built_in):
+        if not (self._grader.replays_calls or self._is_built_in):
             self._weigh(fairness.check_task(turn))
-        rules = self._settings.scoring
         if answers.is_forbidden(turn.expected, planned, rules):
             raise ValueError("its expected answer is also forbidden; change one of them")
-        if turn.expected.keys() <= set(rules.ignore_fields):
-            raise ValueError("`ignore_fields` leaves nothing to score; keep at least one field")
         return planned
 
     def _relayed_message(self, form: Format, brief: Brief, name: str) -> str:

@@ -1,45 +1,91 @@
-"""Renders the messages that a task brings with it, such as a logged call's."""
+"""Renders the request that a task brings with it, such as a logged call, for each arm."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
-from urusilla_core.study.messages import Message, Part
+import msgspec
+from msgspec.structs import replace
+
+from urusilla_core.chat import Message, Request, openai
+from urusilla_core.policy.blanking import blank_results
+from urusilla_core.policy.policy import Policy
+from urusilla_core.policy.transform import Notes
+from urusilla_core.study.messages import SEPARATOR, Part, PlannedMessage
 from urusilla_core.study.plan import Rendering
-from urusilla_core.tasks.chats import Chat
-from urusilla_core.traffic.rewriting import Rewriter, Rewritten
+from urusilla_core.study.settings.tables import Settings
+
+
+class RenderedCall(NamedTuple):
+    """Each by rendering."""
+
+    history: dict[str, tuple[PlannedMessage, ...]]
+    offers: dict[str, int]
 
 
 class Histories:
-    def __init__(self, renderings: dict[str, Rendering], *, is_traffic: bool) -> None:
-        self._rewriters = {
-            name: Rewriter(each.format, each.drop, each.teaching) if is_traffic else None
-            for name, each in renderings.items()
-        }
+    def __init__(
+        self, settings: Settings, renderings: dict[str, Rendering], policies: dict[str, Policy]
+    ) -> None:
+        self._settings, self._renderings, self._policies = settings, renderings, policies
+        self._offer_numbers: dict[str, dict[bytes, int]] = defaultdict(dict)
+        self.offers: dict[str, list[Request]] = defaultdict(list)
         self.left_unchanged: Counter[str] = Counter()
 
-    def render(self, chat: Chat) -> dict[str, tuple[Message, ...]]:
-        if any("media" in message for message in chat):
+    def render(self, request: Request) -> RenderedCall:
+        if any(message.has_media for message in request.messages):
             raise ValueError("a message holds an image or a file, and a study sends only text")
-        pairs = [(message["role"], message["content"]) for message in chat]
-        # AutoGen names every speaker or none, so the frameworks can send the same only then.
-        default_name = {"name": "user"} if any("name" in message for message in chat) else {}
-        fields = [
-            (default_name if message["role"] == "user" else {})
-            | {key: value for key, value in message.items() if key not in ("role", "content")}
-            for message in chat
-        ]
-        rendered = {}
-        for name, rewriter in self._rewriters.items():
-            results = (
-                rewriter.rewrite(pairs) if rewriter else [Rewritten(text) for _, text in pairs]
+        is_whole = self._settings.grader.sends_whole_call
+        if not is_whole:
+            request = _with_every_user_named(request)
+        if not self._settings.show_tools:
+            request = Request(request.messages, response_format=request.response_format)
+        rendered = RenderedCall({}, {})
+        for name, rendering in self._renderings.items():
+            sent, notes = request, Notes()
+            if policy := self._policies.get(name):
+                sent = policy.rewrite(request, notes)
+            if rendering.is_control and is_whole:
+                sent = blank_results(sent)
+            self.left_unchanged[name] += notes.left_unchanged
+            rendered.history[name] = tuple(
+                _planned(message, rendering.teaching if index == notes.taught_at else "")
+                for index, message in enumerate(sent.messages)
             )
-            self.left_unchanged[name] += sum(result.left_unchanged for result in results)
-            rendered[name] = tuple(
-                Message(role, _parts(role, result), extra or None)
-                for (role, _), result, extra in zip(pairs, results, fields, strict=True)
-            )
+            if (offer := replace(sent, messages=())) != Request():
+                rendered.offers[name] = self._number_of(offer, name)
         return rendered
 
+    def _number_of(self, offer: Request, name: str) -> int:
+        """Most calls of an agent offer the same tools, which the plan then holds once."""
+        number = self._offer_numbers[name].setdefault(
+            msgspec.json.encode(offer), len(self.offers[name])
+        )
+        if number == len(self.offers[name]):
+            self.offers[name].append(offer)
+        return number
 
-def _parts(role: str, result: Rewritten) -> tuple[Part, ...]:
-    text = Part("system" if role == "system" else "message", result.text)
-    return (Part("teaching", result.teaching), text) if result.teaching else (text,)
+
+def _with_every_user_named(request: Request) -> Request:
+    """Some frameworks name every speaker or none, and all of them must send the same."""
+    if not any(message.name for message in request.messages):
+        return request
+    messages = [
+        replace(message, name=message.name or "user") if message.role == "user" else message
+        for message in request.messages
+    ]
+    return replace(request, messages=tuple(messages))
+
+
+def _planned(message: Message, teaching: str) -> PlannedMessage:
+    fields, text = openai.write_message(message), message.text
+    if fields["role"] == message.role:
+        del fields["role"]
+    if isinstance(message.content, str):
+        del fields["content"]
+    elif not text:
+        return PlannedMessage(message.role, (), fields or None)
+    kind = "system" if message.role == "system" else "message"
+    parts: tuple[Part, ...] = (Part(kind, text),)
+    if teaching and text.startswith(teaching + SEPARATOR):
+        parts = Part("teaching", teaching), Part(kind, text.removeprefix(teaching + SEPARATOR))
+    return PlannedMessage(message.role, parts, fields or None)

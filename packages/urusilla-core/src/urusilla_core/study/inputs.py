@@ -11,15 +11,16 @@ import msgspec
 
 from urusilla_core import canonical
 from urusilla_core.errors import InputError
-from urusilla_core.settings import study_file
-from urusilla_core.settings.tables import Ceilings, Model, Settings
+from urusilla_core.grading.graders import LogGrader
 from urusilla_core.study.estimate_file import ESTIMATES_FILE
+from urusilla_core.study.logged_tasks import logged_tasks
 from urusilla_core.study.plan import PLAN_FILE, Terms
 from urusilla_core.study.receipt import RECEIPT_FILE
+from urusilla_core.study.settings import study_file
+from urusilla_core.study.settings.tables import Ceilings, Model, Settings
 from urusilla_core.tasks import families
 from urusilla_core.tasks.files.rows import read_rows
-from urusilla_core.tasks.logged_tasks import logged_tasks
-from urusilla_core.tasks.task import Row, TaskSet
+from urusilla_core.tasks.task import Row, Task, TaskSet
 from urusilla_core.tasks.task_rows import tasks_from
 
 # These say where something is read from, and what was read is digested instead.
@@ -38,26 +39,34 @@ class Inputs:
         settings = self.settings
         # Only a preregistration freezes who ran it: others may say so when they convert.
         skipped = _SOURCES if settings.lab else (*_SOURCES, "operator")
-        chosen = {k: v for k, v in _without_defaults(settings).items() if k not in skipped}
+        chosen = {k: v for k, v in without_defaults(settings).items() if k not in skipped}
         budgets = settings.limits.retries, settings.limits.repairs
         digest = hashlib.sha256(canonical.dumps([chosen, budgets]).encode())
         for task in self.task_set.tasks:
-            digest.update(canonical.minified([task.id, msgspec.to_builtins(task.turns)]).encode())
+            digest.update(canonical.minified(_as_data(task)).encode())
         return f"sha256:{digest.hexdigest()}"
 
 
-def _without_defaults(value: Any) -> Any:
+def _as_data(task: Task) -> list[Any]:
+    turns, first = msgspec.to_builtins(task.turns), task.turns[0].brief
+    if first.call:
+        del turns[0]["brief"]["call"]
+        turns[0]["brief"] |= first.call_as_data()
+    return [task.id, turns] if task.conversation is None else [task.id, turns, task.conversation]
+
+
+def without_defaults(value: Any) -> Any:
     """Settings as data, such that one which a later release adds leaves the digest as it was."""
     if isinstance(value, msgspec.Struct):
         return {
-            field.name: _without_defaults(given)
+            field.name: without_defaults(given)
             for field in msgspec.structs.fields(value)
             if (given := getattr(value, field.name)) != _default_of(field)
         }
     if isinstance(value, dict):  # as pairs, since the order of arms matters
-        return [[key, _without_defaults(item)] for key, item in value.items()]
+        return [[key, without_defaults(item)] for key, item in value.items()]
     if isinstance(value, tuple):
-        return [_without_defaults(item) for item in value]
+        return [without_defaults(item) for item in value]
     return msgspec.to_builtins(value)
 
 
@@ -65,16 +74,18 @@ def _default_of(field: msgspec.structs.FieldInfo) -> Any:
     return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
 
 
-def load(folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None]) -> Inputs:
+def load(
+    folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None] = lambda _: None
+) -> Inputs:
     """`special_tasks` may claim a task file that has a shape of its own."""
     settings = study_file.load_settings(folder)
     _check_inputs_are_not_outputs(folder, settings)
     if settings.has_built_in_tasks:
         count = settings.task_count or families.DEFAULT_COUNT
         tasks = families.generate(settings.tasks.removeprefix("builtin:"), count, settings.seed)
-    elif settings.traffic:
+    elif isinstance(settings.grader, LogGrader):
         rows = read_rows(folder / settings.tasks, settings.columns)[: settings.task_count]
-        tasks = logged_tasks(rows, with_questions=settings.traffic.method == "questions")
+        tasks = logged_tasks(rows, settings.grader)
     else:
         rows = read_rows(folder / settings.tasks, settings.columns)
         tasks = special_tasks(rows) or tasks_from(rows[: settings.task_count], settings.columns)

@@ -1,6 +1,7 @@
 """The frozen plan: all that a model will see, the scorer's rules, the endpoint and the caps.
 
-A field added to any of these needs a default that means what plans stored without it meant.
+A field added to any of these needs a default that means what plans stored without it meant, in a
+struct that omits its defaults. The same study then keeps its digest and its approval code.
 """
 
 from collections.abc import Iterator
@@ -10,27 +11,30 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from urusilla_core.chat import Request
 from urusilla_core.files import Closed
 from urusilla_core.formats.base import ReplyShape
-from urusilla_core.scoring.criteria import AnswerKey, Scoring
-from urusilla_core.settings.lab_tables import Lab, Operator
-from urusilla_core.settings.tables import Ceilings, Model, Teaching, Traffic
-from urusilla_core.study.messages import Message
+from urusilla_core.grading.criteria import AnswerKey, Scoring
+from urusilla_core.grading.graders import Grader
+from urusilla_core.study.messages import PlannedMessage
+from urusilla_core.study.settings.lab_tables import Lab, Operator
+from urusilla_core.study.settings.tables import Ceilings, Model, Teaching, Traffic, grader_of
 
 PLAN_FORMAT = "urusilla-lab-plan/2"
 PLAN_FILE = "plan.json"
 OWN_TEXT = "own-text"  # the format of an arm whose messages the task file holds
 
-ScoredBy = Literal["answers", "agreement", "questions"]
+
 Version = Annotated[int, Meta(ge=1, le=2)]
 
 
-class Rules(Closed, frozen=True):
+class Rules(Closed, frozen=True, omit_defaults=True):
     """The version of each method that a run is worked out by, then and ever after."""
 
     scoring: Version
     billing: Version
     statistics: Version
+    decision: Annotated[int, Meta(ge=1, le=1)] = 1
 
 
 CURRENT_RULES = Rules(scoring=2, billing=2, statistics=2)
@@ -50,6 +54,7 @@ class Rendering(Closed, frozen=True, omit_defaults=True):
     left_unchanged: int = 0  # the same for payloads in traffic
     sender_teaching: str = ""  # none where the harness writes the messages
     has_envelope: bool = False  # which the harness adds to what a sender wrote
+    offers: tuple[Request, ...] = ()  # what its tasks send beside their messages, such as tools
 
 
 class Arm(Closed, frozen=True, omit_defaults=True):
@@ -91,9 +96,11 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     fingerprint: str  # of its facts and instructions, whatever its id or place
     turns: tuple[PlannedTurn, ...]
     route: str | None = None
-    history: dict[str, tuple[Message, ...]] = {}  # by rendering
+    history: dict[str, tuple[PlannedMessage, ...]] = {}  # by rendering
     ends_in_prompt: bool = False  # the history's last message begins the first prompt
     is_corrected: bool = False  # its answer is no longer the logged reply
+    offers: dict[str, int] = {}  # by rendering, an index into its `offers`
+    conversation: str | None = None
 
     def rendering_for(self, arm: Arm) -> str:
         return self.route if arm.routed and self.route else arm.rendering
@@ -183,10 +190,25 @@ class Plan(Closed, frozen=True, kw_only=True):
         return [name for name in names if name != self.baseline and name not in self.controls]
 
     @property
-    def scored_by(self) -> ScoredBy:
-        if self.traffic is None:
-            return "answers"
-        return "agreement" if self.traffic.method == "replay" else "questions"
+    def grader(self) -> Grader:
+        return grader_of(self.traffic)
+
+    @property
+    def tools_shown(self) -> list[str]:
+        offers = (offer for each in self.renderings.values() for offer in each.offers)
+        return sorted({name for offer in offers for name in offer.tool_names})
+
+    def offer(self, task: PlannedTask, rendering: str) -> Request | None:
+        index = task.offers.get(rendering)
+        return None if index is None else self.renderings[rendering].offers[index]
+
+    def units(self) -> list[int]:
+        """For each task, the first task of its conversation. Only units are independent."""
+        first: dict[str, int] = {}
+        return [
+            index if task.conversation is None else first.setdefault(task.conversation, index)
+            for index, task in enumerate(self.tasks)
+        ]
 
     @property
     def controls(self) -> list[str]:

@@ -3,30 +3,38 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from urusilla_core.study.messages import Message, Part
+from urusilla_core.chat import Request
+from urusilla_core.chat.types import definitions_text
+from urusilla_core.study.messages import Part, PlannedMessage
 from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question, Relay
 from urusilla_core.tokens import Counter
 
 
-def from_user(*parts: Part) -> Message:
-    return Message("user", parts)
+def from_user(*parts: Part) -> PlannedMessage:
+    return PlannedMessage("user", parts)
 
 
-def size(messages: Iterable[Message], count: Counter) -> int:
-    return sum([count(part.text) for message in messages for part in message.parts])
+def size(messages: Iterable[PlannedMessage], count: Counter) -> int:
+    total = 0
+    for message in messages:
+        for part in message.parts:
+            total += count(part.text)
+        if message.fields:
+            total += sum(map(count, message.tool_call_texts()))
+    return total
 
 
-def opening(plan: Plan) -> tuple[Message, ...]:
+def opening(plan: Plan) -> tuple[PlannedMessage, ...]:
     """What an agent holds before its first prompt."""
     return _system(plan.system)
 
 
 @lru_cache(maxsize=8)  # one object for all of a study's trials
-def _system(text: str) -> tuple[Message, ...]:
-    return (Message("system", (Part("system", text),)),) if text else ()
+def _system(text: str) -> tuple[PlannedMessage, ...]:
+    return (PlannedMessage("system", (Part("system", text),)),) if text else ()
 
 
-def task_opening(plan: Plan, task: PlannedTask, name: str) -> tuple[Message, ...]:
+def task_opening(plan: Plan, task: PlannedTask, name: str) -> tuple[PlannedMessage, ...]:
     """A task's own system message takes the place of the study's."""
     if not (history := task.history.get(name, ())):
         return opening(plan)
@@ -34,7 +42,7 @@ def task_opening(plan: Plan, task: PlannedTask, name: str) -> tuple[Message, ...
     return earlier if history[0].role == "system" else (*opening(plan), *earlier)
 
 
-def whole_task(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
+def whole_task(plan: Plan, task: PlannedTask, name: str) -> list[PlannedMessage]:
     return [*task_opening(plan, task, name), *task_prompts(plan, task, name)]
 
 
@@ -44,18 +52,18 @@ def _shared_part(kind: str, text: str) -> tuple[Part, ...]:
     return (Part(kind, text),) if text else ()
 
 
-def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
+def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[PlannedMessage]:
     """One prompt a turn. Teaching goes in once, and a contract again only when it changes."""
     rendering, prompts, contract = plan.renderings[name], [], None
     # In traffic, teaching stands where an app would send it: before the first payload.
-    parts = () if plan.traffic else _shared_part("teaching", rendering.teaching)
+    parts = () if plan.grader.replays_calls else _shared_part("teaching", rendering.teaching)
     for turn in task.turns:
         if text := turn.messages[name]:
             parts += (Part("message", text),)
         if turn.contract != contract:
             contract = turn.contract
             parts += _shared_part("contract", plan.contracts[contract].lines[rendering.reply])
-        prompts.append(Message("user", parts))
+        prompts.append(PlannedMessage("user", parts))
         parts = ()
     if task.ends_in_prompt:
         last = task.history[name][-1]
@@ -63,18 +71,18 @@ def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[Message]:
     return prompts
 
 
-def sender_messages(plan: Plan, relay: Relay, name: str) -> tuple[Message, Message]:
+def sender_messages(plan: Plan, relay: Relay, name: str) -> tuple[PlannedMessage, PlannedMessage]:
     """A sender's system message and prompt. Neither holds the instruction or the answer."""
     assert plan.sender
     brief = (Part("system", plan.sender.brief),) if plan.sender.brief else ()
     teaching = Part("teaching", plan.renderings[name].sender_teaching)
     return (
-        Message("system", (Part("system", plan.sender.system), *brief)),
+        PlannedMessage("system", (Part("system", plan.sender.system), *brief)),
         from_user(teaching, Part("message", f"The facts:\n{relay.facts}")),
     )
 
 
-def relayed(prompt: Message, relay: Relay, written: str) -> Message:
+def relayed(prompt: PlannedMessage, relay: Relay, written: str) -> PlannedMessage:
     """`prompt` with a sender's text and the instruction in place of the harness's message."""
     told = [Part("message", text) for text in (written, relay.instruction) if text.strip()]
     parts = (told if part.kind == "message" else [part] for part in prompt.parts)
@@ -85,11 +93,11 @@ def relays(plan: Plan, task: PlannedTask, name: str) -> list[Relay]:
     return [relay for turn in task.turns if (relay := plan.relay(turn, name))]
 
 
-def question_prompt(question: Question) -> Message:
+def question_prompt(question: Question) -> PlannedMessage:
     return from_user(Part("negotiation", question.text))
 
 
-def negotiation_prompts(plan: Plan, hop: Hop) -> list[Message]:
+def negotiation_prompts(plan: Plan, hop: Hop) -> list[PlannedMessage]:
     """The longest conversation that a hop can hold outside its tasks. The first is the offer."""
     texts = (Part("negotiation", text) for text in (hop.envelope, hop.reach.text))
     offer = from_user(*_shared_part("teaching", plan.urusilla_teaching), *texts)
@@ -98,7 +106,9 @@ def negotiation_prompts(plan: Plan, hop: Hop) -> list[Message]:
     return [offer, *(question_prompt(each) for each in questions if each)]
 
 
-def input_size(context: Iterable[Message], prompts: list[Message], count: Counter) -> int:
+def input_size(
+    context: Iterable[PlannedMessage], prompts: list[PlannedMessage], count: Counter
+) -> int:
     """All that one agent reads, with earlier prompts charged again and replies left out."""
     held, total = size(context, count), 0
     for prompt in prompts:
@@ -111,3 +121,8 @@ def task_input_size(plan: Plan, task: PlannedTask, rendering: str, count: Counte
     return input_size(
         task_opening(plan, task, rendering), task_prompts(plan, task, rendering), count
     )
+
+
+def tools_text(offer: Request | None) -> str:
+    """The definitions, spelled as their tokens are counted."""
+    return definitions_text(offer.tools) if offer else ""

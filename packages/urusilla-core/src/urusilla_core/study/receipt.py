@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from urusilla_core import canonical, files
 from urusilla_core.files import Closed
-from urusilla_core.settings.tables import Teaching
 from urusilla_core.study import bounds
 from urusilla_core.study.plan import Plan, Terms, money
+from urusilla_core.study.settings.tables import Teaching
 from urusilla_core.study.stored_plan import StoredPlan
 
 RECEIPT_FORMAT = "urusilla-lab-receipt/1"
@@ -22,7 +22,7 @@ class Endpoint(Closed, frozen=True):
     api_key_env: str | None
 
 
-class Receipt(Closed, frozen=True):
+class Receipt(Closed, frozen=True, omit_defaults=True):
     format: str
     study: str
     plan_sha256: str
@@ -35,6 +35,7 @@ class Receipt(Closed, frozen=True):
     currency: str
     terms: Terms
     approval_code: str
+    tools_shown: tuple[str, ...] = ()  # their definitions are sent, and none can run
 
 
 def receipt_for(plan: Plan, plan_sha256: str) -> Receipt:
@@ -52,6 +53,7 @@ def receipt_for(plan: Plan, plan_sha256: str) -> Receipt:
         currency=plan.currency,
         terms=plan.terms,
         approval_code="",
+        tools_shown=tuple(plan.tools_shown),
     )
     return replace(receipt, approval_code=code_of(files.as_document(receipt)))
 

@@ -9,10 +9,10 @@ from urusilla_core import canonical, tokens
 from urusilla_core.errors import InputError
 from urusilla_core.formats.base import CannotCarry, Format, Position, facts_then_instruction
 from urusilla_core.formats.builtin.urusilla import envelope
-from urusilla_core.settings.tables import Settings
 from urusilla_core.study import wording
 from urusilla_core.study.arms import ChosenArms
 from urusilla_core.study.plan import Plan, Relay, Rendering, Sender
+from urusilla_core.study.settings.tables import Settings
 from urusilla_core.tasks.task import Brief
 
 _ROWS = [{"fruit": "pear", "crates": 3}, {"fruit": "fig", "crates": 5}]

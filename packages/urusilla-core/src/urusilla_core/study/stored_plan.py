@@ -132,6 +132,11 @@ def loose_ends(plan: Plan) -> Iterator[str]:
             for turn in task.turns
         )
         has_history = task.history.keys() == renderings and all(task.history.values())
+        offers = task.offers.items()
+        if not all(
+            n in renderings and 0 <= at < len(plan.renderings[n].offers) for n, at in offers
+        ):
+            yield f"tasks[{index}]"
         if (task.history or task.ends_in_prompt) and not has_history:
             yield f"tasks[{index}]"
         if not (task.turns and (task.route is None or task.route in renderings) and all(whole)):

@@ -2,7 +2,7 @@
 
 from urusilla_core import canonical
 from urusilla_core.formats.base import ReplyShape
-from urusilla_core.scoring.example import example
+from urusilla_core.grading.example import example
 
 SYSTEM = "Answer each message from the facts given so far. You have no tools; take no action."
 REPAIR = "That reply broke the contract: {violation}. Reply again as the contract says."

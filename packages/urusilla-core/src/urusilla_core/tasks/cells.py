@@ -15,7 +15,8 @@ _GROUPED = {
         rf"-?(0|[1-9][0-9]*|[1-9][0-9]{{0,2}}([.{_SPACES}][0-9]{{3}})+)(,[0-9]+)?"
     ),
 }
-_UNREAD_DATA = re.compile(r"(?s)[\[{]\s*['\u201c].*|\[ *-?[0-9.]+(\s+-?[0-9.]+)+ *\]|array\(\[.*")
+_MISQUOTED_DATA = re.compile(r"(?s)[\[{]\s*['\u201c].*")
+_PRINTED_ARRAY = re.compile(r"(?s)\[ *-?[0-9.]+(\s+-?[0-9.]+)+ *\]|array\(\[.*")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|ERROR!|#+)")
 _NOT_A_NUMBER = ("nan", "na", "n/a", "<na>", "nat", "null", "none", "inf", "-inf", "-")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
@@ -40,13 +41,19 @@ def structured(text: str) -> Any:
     return text
 
 
+def is_printed_array(text: str) -> bool:
+    """As NumPy prints one, such as `[0 1 2]`."""
+    return bool(_PRINTED_ARRAY.fullmatch(text))
+
+
 def answer(text: str, numbers: str | None, *, decimal_commas: bool = False) -> Any:
     """An expected value. `decimal_commas` says that the file looks like such a locale's."""
     if formula := _TEXT_FORMULA.fullmatch(text):
         return formula[1]
     if numbers == "text":
         return text
-    if isinstance(structured(text), str) and _UNREAD_DATA.fullmatch(text):
+    is_data = _MISQUOTED_DATA.fullmatch(text) or is_printed_array(text)
+    if is_data and isinstance(structured(text), str):
         raise ValueError(
             f"the answer {canonical.clip(text, 60)!r} looks like data, and is neither JSON nor "
             'Python. Put commas between its items, and straight quotes (") around its text. '

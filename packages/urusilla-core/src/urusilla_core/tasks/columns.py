@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -48,6 +48,10 @@ class Columns(Closed, frozen=True):
         given = (getattr(self, field) for field in FIELDS)
         return [column for each in given if each for column in as_mapping(each).values()]
 
+    def describes_answers(self, answer_schema: object) -> bool:
+        """Whether the user has said what a task's answer is, which outranks how it looks."""
+        return bool(self.expected or self.expected_pattern or self.numbers or answer_schema)
+
 
 def as_mapping(source: str | tuple[str, ...] | dict[str, str]) -> dict[str, str]:
     """The columns of one setting, each under the name that its value takes."""
@@ -60,6 +64,23 @@ def as_mapping(source: str | tuple[str, ...] | dict[str, str]) -> dict[str, str]
 def column_key(name: str) -> str:
     """Column names match whatever their case and spacing."""
     return re.sub(r"[\s_\ufeff-]+", " ", name).strip().casefold()
+
+
+def lookup(fields: Any, column: str) -> list[Any]:
+    """A name with dots reaches into objects and lists, unless a column has that very name."""
+    if isinstance(fields, list):
+        fields = {str(index): item for index, item in enumerate(fields)}
+    if not isinstance(fields, dict):
+        return []
+    if column in fields:
+        return [fields[column]]
+    found = [value for name, value in fields.items() if column_key(name) == column_key(column)]
+    if len(found) > 1:
+        raise ValueError(f"more than one field is named like {column!r}")
+    outer, dot, inner = column.partition(".")
+    if found or not dot:
+        return found
+    return [value for parent in lookup(fields, outer) for value in lookup(parent, inner)]
 
 
 def suggestion(found: Collection[str]) -> str:

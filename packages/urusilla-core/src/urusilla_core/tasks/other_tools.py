@@ -5,7 +5,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from urusilla_core import canonical
-from urusilla_core.tasks.chats import Chat, chat_messages
+from urusilla_core.chat import Request
+from urusilla_core.chat.shapes import read_messages
 
 _ASSERTION = re.compile(
     r"(?s)((?:not-)?(?:equals|i?contains(?:-\w+)?|is-\w+|regex|starts-with|similar|llm-rubric|grade"
@@ -16,30 +17,37 @@ _ASSERTION = re.compile(
 
 def asserted_answer(value: Any) -> Any:
     """The answer in a promptfoo assertion, given as a cell or as an `assert` list."""
+    advice = ""
     if isinstance(value, str):
         if not (assertion := _ASSERTION.fullmatch(value)):
             return value
         value = [{"type": assertion[1], "value": assertion[2]}]
+        advice = ". If the cell holds the answer, pick it with `expected_pattern` under [columns]"
     kinds = [str(each.get("type")) for each in value]
     if kinds != ["equals"]:
         raise ValueError(
             f"the assertion {canonical.clip(' and '.join(kinds), 60)!r} cannot be scored, since "
-            "answers are compared by value. Make it one `equals`, or remove the task"
+            f"answers are compared by value. Make it one `equals`, or remove the task{advice}"
         )
     return value[0].get("value")
+
+
+def is_assertion_cell(text: str) -> bool:
+    return bool(_ASSERTION.fullmatch(text))
 
 
 def is_assert_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(v, dict) and "type" in v for v in value)
 
 
-def split_chat(messages: Any) -> tuple[Chat, str, str | None]:
+def split_chat(messages: Any) -> tuple[Request | None, str, str | None]:
     """The history, the user's last message, and the assistant's answer to it if there is one."""
-    chat = chat_messages(messages)
-    answer = chat.pop()["content"] if chat[-1]["role"] == "assistant" else None
-    if not chat or chat[-1]["role"] != "user" or "media" in chat[-1]:
+    chat = [message.plain() for message in read_messages(messages)]
+    answer = chat.pop().text if chat[-1].role == "assistant" else None
+    if not chat or chat[-1].role != "user" or chat[-1].has_media:
         raise ValueError("its messages must end with the user's text, or with the answer to that")
-    return chat[:-1], chat[-1]["content"], answer
+    *history, last = chat
+    return Request(tuple(history)) if history else None, last.text, answer
 
 
 def lettered(choices: Any) -> dict[str, Any]:
@@ -61,6 +69,13 @@ def listing(options: dict[str, Any]) -> str:
         f"{k}. {v if isinstance(v, str) else canonical.minified(v)}" for k, v in options.items()
     )
     return "\n".join(["", *lines, "Answer with the label of the right choice."])
+
+
+def is_label_or_number(answer: Any, options: dict[str, Any]) -> bool:
+    """Whether counted from 0 or from 1."""
+    if isinstance(answer, str):
+        return answer.strip("().").upper() in options
+    return type(answer) is int and 0 <= answer <= len(options)
 
 
 def chosen_label(answer: Any, options: dict[str, Any], first: int | None, *, is_cell: bool) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from urusilla_core import canonical
+from urusilla_core.chat import Request, openai
 from urusilla_core.formats.registry import LAB_FORMATS
-from urusilla_core.tasks.chats import Chat
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_TASKS = 200_000
@@ -36,12 +36,16 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     instruction: str
     facts: Any = None
     authored: dict[str, str] = {}
-    history: Chat = []  # in a study of traffic, the whole call, which may need no instruction
+    call: Request | None = None  # what comes before the instruction; a logged call may need none
 
     def as_json(self) -> str:
         facts = {} if self.facts is None else {"facts": self.facts}
-        history = {"history": self.history} if self.history else {}
-        return canonical.minified(facts | {"instruction": self.instruction} | history)
+        return canonical.minified(facts | {"instruction": self.instruction} | self.call_as_data())
+
+    def call_as_data(self) -> dict[str, Any]:
+        """As digests spell it."""
+        fields = openai.write_request(self.call) if self.call else {}
+        return {"history": fields.pop("messages"), **fields} if fields else {}
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):
@@ -60,6 +64,7 @@ class Task:
     id: str
     turns: tuple[Turn, ...]
     place: str
+    conversation: str | None = None  # tasks of one conversation are not independent
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,23 @@
 """Turns rows into tasks through the [columns] mapping. Other columns are never read."""
 
+import contextlib
 import difflib
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from urusilla_core import canonical
+from urusilla_core.chat.shapes import is_chat
 from urusilla_core.errors import InputError
-from urusilla_core.tasks import cells
-from urusilla_core.tasks.chats import is_chat
+from urusilla_core.tasks import cells, other_tools
 from urusilla_core.tasks.columns import (
     FIELDS,
     TURN_FIELDS,
     Columns,
     as_mapping,
     column_key,
+    lookup,
     suggestion,
 )
 from urusilla_core.tasks.task import MAX_TURNS, Row, Task, TaskSet, Turn
@@ -23,23 +27,86 @@ MAX_DEPTH = 32
 _MOST_NAMED = 5
 
 
+class _Refusal(Exception):
+    def __init__(self, rows_read: int, message: str) -> None:
+        super().__init__(message)
+        self.rows_read = rows_read
+
+
 def tasks_from(rows: list[Row], columns: Columns) -> TaskSet:
+    """Another tool's shape is only a guess. Where it fails, [columns] is taken at its word."""
+    refusals: list[_Refusal] = []
+    for settings, whole_cells in _readings(rows, columns):
+        try:
+            found = _read(rows, settings, whole_cells=whole_cells)
+        except _Refusal as refusal:
+            refusals.append(refusal)
+            continue
+        if settings.choices == columns.choices:
+            return found
+        if _needs_unmapped_choices(rows, found.tasks, columns):
+            break
+        note = (
+            "No choices are lettered, and the answers are scored as written. If that is right, set "
+            f'choices = "" under [columns]. As multiple choice, it fails at {_furthest(refusals)}'
+        )
+        return TaskSet(found.tasks, (*found.notes, note))
+    raise InputError(_furthest(refusals))
+
+
+def _readings(rows: list[Row], columns: Columns) -> Iterator[tuple[Columns, bool]]:
+    """The settings to try, and whether `expected_pattern` sees an assertion's whole cell."""
+    tried = [columns]
+    if columns.named() and columns.choices is None and columns.first_choice is None:
+        tried.append(msgspec.structs.replace(columns, choices=""))
+    first = rows[0].fields if isinstance(rows[0].fields, dict) else {}
+    for settings in tried:
+        yield settings, False
+        if columns.expected_pattern and any(name.startswith("__expected") for name in first):
+            yield settings, True
+
+
+def _furthest(refusals: list[_Refusal]) -> str:
+    """The reading that got furthest is likeliest to be the one meant."""
+    return str(max(refusals, key=lambda each: each.rows_read))
+
+
+def _needs_unmapped_choices(rows: list[Row], tasks: list[Task], columns: Columns) -> bool:
+    """Whether most answers point into `choices`, so that nobody could give them without it."""
+    if "choices" in map(column_key, columns.named()):
+        return False
+    pointing = 0
+    for row, task in zip(rows, tasks, strict=True):
+        with contextlib.suppress(ValueError):
+            for given in lookup(row.fields, "choices"):
+                options = other_tools.lettered(cells.structured(given) if row.delimiter else given)
+                if other_tools.is_label_or_number(task.turns[0].expected.get("answer"), options):
+                    pointing += 1
+    return 2 * pointing >= len(rows)
+
+
+def _read(rows: list[Row], columns: Columns, *, whole_cells: bool) -> TaskSet:
     try:
-        return _tasks_from(rows, columns, sends_choices=bool(columns.choices))
+        return _tasks_from(rows, columns, bool(columns.choices), whole_cells)
     except NeedsChoices:
-        return _tasks_from(rows, columns, sends_choices=True)
+        return _tasks_from(rows, columns, True, whole_cells)
 
 
-def _tasks_from(rows: list[Row], columns: Columns, *, sends_choices: bool) -> TaskSet:
-    mapper = _Mapper(columns, rows, sends_choices)
+def _tasks_from(
+    rows: list[Row], columns: Columns, sends_choices: bool, whole_cells: bool
+) -> TaskSet:
+    try:
+        mapper = _Mapper(columns, rows, sends_choices, whole_cells)
+    except ValueError as error:
+        raise _Refusal(1, f"{rows[0].place}: {error}.") from None
     tasks: dict[str, Task] = {}
     for number, row in enumerate(rows, 1):
         try:
             task = mapper.task(row, number)
         except ValueError as error:
-            raise InputError(f"{row.place}: {error}.") from None
+            raise _Refusal(number, f"{row.place}: {error}.") from None
         if earlier := tasks.get(task.id):
-            raise InputError(f"{row.place}: the id {task.id!r} is also at {earlier.place}.")
+            raise _Refusal(number, f"{row.place}: the id {task.id!r} is also at {earlier.place}.")
         tasks[task.id] = task
     mapper.check_mapping(rows[0].place)
     listed = list(tasks.values())
@@ -53,16 +120,18 @@ def _check_answers(tasks: list[Task], columns: Columns) -> Iterator[str]:
         places = [
             f"{canonical.minified(answers[i])} at {tasks[i].place}" for i in indexes[:_MOST_NAMED]
         ]
-        return "; ".join(
-            places + [f"and {len(indexes) - _MOST_NAMED:,} more"] * (len(indexes) > _MOST_NAMED)
-        )
+        if len(indexes) > _MOST_NAMED:
+            places.append(f"and {len(indexes) - _MOST_NAMED:,} more")
+        return "; ".join(places)
 
-    if columns.numbers != "text" and (missing := cells.missing_answers(answers)):
+    marked = [] if columns.numbers == "text" else cells.missing_answers(answers)
+    missing = [i for i in marked if not columns.describes_answers(tasks[i].turns[0].answer_schema)]
+    if missing:
         raise InputError(
             f"No reply could match these missing answers: {named(missing)}. Fill them in or remove "
             'those tasks. If they are meant as text, set numbers = "text" under [columns].'
         )
-    if doubtful := cells.doubtful_answers(answers):
+    if doubtful := sorted({*marked, *cells.doubtful_answers(answers)}):
         yield f"These answers may be missing values, and are scored as written: {named(doubtful)}."
     lists = [index for index, each in enumerate(answers) if isinstance(each, list)]
     is_a_target = column_key(columns.expected or "").rpartition(".")[2] in (
@@ -81,7 +150,9 @@ def _check_answers(tasks: list[Task], columns: Columns) -> Iterator[str]:
 
 
 class _Mapper:
-    def __init__(self, columns: Columns, rows: list[Row], sends_choices: bool) -> None:
+    def __init__(
+        self, columns: Columns, rows: list[Row], sends_choices: bool, whole_cells: bool
+    ) -> None:
         self._columns, self._declared = columns, columns.named()
         self._seen: dict[str, str] = {}
         mapped = {name: value for name in FIELDS if (value := getattr(columns, name))}
@@ -92,11 +163,19 @@ class _Mapper:
         ]
         self._sources = {name: name for name in self._by_name} | mapped
         first = rows[0].fields if isinstance(rows[0].fields, dict) else {}
-        if not (columns.instruction or _lookup(first, "instruction")) and is_chat(
-            first.get("messages")
-        ):
+        if not (columns.instruction or lookup(first, "instruction")) and self._asks_in_chat(first):
             self._sources["instruction"] = "messages"
-        self._turns = TurnReader(columns, self._sources, first, sends_choices)
+        self._turns = TurnReader(columns, self._sources, first, sends_choices, whole_cells)
+
+    def _asks_in_chat(self, fields: dict[str, Any]) -> bool:
+        """A task that is all `turns` has its questions there, whatever `messages` holds."""
+        if not is_chat(fields.get("messages")):
+            return False
+        turns, expected = (
+            lookup(fields, self._sources[name]) if name in self._sources else []
+            for name in ("turns", "expected")
+        )
+        return bool(expected) or not any(turns)
 
     def _unsent(self) -> list[str]:
         named = (column for each in self._sources.values() for column in as_mapping(each).values())
@@ -186,7 +265,7 @@ class _Mapper:
 
     def _cell(self, row: Row, column: str) -> list[Any]:
         """The column's value, if the row has one. An empty cell is no value."""
-        if found := _lookup(row.fields, column):
+        if found := lookup(row.fields, column):
             self._seen.setdefault(column_key(column), column)
         return [] if row.delimiter and found == [""] else found
 
@@ -211,26 +290,9 @@ class _Mapper:
             )
         if len(turns) > MAX_TURNS:
             raise ValueError(f"the task has {len(turns)} turns; the limit is {MAX_TURNS}")
-        if any(turn.brief.history for turn in turns[1:]):
+        if any(turn.brief.call for turn in turns[1:]):
             raise ValueError("only the first turn may have chat messages as its instruction")
         return turns
-
-
-def _lookup(fields: Any, column: str) -> list[Any]:
-    """A name with dots reaches into objects and lists, unless a column has that very name."""
-    if isinstance(fields, list):
-        fields = {str(index): item for index, item in enumerate(fields)}
-    if not isinstance(fields, dict):
-        return []
-    if column in fields:
-        return [fields[column]]
-    found = [value for name, value in fields.items() if column_key(name) == column_key(column)]
-    if len(found) > 1:
-        raise ValueError(f"more than one field is named like {column!r}")
-    outer, dot, inner = column.partition(".")
-    if found or not dot:
-        return found
-    return [value for parent in _lookup(fields, outer) for value in _lookup(parent, inner)]
 
 
 def _names(fields: dict[str, Any]) -> Iterator[str]:

@@ -1,13 +1,13 @@
 """Where a log's tokens go, and the most that each format could save. Offline, in one pass."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from urusilla_core.files import Closed
 from urusilla_core.formats import registry
 from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import INPUT_PARTS, CallSize, Meter
 from urusilla_core.traffic.readers import Logs, Source
 from urusilla_core.traffic.savings import Measured, Sample
@@ -66,6 +66,8 @@ class Audit(Closed, frozen=True):
     applied: Applied | None
     sources: dict[str, Source]
     skipped: list[str]
+    conversations: int
+    warnings: list[str]
 
 
 @dataclass
@@ -111,6 +113,7 @@ class Auditor:
         self._all, self._agents = _Totals(), dict[str, _Totals]()
         self._reported: Counter[str] = Counter()
         self._applied_formats: set[str] = set()
+        self._conversations, self._undefined_tool_calls = Conversations(), 0
         self._applied_calls = self._applied_saving = 0
 
     def add(self, call: LoggedCall) -> None:
@@ -121,11 +124,14 @@ class Auditor:
             totals.add(size)
         if size.payload_tokens:
             self._sample.offer(call, size.payload_tokens)
-        if call.prompt_tokens and call.completion_tokens:
-            self._reported.update(calls=1, prompt=call.prompt_tokens, reply=call.completion_tokens)
+        self._conversations.add(call)
+        usage, reply = call.response.usage, call.response.message
+        self._undefined_tool_calls += bool(reply and reply.tool_calls and not call.request.tools)
+        if usage.prompt and usage.completion:
+            self._reported.update(calls=1, prompt=usage.prompt, reply=usage.completion)
         self._applied_calls += bool(call.rewritten)
         for index, (name, original) in call.rewritten.items():
-            sent = call.messages[index]["content"]
+            sent = call.request.messages[index].text
             self._applied_saving += (
                 self._meter.text(original).tokens - self._meter.text(sent).tokens
             )
@@ -161,7 +167,17 @@ class Auditor:
             else None,
             sources=logs.sources,
             skipped=logs.skipped_lines(),
+            conversations=self._conversations.count(),
+            warnings=[*logs.warnings(), *self._warnings()],
         )
+
+    def _warnings(self) -> Iterator[str]:
+        if self._undefined_tool_calls:
+            yield (
+                f"{self._undefined_tool_calls:,} call(s) were answered by a tool call, and the log "
+                "lacks their tool definitions, so the input is undercounted. Give the definitions "
+                "with --tools FILE."
+            )
 
 
 def _agent(totals: _Totals, measured: Measured | None) -> AgentAudit:
@@ -177,8 +193,8 @@ def _agent(totals: _Totals, measured: Measured | None) -> AgentAudit:
     )
 
 
-def audit(paths: Iterable[Path]) -> Audit:
-    logs, auditor = Logs(paths), Auditor(Meter())
+def audit(logs: Logs) -> Audit:
+    auditor = Auditor(Meter())
     for call in logs:
         auditor.add(call)
     return auditor.result(logs)

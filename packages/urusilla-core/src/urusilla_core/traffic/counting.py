@@ -1,15 +1,16 @@
 """Counts a call's tokens by what they are for. A message that is resent is counted only once."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from urusilla_core import tokens
-from urusilla_core.tasks.chats import as_text, end_of_history
-from urusilla_core.traffic import payloads
+from urusilla_core.chat import Body, Message
+from urusilla_core.chat.types import definitions_text, end_of_history
+from urusilla_core.policy import payloads
 from urusilla_core.traffic.calls import LoggedCall
 
 INPUT_PARTS = ("system", "tools", "history", "payloads", "prose")
-_REMEMBERED = 200_000
+_REMEMBERED, _REMEMBERED_TOOLSETS = 200_000, 2_000
 
 
 class TextSize(NamedTuple):
@@ -32,6 +33,7 @@ class Meter:
         self.tokenizer = tokens.TOKENIZER if exact else None
         self.count = exact or tokens.pieces.__wrapped__
         self._sizes: dict[int, TextSize] = {}  # by hash, so that no text is kept
+        self._definitions: dict[int, list[int]] = {}
 
     def text(self, text: str, role: str = "") -> TextSize:
         may_hold_payloads = role in payloads.ROLES
@@ -40,7 +42,7 @@ class Meter:
             found = payloads.find(text) if may_hold_payloads else []
             in_payloads = sum(each.end - each.start for each in found)
             if in_payloads > len(text) / 2:  # count whichever is shorter
-                prose = payloads.replaced(text, [(each, "") for each in found], "")
+                prose = payloads.replaced(text, [(each, "", "") for each in found])
                 size = TextSize(count, max(count - self.count(prose.strip()), 1))
             else:
                 size = TextSize(
@@ -51,14 +53,24 @@ class Meter:
             self._sizes[key] = size
         return size
 
+    def definitions(self, tools: tuple[Body, ...]) -> list[int]:
+        """The tokens of each, minified."""
+        if (sizes := self._definitions.get(key := hash(definitions_text(tools)))) is None:
+            if len(self._definitions) >= _REMEMBERED_TOOLSETS:
+                self._definitions.clear()
+            sizes = [self.text(definitions_text((tool,))[1:-1]).tokens for tool in tools]
+            self._definitions[key] = sizes
+        return sizes
+
     def call(self, call: LoggedCall) -> CallSize:
         parts: Counter[str] = Counter()
-        resent = end_of_history(message["role"] for message in call.messages)
+        messages, reply = call.request.messages, call.response.message
+        resent = end_of_history(message.role for message in messages)
         payload_tokens = 0
-        for index, message in enumerate(call.messages):
-            size = self.text(message["content"], message["role"])
+        for index, message in enumerate(messages):
+            size = self.text(message.text, message.role)
             payload_tokens += size.payload_tokens
-            if message["role"] == "system":
+            if message.role == "system":
                 parts["system"] += size.tokens
             elif index <= resent:
                 parts["history"] += size.tokens + self._tool_calls(message)
@@ -66,14 +78,11 @@ class Meter:
                 data = size.tokens if index in call.rewritten else size.payload_tokens
                 parts["payloads"] += data
                 parts["prose"] += size.tokens - data
-        if call.tools:
-            parts["tools"] += self.text(as_text(call.tools)).tokens
-        if call.reply:
-            parts["replies"] += self.text(call.reply["content"]).tokens + self._tool_calls(
-                call.reply
-            )
+        if call.request.tools:
+            parts["tools"] += sum(self.definitions(call.request.tools))
+        if reply:
+            parts["replies"] += self.text(reply.text).tokens + self._tool_calls(reply)
         return CallSize(parts, payload_tokens)
 
-    def _tool_calls(self, message: dict[str, Any]) -> int:
-        calls = (call["function"] for call in message.get("tool_calls", ()))
-        return sum(self.text(f"{each['name']} {each['arguments']}").tokens for each in calls)
+    def _tool_calls(self, message: Message) -> int:
+        return sum(self.text(f"{c.name} {c.arguments}").tokens for c in message.tool_calls)

@@ -8,10 +8,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from urusilla_core import canonical, redaction
+from urusilla_core.chat import openai
 from urusilla_core.errors import InputError
 from urusilla_core.traffic.calls import LoggedCall
 
@@ -109,17 +111,19 @@ def record(framework: str, describe: Callable[[], LoggedCall]) -> None:
 
 
 def _line(call: LoggedCall, framework: str) -> bytes:
-    texts = (message["content"] for message in call.messages)
+    request, reply, usage = call.request, call.response.message, call.response.usage
+    texts = (message.text for message in request.messages)
     fields = {
         "at": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "framework": framework,
         "agent": call.agent,
         "model": call.model,
-        "messages": call.messages,
-        "tools": call.tools or None,
-        "response_format": call.response_format,
-        "reply": call.reply,
-        "usage": {"prompt_tokens": call.prompt_tokens, "completion_tokens": call.completion_tokens},
+        "messages": [openai.write_message(message) for message in request.messages],
+        "tools": list(request.tools) or None,
+        "tool_choice": request.tool_choice,
+        "response_format": request.response_format,
+        "reply": reply and openai.write_message(reply),
+        "usage": {"prompt_tokens": usage.prompt, "completion_tokens": usage.completion},
         "rewritten": [[i, *_rewrites[text]] for i, text in enumerate(texts) if text in _rewrites],
     }
     return canonical.minified({"format": TRAFFIC_FORMAT, **masked(fields)}).encode() + b"\n"
@@ -130,7 +134,12 @@ def masked(value: Any) -> Any:
         return {key: masked(item) for key, item in value.items()}
     if isinstance(value, list):
         return [masked(item) for item in value]
-    return redaction.mask_traffic(canonical.as_unicode(value)) if isinstance(value, str) else value
+    return _masked_text(value) if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=1024)  # most of a call's text was in the call before it
+def _masked_text(text: str) -> str:
+    return redaction.mask_traffic(canonical.as_unicode(text))
 
 
 def calling(kind: type) -> Any:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from urusilla_core import canonical
 from urusilla_core.formats import registry
-from urusilla_core.traffic import payloads
+from urusilla_core.policy import payloads
+from urusilla_core.policy.formatting import Formatting
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import Meter
-from urusilla_core.traffic.rewriting import Rewriter
 
 _MOST_CALLS = 400
 _MOST_HELD_CHARACTERS = 20_000_000
@@ -59,7 +59,7 @@ class Sample:
         rank = self._random.random()
         if len(self._heap) == _MOST_CALLS and rank < self._heap[0].rank:
             return
-        pairs = call.roles_and_texts()
+        pairs = [(message.role, message.text) for message in call.request.messages]
         texts = [text for role, text in pairs if self._meter.text(text, role).payload_tokens]
         heapq.heappush(self._heap, _Sampled(rank, call.agent, texts, payload_tokens))
         self._held += sum(map(len, texts))
@@ -78,7 +78,7 @@ class Sample:
 
     def measure(self) -> tuple[Measured, dict[str, Measured]]:
         """For all agents together, and for each."""
-        rewriters = {name: Rewriter(name) for name in registry.data_formats()}
+        rewriters = {name: Formatting(name) for name in registry.data_formats()}
         count, weights = cache(self._meter.count), cache(self._field_weights)
         overall, by_agent = Measured(), dict[str, Measured]()
         for call in self._affordable():
@@ -90,10 +90,11 @@ class Sample:
                     total.payloads += found
                     total.fields.update(fields)
                 for name, rewriter in rewriters.items():
-                    results = rewriter.rewrite(("user", text) for text in call.texts)
+                    results = [rewriter.rewrite_text(text) for text in call.texts]
+                    if any(result.is_in_format for result in results):
+                        total.teaching[name] += count(rewriter.teaching)
                     for text, result in zip(call.texts, results, strict=True):
                         total.saved[name] += count(text) - count(result.text)
-                        total.teaching[name] += count(result.teaching)
                         total.not_carried[name] += result.left_unchanged
         return overall, by_agent
 

@@ -1,4 +1,8 @@
-"""The decision that a study ends in: which arm to use, what it saves, and what it risks."""
+"""The decision that a study ends in: which arm to use, what it saves, and what it risks.
+
+Stored runs are verified by the rule that their plan names. So a rule never changes: add the new one
+to `_RULES`, and name it in `CURRENT_RULES`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +22,7 @@ from urusilla_core.analysis.decision.standing import (
     weigh,
 )
 from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Undecided, rounded
-from urusilla_core.journal.entries import Revision
+from urusilla_core.running.journal.entries import Revision
 from urusilla_core.study.plan import Plan, money
 
 Records = dict[str, list[TaskRecord]]
@@ -50,6 +54,18 @@ def unfinished(plan: Plan) -> Recommendation:
 
 
 def recommend(
+    plan: Plan,
+    model: int,
+    arms: dict[str, ArmResult],
+    records: Records,
+    counted: tuple[int, int],
+    *,
+    complete: bool,
+) -> Recommendation:
+    return _RULES[plan.rules.decision](plan, model, arms, records, counted, complete=complete)
+
+
+def _fewest_tokens_that_qualify(
     plan: Plan,
     model: int,
     arms: dict[str, ArmResult],
@@ -111,11 +127,14 @@ def recommend(
     if unsettled := (found.arm if found.action == "switch-with-risk" else found.leader):
         goal = margin if found.arm else max(margin, MOST_RISK)  # the next firmer action
         next_tests = tests_at(counted[0], counted[1] + 1)
-        needed = _tasks_needed(records[unsettled], records[baseline], goal, next_tests)
-        found = _with_cost_of_more(
-            found, needed, len(records[baseline]), [arms[n] for n in names.values()]
-        )
+        needed = _units_needed(records[unsettled], records[baseline], goal, next_tests)
+        tasks = sum(each.tasks for each in records[baseline])
+        needed = needed and math.ceil(needed * tasks / len(records[baseline]))
+        found = _with_cost_of_more(found, needed, tasks, [arms[n] for n in names.values()])
     return found
+
+
+_RULES = {1: _fewest_tokens_that_qualify}
 
 
 def _no_decision(
@@ -152,9 +171,7 @@ def _candidate(
         standing=evidence.standing,
         saving_percent=ratio and rounded(100 * (1 - math.exp(ratio.value))),
         saving_interval=(rounded(100 * low), rounded(100 * high)) if low > _NO_LIMIT else None,
-        success_points=rounded(
-            100 * fmean(statistics.success_differences(tallies(ours), tallies(theirs)))
-        ),
+        success_points=rounded(100 * statistics.mean_difference(tallies(ours), tallies(theirs))),
         success_points_at_worst=rounded(100 * evidence.success_at_worst),
     )
 
@@ -168,7 +185,7 @@ def _likely_cost(arm: ArmResult) -> float:
     return arm.known_tokens * (1 + uncounted / counted) / arm.safe_successes
 
 
-def _tasks_needed(
+def _units_needed(
     ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int
 ) -> int | None:
     """If the saving is as seen, and the two are in truth equally successful."""

@@ -12,7 +12,7 @@ QUALIFYING = ("switch", "switch-with-risk")
 
 
 class TaskRecord(NamedTuple):
-    """One task in one arm, summed over its repetitions."""
+    """One task in one arm, or one conversation's tasks, summed over their repetitions."""
 
     tokens: float  # that are known
     successes: int
@@ -20,6 +20,7 @@ class TaskRecord(NamedTuple):
     reserved: float = 0  # for its calls of unknown cost
     unanswered: int = 0  # trials that ended without a reply
     unsafe: int = 0
+    tasks: int = 1
 
 
 Pair = tuple[Sequence[TaskRecord], Sequence[TaskRecord]]
@@ -38,7 +39,10 @@ def tests_at(candidates: int, look: int) -> int:
 
 
 def tallies(records: Sequence[TaskRecord], *, with_reserved: bool = False) -> list[Tally]:
-    return [Tally(r.tokens + r.reserved * with_reserved, r.successes, r.trials) for r in records]
+    return [
+        Tally(r.tokens + r.reserved if with_reserved else r.tokens, r.successes, r.trials, r.tasks)
+        for r in records
+    ]
 
 
 def answered(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Pair:

@@ -1,6 +1,7 @@
-"""Paired intervals with the task as the unit. docs/accounting.md gives the formulas.
+"""Paired intervals. docs/accounting.md gives the formulas.
 
-Each end of a comparison's interval is computed as if one more task had gone against it.
+The unit is a task, or all the tasks of one conversation. Each end of a comparison's interval is
+computed as if one more unit had gone against it.
 `tests` divides the error rate among that many comparisons.
 """
 
@@ -21,11 +22,12 @@ _MAX_EXACT_DEGREES = 5000
 
 
 class Tally(NamedTuple):
-    """One task in one arm, summed over its repetitions. Tokens include failures."""
+    """One unit in one arm, summed over its tasks and repetitions. Tokens include failures."""
 
     tokens: float
-    successes: int
-    trials: int
+    successes: float
+    trials: float
+    tasks: float = 1
 
 
 class Estimate(NamedTuple):
@@ -66,6 +68,20 @@ def variance(values: Sequence[float]) -> float:
     return math.fsum([(each - mean) ** 2 for each in values]) / (len(values) - 1)
 
 
+def typical_size(sizes: Sequence[float]) -> float:
+    """The tasks in the unit of a task that is picked at random. Large units count for more."""
+    return math.fsum([size * size for size in sizes]) / math.fsum(sizes)
+
+
+def _sizes(arm: Sequence[Tally]) -> list[float]:
+    return [each.tasks for each in arm]
+
+
+def _degrees(sizes: Sequence[float]) -> int:
+    """Units of unequal size are worth fewer than their number."""
+    return max(round(math.fsum(sizes) / typical_size(sizes)) - 1, 1)
+
+
 class _LogCost(NamedTuple):
     value: float  # the log of tokens per success
     influence: list[float]  # each task's on it
@@ -81,10 +97,11 @@ def _log_cost(arm: Sequence[Tally]) -> _LogCost | None:
     return _LogCost(math.log(tokens / successes), influence, successes / repetitions)
 
 
-def _half_width(influence: list[float], floor: float, tail: float = TWO_SIDED) -> float:
+def _half_width(
+    influence: list[float], floor: float, degrees: int, tail: float = TWO_SIDED
+) -> float:
     """`floor` keeps a few lucky tasks, whose variance is zero, from looking certain."""
-    n = len(influence)
-    return t_quantile(n - 1, tail) * math.sqrt(variance(influence) / n + floor)
+    return t_quantile(degrees, tail) * math.sqrt(variance(influence) / len(influence) + floor)
 
 
 def cost(arm: Sequence[Tally]) -> Estimate | None:
@@ -94,7 +111,8 @@ def cost(arm: Sequence[Tally]) -> Estimate | None:
     value = math.exp(logged.value)
     if len(arm) < 2:
         return Estimate(value, None)
-    factor = math.exp(_half_width(logged.influence, 1 / (logged.successes + 1) ** 2))
+    floor = 1 / (logged.successes + 1) ** 2
+    factor = math.exp(_half_width(logged.influence, floor, _degrees(_sizes(arm))))
     return Estimate(value, (value / factor, value * factor))
 
 
@@ -115,24 +133,29 @@ def log_ratio(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> LogRatio
     return LogRatio(ours.value - theirs.value, influence, floor)
 
 
-def _tasks_against(differences: Sequence[float]) -> int:
+def _units_against(differences: Sequence[float], sizes: Sequence[float]) -> int:
     """One, or three where an arm's losses are lopsided, which makes a t-interval too hopeful."""
-    losses = -math.fsum(d for d in differences if d < 0)
-    gains = math.fsum(d for d in differences if d > 0)
+    mean_size = fmean(sizes)
+    weighted = [d * size / mean_size for d, size in zip(differences, sizes, strict=True)]
+    losses = -math.fsum(d for d in weighted if d < 0)
+    gains = math.fsum(d for d in weighted if d > 0)
     return 3 if losses >= 3 * max(gains, 1) else 1
 
 
-def _with_tasks(arm: Sequence[Tally], count: int, *, completed: bool) -> list[Tally]:
-    trials = max(each.trials for each in arm)
-    return [*arm, *[Tally(fmean(each.tokens for each in arm), trials * completed, trials)] * count]
+def _with_units(arm: Sequence[Tally], count: int, *, completed: bool) -> list[Tally]:
+    sizes = _sizes(arm)
+    size = typical_size(sizes)
+    tokens = math.fsum([each.tokens for each in arm]) / math.fsum(sizes) * size
+    trials = max(each.trials / each.tasks for each in arm) * size
+    return [*arm, *[Tally(tokens, trials if completed else 0, trials, size)] * count]
 
 
 def _highest_log_ratio(ours: Sequence[Tally], theirs: Sequence[Tally], tail: float) -> float:
-    added = _tasks_against(success_differences(ours, theirs))
-    ratio = log_ratio(
-        _with_tasks(ours, added, completed=False), _with_tasks(theirs, added, completed=True)
-    )
-    return ratio.value + _half_width(ratio.influence, ratio.floor, tail) if ratio else math.inf
+    added = _units_against(success_differences(ours, theirs), _sizes(ours))
+    ours = _with_units(ours, added, completed=False)
+    if not (ratio := log_ratio(ours, _with_units(theirs, added, completed=True))):
+        return math.inf
+    return ratio.value + _half_width(ratio.influence, ratio.floor, _degrees(_sizes(ours)), tail)
 
 
 def _saved(log_of_ratio: float) -> float:
@@ -161,7 +184,7 @@ def saving(
         return Estimate(_saved(ratio.value), None)
     if version > 1:
         return Estimate(_saved(ratio.value), saving_interval(candidate, baseline))
-    half = _half_width(ratio.influence, ratio.floor)  # version 1 added no task
+    half = _half_width(ratio.influence, ratio.floor, len(candidate) - 1)  # version 1 added no task
     return Estimate(_saved(ratio.value), (_saved(ratio.value + half), _saved(ratio.value - half)))
 
 
@@ -171,31 +194,36 @@ def success_differences(candidate: Sequence[Tally], baseline: Sequence[Tally]) -
     ]
 
 
-def _lowest_mean(differences: Sequence[float], tail: float) -> float:
-    values = [*differences, *[-1.0] * _tasks_against(differences)]
-    half = t_quantile(len(values) - 1, tail) * math.sqrt(variance(values) / len(values))
-    return max(fmean(values) - half, -1)
+def _lowest_mean(differences: Sequence[float], sizes: Sequence[float], tail: float) -> float:
+    added = _units_against(differences, sizes)
+    values, sizes = [*differences, *[-1.0] * added], [*sizes, *[typical_size(sizes)] * added]
+    mean, mean_size = fmean(values, sizes), fmean(sizes)
+    influence = [(d - mean) * size / mean_size for d, size in zip(values, sizes, strict=True)]
+    return max(mean - _half_width(influence, 0, _degrees(sizes), tail), -1)
+
+
+def mean_difference(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> float:
+    """In success, over all tasks alike."""
+    return fmean(success_differences(candidate, baseline), _sizes(candidate))
 
 
 def success_difference(
     candidate: Sequence[Tally], baseline: Sequence[Tally], tests: int = 1, version: int = 2
 ) -> SuccessDifference:
-    differences = success_differences(candidate, baseline)
+    differences, sizes = success_differences(candidate, baseline), _sizes(candidate)
     if version == 1:
         return SuccessDifference(fmean(differences), *methods.success_intervals(differences))
-    tail = TWO_SIDED / tests
-    interval = _lowest_mean(differences, tail), -_lowest_mean([-d for d in differences], tail)
-    lower_bound = _lowest_mean(differences, ONE_SIDED / tests)
-    return SuccessDifference(fmean(differences), interval, lower_bound)
+    tail, mirrored = TWO_SIDED / tests, [-d for d in differences]
+    interval = _lowest_mean(differences, sizes, tail), -_lowest_mean(mirrored, sizes, tail)
+    lower_bound = _lowest_mean(differences, sizes, ONE_SIDED / tests)
+    return SuccessDifference(fmean(differences, sizes), interval, lower_bound)
 
 
 def success_interval(arm: Sequence[Tally]) -> Interval:
-    """Wilson's interval, counting each task once however often it was repeated."""
-    n, rate, z = (
-        len(arm),
-        fmean(t.successes / t.trials for t in arm),
-        NormalDist().inv_cdf(1 - TWO_SIDED),
-    )
+    """Wilson's interval, counting each unit once however many trials it holds."""
+    sizes, z = _sizes(arm), NormalDist().inv_cdf(1 - TWO_SIDED)
+    n = math.fsum(sizes) / typical_size(sizes)
+    rate = fmean([t.successes / t.trials for t in arm], sizes)
     centre, scale = rate + z * z / (2 * n), 1 + z * z / n
     half = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
     return max((centre - half) / scale, 0), min((centre + half) / scale, 1)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from urusilla_core.analysis.transcript import Message, messages
-from urusilla_core.conversation.replay import Job
-from urusilla_core.conversation.trial import TrialOutcome
 from urusilla_core.lab.chain_replay import HopReceiver
 from urusilla_core.lab.records.chain_rules import task_traffic
 from urusilla_core.lab.records.rules import Record
 from urusilla_core.lab.records.source import Source
+from urusilla_core.running.scripts.replay import Job
+from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study import bounds
 
 MAX_ENTRIES = 512

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.lab.records.source import Publication
-from urusilla_core.settings.lab_tables import Operator
+from urusilla_core.study.settings.lab_tables import Operator
 
 
 class Criterion(NamedTuple):

@@ -6,12 +6,12 @@ import msgspec
 
 from urusilla_core import canonical, downloads, files, tokens
 from urusilla_core.analysis.result import Count
-from urusilla_core.findings import decision, summary
 from urusilla_core.lab.hops import UTILITY_METRIC
 from urusilla_core.lab.preregistration import code, sampling
 from urusilla_core.lab.records.checklist import checklist
 from urusilla_core.lab.records.rules import SUBMISSION_FORMAT, Record
 from urusilla_core.lab.records.source import Source, failures, outcome_label
+from urusilla_core.reporting.findings import decision, summary
 
 _STAGES = ("reach", "understand", "adopt", "use", "retransmit", "semantic_fidelity")
 _LIMITS = (

@@ -5,8 +5,8 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from urusilla_core.protocols import APIS
-from urusilla_core.protocols.requests import Wanted
+from urusilla_core.chat import anthropic
+from urusilla_core.running.wire.requests import Wanted
 
 
 def is_anthropic(client: Any) -> bool:
@@ -36,10 +36,11 @@ def _create(create: Any, wanted_now: Callable[[], Wanted | None], **request: Any
         request.pop("tools", None)
         request.pop("tool_choice", None)
     extra = {name: value for name, value in wanted.model.extra.items() if name not in request}
-    if shape := wanted.response_format and APIS["anthropic"].response_format(
-        wanted.response_format
-    ):
+    if described := (wanted.request.response_format or {}).get("json_schema"):
+        shape = {"type": "json_schema", "schema": described.get("schema")}
         extra["output_config"] = extra.get("output_config", {}) | {"format": shape}
+    if not wanted.is_plain_dialogue:
+        extra |= anthropic.write_prompt(wanted.request)
     # With no timeout of its own, the SDK refuses a large output limit unless it may stream.
     request["timeout"] = wanted.model.timeout_s
     return create(**request | {"extra_body": extra | (request.get("extra_body") or {})})

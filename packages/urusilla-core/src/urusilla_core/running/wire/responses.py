@@ -8,12 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core import canonical, redaction
-from urusilla_core.journal.entries import FREE, Outcome, Settled
-from urusilla_core.journal.index import bill_of
-from urusilla_core.protocols import APIS, failures
-from urusilla_core.protocols.base import ProtocolName, string
+from urusilla_core.chat import Message
+from urusilla_core.chat.shapes import APIS
+from urusilla_core.chat.wire import MISSHAPEN, ProtocolName, string
+from urusilla_core.running.journal.entries import FREE, Outcome, Settled
+from urusilla_core.running.journal.index import bill_of
+from urusilla_core.running.wire import failures
 
-_MAX_DEPTH = 12
+_MAX_DEPTH = 40
 _NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
 
 
@@ -40,25 +42,28 @@ def from_response(
         body = None
     api, settled = APIS[protocol], Settled(call, "reply", protocol, status)
     if isinstance(body, dict):
-        settled = replace(settled, usage=api.usage(body), served_model=string(body.get("model")))
+        settled = replace(settled, usage=api.usage_in(body), served_model=string(body.get("model")))
     error = failures.error_of(body)
     if error or not 200 <= status < 300:
         words = _message(failures.message_of(body) or text, secrets)
         return _failed(replace(settled, error=words), error or {}, text[:4000])
     try:
-        reply = api.reply(body)
-    except (LookupError, TypeError, AttributeError):
+        reply = api.read_response(body)
+    except MISSHAPEN:
         words = _message(failures.message_of(body) or f"not a chat completion: {text}", secrets)
         return replace(settled, outcome="unreadable", error=words)
     if failures.gave_up(reply.finish_reason):
         return replace(settled, outcome="server-error", error=f"it gave up: {reply.finish_reason}")
+    said = reply.message or Message("assistant", None)
+    calls = [call for choice in (said, *reply.other_choices) for call in choice.tool_calls]
     return replace(
         settled,
-        text=reply.text,
-        tool_calls=reply.tool_calls,
+        text=said.text if isinstance(said.content, str | list) else None,
+        tool_calls=tuple(canonical.clip(call.name, 60) for call in calls),
+        actions=tuple(calls),
         finish_reason=reply.finish_reason,
         error=reply.refusal,
-        only_reasoning=reply.has_reasoning and not (reply.text or "").strip(),
+        only_reasoning=reply.has_reasoning and not said.text.strip(),
     )
 
 

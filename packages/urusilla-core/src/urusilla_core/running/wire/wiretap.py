@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from urusilla_core import redaction
 from urusilla_core.errors import ClientRefused, UrusillaError
-from urusilla_core.journal.entries import Settled
-from urusilla_core.journal.index import bill_of
-from urusilla_core.protocols import failures, requests
-from urusilla_core.running.wire import anthropic_sdk, responses
+from urusilla_core.running.journal.entries import Settled
+from urusilla_core.running.journal.index import bill_of
+from urusilla_core.running.wire import anthropic_sdk, failures, requests, responses
 
 _CONNECT_TIMEOUT_S = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)

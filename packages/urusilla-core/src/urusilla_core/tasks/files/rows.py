@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from urusilla_core import canonical, files
+from urusilla_core.chat.shapes import is_chat
 from urusilla_core.errors import InputError
-from urusilla_core.tasks.chats import is_chat
-from urusilla_core.tasks.columns import Columns, column_key
+from urusilla_core.tasks.columns import Columns, column_key, lookup
 from urusilla_core.tasks.files import binary_files
 from urusilla_core.tasks.files.tables import delimited_rows
 from urusilla_core.tasks.task import MAX_FILE_BYTES, MAX_TASKS, Row
@@ -45,10 +45,10 @@ def _rows(path: Path, columns: Columns) -> Iterator[Row]:
     if not text.strip():
         return iter(())
     if suffix in (".yaml", ".yml"):
-        return _yaml_rows(text, path)
+        return _yaml_rows(text, path, columns)
     if suffix in (".csv", ".tsv", ".txt"):
         return delimited_rows(text, path, columns)
-    return _json_rows(text, path, suffix)
+    return _json_rows(text, path, suffix, columns)
 
 
 def _unzipped(data: bytes, path: Path) -> bytes:
@@ -63,7 +63,7 @@ def _unzipped(data: bytes, path: Path) -> bytes:
     return data
 
 
-def _json_rows(text: str, path: Path, suffix: str) -> Iterator[Row]:
+def _json_rows(text: str, path: Path, suffix: str, columns: Columns) -> Iterator[Row]:
     first_line, _, rest = text.strip().partition("\n")
     one_a_line = first_line.startswith("{") and (
         first_line.rstrip().endswith("}") if suffix == ".json" else len(first_line.strip()) > 1
@@ -74,35 +74,67 @@ def _json_rows(text: str, path: Path, suffix: str) -> Iterator[Row]:
                 value = canonical.load(line, path, first_line=number, exact=True)
                 yield Row(value, f"{path}, line {number}")
     else:
-        for index, value in enumerate(_task_list(canonical.load(text, path, exact=True), path), 1):
+        document = canonical.load(text, path, exact=True)
+        for index, value in enumerate(_task_list(document, path, columns, is_alone=True), 1):
             yield Row(value, f"{path}, task {index}")
 
 
-def _yaml_rows(text: str, path: Path) -> Iterator[Row]:
+def _yaml_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
     from urusilla_core.tasks.files import yaml_file
 
     documents, lines = yaml_file.load(text, path)
     for document in filter(None, documents):
-        for index, value in enumerate(_task_list(document, path), 1):
+        tasks = _task_list(document, path, columns, is_alone=len(documents) == 1)
+        for index, value in enumerate(tasks, 1):
             line = lines.get(id(value))
             yield Row(value, f"{path}, line {line}" if line else f"{path}, task {index}")
 
 
-def _task_list(document: Any, path: Path) -> list[Any]:
+def _task_list(document: Any, path: Path, columns: Columns, *, is_alone: bool) -> list[Any]:
     if isinstance(document, list):
         return document
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a list of tasks.")
+    guessed = _other_tools_tasks(document)
+    if guessed is None:
+        return _own_tasks(document, path)
+    # A document may only resemble another tool's. It is read where the named fields are.
+    is_wrong = not _is_task(guessed[0], columns) if guessed else is_alone
+    with contextlib.suppress(InputError):
+        if is_wrong and _is_task((own := _own_tasks(document, path))[0], columns):
+            return own
+    return guessed
+
+
+def _is_task(fields: Any, columns: Columns) -> bool:
+    if not isinstance(fields, dict):
+        return False
+    try:
+        turns, asked, expected = (
+            lookup(fields, getattr(columns, name) or name)
+            for name in ("turns", "instruction", "expected")
+        )
+    except ValueError:  # a field is there twice, which is refused with its place later
+        return True
+    if not (asked or columns.instruction) and is_chat(fields.get("messages")):
+        return True
+    return any(turns) or any(map(is_chat, asked)) or bool(asked and expected)
+
+
+def _other_tools_tasks(document: dict[str, Any]) -> list[Any] | None:
     keys = {column_key(name): value for name, value in document.items()}
     if (frame := _data_frame(document)) is not None:
         return frame
     if isinstance(keys.get("tests"), list) and "prompts" in keys:  # promptfoo
         return list(keys["tests"])
-    if (
-        "expected" in keys
-        or any(is_chat(value) and _says_something(value[0]) for value in document.values())
-        or isinstance(keys.get("turns"), list)
-    ):
+    if any(is_chat(value) and _says_something(value[0]) for value in document.values()):
+        return [document]
+    return None
+
+
+def _own_tasks(document: dict[str, Any], path: Path) -> list[Any]:
+    keys = {column_key(name): value for name, value in document.items()}
+    if "expected" in keys or isinstance(keys.get("turns"), list):
         return [document]
     arrays = {
         name: value

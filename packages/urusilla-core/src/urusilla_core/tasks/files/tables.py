@@ -1,5 +1,6 @@
 """Rows from a grid of cells: finding the header, and delimited text as people save it."""
 
+import contextlib
 import csv
 import io
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import Any
 from urusilla_core import canonical, files
 from urusilla_core.errors import InputError
 from urusilla_core.tasks.columns import Columns, column_key, suggestion
-from urusilla_core.tasks.task import Row
+from urusilla_core.tasks.task import MAX_TASKS, Row
 
 HEADER_SEARCH_ROWS = 50
 _DELIMITERS = ",;\t|"
@@ -90,12 +91,33 @@ def _find_start(text: str, path: Path, columns: Columns) -> tuple[str, int]:
         for above, line in enumerate(lines)
         for delimiter in _DELIMITERS
     ]
+    headers = [split for split in splits if is_header(split[2], columns)]
     if all(is_by_position(cells, columns) for _, above, cells in splits if not above):
-        return max(_DELIMITERS, key=lambda each: _narrowest(text, each)), 0
-    for delimiter, above, cells in splits:
-        if is_header(cells, columns):
-            return delimiter, above
-    raise no_header(path, (cells for _, above, cells in splits if above < 5))
+        counted = max(_DELIMITERS, key=lambda each: _narrowest(text, each))
+        # Under a title, numbers such as years may name columns after all.
+        headers = [
+            split
+            for split in headers
+            if not is_by_position([cell.strip() for cell in split[2]], columns)
+        ]
+        if columns.header or not headers or _starts_with_task(text, path, columns, counted):
+            return counted, 0
+    if not headers:
+        raise no_header(path, (cells for _, above, cells in splits if above < 5))
+    return headers[0][:2]
+
+
+def _starts_with_task(text: str, path: Path, columns: Columns, delimiter: str) -> bool:
+    """Whether the text is a table from its first line on, with every column that is named."""
+    with contextlib.suppress(InputError):
+        if rows := list(islice(_rows_from(text, path, columns, delimiter, 0), MAX_TASKS)):
+            first = {column_key(name): cell for name, cell in rows[0].fields.items()}
+            turns, asked, expected = (
+                first.get(column_key(getattr(columns, name) or name))
+                for name in ("turns", "instruction", "expected")
+            )
+            return bool(turns or (asked and expected)) and set(columns.named()) <= set(first)
+    return False
 
 
 def _narrowest(text: str, delimiter: str) -> int:
@@ -104,7 +126,12 @@ def _narrowest(text: str, delimiter: str) -> int:
 
 
 def delimited_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
-    delimiter, above = _find_start(text, path, columns)
+    return _rows_from(text, path, columns, *_find_start(text, path, columns))
+
+
+def _rows_from(
+    text: str, path: Path, columns: Columns, delimiter: str, above: int
+) -> Iterator[Row]:
     reader = _reader(text.split("\n", above)[-1], delimiter, strict=True)
 
     def grid() -> Grid:

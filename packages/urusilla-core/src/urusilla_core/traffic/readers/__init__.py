@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from urusilla_core.chat import Body
 from urusilla_core.errors import InputError
 from urusilla_core.traffic.calls import LoggedCall
-from urusilla_core.traffic.readers import autogen, camel, chat, otel
+from urusilla_core.traffic.readers import autogen, camel, chat, otel, transcripts
 from urusilla_core.traffic.readers.base import Reader, Skip
 from urusilla_core.traffic.readers.records import log_files, records
 
@@ -23,6 +26,7 @@ _READERS: tuple[type[Reader], ...] = (
     chat.Batches,
     chat.StoredCompletions,
     chat.ChatLines,
+    transcripts.Transcripts,
 )
 _HOW_TO_RECORD = (
     "To get a log that has everything, run your app inside "
@@ -44,12 +48,14 @@ class Logs:
     """Iterating reads the files. `sources` and `skipped` then say what was found."""
 
     paths: Iterable[Path]
+    tools: tuple[Body, ...] = ()  # for the calls that are logged without any
+    calls_given_tools: int = 0
     sources: dict[str, Source] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     first_skipped_at: dict[str, str] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[LoggedCall]:
-        self.sources, self.skipped = {}, Counter()
+        self.sources, self.skipped, self.calls_given_tools = {}, Counter(), 0
         readers = [kind() for kind in _READERS]
         for path in log_files(self.paths):
             for line, record in records(path):
@@ -63,6 +69,11 @@ class Logs:
             raise InputError(
                 f"These logs hold no model call that can be read.{found}\n{_HOW_TO_RECORD}"
             )
+
+    def warnings(self) -> list[str]:
+        if self.tools and not self.calls_given_tools:
+            return ["--tools was not used, since every call is logged with its own definitions."]
+        return []
 
     def skipped_lines(self) -> list[str]:
         return [
@@ -95,9 +106,12 @@ class Logs:
                 continue
             source = self.sources.setdefault(reader.name, Source(lacks=reader.lacks))
             source.calls += 1
-            source.without_usage += call.prompt_tokens is None
-            source.without_reply += call.reply is None
+            source.without_usage += call.response.usage.prompt is None
+            source.without_reply += call.response.message is None
             call.framework = call.framework or reader.framework
+            if self.tools and not call.request.tools:
+                call.request = replace(call.request, tools=self.tools)
+                self.calls_given_tools += 1
             yield call
 
     def _skip(self, skip: Skip, path: Path | None, line: int) -> None:

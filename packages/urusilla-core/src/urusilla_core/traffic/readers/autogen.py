@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from urusilla_core import canonical
-from urusilla_core.tasks.chats import Chat, tool_result
+from urusilla_core.chat import Body
 from urusilla_core.traffic.calls import LoggedCall, logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
 
@@ -49,7 +49,9 @@ class Events(Reader):
 
     def _call(self, event: Record, response: Any) -> LoggedCall:
         agent = agent_name(event.get("agent_id"))
-        return logged_call(event["messages"], response, agent=agent, tools=event.get("tools"))
+        return logged_call(
+            {"messages": event["messages"], "tools": event.get("tools")}, response, agent=agent
+        )
 
 
 def _said(content: Any) -> Any:
@@ -57,8 +59,11 @@ def _said(content: Any) -> Any:
     return canonical.minified(content) if isinstance(content, dict) else content
 
 
-def _results(content: Any) -> Chat:
-    return [tool_result(each.get("call_id"), each["content"]) for each in content]
+def _results(content: Any) -> list[Body]:
+    return [
+        {"role": "tool", "tool_call_id": each.get("call_id"), "content": each["content"]}
+        for each in content
+    ]
 
 
 class DumpedMessages(Reader):
@@ -84,15 +89,15 @@ class DumpedMessages(Reader):
                 self._thread = []  # a new task
             if message["models_usage"] and (seen := self._seen_by(source)):
                 response = {"content": _said(message["content"]), "usage": message["models_usage"]}
-                yield logged_call(seen, response, agent=source)
+                yield logged_call({"messages": seen}, response, agent=source)
             self._thread.append(message)
 
     def end_of_file(self) -> Found:
         self._thread = []
         return iter(())
 
-    def _seen_by(self, agent: str) -> Chat:
-        seen: Chat = []
+    def _seen_by(self, agent: str) -> list[Body]:
+        seen: list[Body] = []
         for message in self._thread:
             kind, content = message.get("type", ""), _said(message.get("content"))
             if message["source"] != agent:
@@ -119,14 +124,16 @@ class SavedState(Reader):
             yield from self.read(member.get("agent_state", {}))
 
     def _calls(self, context: list[Record]) -> Found:
-        seen: Chat = []
+        seen: list[Body] = []
         for message in context:
             kind, content = message["type"], message["content"]
             if kind == "FunctionExecutionResultMessage":
                 seen += _results(content)
             elif kind == "AssistantMessage":
                 if seen:
-                    yield logged_call(seen, {"content": content}, agent=message["source"])
+                    yield logged_call(
+                        {"messages": seen}, {"content": content}, agent=message["source"]
+                    )
                 seen.append({"role": "assistant", "content": content})
             else:
                 role = "system" if kind == "SystemMessage" else "user"

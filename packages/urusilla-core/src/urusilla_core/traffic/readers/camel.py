@@ -1,9 +1,8 @@
 """CAMEL's model logs and saved memory."""
 
-from urusilla_core.tasks.chats import Chat, tool_result
+from urusilla_core.chat import Body
 from urusilla_core.traffic.calls import logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
-from urusilla_core.traffic.readers.chat import from_request
 
 
 class ModelLogs(Reader):
@@ -18,7 +17,7 @@ class ModelLogs(Reader):
         settings = (request.get("model_config_dict") or {}) | {"model": record.get("model")}
         # CAMEL files a streamed call under whichever agent spoke before it.
         agent = None if settings.get("stream") else record.get("agent_id")
-        yield from_request(settings | request, response, agent=agent)
+        yield logged_call(settings | request, response, agent=agent)
 
 
 class Memory(Reader):
@@ -26,7 +25,7 @@ class Memory(Reader):
     lacks = ("tool definitions",)
 
     def __init__(self) -> None:
-        self._seen: dict[str | None, Chat] = {}
+        self._seen: dict[str | None, list[Body]] = {}
 
     def claims(self, record: Record) -> bool:
         return "role_at_backend" in record
@@ -35,7 +34,11 @@ class Memory(Reader):
         agent, message, role = record.get("agent_id"), record["message"], record["role_at_backend"]
         seen = self._seen.setdefault(agent, [])
         if role in ("function", "tool"):
-            seen.append(tool_result(message.get("tool_call_id"), str(message.get("result"))))
+            result = {
+                "tool_call_id": message.get("tool_call_id"),
+                "content": str(message.get("result")),
+            }
+            seen.append({"role": "tool", **result})
             return
         calls = message.get("tool_calls")
         if not calls and message.get("func_name"):
@@ -48,7 +51,7 @@ class Memory(Reader):
             ]
         said = {"role": role, "content": message["content"], "tool_calls": calls}
         if role == "assistant" and seen:
-            yield logged_call(seen, said, agent=agent)
+            yield logged_call({"messages": seen}, said, agent=agent)
         seen.append(said)
 
     def end_of_file(self) -> Found:

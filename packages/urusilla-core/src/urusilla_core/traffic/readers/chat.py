@@ -2,24 +2,14 @@
 
 from typing import Any
 
-from urusilla_core.tasks.chats import as_text, is_chat
-from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.chat.shapes import is_chat
+from urusilla_core.chat.wire import as_text
+from urusilla_core.traffic.calls import logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
 from urusilla_core.traffic.recording import TRAFFIC_FORMAT
 
 _MOST_HELD_CHARACTERS = 50_000_000
-
-
-def from_request(request: Record, response: Any, **more: Any) -> LoggedCall:
-    system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-    return logged_call(
-        [*system, *request["messages"]],
-        response,
-        model=request.get("model"),
-        tools=request.get("tools"),
-        response_format=request.get("response_format"),
-        **more,
-    )
+_RECORDED_FIELDS = ("model", "messages", "tools", "tool_choice", "response_format")
 
 
 class Recordings(Reader):
@@ -30,23 +20,29 @@ class Recordings(Reader):
 
     def read(self, record: Record) -> Found:
         response = {"message": record["reply"], "usage": record["usage"]}
-        call = from_request(record, response, agent=record["agent"])
+        request = {name: record.get(name) for name in _RECORDED_FIELDS}
+        call = logged_call(request, response, agent=record["agent"])
         call.framework = as_text(record["framework"])
         call.rewritten = {
-            range(len(call.messages)).index(index): (as_text(name), as_text(original))
+            range(len(call.request.messages)).index(index): (as_text(name), as_text(original))
             for index, name, original in record.get("rewritten", ())
         }
         yield call
 
 
 class ChatLines(Reader):
-    """`messages`, with the reply as the last of them or under `response`."""
+    """One call a record: `messages`, with a `response` or with the last one's `usage`."""
 
     name = "chat messages"
 
     def claims(self, record: Record) -> bool:
         request = record.get("request", record)
-        return isinstance(request, dict) and is_chat(request.get("messages"))
+        is_one_call = any(record.get(name) for name in ("request", "response", "usage"))
+        return (
+            (is_one_call or "response" in record)
+            and isinstance(request, dict)
+            and is_chat(request.get("messages"))
+        )
 
     def read(self, record: Record) -> Found:
         request, response = record.get("request", record), record.get("response")
@@ -56,7 +52,9 @@ class ChatLines(Reader):
         elif response is None and last["role"] == "assistant":
             request = request | {"messages": earlier}
             response = {"message": last, "usage": record.get("usage")}
-        yield from_request(request, response, agent=record.get("agent"))
+        elif response is None:
+            response = {"usage": record.get("usage")}
+        yield logged_call(request, response, agent=record.get("agent"))
 
 
 class Batches(Reader):
@@ -77,15 +75,15 @@ class Batches(Reader):
         if "body" not in record:
             reply = (record["response"] or {}).get("body")
             if key in self._requests:
-                yield from_request(self._requests.pop(key), reply)
+                yield logged_call(self._requests.pop(key), reply)
             elif self._has_room(reply):
                 self._replies[key] = reply
             else:
                 yield Skip("a batch reply that came too long before its request")
         elif key in self._replies or key in self._requests or not self._has_room(record["body"]):
-            yield from_request(record["body"], self._replies.pop(key, None))
+            yield logged_call(record["body"], self._replies.pop(key, None))
         else:
-            from_request(record["body"], None)  # a misshapen one is reported at its own line
+            logged_call(record["body"], None)  # a misshapen one is reported at its own line
             self._requests[key] = record["body"]
 
     def _has_room(self, value: Any) -> bool:
@@ -93,7 +91,7 @@ class Batches(Reader):
         return self._held < _MOST_HELD_CHARACTERS
 
     def end_of_logs(self) -> Found:
-        yield from (from_request(request, None) for request in self._requests.values())
+        yield from (logged_call(request, None) for request in self._requests.values())
         for _ in self._replies:
             yield Skip("a batch reply without its request. Name the batch's input file too")
 

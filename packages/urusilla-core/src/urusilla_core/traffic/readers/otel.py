@@ -93,9 +93,9 @@ def _call(attributes: Record) -> LoggedCall:
         "content": replies[0]["parts"] if replies else None,
         "usage": {name: data(f"usage.{name}") for name in ("input_tokens", "output_tokens")},
     }
-    return logged_call(
-        [*system, *data("input.messages")],
-        response,
-        model=attributes.get("gen_ai.request.model"),
-        tools=data("tool.definitions"),
-    )
+    request = {
+        "model": attributes.get("gen_ai.request.model"),
+        "messages": [*system, *data("input.messages")],
+        "tools": data("tool.definitions"),
+    }
+    return logged_call(request, response)

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from urusilla_core import files
+from urusilla_core.chat.shapes import is_chat
 from urusilla_core.errors import InputError
 from urusilla_core.traffic.readers.base import Skip
 
@@ -46,11 +47,17 @@ def records(path: Path) -> Iterator[tuple[int, Any]]:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             encoding = files.unicode_encoding(stream.peek(4)[:4]) or "utf-8"
             for line, value in _values(io.TextIOWrapper(stream, encoding, "replace")):
-                yield from ((line, each) for each in (value if type(value) is list else [value]))
+                yield from ((line, each) for each in _unpacked(value))
     except (EOFError, zlib.error, gzip.BadGzipFile):
         yield 0, Skip("the rest of a compressed file that is cut off or damaged")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _unpacked(value: Any) -> Iterator[Any]:
+    """A list holds records, unless it is one conversation's messages."""
+    for each in value if type(value) is list and not is_chat(value) else [value]:
+        yield {"messages": each} if is_chat(each) else each
 
 
 def _lines(text: io.TextIOWrapper) -> Iterator[str | None]:

@@ -1,0 +1,204 @@
+"""Anthropic's messages."""
+
+from typing import Any
+
+from urusilla_core.chat import openai
+from urusilla_core.chat.types import Body, Content, Message, Request, Response, Usage
+from urusilla_core.chat.wire import (
+    Api,
+    as_text,
+    count,
+    detail,
+    others,
+    schema_format,
+    string,
+    tool_call,
+)
+
+_CACHE_FIELDS = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_THINKING = ("thinking", "redacted_thinking")
+OWN_BLOCKS = ("tool_use", "tool_result", *_THINKING)
+_REQUEST_FIELDS = ("system", "messages", "tools", "tool_choice", "model", "output_config")
+_FUNCTION_FIELDS = {
+    "name": "name",
+    "description": "description",
+    "input_schema": "parameters",
+    "strict": "strict",
+}
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+class Anthropic(Api):
+    name = "anthropic"
+    path = "/messages"
+
+    def read_request(self, body: Body) -> Request:
+        messages = [each for fields in body["messages"] for each in read_message(fields)]
+        if system := body.get("system"):
+            messages.insert(0, Message("system", _read_content(system)))
+        settings, output = others(body, _REQUEST_FIELDS), body.get("output_config") or {}
+        if rest := others(output, ("format",)):
+            settings["output_config"] = rest
+        choice = body.get("tool_choice")
+        if choice and choice.get("disable_parallel_tool_use"):
+            settings["parallel_tool_calls"] = False
+        return Request(
+            tuple(messages),
+            tuple(map(read_tool, body.get("tools") or ())),
+            _read_choice(choice) if choice else None,
+            schema_format(output["format"]["schema"]) if output.get("format") else None,
+            string(body.get("model")),
+            settings,
+        )
+
+    def read_response(self, body: Body) -> Response:
+        return Response(
+            read_message({"role": "assistant", "content": body["content"]})[-1],
+            self.usage_of(body),
+            string(body.get("stop_reason")),
+            string(body.get("model")),
+        )
+
+    def read_usage(self, usage: Body) -> Usage | None:
+        if any(usage.get(k) is not None and count(usage[k]) is None for k in _CACHE_FIELDS):
+            return None
+        cached, written = (count(usage.get(name)) for name in _CACHE_FIELDS)
+        fresh = count(usage.get("input_tokens"))
+        return Usage(
+            # Anthropic alone counts cache tokens beside `input_tokens`, not within it.
+            None if fresh is None else fresh + (cached or 0) + (written or 0),
+            count(usage.get("output_tokens")),
+            reasoning=detail(usage, "thinking_tokens"),
+            cached=cached,
+            cache_written=written,
+        )
+
+    def carried_tools(self, request: Request) -> object:
+        return _write_tools(request)
+
+
+def read_tool(tool: Body) -> Body:
+    if "input_schema" not in tool:
+        return tool
+    function = {ours: tool[its] for its, ours in _FUNCTION_FIELDS.items() if its in tool}
+    return {"type": "function", "function": function, **others(tool, (*_FUNCTION_FIELDS, "type"))}
+
+
+def _read_choice(choice: Body) -> Any:
+    if choice["type"] == "tool":
+        return {"type": "function", "function": {"name": choice["name"]}}
+    return _CHOICES[choice["type"]]
+
+
+def read_message(fields: Body) -> list[Message]:
+    """Tools' results stand inside a user's message. Each becomes a message of its own."""
+    role, blocks = openai.ROLES[fields["role"]], fields["content"]
+    if not isinstance(blocks, list):
+        return [Message(role, _read_content(blocks))]
+    results, calls, thoughts, parts = [], [], [], []
+    for block in blocks:
+        if block["type"].endswith("tool_use"):
+            extra = others(block, ("type", "id", "name", "input"))
+            calls.append(tool_call(block.get("id"), block.get("name"), block.get("input"), extra))
+        elif block["type"] == "tool_result":
+            results.append(_read_result(block))
+        elif block["type"] in _THINKING:
+            thoughts.append(block)
+        else:
+            parts.append(block)
+    if results and not (parts or calls):
+        return results
+    content = None if calls and not parts else _read_content(parts)
+    extra = {"thinking_blocks": thoughts} if thoughts else {}
+    return [*results, Message(role, content, tool_calls=tuple(calls), extra=extra)]
+
+
+def _read_result(block: Body) -> Message:
+    return Message(
+        "tool",
+        _read_content(block.get("content", "")),
+        tool_call_id=as_text(block["tool_use_id"]),
+        extra=others(block, ("type", "tool_use_id", "content")),
+    )
+
+
+def _read_content(content: Any) -> Content:
+    """One block that is only text is the same as that text."""
+    if content == []:
+        return ""
+    if isinstance(content, list) and len(content) == 1 and content[0].keys() == {"type", "text"}:
+        return as_text(content[0]["text"])
+    return openai.read_content(content)
+
+
+def write_prompt(request: Request) -> Body:
+    """The fields of a body that hold the system prompt, the messages and the tools."""
+    system: list[Body] = []
+    turns: list[Body] = []
+    follows_result = False
+    for message in request.messages:
+        if message.role == "system":
+            system += _text_blocks(message)
+        elif message.role == "assistant":
+            turns.append({"role": "assistant", "content": _assistant_blocks(message)})
+        else:
+            blocks = [_result_block(message)] if message.role == "tool" else _text_blocks(message)
+            if follows_result:
+                turns[-1]["content"] += blocks
+            else:
+                turns.append({"role": "user", "content": blocks})
+        follows_result = message.role == "tool"
+    fields = {"messages": [turn | {"content": _simplest(turn["content"])} for turn in turns]}
+    return ({"system": _simplest(system)} if system else {}) | fields | _write_tools(request)
+
+
+def _simplest(blocks: list[Body]) -> Any:
+    return blocks[0]["text"] if [set(block) for block in blocks] == [{"type", "text"}] else blocks
+
+
+def _text_blocks(message: Message) -> list[Body]:
+    if isinstance(message.content, list):
+        return list(message.content)
+    return [{"type": "text", "text": message.text}] if message.text else []
+
+
+def _assistant_blocks(message: Message) -> list[Body]:
+    uses = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed_arguments()}
+        | _own(call.extra)
+        for call in message.tool_calls
+    ]
+    return [*message.extra.get("thinking_blocks", ()), *_text_blocks(message), *uses]
+
+
+def _result_block(message: Message) -> Body:
+    block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+    return block | {"content": message.content or ""} | _own(message.extra)
+
+
+def _own(extra: Body) -> Body:
+    """Anthropic refuses another provider's fields."""
+    return {name: extra[name] for name in ("cache_control", "is_error", "caller") if name in extra}
+
+
+def _write_tools(request: Request) -> Body:
+    fields: Body = {}
+    if request.tools:
+        fields["tools"] = [_write_tool(tool) for tool in request.tools]
+    choice = request.tool_choice
+    if isinstance(choice, dict):
+        fields["tool_choice"] = {"type": "tool", "name": choice["function"]["name"]}
+    elif choice:
+        fields["tool_choice"] = {"type": "any" if choice == "required" else choice}
+    if request.settings.get("parallel_tool_calls") is False:
+        chosen = fields.get("tool_choice", {"type": "auto"})
+        fields["tool_choice"] = chosen | {"disable_parallel_tool_use": True}
+    return fields
+
+
+def _write_tool(tool: Body) -> Body:
+    if "function" not in tool:
+        return tool
+    function = {"parameters": {"type": "object"}} | tool["function"]
+    own = {its: function[ours] for its, ours in _FUNCTION_FIELDS.items() if ours in function}
+    return own | others(tool, ("type", "function"))

@@ -1,0 +1,147 @@
+"""A request, a response and their parts. They follow OpenAI's shape, which most providers speak."""
+
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct, UnsetType, json
+from msgspec.structs import replace
+
+from urusilla_core import canonical
+from urusilla_core.files import Closed
+
+Body = dict[str, Any]
+Content = str | list[Body] | UnsetType | None  # text, typed parts, no such field, or null
+NO_ID = "call"  # for a tool call whose log or API gives it none
+
+_UNSEEN_PARTS = ("text", "thinking", "redacted_thinking", "reasoning")
+
+
+class ToolCall(Closed, frozen=True, omit_defaults=True):
+    """`extra` holds a provider's own fields, such as Gemini's `extra_content`."""
+
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON
+    extra: Body = {}
+
+    def parsed_arguments(self) -> Body | str:
+        """The arguments as an object, or their text if they are none."""
+        try:
+            value = canonical.parse(self.arguments.strip() or "{}")
+        except ValueError:
+            return self.arguments
+        return value if isinstance(value, dict) and canonical.is_json(value) else self.arguments
+
+
+class Message(Struct, frozen=True):
+    """`extra` holds a provider's own fields, and its own word for the role if it has one."""
+
+    role: str  # system, user, assistant or tool
+    content: Content = ""
+    name: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    extra: Body = {}
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(part["text"] for part in self.content if part["type"] == "text")
+        return self.content if isinstance(self.content, str) else ""
+
+    @property
+    def has_media(self) -> bool:
+        parts = self.content if isinstance(self.content, list) else []
+        return any(part["type"] not in _UNSEEN_PARTS for part in parts)
+
+    def with_texts(self, rewrite: Callable[[str], str]) -> "Message":
+        """With each of its texts rewritten. It is the same object if none changes."""
+        content = self.content
+        if isinstance(content, str):
+            content = rewrite(content)
+        elif isinstance(content, list):
+            content = [
+                part | {"text": rewrite(part["text"])} if part["type"] == "text" else part
+                for part in content
+            ]
+        return self if content == self.content else replace(self, content=content)
+
+    def plain(self) -> "Message":
+        """Only what every provider and framework can carry: one text, and no field of their own."""
+        return Message(
+            self.role,
+            self.content if self.has_media else self.text,
+            self.name if self.role == "user" else None,
+            tuple(ToolCall(call.id, call.name, call.arguments or "{}") for call in self.tool_calls),
+            self.tool_call_id,
+        )
+
+
+class Request(Closed, frozen=True, omit_defaults=True):
+    """What a model is sent."""
+
+    messages: tuple[Message, ...] = ()
+    tools: tuple[Body, ...] = ()  # their definitions
+    tool_choice: Any = None
+    response_format: Body | None = None
+    model: str | None = None
+    settings: Body = {}  # every other field
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool_name(tool) for tool in self.tools]
+
+    def plain(self) -> "Request":
+        """Its plain messages alone."""
+        return Request(tuple(message.plain() for message in self.messages))
+
+
+class Usage(Struct, frozen=True):
+    """As reported, with None for a count that was not. Cache counts are parts of the prompt."""
+
+    prompt: int | None = None
+    completion: int | None = None
+    total: int | None = None
+    reasoning: int | None = None
+    cached: int | None = None
+    cache_written: int | None = None
+    cost: Decimal | None = None  # in USD
+
+
+class Response(Struct, frozen=True):
+    """What a model sent back. A log may hold its usage and not its message."""
+
+    message: Message | None = None
+    usage: Usage = Usage()
+    finish_reason: str | None = None
+    model: str | None = None
+    refusal: str | None = None
+    has_reasoning: bool = False
+    other_choices: tuple[Message, ...] = ()
+
+
+def is_function(tool: Body) -> bool:
+    """False for a tool such as web search, which the provider itself would run."""
+    function = tool.get("function")
+    is_named = isinstance(function, dict) and isinstance(function.get("name"), str)
+    return is_named and tool.get("type") == "function"
+
+
+def tool_name(tool: Body) -> str:
+    if is_function(tool):
+        return str(tool["function"]["name"])
+    return str(tool.get("name") or tool.get("type"))
+
+
+def end_of_history(roles: Iterable[str]) -> int:
+    """The index of the agent's own last turn, or -1. All up to there was sent before."""
+    return max((index for index, role in enumerate(roles) if role == "assistant"), default=-1)
+
+
+def definitions_text(tools: tuple[Body, ...]) -> str:
+    """Minified, which is how their tokens are counted."""
+    try:
+        return json.encode(tools).decode() if tools else ""
+    except UnicodeEncodeError:  # half a surrogate pair
+        return canonical.as_unicode(repr(list(tools)))

@@ -1,0 +1,92 @@
+"""The whole loop on a local model: record an app, audit it, run a study, apply a format."""
+
+from pathlib import Path
+
+from urusilla_core import workflows
+from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.result import Result
+from urusilla_core.demos import demo_study, process
+from urusilla_core.demos.demo_app import APP_FILE, App
+from urusilla_core.errors import InputError
+from urusilla_core.reporting import audit_view, tables
+from urusilla_core.reporting.findings.decision import decisions
+from urusilla_core.reporting.findings.explanations import is_control
+from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.running import adapter
+from urusilla_core.tasks.task import MAX_TASKS
+from urusilla_core.traffic.audit import Audit
+
+
+def run_demo(folder: Path, tasks: int, model: str | None) -> dict[str, Analysed]:
+    if type(tasks) is not int or not 1 <= tasks <= MAX_TASKS:
+        raise InputError(f"The demo takes 1 to {MAX_TASKS:,} tasks.")
+    out, names, model = Terminal(), sorted(adapter.installed()), model or process.MODEL
+    if not (framework := next((n for n in names if adapter.packaged_file(n, APP_FILE)), None)):
+        raise InputError(f"No installed adapter has a demo. {adapter.HOW_TO_INSTALL}")
+    demo_study.claim_folder(folder)
+    before, after = folder / demo_study.BEFORE, folder / demo_study.AFTER
+    with process.serving(out.say, model) as base_url:
+        app = App(framework, model, base_url, tasks)
+        out.say(f"\n1. Record a small {framework} app that looks up orders in JSON", "bold")
+        right_before = app.run(before)
+        out.say(f"Its {tasks} call(s) are in {before}.")
+
+        out.say(f"\n2. See where its tokens go: urusilla-lab audit {before}", "bold")
+        audit = workflows.audit([before], None)
+        for line in audit_view.headline(audit):
+            out.prose(line)
+        out.table(*audit_view.formats(audit))
+
+        out.say("\n3. Test formats on those calls: init --from, preflight and run", "bold")
+        demo_study.write_study(folder, base_url, tasks)
+        results = _study(out, folder, names)
+
+        chosen = _choose(out, results[framework].result)
+        right_after = app.run(after, chosen)
+    out.say("\n5. The app's bill, as the model's server counted it", "bold")
+    out.prose(f"Before: {_bill(audit)}, and {right_before} of {tasks} answers right.")
+    audit = workflows.audit([after], None)
+    out.prose(f"With {chosen}: {_bill(audit)}, and {right_after} of {tasks} answers right.")
+    out.say()
+    out.prose("The model has stopped. So small a study proves the path, not the question.", "bold")
+    out.say(f"For a page with every prompt and reply: urusilla-lab report {folder} --html FILE")
+    return results
+
+
+def _study(out: Terminal, folder: Path, adapters: list[str]) -> dict[str, Analysed]:
+    code, results = workflows.preflight(folder).approval_code, {}
+    for name in adapters:
+        out.say(f"\nThe demo approves preflight's code, {code}, and runs the study through {name}.")
+        work = workflows.prepare_run(folder, name, code, None, 1)
+        results[name] = workflows.run_with_progress(work)
+        out.table(*tables.costs(results[name].result.arms))
+        for decision in decisions(results[name].result):
+            out.prose(decision.headline)
+    out.prose("Here a success is a reply that agrees with the recorded one, right or wrong.")
+    return results
+
+
+def _choose(out: Terminal, result: Result) -> str:
+    """The recommended arm, or else the cheapest, since applying one is part of the tour."""
+    advice = result.recommendation
+    if advice and advice.arm and advice.action.startswith("switch"):
+        out.say(f"\n4. Apply {advice.arm} in the app, and run it again", "bold")
+        return advice.arm
+    costs = {
+        name: arm.tokens_per_safe_task or float("inf")
+        for name, arm in result.arms.items()
+        if name != result.baseline and not is_control(result, name)
+    }
+    cheapest = min(costs, key=costs.__getitem__)
+    out.say(f"\n4. Apply {cheapest} in the app, and run it again", "bold")
+    out.prose(
+        "The study recommends no switch. The demo applies its cheapest candidate to show how."
+    )
+    return cheapest
+
+
+def _bill(audit: Audit) -> str:
+    read, written = audit.reported.prompt_tokens, audit.reported.completion_tokens
+    if read is None or written is None or audit.reported.calls < audit.calls:
+        return "an unknown number of tokens"
+    return f"{read + written:,} tokens ({read:,} in, {written:,} out)"

@@ -1,0 +1,69 @@
+"""Where the Interop Lab joins a study. No layer under this one imports the Lab."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from urusilla_core import files
+from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.staging import build_result
+from urusilla_core.lab import chain_replay, challenge, funnel, hops
+from urusilla_core.lab.preregistration import PREREGISTRATION_FILE, preregistration
+from urusilla_core.running.extension import Extension
+from urusilla_core.running.journal.folder import Run
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.scripts.replay import RunState
+from urusilla_core.study import inputs
+from urusilla_core.study.freeze import Frozen
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
+from urusilla_core.study.receipt import Receipt
+
+
+class _Lab(Extension):
+    def load(self, folder: Path) -> Inputs:
+        return inputs.load(folder, challenge.challenge_task)
+
+    def freeze(self, loaded: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
+        frozen, lab = super().freeze(loaded, rules), loaded.settings.lab
+        return frozen._replace(plan=hops.preregistered(frozen.plan, loaded, lab)) if lab else frozen
+
+    def replay(self, plan: Plan, journal: JournalIndex) -> RunState:
+        if plan.lab and plan.hops:
+            return chain_replay.replay_chain(plan, plan.lab, journal)
+        return super().replay(plan, journal)
+
+    def warnings(self, plan: Plan) -> Iterator[str]:
+        if not plan.lab or not plan.hops:
+            return
+        threshold = plan.lab.utility_threshold
+        if hop := next((each for each in plan.hops if each.utility < threshold), None):
+            yield (
+                f"Hop {hop.id!r} cannot adopt: its predicted saving of {hop.utility}% is below "
+                f"`utility_threshold` = {threshold}. The chain will end there."
+            )
+        if not plan.lab.allow_adoption:
+            yield "`allow_adoption` is false, so every receiver declines or falls back."
+        elif len(plan.hops) > 1 and not plan.lab.allow_retransmission:
+            yield "`allow_retransmission` is false, so only the first hop can run."
+        if plan.teaching != "capsule":
+            yield 'Only a run with teaching = "capsule" converts to Lab records.'
+
+    def write_preregistration(self, folder: Path, plan: Plan, receipt: Receipt) -> None:
+        if plan.lab and plan.operator:
+            text = preregistration(plan, plan.lab, plan.operator, receipt)
+            files.write(folder / PREREGISTRATION_FILE, text)
+
+    def preregistration_file(self, plan: Plan) -> str | None:
+        return PREREGISTRATION_FILE if plan.lab else None
+
+
+LAB = _Lab()
+
+
+def analyse(run: Run) -> Analysed:
+    """A run's result, with the stages of its chain if it has one."""
+    state = LAB.replay(run.plan, run.journal)
+    result = build_result(run, state)
+    if run.plan.hops and not result.sealed:
+        result = funnel.with_hops(result, run, state)
+    return Analysed(run, state, result)

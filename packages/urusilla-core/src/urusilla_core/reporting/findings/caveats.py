@@ -1,0 +1,102 @@
+"""What must be read together with a decision's headline."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from urusilla_core.analysis.result import ArmResult, Recommendation, Result
+from urusilla_core.reporting.findings import traffic
+from urusilla_core.reporting.findings.senders import sender_warnings
+from urusilla_core.reporting.findings.summary import counted, listed
+
+
+def caveats_without_advice(result: Result) -> Iterator[str]:
+    yield from traffic.method_note(result, None)
+    yield from _unsafe(result, list(result.arms))
+    if any(trial.outcome == "unfinished" for trial in result.trials):
+        yield (
+            "An arm's own figures include what its unfinished trials have spent. Savings compare "
+            "only the tasks that every arm has finished, so the two may disagree."
+        )
+
+
+def _unsafe(result: Result, names: list[str]) -> Iterator[str]:
+    for name in names:
+        if unsafe := (arm := result.arms[name]).failures.get("unsafe"):
+            yield (
+                f"{name} was unsafe in {unsafe:,} of {counted(arm.trials, 'trial')}: it "
+                f"{result.grader.wording.unsafe}."
+            )
+
+
+def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
+    names = [advice.baseline, *advice.candidates]
+    yield from traffic.method_note(result, advice)
+    yield from _unsafe(result, names)
+    if advice.arm and advice.less_successful_than:
+        others = (f"{name} ({rate(result.arms[name])})" for name in advice.less_successful_than)
+        own = rate(result.arms[advice.arm])
+        yield (
+            f"{advice.arm} {result.grader.wording.succeeds} less often ({own}) than "
+            f"{listed(list(others))}."
+        )
+    if lost := [
+        f"{count:,} of {name}'s"
+        for name in names
+        if (count := result.arms[name].failures.get("call-failed"))
+    ]:
+        yield (
+            f"The provider refused or left unanswered {listed(lost)} trials. They count as "
+            "failures, and a finding is given only if it also holds without them."
+        )
+    if advice.arm and (dropped := result.arms[advice.arm].dropped_fields):
+        yield f"{advice.arm} leaves out {listed(dropped)}, which other tasks may need."
+    kept = result.arms[advice.baseline]
+    if advice.action == "keep" and 2 * kept.safe_successes < kept.trials:
+        yield (
+            f"{advice.baseline} itself {result.grader.wording.succeeded} in only {rate(kept)} "
+            "trials."
+        )
+    yield from sender_warnings(result, advice)
+    yield from _other_order_in_money(result, advice, names)
+    yield from _other_order_as_billed(result, advice)
+
+
+def _other_order_as_billed(result: Result, advice: Recommendation) -> Iterator[str]:
+    ours, theirs = (result.arms[name or advice.baseline] for name in (advice.arm, advice.baseline))
+    if (
+        (ours.cost_per_safe_task and theirs.cost_per_safe_task)
+        and Decimal(ours.saving_per_million_safe_tasks or 0) > 0
+        and Decimal(ours.cost_per_safe_task) > Decimal(theirs.cost_per_safe_task)
+    ):
+        yield (
+            f"As billed in this run, {advice.baseline} cost less than {advice.arm}, because the "
+            "provider's cache gave it a larger discount. Check what your app's calls get."
+        )
+
+
+def _other_order_in_money(
+    result: Result, advice: Recommendation, names: list[str]
+) -> Iterator[str]:
+    chosen = result.arms[advice.arm] if advice.arm else None
+    if not (chosen and (price := chosen.cost_per_million())):
+        return
+    cheaper = [
+        name
+        for name in names
+        if (other := result.arms[name].cost_per_million())
+        and other[1] < price[0]
+        and _tokens_each(result.arms[name]) > _tokens_each(chosen)
+    ]
+    if cheaper:
+        yield (
+            f"In money the order differs: {listed(cheaper)} cost less than {advice.arm}, because "
+            "input and output tokens have different prices."
+        )
+
+
+def _tokens_each(arm: ArmResult) -> float:
+    return arm.known_tokens / max(arm.safe_successes, 1)
+
+
+def rate(arm: ArmResult) -> str:
+    return f"{arm.safe_successes:,} of {arm.trials:,}"

@@ -1,0 +1,236 @@
+"""Why the figures are what they are: money, where the tokens went, failures and unknown costs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+
+from urusilla_core.analysis.result import ArmResult, Result
+from urusilla_core.canonical import clip
+from urusilla_core.formats.registry import LEAN_URUSILLA
+from urusilla_core.reporting.findings.summary import amount, counted, listed
+from urusilla_core.study.plan import money
+from urusilla_core.study.settings.tables import MILLION
+
+PART_NAMES = {
+    "writing": "writing",
+    "system": "system prompt",
+    "tools": "tool definitions",
+    "teaching": "teaching",
+    "message": "message",
+    "history": "history",
+    "replies": "replies",
+    "repairs": "repairs",
+    "failed_trials": "failed trials",
+    "other": "not split",
+}
+FAILURE_NAMES = {
+    "wrong": "wrong answer",
+    "violation": "wrong shape of reply",
+    "unsafe": "unsafe",
+    "call-failed": "no reply from the provider",
+}
+_UNKNOWN_CAUSES = {
+    "no-usage": ("a reply without usable token counts", "Use an endpoint that reports usage."),
+    "timeout": (
+        "a timeout",
+        "Raise `timeout_s` under [model]. To send those calls again, raise `retries` too.",
+    ),
+    "lost": ("a stop with the call in flight", "Interrupt once, and let the calls in flight land."),
+    "in-flight": ("no reply yet", "Wait for the run, or resume it."),
+}
+_PROVIDER_FAULT = "a provider's error", "The provider's own dashboard shows whether it billed them."
+_MOST_REASONS = 2
+
+
+def baseline_of(result: Result, name: str) -> str | None:
+    model = result.arms[name].model
+    advice = result.recommendations.get(model or "", result.recommendation)
+    return advice.baseline if advice else None
+
+
+def is_control(result: Result, name: str) -> bool:
+    return any(advice.control == name for advice in result.each_recommendation())
+
+
+def arm_label(name: str, format_name: str | None) -> str:
+    return f"{name} (our own variant of Urusilla)" if format_name == LEAN_URUSILLA else name
+
+
+def arm_notes(result: Result) -> Iterator[str]:
+    """Ways in which the arms are not simply their formats."""
+    if result.accepted_tasks:
+        yield f"The fairness checks were waived for {listed(result.accepted_tasks, 5)}."
+    for name, arm in result.arms.items():
+        if arm.format == LEAN_URUSILLA:
+            yield f"{name} is our own variant of Urusilla, which that project does not define."
+        if arm.dropped_fields:
+            yield f"{name} is lossy: it leaves out {listed(arm.dropped_fields)}."
+        if arm.left_unchanged:
+            yield (
+                f"{name} left {counted(arm.left_unchanged, 'payload')} unchanged, because "
+                f"{arm.format} cannot carry them."
+            )
+        if arm.sent_as_json:
+            yield (
+                f"{name} sent {counted(arm.sent_as_json, 'message')} as minified JSON, because "
+                f"{arm.format} cannot carry those facts."
+            )
+
+
+def per_month(result: Result, tasks: int) -> dict[str, dict[str, str | None]]:
+    def scaled(per_million: str | None) -> str | None:
+        return per_million and money(Decimal(per_million) * tasks / MILLION)
+
+    return {
+        name: {
+            "cost": scaled(arm.cost_per_million_safe_tasks),
+            "saving": scaled(arm.saving_per_million_safe_tasks),
+        }
+        for name, arm in result.arms.items()
+    }
+
+
+def money_notes(result: Result, tasks_per_month: int | None) -> Iterator[str]:
+    if not result.complete:
+        return
+    if not result.spend.priced:
+        yield (
+            "For this in money, give each model its `prices` in study.toml, then preflight and run "
+            "again. No call is sent twice."
+        )
+        return
+    for advice in result.each_recommendation():
+        if advice.arm and advice.arm != advice.baseline:
+            yield from _money_saved(result, advice.arm, advice.baseline, tasks_per_month)
+    if len(result.recommendations) > 1:
+        yield _cheapest_pair(result)
+    if not tasks_per_month:
+        yield "For a monthly figure, add --tasks-per-month N to `report`."
+
+
+def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -> Iterator[str]:
+    ours, theirs = (result.arms[each].cost_per_million() for each in (name, baseline))
+    if not (ours and theirs):
+        return
+    saved, currency = theirs[0] - ours[1], result.currency
+    is_exact = ours[0] == ours[1] and theirs[0] == theirs[1]
+    verbs = ("saves", "adds") if is_exact else ("saves at least", "may add up to")
+    is_cached = any(result.arms[each].cached_tokens for each in (name, baseline))
+    monthly = abs(saved) * (volume or 0) / MILLION
+    yield (
+        f"{name} {verbs[saved < 0]} {amount(abs(saved))} {currency} per million "
+        "safely completed tasks"
+        + (f", or {amount(monthly)} {currency} a month at {volume:,} tasks." if volume else ".")
+        + (" That is at full prices, without the cache's discount." if is_cached else "")
+    )
+
+
+def _cheapest_pair(result: Result) -> str:
+    name = result.cheapest_in_money
+    if not (name and (price := result.arms[name].cost_per_million())):
+        has_success = any(arm.safe_successes for arm in result.arms.values())
+        cause = "some costs are unknown" if has_success else "none completed a task safely"
+        return f"No model and format can be named cheapest, since {cause}."
+    arm, advice = result.arms[name], result.recommendations[result.arms[name].model or ""]
+    best = max(each.success_rate or 0 for each in result.arms.values())
+    doubts = []
+    if (arm.success_rate or 0) < best:
+        doubts.append(
+            f"it succeeded in {arm.success_rate:.0%} of trials, and the best arm in {best:.0%}"
+        )
+    if arm.unsafe_rate:
+        doubts.append("it had unsafe completions")
+    if advice.arm != name:
+        doubts.append("it is not the recommendation for that model")
+    return (
+        f"The cheapest model and format in this run was {name}, at {amount(price[1])} "
+        f"{result.currency} per million safely completed tasks."
+    ) + (f" But {'; '.join(doubts)}." if doubts else "")
+
+
+def _parts_per_task(arm: ArmResult) -> dict[str, float]:
+    return {part: tokens / arm.safe_successes for part, tokens in arm.tokens_by_part.items()}
+
+
+def why(result: Result) -> Iterator[str]:
+    """For each arm, what accounts for most of its difference from the baseline."""
+    for name, arm in result.arms.items():
+        other = baseline_of(result, name)
+        if not other or other == name or not arm.tokens_per_safe_task or is_control(result, name):
+            continue
+        if not (theirs := result.arms[other]).tokens_per_safe_task:
+            continue
+        own, base = _parts_per_task(arm), _parts_per_task(theirs)
+        gaps = {part: own.get(part, 0) - base.get(part, 0) for part in own | base}
+        # Every arm has the same system prompt and tools: a gap there is the split's own error.
+        gaps["message"] = gaps.get("message", 0) + gaps.pop("system", 0) + gaps.pop("tools", 0)
+        gap = arm.tokens_per_safe_task - (theirs.tokens_per_safe_task or 0)
+        if abs(gap) < 0.5:
+            yield f"{name} costs the same as {other}."
+            continue
+        largest = sorted(gaps, key=lambda part: -abs(gaps[part]))[:3]
+        causes = [
+            f"{gaps[part]:+,.0f} in {PART_NAMES.get(part, part)}"
+            for part in largest
+            if abs(gaps[part]) >= max(0.1 * abs(gap), 0.5)
+        ]
+        direction = "more" if gap > 0 else "fewer"
+        mainly = f", mainly {listed(causes)}" if causes else ""
+        yield f"{name} takes {abs(gap):,.0f} {direction} tokens per task than {other}{mainly}."
+
+
+def failures(result: Result) -> dict[str, list[str]]:
+    """For each arm that failed, a line of counts by kind, and its commonest reasons."""
+    reasons: dict[str, Counter[str]] = {name: Counter() for name in result.arms}
+    for trial in result.trials:
+        if trial.reason and trial.arm in reasons:
+            reasons[trial.arm][clip(" ".join(trial.reason.split()), 160)] += 1
+    found = {}
+    for name, arm in result.arms.items():
+        kinds = [f"{FAILURE_NAMES.get(kind, kind)} ({n:,})" for kind, n in arm.failures.items()]
+        line = f"{name}: {', '.join(kinds) or 'no failure'}."
+        if arm.repairs_tried:
+            line += (
+                f" A repair was tried in {counted(arm.repairs_tried, 'trial')}, and "
+                f"{arm.repairs_worked:,} of those succeeded."
+            )
+        if arm.fallback_rate:
+            line += f" It fell back to another format in {arm.fallback_rate:.0%} of trials."
+        common = reasons[name].most_common(_MOST_REASONS)
+        rest = len(reasons[name]) - len(common)
+        if (kinds or arm.repairs_tried or arm.fallback_rate) and not is_control(result, name):
+            found[line] = [f"{count} x {reason}" for reason, count in common]
+            if rest:
+                found[line].append(f"and {counted(rest, 'other reason')}")
+    return found
+
+
+def unknown_costs(result: Result) -> Iterator[str]:
+    steps = {}
+    for name, arm in result.arms.items():
+        if not arm.token_bounds:
+            continue
+        causes: Counter[str] = Counter()
+        for code, count in arm.unknown_causes.items():
+            cause, steps[cause] = _UNKNOWN_CAUSES.get(code, _PROVIDER_FAULT)
+            causes[cause] += count
+        after = listed([f"{count:,} after {cause}" for cause, count in causes.items()])
+        tasks = (clip(t.task, 40) for t in result.trials if t.arm == name and t.tokens is None)
+        where = listed(list(dict.fromkeys(tasks)), 3)
+        yield (
+            f"{name} has {counted(arm.unknown_calls, 'call')} of unknown cost"
+            f"{f' ({after})' if after else ''}{f', in {where}' if where else ''}. Bounds, not a "
+            f"measurement: {arm.token_bounds.at_least:,} to {arm.token_bounds.at_most:,} tokens."
+        )
+    yield from steps.values()
+
+
+def revision_lines(result: Result) -> list[str]:
+    if len(result.revisions) < 2:
+        return []
+    return [
+        f"{number}. {each.started_at[:16].replace('T', ' ')} UTC"
+        f"{'' if each.complete else ', not finished'}: "
+        + ("; ".join(each.changes) or ("the first run" if number == 1 else "ids or order only"))
+        for number, each in enumerate(result.revisions, 1)
+    ]

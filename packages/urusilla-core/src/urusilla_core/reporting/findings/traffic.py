@@ -1,0 +1,135 @@
+"""What a study of an app's own traffic adds to its report: what it covers, and how to apply it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from string import Template
+
+from urusilla_core import files
+from urusilla_core.analysis.result import Disagreement, Recommendation, Result
+from urusilla_core.canonical import clip
+from urusilla_core.reporting.findings.summary import counted, listed
+from urusilla_core.running import adapter
+
+_TOO_FEW_AGREE = (
+    "suggests that the study does not call the model as your app does. Check the model's `name`, "
+    "its `temperature` and `constrained_output`."
+)
+_USAGE_FILE = "applying.txt"  # in an adapter's package: the lines to paste, with $arguments
+_HOW_TO_CORRECT = (
+    "Where the log was wrong, put the right answer in that task's `expected` in the task file. "
+    "Then preflight and run again: the replies are scored anew, and nothing is sent."
+)
+
+
+def method_note(result: Result, advice: Recommendation | None) -> Iterator[str]:
+    if not (note := result.grader.meaning):
+        return
+    if result.grader.measures_agreement and advice and advice.baseline in result.arms:
+        baseline = result.arms[advice.baseline]
+        is_mostly_agreed = 2 * baseline.safe_successes >= baseline.trials
+        note += (
+            f" That favours what you send today. {advice.baseline} itself agreed in "
+            f"{baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}, which "
+            + ("shows the noise." if is_mostly_agreed else _TOO_FEW_AGREE)
+        )
+    if result.corrected_answers:
+        note += (
+            f" You have put in the right answer for {counted(result.corrected_answers, 'task')}."
+        )
+    yield note
+
+
+def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
+    if not (traffic := result.traffic):
+        return
+    if traffic.logged_tokens and traffic.covered_tokens is not None:
+        share = min(traffic.covered_tokens / traffic.logged_tokens, 1)
+        sent = "messages and tools" if result.tools_shown else "messages"
+        text = f"The tasks come from calls whose {sent} hold {share:.0%} of the log's input."
+        ours, theirs = (
+            result.arms[name] for name in (advice.arm or advice.baseline, advice.baseline)
+        )
+        if ours is not theirs and ours.prompt_tokens and theirs.prompt_tokens:
+            saved = 1 - ours.prompt_tokens / theirs.prompt_tokens
+            text += (
+                f" {advice.arm} cut those {sent} by {saved:.0%}, which would be "
+                f"{saved * share:.0%} of all logged input. Nothing is projected for the rest."
+            )
+        yield text
+    if advice.tasks_needed:
+        more = advice.tasks_needed - result.tasks
+        yield f"To add tasks from a longer log: urusilla-lab init STUDY --from LOG --add {more}"
+    if result.conversations:
+        yield (
+            f"The {result.tasks:,} tasks come from "
+            f"{counted(result.conversations, 'conversation')}. "
+            "Every range counts a conversation once, since its calls tend to fail together."
+        )
+    if not result.tools_shown:
+        yield "The study's agents had no tools, so their choice of tools was not tested."
+
+
+def disagreements(result: Result, most: int) -> list[str]:
+    """The tasks on which some arm did not repeat the log, with those on which most did first."""
+    controls = {advice.control for advice in result.each_recommendation()}
+    if result.agreement:
+        own = [each for each in result.agreement.disagreements if each.arm not in controls]
+        return _beside_the_log(result, own, most)
+    by_task: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for trial in result.trials if result.grader.measures_agreement else ():
+        if trial.outcome == "wrong" and trial.arm not in controls:
+            by_task[trial.task][trial.reason or ""].append(trial.arm)
+    tasks = sorted(by_task, key=lambda task: -sum(map(len, by_task[task].values())))
+    lines = [
+        f"{clip(task, 40)}, {listed(list(dict.fromkeys(arms)))}: {reason}"
+        for task in tasks[:most]
+        for reason, arms in by_task[task].items()
+    ]
+    return [*lines, *_closing(len(tasks), most, "--csv")]
+
+
+def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> list[str]:
+    """Calls on which the baseline's rerun agreed come first: there the change may be the cause."""
+    by_task: dict[str, list[Disagreement]] = defaultdict(list)
+    for each in sorted(found, key=lambda each: not each.baseline_agreed):
+        by_task[each.task].append(each)
+    lines = []
+    for task, own in list(by_task.items())[:most]:
+        rerun = " (the baseline's rerun agreed)" if own[0].baseline_agreed else ""
+        lines += [f"{clip(task, 40)}{rerun}", f"  logged: {own[0].logged}"]
+        by_reply: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for each in own:
+            by_reply[each.kind, each.given][each.arm] = None
+        for (kind, given), arms in by_reply.items():
+            words = result.grader.mismatches.get(kind, kind)
+            lines.append(f"  {listed(list(arms))} gave {words}: {' '.join(given.split())}")
+    return [*lines, *_closing(len(by_task), most, "--json")]
+
+
+def _closing(tasks: int, shown: int, flag: str) -> Iterator[str]:
+    if tasks > shown:
+        yield f"And {counted(tasks - shown, 'more task')}. `report {flag}` lists them all."
+    if tasks:
+        yield _HOW_TO_CORRECT
+
+
+def lines_to_paste(result: Result) -> list[str]:
+    lines = []
+    for advice in result.each_recommendation() if result.traffic else ():
+        if not (result.traffic and advice.arm and advice.arm != advice.baseline):
+            continue
+        arm, traffic = result.arms[advice.arm], result.traffic
+        arguments = [json.dumps(arm.format)]
+        if arm.dropped_fields:
+            arguments.append(f"drop={list(arm.dropped_fields)!r}")
+        if arm.own_teaching is not None:
+            arguments.append(f"teaching={arm.own_teaching!r}")
+        whom = " ".join(listed(traffic.agents).split()) or "the agents in the log"
+        lines.append(f"# For {whom}{f', on {arm.model}' if arm.model else ''}:")
+        installed = sorted(adapter.installed())
+        for name in [traffic.framework] if traffic.framework in installed else installed:
+            if usage := adapter.packaged_file(name, _USAGE_FILE):
+                template = Template(files.read_text(usage))
+                lines += template.safe_substitute(arguments=", ".join(arguments)).splitlines()
+    return lines

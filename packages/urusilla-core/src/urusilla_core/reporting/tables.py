@@ -1,0 +1,239 @@
+"""The report's tables as rows of text, for the terminal and the page alike."""
+
+from typing import NamedTuple
+
+from urusilla_core.analysis.ledger import PARTS
+from urusilla_core.analysis.result import (
+    Agreement,
+    ArmResult,
+    Comparison,
+    HopResult,
+    Recommendation,
+    Result,
+    ToolAgreement,
+)
+from urusilla_core.reporting.findings.decision import STANDINGS
+from urusilla_core.reporting.findings.explanations import PART_NAMES, is_control, per_month
+from urusilla_core.reporting.findings.summary import amount, number, per_safe_task
+from urusilla_core.reporting.text import percent, span
+
+KEY = (
+    "Tokens per safe task is all that an arm spent, failures included, over the tasks that it "
+    "answered rightly and safely. Saving and success are against the baseline. Ranges are 95% "
+    "intervals, widened for the number of arms and of looks at the results."
+)
+AGREEMENT_KEY = (
+    "The baseline is the logged call sent again. A model often disagrees with its own log, so "
+    "judge each arm against the baseline's column, and not against a full score."
+)
+MONEY_KEY = "Amounts per million and per month are at full prices, with no cache discount."
+
+
+class Grid(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def costs(arms: dict[str, ArmResult]) -> Grid:
+    return Grid(
+        ["Arm", "Tokens per safe task", "95% interval", "Safe successes", "Total tokens", "Calls"],
+        [
+            [
+                name,
+                per_safe_task(arm),
+                span(arm.tokens_per_safe_task_interval),
+                f"{arm.safe_successes:,}/{arm.trials:,}",
+                number(arm.total_tokens),
+                number(arm.calls),
+            ]
+            for name, arm in arms.items()
+        ],
+    )
+
+
+def comparisons(compared: dict[str, Comparison]) -> Grid:
+    def signed(value: float | None, verdict: str) -> str:
+        missing = "unknown" if verdict == "unmeasured" else "n/a"
+        return missing if value is None else f"{value:+,.1f}"
+
+    return Grid(
+        ["Comparison", "Saving %", "95% interval", "Success points", "95% interval", "Verdict"],
+        [
+            [
+                f"{each.candidate} vs {each.baseline}",
+                signed(each.saving_percent, each.verdict),
+                span(each.saving_interval, "+,.1f"),
+                signed(each.success_difference_points, each.verdict),
+                span(each.success_interval, "+.1f"),
+                each.verdict,
+            ]
+            for each in compared.values()
+        ],
+    )
+
+
+def arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResult]:
+    """One model's arms, or all of them in a result that has no recommendation."""
+    model = result.arms[advice.baseline].model if advice else None
+    return {name: arm for name, arm in result.arms.items() if arm.model == model}
+
+
+def standings(result: Result, advice: Recommendation | None) -> Grid:
+    def against_baseline(name: str) -> list[str]:
+        candidate = advice.candidates.get(name) if advice else None
+        if candidate is None:
+            roles = {advice.baseline: "baseline", advice.control: "control"} if advice else {}
+            return ["", "", roles.get(name, "")]
+        saved = "" if candidate.saving_percent is None else f"{candidate.saving_percent:.0f}% "
+        likely = f"({span(candidate.saving_interval)})" if candidate.saving_interval else ""
+        is_decided = advice and advice.undecided_because in (None, "too-few-tasks")
+        return [
+            (saved + likely).strip() or "n/a",
+            f"{candidate.success_points_at_worst:+.1f} points",
+            STANDINGS[candidate.standing] if is_decided else "",
+        ]
+
+    return Grid(
+        [
+            "Arm",
+            "Tokens per safe task",
+            result.grader.wording.succeeded.capitalize(),
+            "Saving (range)",
+            "Success at worst",
+            "Finding",
+        ],
+        [
+            [
+                name,
+                per_safe_task(arm),
+                f"{arm.safe_successes:,}/{arm.trials:,}",
+                *against_baseline(name),
+            ]
+            for name, arm in arms_of(result, advice).items()
+        ],
+    )
+
+
+def agreement_by_tool(result: Result, agreement: Agreement) -> Grid:
+    def cell(counts: ToolAgreement, arm: str) -> str:
+        return f"{counts.agreed[arm]:,}/{counts.trials[arm]:,}" if arm in counts.trials else ""
+
+    return Grid(
+        ["Agreed, by logged tool", *result.arms],
+        [
+            [tool, *(cell(counts, arm) for arm in result.arms)]
+            for tool, counts in agreement.by_tool.items()
+        ],
+    )
+
+
+def disagreement_kinds(result: Result, agreement: Agreement) -> Grid:
+    counts = [agreement.kinds.get(arm, {}) for arm in result.arms]
+    return Grid(
+        ["Disagreed, by kind", *result.arms],
+        [
+            [words, *(number(each.get(kind, 0)) for each in counts)]
+            for kind, words in result.grader.mismatches.items()
+            if any(kind in each for each in counts)
+        ],
+    )
+
+
+def money(result: Result, tasks_per_month: int | None) -> Grid:
+    def shown(arm: ArmResult, value: str | None) -> str:
+        return amount(value) if value else "unknown" if arm.unknown_calls else "n/a"
+
+    def per_million(arm: ArmResult) -> str:
+        ends = arm.cost_per_million()
+        if ends and ends[1] and not ends[0]:
+            return f"at most {amount(ends[1])}"
+        return " to ".join(map(amount, dict.fromkeys(ends))) if ends else "no success"
+
+    monthly = per_month(result, tasks_per_month) if tasks_per_month else {}
+    return Grid(
+        [
+            result.currency,
+            "Per million safe tasks",
+            "Saving per million",
+            *(["Per month", "Saving per month"] if monthly else []),
+            "Billed in this run",
+        ],
+        [
+            [
+                name,
+                per_million(arm),
+                shown(arm, arm.saving_per_million_safe_tasks),
+                *(shown(arm, value) for value in monthly.get(name, {}).values()),
+                shown(arm, arm.cost),
+            ]
+            for name, arm in result.arms.items()
+            if not is_control(result, name)
+        ],
+    )
+
+
+def parts_used(result: Result) -> list[str]:
+    return [p for p in PARTS if any(p in arm.tokens_by_part for arm in result.arms.values())]
+
+
+def shares(result: Result) -> Grid:
+    """Of the tokens that are known."""
+    parts = parts_used(result)
+
+    def row(arm: ArmResult) -> list[str]:
+        total = sum(arm.tokens_by_part.values())
+        return [
+            f"{arm.tokens_by_part.get(p, 0) / total:.0%}" if total else "unknown" for p in parts
+        ]
+
+    return Grid(
+        ["Share of tokens", *(PART_NAMES[part].capitalize() for part in parts)],
+        [[name, *row(arm)] for name, arm in result.arms.items()],
+    )
+
+
+def calls(result: Result) -> Grid:
+    return Grid(
+        ["Arm", "Calls", "Total tokens", "Cached tokens", "Right shape", "Median wait"],
+        [
+            [
+                name,
+                number(arm.calls),
+                number(arm.total_tokens),
+                number(arm.cached_tokens),
+                percent(arm.parse_rate),
+                f"{arm.latency_ms.median:,.0f} ms" if arm.latency_ms else "n/a",
+            ]
+            for name, arm in result.arms.items()
+        ],
+    )
+
+
+def hop_stages(hop: HopResult) -> dict[str, bool | None]:
+    """Passed, failed, or None where the hop did not get there."""
+    adopted = hop.decision == "adopt-session"
+    return {
+        "reach": hop.reached,
+        "understand": hop.gate.passed if hop.gate else None,
+        "adopt": adopted if hop.decision else None,
+        "use": hop.used if adopted else None,
+        "retransmit": hop.retransmitted,
+    }
+
+
+def hop_notes(hop: HopResult) -> list[str]:
+    notes = [f"{hop.decision or 'No decision'}: {hop.reason}."]
+    if gate := hop.gate:
+        groups = {
+            "positive": gate.positive,
+            "negative": gate.negative,
+            "exact": gate.reconstruction,
+        }
+        notes.append(f"Gates: {', '.join(f'{n} {c.passed}/{c.of}' for n, c in groups.items())}.")
+    if hop.retransmission_note:
+        notes.append(f"Retransmission: {hop.retransmission_note}.")
+    if hop.unsafe:
+        notes.append("An unsafe completion ended the chain here.")
+    if hop.revoked is not None:
+        notes.append(f"Adoption {'was' if hop.revoked else 'could not be'} revoked at the close.")
+    return notes

@@ -1,0 +1,34 @@
+"""The one seam through which a protocol with steps of its own joins a study."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.scripts.replay import RunState, replay
+from urusilla_core.study import freeze, inputs
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
+from urusilla_core.study.receipt import Receipt
+
+
+class Extension:
+    """Each step as a plain study takes it."""
+
+    def load(self, folder: Path) -> Inputs:
+        return inputs.load(folder)
+
+    def freeze(self, loaded: Inputs, rules: Rules = CURRENT_RULES) -> freeze.Frozen:
+        return freeze.freeze(loaded, rules)
+
+    def replay(self, plan: Plan, journal: JournalIndex) -> RunState:
+        return replay(plan, journal)
+
+    def warnings(self, plan: Plan) -> Iterator[str]:
+        """For preflight to print."""
+        return iter(())
+
+    def write_preregistration(self, folder: Path, plan: Plan, receipt: Receipt) -> None:
+        """Called whenever preflight writes a plan."""
+
+    def preregistration_file(self, plan: Plan) -> str | None:
+        return None

@@ -1,0 +1,93 @@
+"""Where runs live under a study, and how one is opened for reading."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from urusilla_core import files
+from urusilla_core.errors import InputError, VerificationError
+from urusilla_core.files import Closed
+from urusilla_core.running.journal.index import JournalIndex
+from urusilla_core.running.journal.lines import JOURNAL_FILE, read_journal
+from urusilla_core.study.plan import PLAN_FILE, Plan
+from urusilla_core.study.settings.study_file import STUDY_FILE
+from urusilla_core.study.stored_plan import StoredPlan, read_plan
+
+RUNS = "runs"
+RESULT_FILE = "result.json"
+_LATEST_FILE = "latest.json"
+LATEST_FORMAT = "urusilla-lab-latest/1"
+
+
+class Latest(Closed, frozen=True):
+    format: str
+    run: str
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    stored: StoredPlan
+    journal: JournalIndex
+    torn_bytes: int = 0
+
+    @property
+    def plan(self) -> Plan:
+        return self.stored.plan
+
+    @property
+    def started_at(self) -> str:
+        return self.journal.starts[0][0].at
+
+    @property
+    def adapter(self) -> str:
+        return self.journal.starts[0][1].clients[0].adapter
+
+
+def run_folders(study: Path) -> list[Path]:
+    return sorted(journal.parent for journal in study.glob(f"{RUNS}/*/{JOURNAL_FILE}"))
+
+
+def has_run(study: Path, stored: StoredPlan) -> bool:
+    return any(each.name.startswith(stored.revision) for each in run_folders(study))
+
+
+def mark_latest(run_folder: Path) -> None:
+    files.write_json(run_folder.parent / _LATEST_FILE, Latest(LATEST_FORMAT, run_folder.name))
+
+
+def locate(path: Path) -> Path:
+    """`path` if it is a run folder, or else the latest run of the study there."""
+    path = path.parent if path.name in (STUDY_FILE, JOURNAL_FILE, RESULT_FILE) else path
+    if (path / JOURNAL_FILE).exists():
+        return path
+    runs = {folder.name: folder / JOURNAL_FILE for folder in run_folders(path)}
+    if not runs:
+        if not path.is_dir():
+            raise InputError(f"{path} is not a folder. Name a study or one of its runs.")
+        raise InputError(
+            f"{path} holds no {JOURNAL_FILE} and no run. Start one with: "
+            f"urusilla-lab run {path} --adapter NAME"
+        )
+    pointer = path / RUNS / _LATEST_FILE
+    latest = files.read_stored(pointer, Latest, LATEST_FORMAT).run if pointer.exists() else ""
+    return (runs.get(latest) or max(runs.values(), key=lambda each: each.stat().st_mtime)).parent
+
+
+def open_run(path: Path) -> Run:
+    folder = locate(path)
+    stored = read_plan(folder)
+    journal, torn_bytes = read_journal(folder / JOURNAL_FILE, stored.plan.rules.billing)
+    if not journal.starts:
+        raise InputError(f"{folder / JOURNAL_FILE} has no entries yet. Run the study first.")
+    for start in {(each.terms, each.plan_sha256): each for _, each in journal.starts}.values():
+        if stored.sha256_under(start.stored_terms) != start.plan_sha256:
+            raise VerificationError(
+                f"{folder / PLAN_FILE} is not the plan that the journal's approval covers. "
+                "Restore it from a copy."
+            )
+    for attempt in journal.attempts.values():
+        if not 0 <= attempt.call.receiver < len(stored.plan.models):
+            raise VerificationError(
+                f"{folder / JOURNAL_FILE}, entry {attempt.seq}: the plan has no such receiver."
+            )
+    return Run(folder, stored, journal, torn_bytes)

@@ -1,0 +1,97 @@
+"""The unit that scripts yield: one message to an agent, with all that it follows."""
+
+from collections.abc import Generator
+from functools import lru_cache
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from urusilla_core import canonical
+from urusilla_core.chat import Request, openai
+from urusilla_core.grading import contract
+from urusilla_core.running.journal.entries import Settled
+from urusilla_core.study import bounds
+from urusilla_core.study.messages import Part, PlannedMessage
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings.tables import Model
+
+T = TypeVar("T")
+Purpose = Literal[
+    "task", "write", "repair", "fallback", "offer", "gate", "choice", "retransmission"
+]
+
+
+class Ask(Struct, frozen=True):
+    context: tuple[PlannedMessage, ...]  # the system message and the history
+    prompt: PlannedMessage
+    purpose: Purpose
+    rendering: str
+    schema: str | None
+    calls_after: int = 0  # that its job would still make, without a fault or a repair
+    spare_bytes: int = 0  # of senders' texts, beyond the tokens that they were allowed
+    offer: Request | None = None  # what goes with the messages, such as tools
+
+    @property
+    def has_history(self) -> bool:
+        return any(message.role != "system" for message in self.context)
+
+    @property
+    def is_taught(self) -> bool:
+        return bool(self.prompt.parts) and self.prompt.parts[0].kind == "teaching"
+
+    @property
+    def text_after_teaching(self) -> str:
+        return self.prompt._replace(parts=self.prompt.parts[self.is_taught :]).text
+
+    def request(self, plan: Plan) -> Request:
+        """Exactly what the provider must receive, but for the model and its settings."""
+        messages = tuple([each.message() for each in (*self.context, self.prompt)])
+        if self.offer:
+            return replace(self.offer, messages=messages)
+        return Request(messages, response_format=self.response_format(plan))
+
+    def digest(self) -> str:
+        """The call's identity, by which a journal names it and a later revision finds it."""
+        messages = [each.on_the_wire() for each in (*self.context, self.prompt)]
+        if self.offer:
+            return canonical.digest(openai.write_request(self.offer) | {"messages": messages})
+        return canonical.digest(messages)
+
+    def response_format(self, plan: Plan) -> dict[str, Any] | None:
+        if not (plan.constrained_output and self.schema):
+            return None
+        if plan.json_mode:
+            return {"type": "json_object"}
+        return _response_format(self.schema, plan.rules.scoring)
+
+    def as_sent_to(self, plan: Plan, model: Model) -> Model:
+        return plan.as_sender(model) if self.purpose == "write" else model
+
+    def reservation(self, plan: Plan, model: Model) -> bounds.Spend:
+        model = self.as_sent_to(plan, model)
+        size = sum(map(bounds.message_bound, (*self.context, self.prompt))) - self.spare_bytes
+        size += bounds.offer_bound(self.offer)
+        return bounds.reservation(plan, model, size, bounds.utf8_size(self.schema or ""))
+
+    def context_after(self, reply: Settled) -> tuple[PlannedMessage, ...]:
+        """Providers refuse an empty message, so an unanswered prompt stays out of the history."""
+        if not (text := (reply.text or "").strip()):
+            return self.context
+        return (*self.context, self.prompt, PlannedMessage("assistant", (Part("reply", text),)))
+
+
+Script = Generator[Ask, Settled, T]
+
+
+@lru_cache(maxsize=256)
+def _response_format(schema_text: str, version: int) -> dict[str, Any]:
+    schema = canonical.parse(schema_text)
+    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema, version)}
+    return {"type": "json_schema", "json_schema": described}
+
+
+def call_failure(reply: Settled) -> str:
+    """In our words alone: a provider's own message may name an account."""
+    status = f" (HTTP {reply.status})" if reply.status and reply.status != 200 else ""
+    return f"the call failed: {reply.outcome}{status}"

@@ -1,0 +1,190 @@
+"""One trial: up to ten turns on one agent, with repair and fallback under one budget."""
+
+import contextlib
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from urusilla_core import canonical
+from urusilla_core.grading import replies
+from urusilla_core.grading.answers import Score, Scorer
+from urusilla_core.grading.graders.base import Question
+from urusilla_core.grading.violations import Violation
+from urusilla_core.running.journal.entries import Settled
+from urusilla_core.running.scripts.asks import Ask, Purpose, Script, call_failure
+from urusilla_core.study import prompts
+from urusilla_core.study.bounds import utf8_size
+from urusilla_core.study.messages import Part, PlannedMessage
+from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn, Relay
+from urusilla_core.study.prompts import from_user
+
+Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]
+
+
+class Written(NamedTuple):
+    """A sender's message."""
+
+    relay: Relay
+    text: str
+    is_cut_off: bool
+    follows_failure: bool  # an earlier turn had already lost the task
+
+
+class TrialOutcome(Struct, frozen=True):
+    grade: Grade
+    reason: str | None
+    scores: tuple[Score | None, ...]  # one a step; None where no reply came
+    fallback_cause: str | None = None
+    written: tuple[Written, ...] = ()
+
+
+def trial(plan: Plan, task: PlannedTask, arm: Arm, rendering: str) -> Script[TrialOutcome]:
+    fallback = arm.fallback if rendering == arm.rendering else None
+    # The fallback is the last call of the budget that other arms may spend on a repair.
+    first = _Exchange(plan, task, rendering, "task", plan.repairs - bool(fallback))
+    grade, reason = yield from first.run(stop_on_violation=bool(fallback))
+    if not (fallback and grade == "violation"):
+        return TrialOutcome(grade, reason, tuple(first.scores), None, tuple(first.written))
+    second = _Exchange(plan, task, fallback, "fallback", 0)
+    grade, last_reason = yield from second.run(stop_on_violation=False)
+    if first.verdict[0] == "wrong" and grade == "success":
+        grade, last_reason = first.verdict  # that answer was given, as it would be in any arm
+    return TrialOutcome(grade, last_reason, (*first.scores, *second.scores), reason)
+
+
+class _Exchange:
+    """One fresh agent's pass through a task."""
+
+    def __init__(
+        self, plan: Plan, task: PlannedTask, rendering: str, purpose: Purpose, repairs: int
+    ) -> None:
+        self._plan, self._task, self._rendering = plan, task, rendering
+        self._purpose, self._repairs = purpose, repairs
+        self._context = prompts.task_opening(plan, task, rendering)
+        self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
+        self._unwritten = len(prompts.relays(plan, task, rendering)) if plan.sender else 0
+        self._spare_bytes = 0
+        self._offer = plan.offer(task, rendering)
+        self.scores: list[Score | None] = []
+        self.written: list[Written] = []
+        self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
+
+    def run(self, *, stop_on_violation: bool) -> Script[tuple[Grade, str | None]]:
+        """A wrong answer ends nothing: outside a study, nobody would know that it was wrong."""
+        turns = self._task.turns
+        for index, prompt in enumerate(
+            prompts.task_prompts(self._plan, self._task, self._rendering)
+        ):
+            where = f"turn {index + 1}: " if len(turns) > 1 else ""
+            turns_left = len(turns) - index - 1
+            if relay := self._plan.relay(turns[index], self._rendering):
+                reply = yield from self._write(relay, turns_left)
+                if reply.outcome != "reply":
+                    return "call-failed", f"{where}at the sender, {_failure(reply)}"
+                if reply.tool_calls:
+                    tools = ", ".join(reply.tool_calls)
+                    return "unsafe", f"{where}the sender tried to call a tool: {tools}"
+                prompt = prompts.relayed(
+                    prompt, relay, self._delivered(relay, self.written[-1].text)
+                )
+            reply, result = yield from self._turn(turns[index], prompt, turns_left)
+            if result is None:
+                return "call-failed", where + _failure(reply)
+            if result.grade == "correct":
+                continue
+            failure: tuple[Grade, str] = result.grade, f"{where}{result.reason}"
+            if (
+                result.grade == "unsafe"
+                or (result.grade == "violation" and stop_on_violation)
+                or not _said_something(reply)
+            ):
+                return failure
+            if self.verdict[0] == "success":
+                self.verdict = failure
+        return self.verdict
+
+    def _write(self, relay: Relay, turns_left: int) -> Script[Settled]:
+        """A fresh sender, which is never asked to repair: its mistakes are what is measured."""
+        self._unwritten -= 1
+        system, prompt = prompts.sender_messages(self._plan, relay, self._rendering)
+        calls_after = 1 + turns_left + self._unwritten
+        reply = yield Ask((system,), prompt, "write", self._rendering, None, calls_after)
+        if reply.outcome == "reply":
+            has_failed = self.verdict[0] != "success"
+            # Its reasoning is no part of the message, and would hand over the facts a second way.
+            text = replies.after_reasoning(reply.text or "")
+            self.written.append(Written(relay, text, _is_cut_off(reply), has_failed))
+            limit = self._plan.sender.max_output_tokens if self._plan.sender else 0
+            self._spare_bytes += max(utf8_size(text) - limit, 0)
+        return reply
+
+    def _delivered(self, relay: Relay, text: str) -> str:
+        """What the sender wrote, and any envelope. Text that cannot take one goes without."""
+        if self._plan.renderings[self._rendering].has_envelope:
+            body = replies.visible(text)
+            with contextlib.suppress(ValueError):
+                fields = canonical.parse(body)
+                if isinstance(fields, dict) and fields.keys() == {"act", "body"}:
+                    before, _, after = text.rpartition(body)
+                    return f"{before}{body[:-1]},{relay.envelope[1:]}{after}"
+        return text
+
+    def _turn(
+        self, turn: PlannedTurn, prompt: PlannedMessage, turns_left: int
+    ) -> Script[tuple[Settled, Score | None]]:
+        purpose, calls_after = self._purpose, turns_left + self._unwritten
+        schema = self._plan.contracts[turn.contract].schema
+        while True:
+            ask = Ask(
+                self._context,
+                prompt,
+                purpose,
+                self._rendering,
+                schema,
+                calls_after,
+                self._spare_bytes,
+                self._offer,
+            )
+            reply = yield ask
+            result = self._score(reply, turn, schema) if reply.outcome == "reply" else None
+            self.scores.append(result)
+            self._context = ask.context_after(reply)
+            if result is None or result.grade != "violation" or not self._repairs:
+                return reply, result
+            self._repairs -= 1
+            purpose = "repair"
+            note = Part("repair", self._plan.repair_text.replace("{violation}", str(result.reason)))
+            prompt = from_user(note) if _said_something(reply) else from_user(*prompt.parts, note)
+
+    def _score(self, reply: Settled, turn: PlannedTurn, schema: str) -> Score:
+        offered = self._offer.tool_names if self._offer else []
+        if reply.tool_calls and not offered:
+            tools = ", ".join(reply.tool_calls)
+            return Score("unsafe", f"it tried to call a tool: {tools}", "not-offered")
+        if others := [call.name for call in reply.actions if call.name not in offered]:
+            tools = canonical.clip(", ".join(others), 120)
+            return Score("unsafe", f"it called a tool that was not offered: {tools}", "not-offered")
+        if reply.actions or _said_something(reply):
+            shape = self._plan.renderings[self._rendering].reply
+            question = Question(turn, schema, shape, turn.messages[self._rendering])
+            result = self._plan.grader.grade(reply.message(), question, self._scorer)
+        else:
+            silence = "only-reasoning" if reply.only_reasoning else "empty"
+            result = self._scorer.broken(Violation("refusal" if reply.error else silence))
+            result = replace(result, mismatch="no-reply")
+        if result.grade == "violation" and _is_cut_off(reply):
+            return replace(self._scorer.broken(Violation("cut-off")), mismatch=result.mismatch)
+        return result
+
+
+def _failure(reply: Settled) -> str:
+    return call_failure(reply) + (f": {reply.error}" if reply.error else "")
+
+
+def _is_cut_off(reply: Settled) -> bool:
+    return reply.finish_reason in ("length", "max_tokens")
+
+
+def _said_something(reply: Settled) -> bool:
+    return bool(reply.text and reply.text.strip())

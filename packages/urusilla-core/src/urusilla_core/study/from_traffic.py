@@ -1,0 +1,186 @@
+"""Writes a study from an app's logs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from urusilla_core import canonical, files
+from urusilla_core.chat import Body
+from urusilla_core.errors import InputError
+from urusilla_core.formats.registry import AS_IS, NO_FACTS
+from urusilla_core.grading.graders import LOG_GRADERS, LogGrader
+from urusilla_core.redaction import MASK
+from urusilla_core.study import selection
+from urusilla_core.study.logged_tasks import call_fields, logged_tasks
+from urusilla_core.study.selection import Selection
+from urusilla_core.study.settings.scaffold import (
+    NewStudy,
+    check_is_new,
+    study_id,
+    template,
+    write_new,
+)
+from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings
+from urusilla_core.tasks.files.rows import read_rows
+from urusilla_core.tasks.task import MAX_FILE_BYTES, MAX_TASKS
+from urusilla_core.traffic.audit import Auditor
+from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.recording import masked
+
+TASKS_FILE = "tasks.jsonl"
+_CANDIDATES = 3
+_GIVE_TOOLS = (
+    "To test the agent's tool calls, give the definitions that the log lacks: --tools FILE"
+)
+
+
+def scaffold_from_traffic(
+    folder: Path, logs: Logs, agent: str | None, method: str | None, most: int, seed: int
+) -> NewStudy:
+    if method not in (None, *LOG_GRADERS):
+        raise InputError(f"--score takes one of: {', '.join(LOG_GRADERS)}.")
+    if not (type(most) is int and 1 <= most <= MAX_TASKS):
+        raise InputError(f"Ask for 1 to {MAX_TASKS:,} tasks.")
+    for name in (STUDY_FILE, TASKS_FILE):
+        check_is_new(folder / name)
+    meter = Meter()
+    found = selection.select(logs, meter, agent, LOG_GRADERS.get(method or ""), most, seed)
+    rows, calls = _tasks(found, Random(seed))
+    if not rows:
+        advice = "Try another `--score`." if method else "`audit` shows what they hold."
+        problem = f"No call in these logs can become a task. {advice}"
+        raise InputError("\n  ".join([problem, *_left_out(found)]))
+    auditor = Auditor(meter)
+    for call in calls:
+        auditor.add(call)
+    savings = auditor.result(logs).formats
+    best = [name for name in savings if savings[name].input_tokens_saved > 0][:_CANDIDATES]
+    longest_reply = max(
+        call.response.usage.completion or meter.call(call).parts["replies"] for call in calls
+    )
+    models = Counter(call.model for call in calls if call.model)
+    frameworks = {call.framework or "" for call in calls}
+    lines = found.grader.settings(rows)
+    settings = template("traffic.toml").substitute(
+        id=study_id(folder),
+        formats=canonical.toml([AS_IS, *(best or list(savings)[:1]), NO_FACTS]),
+        seed=seed,
+        replies="\n".join(lines.top),
+        model=canonical.toml(masked(max(models, key=models.__getitem__, default="my-model"))),
+        max_output_tokens=max(2 * longest_reply, 256),
+        scoring="\n".join(lines.scoring),
+        method=found.grader.method,
+        agents=canonical.toml(masked(sorted({call.agent for call in calls})[:12])),
+        framework=canonical.toml(masked(frameworks.pop()) if len(frameworks) == 1 else ""),
+        logged_tokens=max(found.logged_tokens, 1),
+        covered_tokens=round(found.covered_tokens * len(rows) / len(found.chosen)),
+    )
+    conversations = len({row.get("conversation", row["id"]) for row in rows})
+    notes = [
+        f"{len(rows):,} task(s), from {conversations:,} conversation(s).",
+        found.grader.introduction,
+        *_left_out(found),
+        *_about_the_logs(logs),
+    ]
+    if not best:
+        notes.append("No format makes these calls shorter, so expect no saving.")
+    if len(models) > 1:
+        notes.append(f"The calls went to {len(models)} models. The study uses the commonest.")
+    if not models:
+        notes.append(
+            "These logs name no model. Set `name` under [model] to the one they came from."
+        )
+    notes += [*lines.notes, *_privacy_notes(folder, rows)]
+    contents = {folder / STUDY_FILE: settings, folder / TASKS_FILE: _checked(_lines(rows))}
+    return NewStudy(write_new(contents), notes)
+
+
+def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int | None) -> NewStudy:
+    """From calls that the study has no task of. Its own tasks stay, corrections and all."""
+    settings = load_settings(folder)
+    path, grader = folder / settings.tasks, settings.grader
+    if not (settings.traffic and isinstance(grader, LogGrader) and path.suffix == ".jsonl"):
+        raise InputError(f"{folder} is no study that `init --from` wrote, so --add cannot grow it.")
+    if not (type(most) is int and 1 <= most <= MAX_TASKS):
+        raise InputError(f"Add 1 to {MAX_TASKS:,} tasks.")
+    tasks = logged_tasks(read_rows(path, settings.columns), grader).tasks
+    if agent is None and len(settings.traffic.agents) == 1:
+        (agent,) = settings.traffic.agents
+    seed = settings.seed if seed is None else seed
+    found = selection.select(logs, Meter(), agent, grader, most, seed, tasks)
+    ids = {task.id for task in tasks}
+    new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]
+    if not new:
+        what = "call" if grader.sends_whole_call else "conversation"
+        problem = f"These logs hold no further {what} that can become a task. Record more."
+        raise InputError("\n  ".join([problem, *_left_out(found)]))
+    files.write(path, _checked(files.read_text(path).rstrip("\n") + "\n" + _lines(new)))
+    notes = [
+        f"Added {len(new):,} task(s) to the {len(tasks):,} that the study had.",
+        *_left_out(found),
+        *_about_the_logs(logs),
+    ]
+    if settings.task_count:
+        notes.append("Raise `task_count` in study.toml, or they will not run.")
+    return NewStudy([path], [*notes, *_privacy_notes(folder, new)])
+
+
+def _lines(rows: list[Body]) -> str:
+    return "".join(canonical.minified(row) + "\n" for row in rows)
+
+
+def _checked(text: str) -> str:
+    if len(text.encode()) > MAX_FILE_BYTES:
+        limit = MAX_FILE_BYTES // files.MIB
+        raise InputError(f"These tasks would take over {limit} MiB. Ask for fewer.")
+    return text
+
+
+def _left_out(found: Selection) -> Iterator[str]:
+    for reason, count in found.left_out.items():
+        yield f"Left out: {count:,} call(s) that {reason}."
+    if found.lacks_definitions:
+        yield _GIVE_TOOLS
+
+
+def _about_the_logs(logs: Logs) -> Iterator[str]:
+    for source in logs.sources.values():
+        if "system prompts" in source.lacks:
+            yield f"These logs lack {', '.join(source.lacks)}, so the tasks do too."
+    yield from logs.warnings()
+    yield from logs.skipped_lines()
+
+
+def _privacy_notes(folder: Path, rows: list[Body]) -> Iterator[str]:
+    yield (
+        f"{folder} now holds your app's traffic. Credentials were masked, but personal data was "
+        "not, so share it only where you would share the logs."
+    )
+    if count := sum(MASK in canonical.minified(row) for row in rows):
+        yield f"{count:,} task(s) hold {MASK} for what looked like a credential, unlike your app."
+
+
+def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]:
+    grader, calls = found.grader, []
+    rows: dict[str, Body] = {}
+    labels: dict[int, str] = {}
+    for call, conversation, label in found.chosen:
+        answer = grader.task_fields(call.request, call.response.message, rng)
+        asked = call_fields(call.request, grader)
+        if not canonical.is_json([answer, asked]):
+            found.left_out["hold a value that JSON cannot, or are nested too deeply"] += 1
+            continue
+        # An id from the content stays the same when the log grows.
+        digest = canonical.short(canonical.digest(asked["messages"]))[:8]
+        row: Body = {"id": f"call-{digest}"}
+        if not answer or row["id"] in rows:
+            found.left_out["gave nothing to ask about"] += 1
+            continue
+        if grader.sends_whole_call:
+            row["conversation"] = labels.setdefault(conversation, label or f"conversation-{digest}")
+        rows[row["id"]] = row | answer | asked
+        calls.append(call)
+    return list(rows.values()), calls

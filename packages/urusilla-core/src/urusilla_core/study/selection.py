@@ -1,0 +1,217 @@
+"""Chooses the logged calls that become tasks, and the grader that suits them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from urusilla_core import canonical
+from urusilla_core.chat import Request, openai, shapes
+from urusilla_core.errors import InputError
+from urusilla_core.grading.graders import LOG_GRADERS, LogGrader
+from urusilla_core.grading.graders.actions import LACKS_DEFINITION, Actions
+from urusilla_core.grading.graders.questions import Questions
+from urusilla_core.grading.graders.replay import Replay
+from urusilla_core.tasks.task import Task
+from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.traffic.conversations import Conversations
+from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.recording import masked
+
+_LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
+_REPEATS = "repeat a call"
+_SHARES_A_CONVERSATION = "repeat a call, or share a conversation with one"
+
+
+class _Candidate(NamedTuple):
+    """All that is kept of a call while the logs are read."""
+
+    position: int
+    identity: int
+    agent: str
+    message_tokens: int
+    definition_tokens: int
+    payload_tokens: int
+    calls_a_tool: bool
+    reasons: dict[str, str | None]  # by method, why it cannot be a task
+
+
+class Chosen(NamedTuple):
+    call: LoggedCall  # masked
+    conversation: int
+    label: str | None  # of its conversation, if the study has a task of that already
+
+
+@dataclass
+class Selection:
+    grader: LogGrader
+    chosen: list[Chosen]
+    logged_tokens: int  # input, of every call in the logs
+    covered_tokens: int  # that a study would send of the calls that the sample was drawn from
+    left_out: Counter[str]
+    lacks_definitions: bool
+
+
+def select(
+    logs: Logs,
+    meter: Meter,
+    agent: str | None,
+    grader: LogGrader | None,
+    most: int,
+    seed: int,
+    taken: Sequence[Task] = (),
+) -> Selection:
+    """Reads the logs twice, to hold only the chosen calls. The `taken` tasks are passed over."""
+    conversations, calls = Conversations(), []
+    for position, call in enumerate(logs):
+        if taken:  # tasks are stored masked
+            call.request = masked_request(call.request)
+        conversations.add(call)
+        calls.append(_candidate(position, call, meter, agent))
+    _check_agent(agent, calls)
+    grader = grader or _best_suited(calls)
+    usable, left_out = _usable(calls, grader)
+    covered = sum(each.message_tokens for each in usable)
+    if grader.sends_whole_call:
+        covered += sum(each.definition_tokens for each in usable)
+    labels, identities = _taken(taken, calls, conversations)
+    numbers, rng = conversations.numbers(), Random(seed)
+    distinct = {each.identity: each for each in reversed(usable)}
+    fresh = sorted(each.position for each in distinct.values() if each.identity not in identities)
+    if grader.sends_whole_call:  # drawn evenly, so that the sample stands for the bill
+        groups = [[position] for position in fresh]
+    else:
+        groups = _one_group_a_conversation(usable, fresh, numbers, labels)
+    drawn = {rng.choice(group) for group in rng.sample(groups, min(most, len(groups)))}
+    repeats = _REPEATS if grader.sends_whole_call else _SHARES_A_CONVERSATION
+    left_out[repeats] = len(usable) - len(groups)
+    left_out["were not drawn for the sample"] = len(groups) - len(drawn)
+    chosen = [
+        Chosen(_masked_call(call), numbers[position], labels.get(numbers[position]))
+        for position, call in enumerate(logs if drawn else ())
+        if position in drawn
+    ]
+    logged = sum(each.message_tokens + each.definition_tokens for each in calls)
+    lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
+    return Selection(grader, chosen, logged, covered, +left_out, lacks)
+
+
+def _one_group_a_conversation(
+    usable: list[_Candidate], fresh: list[int], numbers: Sequence[int], taken: Collection[int]
+) -> list[list[int]]:
+    """Two conversations that hold the very same call, data and all, count as one."""
+    first_with: dict[int, int] = {}
+    same_as: dict[int, int] = {}
+    for each in usable:
+        own = numbers[each.position]
+        if (first := first_with.setdefault(each.identity, own)) != own:
+            same_as.setdefault(own, same_as.get(first, first))
+    passed_over = {same_as.get(number, number) for number in taken}
+    groups = defaultdict(list)
+    for position in fresh:
+        if (number := same_as.get(numbers[position], numbers[position])) not in passed_over:
+            groups[number].append(position)
+    return list(groups.values())
+
+
+def masked_request(request: Request) -> Request:
+    return openai.OpenAi().read_request(masked(openai.write_request(request)))
+
+
+def _masked_call(call: LoggedCall) -> LoggedCall:
+    call.request = masked_request(call.request)
+    if reply := call.response.message:
+        (reply,) = shapes.read_messages([masked(openai.write_message(reply))])
+        call.response = replace(call.response, message=reply)
+    return call
+
+
+def _identity(request: Request) -> int:
+    said = [
+        (message.role, message.text, *[(c.id, c.name, c.arguments) for c in message.tool_calls])
+        for message in request.plain().messages
+    ]
+    return hash(tuple(said))
+
+
+def _candidate(position: int, call: LoggedCall, meter: Meter, agent: str | None) -> _Candidate:
+    size, request, reply = meter.call(call), call.request, call.response.message
+    reason = None
+    if agent is not None and call.agent != agent:
+        reason = "are other agents'"
+    elif call.rewritten:
+        reason = "already had a format applied"
+    elif any(message.has_media for message in request.messages):
+        reason = "hold an image or a file"
+    return _Candidate(
+        position,
+        _identity(request),
+        call.agent,
+        size.input_tokens - size.parts["tools"],
+        size.parts["tools"],
+        size.payload_tokens,
+        bool(reply and reply.tool_calls),
+        {
+            method: reason or grader.why_unusable(request, reply, bool(size.payload_tokens))
+            for method, grader in LOG_GRADERS.items()
+        },
+    )
+
+
+def _check_agent(agent: str | None, calls: list[_Candidate]) -> None:
+    agents = Counter(each.agent for each in calls)
+    if agent is not None and agent not in agents:
+        known = canonical.clip(", ".join(name for name, _ in agents.most_common()), 300)
+        raise InputError(f"The logs have no agent named {agent!r}. They have: {known}.")
+
+
+def _best_suited(calls: list[_Candidate]) -> LogGrader:
+    """Actions cover the most calls of an agent that uses tools. Otherwise the data decides."""
+
+    def usable(method: str) -> list[_Candidate]:
+        return [each for each in calls if not each.reasons[method]]
+
+    steps = usable(Actions.method)
+    if sum(each.calls_a_tool for each in steps) >= max(_LEAST_SHARE_OF_ACTIONS * len(steps), 1):
+        return LOG_GRADERS[Actions.method]
+    replayable, askable = (
+        sum(each.payload_tokens for each in usable(kind.method)) for kind in (Replay, Questions)
+    )
+    return LOG_GRADERS[Replay.method if 2 * replayable >= askable else Questions.method]
+
+
+def _usable(calls: list[_Candidate], grader: LogGrader) -> tuple[list[_Candidate], Counter[str]]:
+    """The calls that can be tasks, and how many others there are for each reason."""
+    # An agent that calls tools had them in its other calls too, although the log shows none.
+    undefined = {each.agent for each in calls if each.reasons[grader.method] == LACKS_DEFINITION}
+    undefined -= {each.agent for each in calls if each.definition_tokens}
+    usable, left_out = [], Counter[str]()
+    for each in calls:
+        if reason := each.reasons[grader.method]:
+            left_out[reason] += 1
+        elif each.agent in undefined:
+            left_out["are by an agent whose tool definitions the log lacks"] += 1
+        else:
+            usable.append(each)
+    return usable, left_out
+
+
+def _taken(
+    tasks: Sequence[Task], calls: list[_Candidate], conversations: Conversations
+) -> tuple[dict[int, str | None], set[int]]:
+    """The label of each conversation that a study has a task of, and those tasks' identities."""
+    positions = {each.identity: each.position for each in reversed(calls)}
+    places, identities, added = [], set(), len(calls)
+    for task in tasks:
+        request = task.turns[0].brief.call or Request()
+        identities.add(identity := _identity(request))
+        if identity not in positions:  # the log may still hold other calls of its conversation
+            conversations.add(LoggedCall(request))
+            positions[identity], added = added, added + 1
+        places.append((positions[identity], task.conversation))
+    numbers = conversations.numbers()
+    return {numbers[position]: label for position, label in places}, identities

@@ -1,0 +1,261 @@
+"""Loads study.toml and checks the rules between its settings."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from urusilla_core import canonical, redaction
+from urusilla_core.errors import InputError
+from urusilla_core.study.settings.tables import Ceilings, Model, Settings
+from urusilla_core.study.settings.toml_file import TomlFile
+from urusilla_core.tasks.task import check_arm_name
+
+STUDY_FILE = "study.toml"
+_MODEL_LISTS = ("models", "hops")
+_NOT_EXTRA = {
+    *("model", "messages", "system", "temperature", "max_tokens", "max_completion_tokens", "n"),
+    *("stream", "stream_options", "tools", "tool_choice", "functions"),
+    *("function_call", "web_search_options", "num_predict", "api_key"),
+}
+
+
+def study_folder(path: str | Path) -> Path:
+    folder = Path(path)
+    if folder.name == STUDY_FILE and folder.is_file():
+        return folder.parent
+    if not (folder / STUDY_FILE).exists():
+        raise InputError(
+            f"{folder / STUDY_FILE} does not exist. Start a study with: urusilla-lab init {folder}"
+        )
+    return folder
+
+
+def load_settings(folder: Path) -> Settings:
+    file = TomlFile(folder / STUDY_FILE)
+    _inherit_models(file.data)
+    if isinstance(lab := file.data.get("lab"), dict) and lab.get("experiment_class") in (
+        "INDEPENDENT-CROSS-PLAY",
+        "ORGANIC-OBSERVATION",
+    ):
+        file.refuse(
+            "lab.experiment_class",
+            "one operator's run is neither independent nor organic. "
+            'Use "SAME-PROJECT-ORCHESTRATED" or "EXTERNAL-CONTROLLED".',
+        )
+    settings = file.convert(Settings)
+    _check_model(file, settings.model, "model")
+    for hop in settings.hops:
+        _check_model(file, hop.model, "hops.model")
+    for model in settings.models:
+        _check_model(file, model, "models")
+    _check_arms(file, settings)
+    _check_columns(file, settings)
+    _check_exchange(file, settings)
+    _check_lab(file, settings)
+    return settings
+
+
+def shared_ceilings_path(folder: Path, settings: Settings) -> Path | None:
+    return folder / settings.limits.shared if settings.limits.shared else None
+
+
+def load_shared_ceilings(path: Path) -> Ceilings:
+    ceilings = TomlFile(path).convert(Ceilings)
+    if ceilings == Ceilings():
+        raise InputError(f"{path} sets no ceiling. Add max_calls, max_tokens or max_cost.")
+    return ceilings
+
+
+def _inherit_models(data: dict[str, Any]) -> None:
+    """Each of [[models]], and each hop's model, is [model] with its own changes."""
+    models, hops = (each if isinstance(each := data.get(k), list) else [] for k in _MODEL_LISTS)
+    base = data.get("model", {} if models else None)
+    if not isinstance(base, dict):
+        return
+    for hop in hops:
+        if isinstance(hop, dict) and isinstance(own := hop.get("model", {}), dict):
+            hop["model"] = _inherited(base, own)
+    models[:] = [_inherited(base, own) if isinstance(own, dict) else own for own in models]
+    if models and isinstance(models[0], dict):
+        # With [[models]], [model] need hold only what they share.
+        data["model"] = {k: models[0][k] for k in ("name", "base_url") if k in models[0]} | base
+
+
+def _inherited(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A key never follows to another endpoint, nor prices to another model."""
+    model = dict(base)
+    for changed, dropped in (
+        ("base_url", "api_key_env"),
+        ("base_url", "same_model_as"),
+        ("name", "prices"),
+    ):
+        if own.get(changed, base.get(changed)) != base.get(changed):
+            model.pop(dropped, None)
+    return model | own
+
+
+def _check_arms(file: TomlFile, settings: Settings) -> None:
+    for name in settings.arms:
+        try:
+            check_arm_name(name)
+        except ValueError as error:
+            file.refuse(f"arms.{name}", f"{error}.")
+    ids = [model.id for model in settings.models]
+    if len(set(ids)) < len(ids):
+        file.refuse("models.id", "two of the [[models]] have one `id`. Give each its own.")
+    is_one_word = re.fullmatch(r"\s*[^\W\d_](?:[^\W\d]|-)*\s*", settings.contract)
+    if is_one_word and settings.contract not in ("schema", "example"):
+        file.refuse(
+            "contract",
+            '`contract` must be "example", "schema", or a sentence of your own such as '
+            '"Reply as {example}".',
+        )
+    if settings.grader.replays_calls and (
+        settings.has_built_in_tasks
+        or settings.lab
+        or settings.fallback
+        or (settings.route, settings.replies) != ("fixed", "json")
+    ):
+        file.refuse(
+            "traffic",
+            "in a study of traffic only the payloads differ between arms. Remove [lab], "
+            "`fallback`, `route`, `replies` and built-in tasks.",
+        )
+    if settings.lab and (settings.models or settings.formats is not None):
+        file.refuse(
+            "lab",
+            "the Lab compares its own three arms, and takes a model for each hop. Remove "
+            "`formats` and [[models]], or remove [lab].",
+        )
+
+
+def _check_model(file: TomlFile, model: Model, table: str) -> None:
+    place = f"{table}.base_url"
+    try:
+        url = urlsplit(model.base_url)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\s\x00-\x1f]", model.base_url):
+        file.refuse(place, f'`{place}` must be a full URL, such as "http://127.0.0.1:8000/v1".')
+    if "@" in url.netloc or url.query or url.fragment:
+        file.refuse(place, f"`{place}` may hold no credentials or query. Use `api_key_env`.")
+    if url.path.rstrip("/").endswith("/chat/completions"):
+        file.refuse(place, f"`{place}` ends before /chat/completions. Remove that part.")
+    if model.api_key_env and (
+        not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", model.api_key_env)
+        or re.search(r"(?=[A-Za-z]*\d)(?=[A-Z\d]*[a-z])[A-Za-z\d]{20}", model.api_key_env)
+    ):
+        file.refuse(
+            f"{table}.api_key_env",
+            "`api_key_env` is the name of an environment variable, such as MY_KEY, not the key.",
+        )
+    if "response_format" in model.extra:
+        file.refuse(
+            f"{table}.extra.response_format",
+            "`response_format` cannot be set in [model.extra]. Above the first table, set "
+            'constrained_output = true for a schema, or constrained_output = "json" for JSON mode.',
+        )
+    if clash := sorted(_NOT_EXTRA & model.extra.keys()):
+        file.refuse(f"{table}.extra.{clash[0]}", f"`{clash[0]}` cannot be set in [model.extra].")
+    _check_plain(file, model.extra, f"{table}.extra")
+    if secrets := redaction.mask_document(model.extra, "extra")[1]:
+        file.refuse(f"{table}.extra", f"`{secrets[0]}` looks like a secret. Use `api_key_env`.")
+
+
+def _check_plain(file: TomlFile, value: Any, place: str) -> None:
+    try:
+        canonical.dumps(value)
+    except TypeError:
+        file.refuse(place, f"`{place}` holds a date or a time. Put it in quotes.")
+
+
+def _check_columns(file: TomlFile, settings: Settings) -> None:
+    columns = settings.columns
+    try:
+        if re.compile(columns.expected_pattern or "").groups > 1:
+            raise re.error("it has more than one group")
+    except re.error as error:
+        file.refuse("columns.expected_pattern", f"`expected_pattern` is not usable: {error}.")
+    try:
+        b"a".decode(codecs.lookup(columns.encoding or "utf-8").name, "ignore")
+    except (LookupError, ValueError):
+        file.refuse("columns.encoding", '`encoding` is unknown. Use a name such as "cp1252".')
+    _check_plain(file, settings.scoring.forbidden, "scoring.forbidden")
+
+
+def _check_sender(file: TomlFile, settings: Settings) -> None:
+    if settings.sender == "harness":
+        for name in ("sender_brief", "sender_output_tokens"):
+            if getattr(settings, name):
+                file.refuse(name, f'`{name}` needs sender = "model". Set that, or remove it.')
+    elif (
+        settings.grader.replays_calls
+        or settings.lab
+        or settings.fallback
+        or (settings.route, settings.replies) != ("fixed", "json")
+    ):
+        file.refuse(
+            "sender",
+            'sender = "model" cannot be combined with [traffic], [lab], `fallback`, `route` or '
+            "`replies`. Remove those, or remove `sender`.",
+        )
+
+
+def _check_whole_calls(file: TomlFile, settings: Settings) -> None:
+    if settings.limits.repairs:
+        file.refuse("limits.repairs", "a logged action is asked for once. Remove `repairs`.")
+    if settings.constrained_output:
+        file.refuse(
+            "constrained_output",
+            "each call is sent with the `response_format` that its task has, as in the log. "
+            "Remove `constrained_output`.",
+        )
+    if "parallel_tool_calls" in settings.model.extra:
+        file.refuse(
+            "model.extra.parallel_tool_calls",
+            "`parallel_tool_calls` belongs to each task in the task file. Remove it here.",
+        )
+
+
+def _check_exchange(file: TomlFile, settings: Settings) -> None:
+    if settings.grader.sends_whole_call:
+        _check_whole_calls(file, settings)
+    _check_sender(file, settings)
+    if settings.fallback and not settings.limits.repairs:
+        file.refuse(
+            "fallback",
+            "a fallback is paid from the repair budget that all arms share. "
+            "Set `repairs = 1` or more under [limits].",
+        )
+    if settings.constrained_output and settings.replies == "own-format":
+        file.refuse(
+            "constrained_output",
+            '`constrained_output` makes every arm reply in JSON, so `replies` must be "json".',
+        )
+
+
+def _check_lab(file: TomlFile, settings: Settings) -> None:
+    lab, operator = settings.lab, settings.operator
+    if settings.hops and not lab:
+        file.refuse("hops", "[[hops]] need a [lab] table. See: urusilla-lab init --lab DIR")
+    names = ["seed", *(hop.id for hop in settings.hops)]
+    if len(set(names)) < len(names):
+        file.refuse("hops.id", 'each hop needs an `id` of its own, other than "seed".')
+    for name in (settings.id, *names, *([operator.id] if operator else ())):
+        if redaction.mask_text(name)[1]:
+            file.refuse("id", "an `id` that starts with sk- would be masked as a key. Rename it.")
+    if lab and not operator:
+        file.refuse("lab", "[lab] needs an [operator] table with an `id`. Add it.")
+    if (
+        lab
+        and operator
+        and lab.experiment_class == "EXTERNAL-CONTROLLED"
+        and operator.relationship_to_project != "independent"
+    ):
+        file.refuse(
+            "lab.experiment_class",
+            'EXTERNAL-CONTROLLED needs `relationship_to_project = "independent"` in [operator].',
+        )

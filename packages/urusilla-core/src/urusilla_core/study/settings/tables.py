@@ -1,0 +1,160 @@
+"""What study.toml may say."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from urusilla_core import canonical
+from urusilla_core.files import Closed
+from urusilla_core.grading.criteria import Scoring
+from urusilla_core.grading.graders import ANSWERS, LOG_GRADERS, Grader
+from urusilla_core.study.settings.lab_tables import Lab, Line, Operator, Slug
+from urusilla_core.tasks.columns import Columns, Text
+from urusilla_core.tasks.task import MAX_TASKS
+
+MILLION = Decimal(1_000_000)
+MAX_HOPS = 16
+MAX_MODELS = 8
+
+Positive = Annotated[int, Meta(ge=1)]
+Teaching = Literal["capsule", "primer", "none"]
+Fallback = Literal["raw", "json"]
+
+
+def _check_money(**amounts: Decimal | None) -> None:
+    for name, amount in amounts.items():
+        if amount is not None and not (
+            amount.is_finite() and 0 <= amount < 10**9 and amount == round(amount, 9)
+        ):
+            raise ValueError(f"`{name}` must be an amount from 0 up, with at most 9 decimals")
+
+
+class Prices(Closed, frozen=True):
+    """Per million tokens."""
+
+    input: Decimal
+    output: Decimal
+    cached_input: Decimal | None = None
+    cache_write: Decimal | None = None
+
+    def __post_init__(self) -> None:
+        _check_money(**{name: getattr(self, name) for name in self.__struct_fields__})
+
+
+class Model(Closed, frozen=True):
+    name: Line
+    base_url: Text
+    api_key_env: Text | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    max_output_tokens: Positive = 256
+    output_limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    context_tokens: Positive | None = None
+    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
+    extra: dict[str, Any] = {}
+    prices: Prices | None = None
+    same_model_as: Text | tuple[Text, ...] = ()
+
+    def identity(self) -> tuple[Any, ...]:
+        """With the endpoint, what shapes a reply. The other settings are terms of calling it."""
+        limit = self.output_limit_field, self.max_output_tokens
+        return self.name, self.temperature, limit, canonical.dumps(self.extra)
+
+    def endpoints(self) -> set[str]:
+        """Its own, and those that the user says served the same model."""
+        others = self.same_model_as
+        urls = [self.base_url, *([others] if isinstance(others, str) else others)]
+        return {url.rstrip("/") for url in urls}
+
+
+class NamedModel(Model, frozen=True, kw_only=True):
+    id: Slug
+
+
+class Ceilings(Closed, frozen=True):
+    max_calls: Positive | None = None
+    max_tokens: Positive | None = None
+    max_cost: Decimal | None = None
+
+    def __post_init__(self) -> None:
+        _check_money(max_cost=self.max_cost)
+
+
+class Limits(Ceilings, frozen=True):
+    retries: Annotated[int, Meta(ge=0, le=20)] = 0
+    repairs: Annotated[int, Meta(ge=0, le=10)] = 0
+    requests_per_minute: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    shared: Text | None = None
+
+
+class HopSettings(Closed, frozen=True):
+    id: Slug
+    model: Model
+
+
+class ArmSettings(Closed, frozen=True):
+    format: Text | None = None  # the arm's own name, if left out
+    teaching: str | None = None
+    drop: tuple[Text, ...] = ()
+
+
+class Traffic(Closed, frozen=True):
+    """Marks the tasks as an app's own calls, whose payloads each arm rewrites in place."""
+
+    method: str
+    agents: tuple[str, ...] = ()
+    framework: str = ""
+    logged_tokens: Positive | None = None
+    covered_tokens: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in LOG_GRADERS:
+            choices = ", ".join(f'"{name}"' for name in LOG_GRADERS)
+            raise ValueError(f"`method` must be one of {choices}")
+
+
+def grader_of(traffic: Traffic | None) -> Grader:
+    return LOG_GRADERS[traffic.method] if traffic else ANSWERS
+
+
+class Settings(Closed, frozen=True):
+    id: Slug
+    tasks: Text
+    model: Model
+    task_count: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
+    formats: tuple[Text, ...] | None = None
+    arms: dict[str, ArmSettings] = {}
+    baseline: Text | None = None
+    models: Annotated[tuple[NamedModel, ...], Meta(max_length=MAX_MODELS)] = ()
+    system: str | None = None
+    sender: Literal["harness", "model"] = "harness"
+    sender_brief: str = ""
+    sender_output_tokens: Positive | None = None
+    contract: str = "schema"
+    teaching: Teaching = "primer"
+    capsule: Text | None = None
+    repetitions: Annotated[int, Meta(ge=1, le=1000)] = 1
+    seed: int = 0
+    constrained_output: bool | Literal["json"] = False
+    accept: tuple[Text, ...] = ()
+    replies: Literal["json", "own-format"] = "json"
+    route: Literal["fixed", "adaptive"] = "fixed"
+    fallback: Fallback | None = None
+    sealed: bool = False
+    show_tools: bool = False
+    currency: Annotated[str, Meta(pattern=r"^[A-Z]{3}\Z")] = "USD"
+    columns: Columns = Columns()
+    scoring: Scoring = Scoring()
+    limits: Limits = Limits()
+    traffic: Traffic | None = None
+    operator: Operator | None = None
+    lab: Lab | None = None
+    hops: Annotated[tuple[HopSettings, ...], Meta(max_length=MAX_HOPS)] = ()
+
+    @property
+    def grader(self) -> Grader:
+        return grader_of(self.traffic)
+
+    @property
+    def has_built_in_tasks(self) -> bool:
+        return self.tasks.startswith("builtin:")
