@@ -1,4 +1,4 @@
-"""How long an audit takes, beside parsing the log and counting its text once. And applying.
+"""How long an audit takes, beside parsing the log and counting its text once. 
 
 python benchmarks/traffic.py [MEGABYTES...]
 
@@ -82,24 +82,13 @@ def audit(megabytes: int) -> None:
     )
 
 
-def apply() -> None:
-    rng = Random(0)
-    texts = [repr(table(rng)) for _ in range(200)]
-    for name in registry.data_formats():
-        rewriter, times = Formatting(name), []
-        for text in texts * 2:
-            started = time.perf_counter()
-            rewriter.rewrite_text(text)
-            times.append(1000 * (time.perf_counter() - started))
-        first, again = median(times[:200]), median(times[200:])
-        print(f"{name}: {first:.2f} ms a 30-row payload, {again:.3f} ms when resent")
+
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--floor"]:
         parse_and_count(sys.argv[2])
     else:
-        apply()
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             for size in sys.argv[1:] or (100, 1000):
                 audit(int(size))

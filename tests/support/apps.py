@@ -13,7 +13,7 @@ def heaviest(customer):
 
 def router(request):
     """Calls the tool if it has one, and can name the city only once it has been sent the orders."""
-    text = " ".join(text for _, text in request.messages)
+    text = " ".join(text for _, text in request.messages) + str(request.body["messages"][-1])
     if not (customer := re.search(r"customer (\d+)", text)):
         return "They are on their way, with our thanks."
     if "Lyon" in text:

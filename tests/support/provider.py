@@ -59,6 +59,7 @@ class Reply:
     choices: int = 1
     delay: float = 0
     reset: bool = False
+    details: dict = field(default_factory=dict)  # more fields of the usage
 
 
 def error(status, message="scripted failure", **headers):
@@ -152,7 +153,9 @@ class _Handler(BaseHTTPRequestHandler):
         data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
         kind = "text/html" if isinstance(body, str) else "application/json"
         if request.body.get("stream") and reply.body is None:
-            data, kind = _as_stream(request, body), "text/event-stream"
+            writers = {"messages": _as_anthropic_stream, "chat": _as_ollama_stream}
+            writer = writers.get(request.path.rpartition("/")[2], _as_stream)
+            data, kind = writer(request, body), "text/event-stream"
         self.send_response(reply.status)
         for name, value in {
             "Content-Type": kind,
@@ -179,11 +182,18 @@ def _completion(request, reply):
             "cache_creation_input_tokens": 4,
             "output_tokens": wrote,
         }
-        content = reply.message.get("content") or [{"type": "text", "text": reply.text}]
+        uses = [
+            {"type": "tool_use", "id": call["id"], **_parsed(call["function"], "input")}
+            for call in reply.message.get("tool_calls", ())
+        ]
+        content = reply.message.get("content") or uses or [{"type": "text", "text": reply.text}]
         head = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
         return head | {"model": model, "content": content, "usage": usage}
     if request.path == "/api/chat":
         counts = {"prompt_eval_count": read, "eval_count": wrote}
+        if calls := message.get("tool_calls"):
+            calls = [{"function": _parsed(call["function"], "arguments")} for call in calls]
+            message |= {"content": "", "tool_calls": calls}
         return {"model": model, "message": message, "done": True, "done_reason": "stop", **counts}
     choices = [
         {"index": index, "message": message, "finish_reason": reply.finish_reason}
@@ -201,17 +211,61 @@ def _completion(request, reply):
             "prompt_tokens": read,
             "completion_tokens": wrote,
             "total_tokens": read + wrote,
-        }
+        } | reply.details
     elif reply.usage != "absent":
         body["usage"] = reply.usage
     return body
+
+
+def _parsed(function, key):
+    try:
+        return {"name": function["name"], key: json.loads(function["arguments"])}
+    except (TypeError, ValueError):
+        return {"name": function["name"], key: function["arguments"]}
+
+
+def _as_anthropic_stream(request, body):
+    (block,), usage = body["content"], body["usage"]
+    start = body | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    if block["type"] == "text":
+        whole, empty, delta, field = block["text"], {"text": ""}, "text_delta", "text"
+    else:
+        whole, empty = json.dumps(block["input"]), {"input": {}}
+        delta, field = "input_json_delta", "partial_json"
+    events = [
+        {"type": "message_start", "message": start},
+        {"type": "content_block_start", "index": 0, "content_block": block | empty},
+        *(
+            {"type": "content_block_delta", "index": 0, "delta": {"type": delta, field: piece}}
+            for piece in (whole[:2], whole[2:])
+        ),
+        {"type": "content_block_stop", "index": 0},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": body["stop_reason"]},
+            "usage": {name: usage[name] for name in ("input_tokens", "output_tokens")},
+        },
+        {"type": "message_stop"},
+    ]
+    return "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode()
+
+
+def _as_ollama_stream(request, body):
+    text = body["message"]["content"]
+    first = {"model": body["model"], "message": body["message"] | {"content": text[:2]}}
+    last = body | {"message": {"role": "assistant", "content": text[2:]}}
+    return "".join(json.dumps(line) + "\n" for line in (first | {"done": False}, last)).encode()
 
 
 def _as_stream(request, body):
     (choice,), usage = body.pop("choices"), body.pop("usage", None)
     text, calls = choice["message"]["content"] or "", choice["message"].get("tool_calls")
     deltas = [{"role": "assistant", "content": text[:2]}, {"content": text[2:]}]
-    deltas += [{"tool_calls": [call | {"index": 0}]} for call in calls or ()]
+    for index, call in enumerate(calls or ()):
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        pieces = [call | {"function": {"name": name, "arguments": arguments[:3]}}]
+        pieces.append({"function": {"arguments": arguments[3:]}})
+        deltas += [{"tool_calls": [piece | {"index": index}]} for piece in pieces]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     chunks.append(
         {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}

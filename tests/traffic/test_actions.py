@@ -201,6 +201,13 @@ REPLIES = [
     (6, said("assistant", "You get $1,250 back."), "wrong", "invented-value"),
     (6, said("assistant", '{"done": true}'), "wrong", "other-answer"),
     (6, acting(refund(1)), "wrong", "call-for-prose"),
+    (6, said("assistant", "Done, under QWZRTXA."), "wrong", "invented-value"),
+    (
+        6,
+        said("assistant", '<tool_call>{"name": "get_orders"}</tool_call>'),
+        "wrong",
+        "other-answer",
+    ),
 ]
 
 

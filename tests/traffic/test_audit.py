@@ -9,12 +9,9 @@ import urusilla_core
 from examples.orders import get_orders
 from support.apps import chat, write_log
 from urusilla_core import InputError, canonical, tokens
-from urusilla_core.formats import read, render
-from urusilla_core.policy import payloads
-from urusilla_core.policy.formatting import Formatting
+from urusilla_core.formats import render
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs
-from urusilla_core.traffic.recording import masked
 
 TEAM = {"fetcher": 1, "packer": 1, "analyst": 1}
 # The calls of each agent, or the words that say what to export instead.
@@ -64,6 +61,7 @@ def test_what_a_source_lacks_is_said_and_never_counted_as_zero(data, cli):
         "calls": 3,
         "prompt_tokens": 150,
         "completion_tokens": 27,
+        "cached_tokens": 48,
     }
     assert urusilla_core.audit(state)["reported"]["prompt_tokens"] is None
     assert "which lack system prompts" in cli("audit", state).out
@@ -140,71 +138,6 @@ def test_when_format_is_not_the_problem_the_audit_names_what_is(tmp_path, cli, b
         assert "<img src=x>" in page.inner_text("main")
 
 
-ROWS = [{"id": 1, "city": "Lyon"}, {"id": 2, "city": "It's"}]
-CSV = render("csv", ROWS)
-
-
-@pytest.mark.parametrize(
-    ("text", "wanted"),
-    [
-        (repr(ROWS), CSV),
-        (f"See {json.dumps(ROWS)} and [1] too.", f"See\n{CSV}\nand [1] too."),
-        (f"```json\n{json.dumps(ROWS, indent=2)}\n```", f"```csv\n{CSV}\n```"),
-        (f"{ROWS!r}\n\n{ROWS!r}", f"{CSV}\n---\n{CSV}"),
-        (f"{ROWS!r}\n{ROWS!r}{ROWS!r}", f"{CSV}\n---\n{CSV}\n---\n{CSV}"),
-        (f"```\n{ROWS!r}\n{ROWS!r}\n```", f"```\n{CSV}\n---\n{CSV}\n```"),
-        (f"```sh\nls\n```\n{ROWS!r}\n```sh\nls\n```", f"```sh\nls\n```\n{CSV}\n```sh\nls\n```"),
-        (f"Answer from this data: {ROWS!r}", f"Answer from this data:\n{CSV}"),
-        (f"Tool output in JSON format: {ROWS!r}", f"Tool output in JSON format:\n{CSV}"),
-        (f"orders = {ROWS!r}", f"orders =\n{CSV}"),
-        (f"```python\n{ROWS!r}\n```", f"```csv\n{CSV}\n```"),
-        (f"```json\n// orders\n{ROWS!r}\n```", f"```json\n// orders\n{CSV}\n```"),
-        (f"```python\nfor row in {ROWS!r}:\n    send(row)\n```", None),
-        (f"post(url, json={ROWS!r}, timeout=5)", None),
-        (f"curl -d '{json.dumps(ROWS)}' $API", None),
-        (f"Reply exactly like {json.dumps(ROWS)}", None),
-        (f"Respond in this format:\n```json\n{json.dumps(ROWS)}\n```", None),
-        (json.dumps([ROWS, ROWS])[:-9], None),  # cut off
-        (f"[Decimal('1'), {ROWS!r}]", None),
-        (json.dumps({"rows": ROWS, "at": {"x": 1}}), None),  # more than csv can carry
-        (json.dumps(ROWS).replace("1", "0.12345678901234567890123"), None),
-        (json.dumps(ROWS).replace('"city"', '"id"'), None),
-        (json.dumps({"type": "object", "properties": {}, "title": "A schema"}), None),
-        ('Reply like {"label": "yes"}', None),
-        ("[" * 100_000 + repr(ROWS) + "]" * 100_000, None),
-    ],
-    ids=range(25),
-)
-def test_what_is_rewritten(text, wanted):
-    result = Formatting("csv").rewrite_text(text)
-    assert result.text == (wanted or text)
-
-
-PIECES = [
-    *"[]{}'\",:\\\n 1",
-    "None",
-    "true",
-    "\\ud800",
-    "\ud800",
-    "1e999",
-    repr(ROWS),
-    json.dumps(ROWS),
-    "```",
-]
-
-
-@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
-def test_the_payload_finder_on_any_text(text):
-    for start, end, value in payloads.find(text):
-        span = text[start:end]
-        assert canonical.is_json(value)
-        assert value == (
-            json.loads(span)
-            if span[1:].lstrip("{[ \n").startswith('"') and "'id'" not in span
-            else read("python", span)
-        )
-
-
 KEYS = [
     "messages",
     "role",
@@ -262,13 +195,3 @@ def test_a_damaged_record_costs_only_itself(real_records, tmp_path_factory, draw
     meter = Meter()
     calls = [(call, meter.call(call)) for call in Logs([log])]
     assert any("customer 7" in call.request.messages[-1].text for call, _ in calls)
-
-
-@pytest.mark.parametrize(
-    ("value", "kept"), [(17000000123, "[REDACTED]"), (1234567, "[REDACTED]"), (None, None)]
-)
-@pytest.mark.parametrize("spell", [json.dumps, repr])
-def test_masked_data_still_parses(spell, value, kept):
-    assert "hunter2" not in masked("(password=hunter2)")
-    (found,) = payloads.find(masked(spell([{"rows": ROWS, "page": {"next_token": value}}])))
-    assert found.value == [{"rows": ROWS, "page": {"next_token": kept}}]

@@ -81,6 +81,27 @@ def test_a_sliding_window_stays_one_conversation():
 
     windows = [each[-6:] for n in range(3) for each in copies(talk(n))]
     assert counts([{"messages": each[:-1], "response": each[-1]} for each in windows]) == (30, 3)
+    assert counts([{"messages": each} for each in windows]) == (30, 3)
+
+
+def test_what_is_no_call_is_not_counted_and_a_message_left_over_is_named(cli):
+    example = [said("user", "An example."), said("assistant", "Its answer.", weight=0)]
+    assert counts([{"messages": [*example, *support(n)[1:3]]} for n in (1, 2)]) == (2, 2)
+    assert counts([{"messages": support(1)[:4], "tools": json.dumps(TOOLS)}]) == (1, 1)
+    assert "1 conversation(s) end in a message that has no reply" in cli("audit", "log.jsonl").out
+
+
+def test_rows_as_a_result_and_a_legacy_call_as_a_reply_are_read_as_they_were_meant():
+    rows = [{"id": 1, "type": "economy"}, {"id": 2, "type": "business"}]
+    reply = said("assistant", "Once more.", function_call={"name": "get_orders", "arguments": "{}"})
+    messages = [*support(1)[:3], said("tool", rows, tool_call_id="a1")]
+    counts(
+        [{"messages": messages, "tools": tools, "response": reply} for tools in (TOOLS, TOOLS[:1])]
+    )
+    urusilla_core.init("study", from_logs="log.jsonl")
+    first, _ = tasks_in("study")
+    assert json.loads(first["messages"][-1]["content"]) == rows
+    assert first["expected"] == {"tool_calls": [{"name": "get_orders", "arguments": {}}]}
 
 
 def test_legacy_functions_become_tools_and_each_result_keeps_its_call():
@@ -156,6 +177,10 @@ def test_a_bad_file_of_definitions_is_refused(content, words):
         ("cp -r build and more files to .", False),
         ("For row in rows: send(row); print(done) and stop.", False),
         ("The Lord Of The Rings Part Two", False),
+        ("Delete from orders where id = 5", False),
+        ("Main street 5, second floor, left door", False),
+        ("User requested refund; item arrived broken.", True),
+        ("customer wants a refund because the item came broken", True),
     ],
 )
 def test_only_a_sentence_is_excused_from_matching(text, is_sentence):

@@ -1,16 +1,17 @@
 """A model context that rewrites payloads on their way to the model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from autogen_core import Component, ComponentModel
 from autogen_core.model_context import ChatCompletionContext, UnboundedChatCompletionContext
-from autogen_core.models import FunctionExecutionResultMessage, LLMMessage, UserMessage
+from autogen_core.models import LLMMessage
 from pydantic import BaseModel
 
-from urusilla_core.chat import Message, Request
+from urusilla_autogen.messages import read_messages, with_texts
+from urusilla_core.chat import Request
 from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import apply_in_app
+from urusilla_core.traffic.applying import AppliedPolicy
 
 
 class FormatContextConfig(BaseModel):
@@ -35,15 +36,17 @@ class FormatContext(ChatCompletionContext, Component[FormatContextConfig]):
         teaching: str | None = None,
     ) -> None:
         super().__init__()
-        self._policy = Policy(format=format, drop=drop, teaching=teaching)
+        self._applied = AppliedPolicy(Policy(format=format, drop=drop, teaching=teaching))
         self._config = FormatContextConfig(format=format, drop=list(drop), teaching=teaching)
         self._context = UnboundedChatCompletionContext() if context is None else context
 
     async def get_messages(self) -> list[LLMMessage]:
         messages = await self._context.get_messages()
-        request = Request(tuple(each for message in messages for each in _texts(message)))
-        texts = (each.text for each in apply_in_app(self._policy, request).messages)
-        return [_with_texts(message, texts) for message in messages]
+        return self._applied.to_send(
+            messages,
+            lambda: Request(read_messages(messages)),
+            lambda sent: with_texts(messages, sent.messages),
+        )
 
     async def add_message(self, message: LLMMessage) -> None:
         await self._context.add_message(message)
@@ -64,18 +67,3 @@ class FormatContext(ChatCompletionContext, Component[FormatContextConfig]):
     def _from_config(cls, config: FormatContextConfig) -> Self:
         context = ChatCompletionContext.load_component(config.context) if config.context else None
         return cls(config.format, context, drop=config.drop, teaching=config.teaching)
-
-
-def _texts(message: LLMMessage) -> list[Message]:
-    if isinstance(message, FunctionExecutionResultMessage):
-        return [Message("tool", result.content) for result in message.content]
-    if isinstance(message, UserMessage) and isinstance(message.content, str):
-        return [Message("user", message.content)]
-    return []
-
-
-def _with_texts(message: LLMMessage, texts: Iterator[str]) -> LLMMessage:
-    if isinstance(message, FunctionExecutionResultMessage):
-        results = [each.model_copy(update={"content": next(texts)}) for each in message.content]
-        return message.model_copy(update={"content": results})
-    return message.model_copy(update={"content": next(texts)}) if _texts(message) else message

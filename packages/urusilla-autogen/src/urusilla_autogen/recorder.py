@@ -1,59 +1,93 @@
-"""Records through AutoGen's event logger."""
+"""Records at the HTTP client inside AutoGen's OpenAI, Azure, Anthropic and Ollama clients.
 
-import asyncio
+Any other client is recorded from the event that it makes for AutoGen's logger.
+"""
+
 import contextlib
-import logging
-from collections.abc import Callable
+import pkgutil
+from collections.abc import AsyncGenerator
+from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from autogen_agentchat.agents import BaseChatAgent
-from autogen_core import EVENT_LOGGER_NAME
+from autogen_core import MessageHandlerContext
 from autogen_core.logging import LLMCallEvent, LLMStreamEndEvent, LLMStreamStartEvent
 
-from urusilla_core.traffic import recording
+from urusilla_core.traffic import applying, recording
 from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.traffic.http_tap import Taps, calling, current_call, during, patch
 from urusilla_core.traffic.readers.autogen import agent_name
 
-
-def install() -> Callable[[], None]:
-    logger = logging.getLogger(EVENT_LOGGER_NAME)
-    own_level, listener = logger.level, _Listener(logger.getEffectiveLevel())
-    logger.filters.insert(0, listener)
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-
-    def uninstall() -> None:
-        logger.removeFilter(listener)
-        logger.setLevel(own_level)
-
-    return uninstall
+_CLIENTS = (
+    "autogen_ext.models.openai:OpenAIChatCompletionClient",
+    "autogen_ext.models.anthropic:AnthropicChatCompletionClient",
+    "autogen_ext.models.ollama:OllamaChatCompletionClient",
+)
+# A stream's two events share no id, but they come from one task.
+_stream_start: ContextVar[Any] = ContextVar("urusilla_stream_start", default=None)
 
 
-class _Listener(logging.Filter):
-    """A filter and not a handler, so that the app's own logs get no more than before."""
+def install(undoing: contextlib.ExitStack) -> None:
+    taps = Taps("autogen", _agent)
+    undoing.callback(taps.close)
+    for name in _CLIENTS:
+        try:
+            client = next(c for c in pkgutil.resolve_name(name).__mro__ if "create" in vars(c))
+        except Exception:  # its SDK is not installed, so the app does not use it
+            continue
+        patch(undoing, client, "create", lambda create: _recorded(create, taps))
+        patch(undoing, client, "create_stream", lambda create: _recorded_stream(create, taps))
+    for event in (LLMCallEvent, LLMStreamStartEvent, LLMStreamEndEvent):
+        patch(undoing, event, "__init__", _overheard)
 
-    def __init__(self, apps_level: int) -> None:
-        super().__init__()
-        self._apps_level = apps_level
-        # A stream's two events share no id, but they come from one task and one agent.
-        self._streams: WeakKeyDictionary[Any, dict[int, Any]] = WeakKeyDictionary()
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        event = record.msg
-        if isinstance(event, LLMCallEvent | LLMStreamEndEvent):
-            recording.record("autogen", lambda: self._describe(event))
-        elif isinstance(event, LLMStreamStartEvent):
-            with contextlib.suppress(RuntimeError, TypeError):  # outside any task
-                started = self._streams.setdefault(asyncio.current_task(), {})
-                started[id(recording.calling(BaseChatAgent))] = event.kwargs
-        return record.levelno >= self._apps_level
+def _agent() -> str | None:
+    if agent := calling(BaseChatAgent):
+        return str(agent.name)
+    with contextlib.suppress(RuntimeError):  # outside a team
+        return agent_name(str(MessageHandlerContext.agent_id()))
+    return None
 
-    def _describe(self, event: LLMCallEvent | LLMStreamEndEvent) -> LoggedCall:
-        agent, request = recording.calling(BaseChatAgent), event.kwargs
-        if isinstance(event, LLMStreamEndEvent):
-            request = self._streams[asyncio.current_task()].pop(id(agent))
-        return logged_call(
-            {"messages": request["messages"], "tools": request.get("tools")},
-            event.kwargs["response"],
-            agent=agent.name if agent else agent_name(request["agent_id"]),
-        )
+
+def _recorded(create: Any, taps: Taps) -> Any:
+    async def recorded(self: Any, *arguments: Any, **options: Any) -> Any:
+        with during(taps.call_on(self)):
+            return await create(self, *arguments, **options)
+
+    return recorded
+
+
+def _recorded_stream(create: Any, taps: Taps) -> Any:
+    async def recorded(self: Any, *arguments: Any, **options: Any) -> AsyncGenerator[Any, None]:
+        call = taps.call_on(self)
+        async with contextlib.aclosing(create(self, *arguments, **options)) as stream:
+            while True:
+                with during(call):  # not across a yield, where the app's own code runs
+                    try:
+                        item = await anext(stream)
+                    except StopAsyncIteration:
+                        return
+                yield item
+
+    return recorded
+
+
+def _overheard(initialise: Any) -> Any:
+    """An event is made whether or not logging is on."""
+
+    def overheard(self: Any, *arguments: Any, **options: Any) -> None:
+        initialise(self, *arguments, **options)
+        if (call := current_call.get()) and call.is_covered:
+            return
+        if isinstance(self, LLMStreamStartEvent):
+            _stream_start.set(self.kwargs)
+        else:
+            recording.record("autogen", lambda: _describe(self), applying.recent_rewrites.get())
+
+    return overheard
+
+
+def _describe(event: LLMCallEvent | LLMStreamEndEvent) -> LoggedCall:
+    request = _stream_start.get() if isinstance(event, LLMStreamEndEvent) else event.kwargs
+    sent = {"messages": request["messages"], "tools": request.get("tools")}
+    return logged_call(sent, event.kwargs["response"], agent=_agent())

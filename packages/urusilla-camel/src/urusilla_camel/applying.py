@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from urusilla_core import InputError
-from urusilla_core.chat import Message, Request
+from urusilla_core.chat import Request, openai
 from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import apply_in_app
+from urusilla_core.traffic.applying import AppliedPolicy
 
 Backend = TypeVar("Backend")
 
@@ -21,15 +21,18 @@ def with_format(
             f"with_format takes one CAMEL model backend, and was given a {type(backend).__name__}. "
             "Call it on each model that ModelFactory.create returns."
         )
-    policy = Policy(format=format, drop=drop, teaching=teaching)
+    applied = AppliedPolicy(Policy(format=format, drop=drop, teaching=teaching))
 
-    def preprocess_messages(messages: list[Any]) -> list[Any]:
-        messages = [dict(message) for message in preprocess(messages)]
-        plain = [message for message in messages if isinstance(message.get("content"), str)]
-        request = Request(tuple(Message(each["role"], each["content"]) for each in plain))
-        for message, sent in zip(plain, apply_in_app(policy, request).messages, strict=True):
-            message["content"] = sent.text
-        return messages
+    def preprocess_messages(given: list[Any]) -> list[Any]:
+        messages: list[Any] = preprocess(given)
+        return applied.to_send(
+            messages,
+            lambda: Request(tuple(map(openai.read_message, messages))),
+            lambda sent: [
+                dict(old, content=new.content) if old.get("content") else old
+                for old, new in zip(messages, sent.messages, strict=True)
+            ],
+        )
 
     formatted = copy.copy(backend)
     vars(formatted)["preprocess_messages"] = preprocess_messages

@@ -1,97 +1,57 @@
-"""Records by wrapping the public `run` and `arun` that CAMEL's model backends share."""
+"""Records at the HTTP client inside a backend's OpenAI or Anthropic SDK.
 
+A backend with another SDK is recorded from what its `run` and `arun` take and return.
+"""
+
+import contextlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
-from functools import wraps
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-import openai
-
 from urusilla_camel.framework import BaseModelBackend, ChatAgent
-from urusilla_core.traffic import recording
+from urusilla_core.chat import streams
+from urusilla_core.traffic import applying, recording
 from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.traffic.http_tap import ModelCall, Taps, calling, during, patch
 
 _DEFAULT_ROLES = ("assistant", "system")
 
 
-def install() -> Callable[[], None]:
-    backend: Any = BaseModelBackend
-    run, arun = backend.run, backend.arun
+def install(undoing: contextlib.ExitStack) -> None:
+    taps = Taps("camel", _agent)
+    undoing.callback(taps.close)
 
-    @wraps(run)
-    def recorded_run(self: Any, *arguments: Any, **options: Any) -> Any:
-        return _Call(self, arguments, options).watch(run(self, *arguments, **options))
+    def recorded(run: Any) -> Any:
+        def recorded_run(self: Any, *arguments: Any, **options: Any) -> Any:
+            with during(call := taps.call_on(self)):
+                result = run(self, *arguments, **options)
+            return (
+                result
+                if call.is_covered
+                else _Untapped(self, call, arguments, options).watch(result)
+            )
 
-    @wraps(arun)
-    async def recorded_arun(self: Any, *arguments: Any, **options: Any) -> Any:
-        return _Call(self, arguments, options).watch(await arun(self, *arguments, **options))
+        return recorded_run
 
-    def uninstall() -> None:
-        backend.run, backend.arun = run, arun
+    def recorded_async(arun: Any) -> Any:
+        async def recorded_arun(self: Any, *arguments: Any, **options: Any) -> Any:
+            with during(call := taps.call_on(self)):
+                result = await arun(self, *arguments, **options)
+            return (
+                result
+                if call.is_covered
+                else _Untapped(self, call, arguments, options).watch(result)
+            )
 
-    backend.run, backend.arun = recorded_run, recorded_arun
-    return uninstall
+        return recorded_arun
 
-
-class _Call:
-    def __init__(self, backend: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-        names = ("messages", "response_format", "tools")
-        self._request = dict(zip(names, arguments, strict=False)) | options
-        self._backend, self._agent = backend, recording.calling(ChatAgent)
-
-    def watch(self, result: Any) -> Any:
-        """Returns what the caller should get: the result, or a stream with the same chunks."""
-        if hasattr(result, "__anext__"):
-            return self._async_stream(result)
-        if hasattr(result, "__next__"):
-            return self._stream(result)
-        # A structured stream is read through a manager, so its reply cannot be seen from here.
-        self._record(
-            lambda: result.model_dump(warnings=False) if hasattr(result, "choices") else None
-        )
-        return result
-
-    def _stream(self, stream: Iterator[Any]) -> Iterator[Any]:
-        chunks = []
-        try:
-            for chunk in stream:
-                chunks.append(chunk)
-                yield chunk
-        finally:
-            self._record(lambda: _assembled(chunks))
-
-    async def _async_stream(self, stream: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        chunks = []
-        try:
-            async for chunk in stream:
-                chunks.append(chunk)
-                yield chunk
-        finally:
-            self._record(lambda: _assembled(chunks))
-
-    def _record(self, response: Callable[[], Any]) -> None:
-        recording.record("camel", lambda: self._describe(response()))
-
-    def _describe(self, response: Any) -> LoggedCall:
-        backend, shape = self._backend, self._request.get("response_format")
-        schema = shape and {
-            "type": "json_schema",
-            "json_schema": {"schema": _schema_as_sent(backend, shape)},
-        }
-        request = {
-            "model": str(backend.model_type),
-            "messages": backend.preprocess_messages(self._request["messages"]),
-            "tools": self._request.get("tools") or backend.model_config_dict.get("tools"),
-            "response_format": schema,
-        }
-        return logged_call(request, response, agent=self._agent and _name(self._agent))
+    patch(undoing, BaseModelBackend, "run", recorded)
+    patch(undoing, BaseModelBackend, "arun", recorded_async)
 
 
-def _schema_as_sent(backend: Any, shape: Any) -> Any:
-    """OpenAI's SDK closes every object of a Pydantic class, for strict mode."""
-    if isinstance(getattr(backend, "_async_client", None), openai.AsyncOpenAI):
-        return openai.pydantic_function_tool(shape)["function"]["parameters"]
-    return shape.model_json_schema()
+def _agent() -> str | None:
+    agent = calling(ChatAgent)
+    return agent and _name(agent)
 
 
 def _name(agent: Any) -> str:
@@ -103,17 +63,99 @@ def _name(agent: Any) -> str:
     return "assistant" if agent.role_name.lower() in _DEFAULT_ROLES else str(agent.role_name)
 
 
-def _assembled(chunks: list[Any]) -> dict[str, Any]:
-    choices = [choice for chunk in chunks for choice in chunk.choices[:1]]
-    calls: dict[int, dict[str, str]] = {}
-    for piece in (call for choice in choices for call in choice.delta.tool_calls or ()):
-        call = calls.setdefault(piece.index, {"id": piece.id, "name": "", "arguments": ""})
-        for name in ("name", "arguments"):
-            call[name] += getattr(piece.function, name, None) or ""
-    text = "".join(choice.delta.content or "" for choice in choices)
-    is_whole = any(choice.finish_reason for choice in choices)
-    usage = next((chunk.usage for chunk in reversed(chunks) if chunk.usage), None)
-    return {
-        "message": {"content": text, "tool_calls": list(calls.values())} if is_whole else None,
-        "usage": usage and usage.model_dump(),
-    }
+class _Untapped:
+    def __init__(
+        self, backend: Any, call: ModelCall, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> None:
+        names = ("messages", "response_format", "tools")
+        self._request = dict(zip(names, arguments, strict=False)) | options
+        self._backend, self._agent = backend, call.agent
+        self._rewrites = applying.recent_rewrites.get()
+
+    def watch(self, result: Any) -> Any:
+        """Returns what the caller should get: the result, or a stream with the same chunks."""
+        if hasattr(result, "__anext__"):
+            return _AsyncStream(result, self)
+        if hasattr(result, "__next__"):
+            return _Stream(result, self)
+        self.record(result)
+        return result
+
+    def record(self, result: Any) -> None:
+        recording.record("camel", lambda: self._describe(result), self._rewrites)
+
+    def _describe(self, result: Any) -> LoggedCall:
+        backend, settings = self._backend, self._backend.model_config_dict
+        shape = self._request.get("response_format") or settings.get("response_format")
+        if hasattr(shape, "model_json_schema"):
+            shape = {"type": "json_schema", "json_schema": {"schema": shape.model_json_schema()}}
+        request = {
+            name: settings[name]
+            for name in ("temperature", "max_tokens", "tool_choice")
+            if name in settings
+        } | {
+            "model": str(backend.model_type),
+            "messages": backend.preprocess_messages(self._request["messages"]),
+            "tools": self._request.get("tools") or settings.get("tools"),
+            "response_format": shape,
+        }
+        if isinstance(result, list):
+            response = streams.from_chunks([chunk.model_dump(warnings=False) for chunk in result])
+        else:
+            response = result.model_dump(warnings=False) if hasattr(result, "choices") else {}
+        return logged_call(request, response, agent=self._agent)
+
+
+class _Overheard:
+    """A stream that keeps its chunks, and is in every other way the one that it wraps."""
+
+    def __init__(self, stream: Any, call: _Untapped) -> None:
+        self._stream, self._call = stream, call
+        self._chunks: list[Any] | None = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _keep(self, chunk: Any) -> Any:
+        if self._chunks is not None:
+            self._chunks.append(chunk)
+        return chunk
+
+    def _finish(self) -> None:
+        chunks, self._chunks = self._chunks, None
+        if chunks is not None:
+            self._call.record(chunks)
+
+
+class _Stream(_Overheard, Iterator[Any]):
+    def __next__(self) -> Any:
+        try:
+            return self._keep(next(self._stream))
+        except BaseException:
+            self._finish()
+            raise
+
+    def __enter__(self) -> "_Stream":
+        self._stream.__enter__()
+        return self
+
+    def __exit__(self, *trouble: object) -> Any:
+        self._finish()
+        return self._stream.__exit__(*trouble)
+
+
+class _AsyncStream(_Overheard, AsyncIterator[Any]):
+    async def __anext__(self) -> Any:
+        try:
+            return self._keep(await anext(self._stream))
+        except BaseException:
+            self._finish()
+            raise
+
+    async def __aenter__(self) -> "_AsyncStream":
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *trouble: object) -> Any:
+        self._finish()
+        return await self._stream.__aexit__(*trouble)

@@ -13,6 +13,7 @@ import msgspec
 from urusilla_core.errors import InputError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _FLOAT_DIGITS = 17
 _MAX_INTEGER_BITS = 14_284  # Python converts no more than 4,300 digits
 _LONGEST_QUICK_PARSE = 10_000
@@ -162,6 +163,11 @@ def is_unicode(text: str) -> bool:
 
 def as_unicode(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def one_line(text: str) -> str:
+    """With its line breaks spelled out, so that a name cannot forge a line of output."""
+    return _LINE_BREAK.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def clip(text: str, limit: int) -> str:

@@ -1,7 +1,7 @@
 """Reading and writing files, with errors that a user can act on."""
 
-import codecs
 import contextlib
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -19,15 +19,6 @@ T = TypeVar("T")
 
 class Closed(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A record in which an unknown field is an error."""
-
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @contextlib.contextmanager
@@ -71,7 +62,8 @@ def read_text(
 
 def as_text(data: bytes, path: Path, *, encoding: str | None = None, advice: str = "") -> str:
     """Text with \\n line ends. Unicode is recognised; any other encoding must be named."""
-    encoding = unicode_encoding(data) or encoding or "utf-8"
+    detected = json.detect_encoding(data)
+    encoding = encoding if encoding and detected == "utf-8" else detected
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -81,15 +73,6 @@ def as_text(data: bytes, path: Path, *, encoding: str | None = None, advice: str
             f"encoding. Save the file as UTF-8{advice}."
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def unicode_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[0:4:2] == b"\0\0" else None
 
 
 def read_json(path: Path, limit: int | None = None) -> Any:

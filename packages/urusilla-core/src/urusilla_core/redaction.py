@@ -13,7 +13,7 @@ _SECRET_WORD = (
     "|(?:api|private|secret|access)[-_ ]?keys?"
 )
 # What a pattern has in its one group is kept.
-_INLINE_SECRETS = {
+_KEY_SHAPES = {
     "private key": re.compile(
         r"()-----BEGIN [A-Z ]{0,40}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,40}PRIVATE KEY-----|\Z)",
         re.DOTALL,
@@ -21,7 +21,23 @@ _INLINE_SECRETS = {
     "bearer value": re.compile(rf"{_START}((?i:bearer) )[A-Za-z0-9._~+/=-]{{8,}}"),
     "API key": re.compile(rf"{_START}()sk-[A-Za-z0-9_*-]{{8,}}"),
     "GitHub key": re.compile(rf"{_START}()(?:gh[pousr]_|github_pat_)[A-Za-z0-9_]{{16,}}"),
+    "Stripe key": re.compile(rf"{_START}()(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{{10,}}"),
+    "Slack key": re.compile(rf"{_START}()(?:xox[a-z]|xapp)-[A-Za-z0-9-]{{10,}}"),
+    "Slack webhook": re.compile(r"(hooks\.slack\.com/services/)[A-Za-z0-9/]{20,}"),
+    "AWS key": re.compile(rf"{_START}()(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{{16}}(?![A-Za-z0-9])"),
+    "Google key": re.compile(
+        rf"{_START}()(?:AIza|GOCSPX-|ya29\.)[A-Za-z0-9_.-]{{19,}}[A-Za-z0-9_-]"
+    ),
+    "other vendor's key": re.compile(rf"{_START}()(?:hf_|gsk_|npm_|glpat-|xai-)[A-Za-z0-9]{{20,}}"),
+    "JWT": re.compile(rf"(?<![_-]){_START}()eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*+", re.ASCII),
     "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/@\"]{1,256}(?=@)"),
+}
+# Each shape above holds one of these, and most texts hold none.
+_KEY_MARKS = re.compile(
+    r"-----BEGIN|[Bb]earer |BEARER |sk-|gh[pousr]_|github_pat_|[sr]k_|whsec_|xox|xapp-|hooks\.slack"
+    r"|A[KSBC][IC]A|AIza|GOCSPX|ya29|hf_|npm_|glpat-|xai-|eyJ|://"
+)
+_INLINE_SECRETS = _KEY_SHAPES | {
     "named secret": re.compile(
         rf"((?:{_SECRET_WORD})\\?[\"']? ?[:=] ?\\?[\"']?(?:basic )?)"
         r"(?!(?:none|null|true|false)[\]})]+(?![^\s\"'\\,]))"  # no value, and brackets
@@ -29,12 +45,6 @@ _INLINE_SECRETS = {
         re.IGNORECASE,
     ),
 }
-_SECRET_FIELD = re.compile(
-    rf"((?:{_SECRET_WORD})[\"']: ?)([\"'])(?:(?!\2)[^\\\n]|\\.){{1,4096}}+\2", re.IGNORECASE
-)
-_SECRET_NUMBER = re.compile(
-    rf"((?:{_SECRET_WORD})([\"']): ?)-?[0-9][0-9.]*+(?=[\s,\]}}])", re.IGNORECASE
-)
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]))", re.IGNORECASE)
 # Names that speak of a secret or of tokens, and hold no secret.
 _ABOUT_A_SECRET = re.compile(
@@ -65,14 +75,11 @@ def mask_text(text: str) -> tuple[str, list[str]]:
     return text, found
 
 
-def mask_traffic(text: str) -> str:
-    """As `mask_text`, and any quoted value of a field named like a secret, however short.
-
-    A number becomes a quoted mask, so that the data around it still parses.
-    """
-    for pattern in (_SECRET_FIELD, _SECRET_NUMBER):
-        text = pattern.sub(rf"\1\2{MASK}\2", text)
-    return mask_text(text)[0]
+def mask_keys(text: str) -> str:
+    """`text` without what has the shape of a key, whatever it is called."""
+    for pattern in _KEY_SHAPES.values() if _KEY_MARKS.search(text) else ():
+        text = pattern.sub(rf"\1{MASK}", text)
+    return text
 
 
 def for_publication(text: str) -> tuple[str, list[str]]:

@@ -1,22 +1,33 @@
 """Picks the reader for a request or a response, by its API's name or else by its shape."""
 
+import contextlib
+import json
 from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core.chat import anthropic, ollama, openai, parts
+from urusilla_core.chat import anthropic, ollama, openai, parts, responses
 from urusilla_core.chat.types import Body, Message, Request, Response, Usage
-from urusilla_core.chat.wire import MISSHAPEN, Api, ProtocolName, others, string
+from urusilla_core.chat.wire import MISSHAPEN, Api, ProtocolName, as_text, others, string
 
 APIS: dict[ProtocolName, Api] = {
     api.name: api for api in (openai.OpenAi(), anthropic.Anthropic(), ollama.Ollama())
 }
+_RESULT_PARTS = ("text", "image", "audio", "file", "document", "resource", "tool_")
 
 
 def is_chat(value: Any) -> bool:
     """Whether it is a list of messages, each with a role."""
     is_list = isinstance(value, list) and bool(value)
     return is_list and all(isinstance(each, dict) and "role" in each for each in value)
+
+
+def loaded(value: Any) -> Any:
+    """Many exports hold JSON as text. Anything else is returned as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
 
 
 def read_messages(messages: Any) -> list[Message]:
@@ -33,11 +44,17 @@ def _read_message(fields: Body) -> list[Message]:
     content = fields.get("content")
     if isinstance(content, str) or (content is None and "parts" not in fields):
         return [openai.read_message(fields)]
+    if fields["role"] == "tool" and isinstance(content, list) and not all(map(_is_part, content)):
+        return [openai.read_message(fields | {"content": as_text(content)})]  # a tool's own rows
     if not isinstance(content, list) or any(map(_is_loose, content)):
         return parts.read_message(fields)
     if any(part["type"] in anthropic.OWN_BLOCKS for part in content):
         return anthropic.read_message(fields)
     return [openai.read_message(fields)]
+
+
+def _is_part(item: Any) -> bool:
+    return isinstance(item, dict) and any(kind in str(item.get("type")) for kind in _RESULT_PARTS)
 
 
 def _is_loose(part: Any) -> bool:
@@ -49,20 +66,33 @@ def _is_loose(part: Any) -> bool:
 
 
 def read_tools(tools: Any) -> tuple[Body, ...]:
-    """Definitions in any API's shape."""
-    return tuple(openai.read_tool(anthropic.read_tool(tool)) for tool in tools)
+    """Definitions in any API's shape. One that is only a name is kept, and is no function."""
+    tools = loaded(tools) or []
+    if isinstance(tools, dict):
+        tools = [{"name": k} | v if isinstance(v, dict) else k for k, v in tools.items()]
+    return tuple(
+        openai.read_tool(anthropic.read_tool(tool))
+        if isinstance(tool, dict)
+        else {"type": "unknown", "name": as_text(tool)}
+        for tool in map(loaded, tools if isinstance(tools, list) else [tools])
+    )
 
 
 def read_request(body: Body) -> Request:
     """A logged request, whichever API it was sent to. Raises one of `MISSHAPEN`."""
-    messages, choice = read_messages(body["messages"]), body.get("tool_choice")
+    rest, choice = others(body, ("tools", "functions")), body.get("tool_choice")
     has_own_choice = isinstance(choice, dict) and choice.get("type") in ("auto", "any", "tool")
-    if body.get("system") or body.get("output_config") or has_own_choice:
-        rest = APIS["anthropic"].read_request(body | {"messages": []})
-        request = replace(rest, messages=(*rest.messages, *messages))
+    if "messages" not in body:
+        request = responses.read_request(rest)
+    elif body.get("system") or body.get("output_config") or has_own_choice:
+        own = rest if has_own_choice else others(rest, ("tool_choice",))
+        request = APIS["anthropic"].read_request(own | {"messages": []})
+        request = replace(request, messages=(*request.messages, *read_messages(body["messages"])))
     else:
-        request = openai.request_with(messages, others(body, ("tools", "system")))
-    return replace(request, tools=read_tools(body.get("tools") or request.tools))
+        request = openai.request_with(read_messages(body["messages"]), others(rest, ("system",)))
+    if not request.messages:
+        raise ValueError("it has no messages")
+    return replace(request, tools=read_tools(body.get("tools") or body.get("functions")))
 
 
 def read_response(body: Any) -> Response:
@@ -71,27 +101,59 @@ def read_response(body: Any) -> Response:
         return Response()
     choices = body.get("choices")
     first = choices[0] if choices else body
-    said = first.get("message", first)
-    has_reply = isinstance(said, dict) and (
-        said.get("content") is not None or said.get("tool_calls") or said.get("function_call")
-    )
-    if has_reply and said is body:  # the rest of the body is no part of the message
-        said = {name: body.get(name) for name in ("content", "tool_calls") if name in body}
     endings = (first.get(name) for name in ("finish_reason", "stop_reason", "done_reason"))
     return Response(
-        _read_message(said | {"role": "assistant"})[-1] if has_reply else None,
+        _reply_in(first),
         read_usage(body["usage"] if isinstance(body.get("usage"), dict) else body),
         next(filter(string, endings), None),
         string(body.get("model")),
     )
 
 
+def _reply_in(body: Body) -> Message | None:
+    if isinstance(body.get("output"), list):
+        return next(reversed(responses.read_items(body["output"])), None)
+    names = ("content", "tool_calls", "function_call")
+    # Where the message is the body itself, the body's other fields are no part of it.
+    said = body.get("message", {name: body[name] for name in names if name in body})
+    if not isinstance(said, dict) or (
+        said.get("content") is None and not any(map(said.get, names))
+    ):
+        return None
+    reply = _read_message(said | {"role": "assistant"})[-1]
+    is_in_parts = isinstance(reply.content, list) and not reply.has_media
+    return replace(reply, content=reply.text) if is_in_parts else reply
+
+
 def read_usage(usage: Body) -> Usage:
     """A stream without usage is logged as zero, which no real call costs."""
+    usage = _with_whole_numbers(usage)
     name: ProtocolName = "openai"
-    if "prompt_tokens" not in usage:
+    if "input_tokens_details" in usage:  # the Responses API, which counts as OpenAI's other does
+        usage |= {"prompt_tokens": usage.get("input_tokens")}
+        usage |= {"completion_tokens": usage.get("output_tokens")}
+    elif "prompt_tokens" not in usage:
         name = "anthropic" if "input_tokens" in usage else "ollama"
     counts = APIS[name].read_usage(usage) or Usage()
     if not counts.prompt:
         return Usage(completion=counts.completion or None)
     return replace(counts, completion=counts.completion or None)
+
+
+def _with_whole_numbers(usage: Body, *, is_outermost: bool = True) -> Body:
+    """pandas writes 987 as 987.0 and a gap as NaN, and CSV makes both text."""
+    counts = dict(usage)
+    for name, value in usage.items():
+        if isinstance(value, dict) and is_outermost:
+            counts[name] = _with_whole_numbers(value, is_outermost=False)
+        elif isinstance(value, str | float) and ("tokens" in name or "count" in name):
+            counts[name] = whole_number(value)
+    return counts
+
+
+def whole_number(value: Any) -> int | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return int(number) if number.is_integer() else None

@@ -1,6 +1,7 @@
 """Validates Lab records and our own files. The format is read from the record."""
 
 import contextlib
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -225,7 +226,7 @@ def read_record(path: Path) -> Any:
     if path.suffix.lower() == ".md":
         raise InputError(f"{path} is text to paste. Convert to a .json file for the record itself.")
     data = files.read_bytes(path, MAX_FILE_BYTES)
-    if files.unicode_encoding(data):
+    if json.detect_encoding(data) != "utf-8":
         raise InputError(f"{path} must be UTF-8 with no byte order mark. Save it as that.")
     record = canonical.load(files.as_text(data, path), path)
     if len(data) > LAB_MAX_BYTES and format_of(record) in _LIMITED_BY_THE_LAB:

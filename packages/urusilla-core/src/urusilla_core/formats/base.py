@@ -1,11 +1,16 @@
 """What a format is. Nothing here, or in any format, is ever handed an expected answer."""
 
+import json
+import re
 from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple
 
 from urusilla_core import canonical
 
 ReplyShape = Literal["json", "lines", "resolve", "bare"]
+
+
+_ESCAPE_OR_BREAK = re.compile(r"(\\\\)|\\[nrf]|\\u00(?:0b|1[c-e])|[\x85\u2028\u2029]")  # in JSON
 
 
 class CannotCarry(Exception):
@@ -20,6 +25,8 @@ class Position(NamedTuple):
 
 
 class Format(ABC):
+    name = ""  # as the registry knows it
+    picks_shortest = False  # it leaves a payload alone unless it can shorten it
     teaching = ""  # sent once, ahead of the first message
     own_reply: ReplyShape = "json"  # how it is answered under `replies = "own-format"`
     is_prose = False  # its messages are checked word by word, since prose has no one reading
@@ -46,6 +53,19 @@ class Format(ABC):
             pass
         raise CannotCarry
 
+    def check_lines(self, value: Any, text: str) -> None:
+        """Refuses to write a line break inside a value as one, where it could pose as a new row."""
+        if len(lines := text.splitlines()) == 1:
+            return
+        spelled = canonical.minified(value)
+        flat, breaks = _ESCAPE_OR_BREAK.subn(lambda found: found[1] or " ", spelled)
+        if (
+            breaks
+            and flat != spelled
+            and len(self.render(json.loads(flat)).splitlines()) != len(lines)
+        ):
+            raise CannotCarry
+
     def message(self, facts: Any, instruction: str, position: Position) -> str:
         """One task's message. `facts` is None where the task has none."""
         if facts is None:
@@ -53,6 +73,11 @@ class Format(ABC):
         return facts_then_instruction(
             facts if isinstance(facts, str) else self.carry(facts), instruction
         )
+
+    def carrier(self, value: Any) -> "tuple[str, Format]":
+        """`carry` for an app's payload, and the format that the text is in."""
+        self.check_lines(value, text := self.carry(value))
+        return text, self
 
     def as_written(self, text: str) -> str:
         """The part of `render`'s text that a model writes, where the harness adds an envelope."""

@@ -12,7 +12,7 @@ _FAULTS = (Exception, SystemExit)
 
 class Plugin(Format):
     def __init__(self, entry: EntryPoint) -> None:
-        self._entry = entry
+        self._entry, self.name = entry, entry.name
         try:
             loaded = entry.load()
             # The reader is another object, so that only the text can carry the value to it.

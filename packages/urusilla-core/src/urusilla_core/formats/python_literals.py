@@ -17,6 +17,11 @@ _BETWEEN_STRINGS = re.compile(r"(?:[-+.,:\[\]{}0-9eE\s\0]++|True|False|None)*+")
 
 def parse(text: str) -> Any:
     """Raises ValueError for anything but dicts, lists, text, numbers, booleans and None."""
+    return canonical.parse(as_json(text), exact=True)
+
+
+def as_json(text: str) -> str:
+    """The same data as JSON text, in which each number keeps its digits."""
     if "\0" in text:
         raise ValueError("it holds a null character")
     is_simple = '"' not in text and "\\" not in text
@@ -27,9 +32,14 @@ def parse(text: str) -> Any:
     between = between.replace("True", "true").replace("False", "false").replace("None", "null")
     pieces[::2] = between.split("\0")
     if is_simple:
-        return canonical.parse('"'.join(pieces), exact=True)
-    pieces[1::2] = [json.dumps(_ESCAPE.sub(_unescape, each[1:-1])) for each in pieces[1::2]]
-    return canonical.parse("".join(pieces), exact=True)
+        return '"'.join(pieces)
+    pieces[1::2] = [json.dumps(unquoted(each)) for each in pieces[1::2]]
+    return "".join(pieces)
+
+
+def unquoted(literal: str) -> str:
+    """The text that a quoted `repr` stands for. Raises ValueError."""
+    return _ESCAPE.sub(_unescape, literal[1:-1])
 
 
 def _unescape(escape: re.Match[str]) -> str:

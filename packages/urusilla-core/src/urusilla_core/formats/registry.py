@@ -25,6 +25,7 @@ BUILT_IN = {
     "yaml": "yaml:Yaml",
     "python": "python:Python",
     "json-pretty": "json_pretty:PrettyJson",
+    "shortest": "shortest:Shortest",
     "as-is": "as_is:AsIs",
     "no-facts": "no_facts:NoFacts",
 }
@@ -62,6 +63,7 @@ def find(name: str) -> Format:
 @cache
 def _built_in(name: str) -> Format:
     found: Format = pkgutil.resolve_name(f"{__package__}.builtin.{BUILT_IN[name]}")()
+    found.name = name
     return found
 
 

@@ -9,7 +9,9 @@ from urusilla_core import canonical
 from urusilla_core.formats.base import CannotCarry, Format
 
 # Unquoted, these would be taken for a number, a boolean or null, by us or by a model.
-LOOKS_TYPED = re.compile(r"(?i)[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|true|false|null")
+LOOKS_TYPED = re.compile(
+    r"(?i)[-+]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|true|false|null"
+)
 _FIELD = re.compile(r'("(?:[^"\\\n]|\\.)*"|[^\s":,|][^\n":,|]*):(?: (.+))?(?:\n|\Z)')
 
 

@@ -4,23 +4,31 @@ import re
 from collections.abc import Iterable
 
 _WITH_A_DIGIT = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]*+[0-9][A-Za-z0-9]*+")
+_IN_CAPITALS = re.compile(r"(?<![A-Za-z0-9])[A-Z][A-Z0-9]{4,}+(?![a-z])")
 _THOUSANDS = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
 _WITH_A_UNIT = re.compile(r"([0-9]+)(?:[a-z]{1,7}|[AP]M|[KMGT]B)")  # 20th, 1500kg, 11AM
 _CODE_CHARACTERS, _LONG_NUMBER_DIGITS = 5, 4
 
 _ORDINARY_WORD = re.compile(r"[(\"']?[^\W\d_]+(?:['\u2019-][^\W\d_]+)*[.,:;!?)\"']*")
-_SYNTAX = re.compile(r"[{}\[\];<>|\\`&]|==|--|\w\(")
-_UNSPACED_SENTENCE = re.compile(r"(?s)(?=.{10}).*[\u3002\uff01\uff1f]")
+_SYNTAX = re.compile(r"[{}\[\]<>|\\`&]|;(?! )|==| --?\w|\w\(")
+_SQL = re.compile(
+    r"(?is)\s*(?:select|insert|update|delete)\b.{1,500}\b(?:where|values|set)\b.*[=(]"
+)
+# These stops end sentences in scripts whose words cannot be counted by spaces or by case.
+_OTHER_SCRIPTS_SENTENCE = re.compile(r"(?s)(?=.{10}).*[\u3002\uff01\uff1f\u0964]")
+_GRAMMAR_WORDS = re.compile(
+    r"(?i)\b(?:a|an|the|to|and|but|because|so|that|is|are|was|has|have|will|not|wants?|their|it)\b"
+)
 _WORDS_WITH_A_STOP, _WORDS_WITHOUT = 4, 6
 _WORDS_PER_SYNTAX_MARK = 20
 
 
 def is_sentence(text: str) -> bool:
-    """False for a name, an address, a search, a command and code, which must all match exactly."""
-    if _UNSPACED_SENTENCE.fullmatch(text.strip()):
+    """When unsure it says no: a name, an address, a command or code must match exactly."""
+    if _OTHER_SCRIPTS_SENTENCE.fullmatch(text.strip()):
         return True
     words = text.split()
-    if len(words) < _WORDS_WITH_A_STOP:
+    if len(words) < _WORDS_WITH_A_STOP or _SQL.match(text):
         return False
     if len(_SYNTAX.findall(text)) * _WORDS_PER_SYNTAX_MARK > len(words):
         return False
@@ -30,26 +38,31 @@ def is_sentence(text: str) -> bool:
         return False
     if re.search(r"[\w%)\"'][.!?][\"')]?\Z", words[-1]):
         return True
-    return len(words) >= _WORDS_WITHOUT and words[0].istitle()
+    return len(words) >= _WORDS_WITHOUT and len(_GRAMMAR_WORDS.findall(text)) > 2
 
 
-def words_with_digits(texts: Iterable[str]) -> str:
+def known_values(texts: Iterable[str]) -> str:
     """All that `invented` needs to know of some texts."""
     joined = "\n".join(texts)
     # A comma may group one number's digits, or stand between two numbers.
     found = _WITH_A_DIGIT.findall(f"{joined}\n{_THOUSANDS.sub('', joined)}".lower())
+    found += _IN_CAPITALS.findall(joined)
     return " ".join(sorted({word for word in found if len(word) >= _LONG_NUMBER_DIGITS}))
 
 
-def invented(text: str, known_words: str) -> list[str]:
-    """The codes and long numbers in `text` that are not known. A number may be part of one."""
-    known, new = set(known_words.split()), []
+def invented(text: str, values: str) -> list[str]:
+    """The codes and long numbers in `text` that `values` lacks. A number may be part of one."""
+    known, new = set(values.split()), []
     for word in _WITH_A_DIGIT.findall(_THOUSANDS.sub("", text)):
         measure = _WITH_A_UNIT.fullmatch(word)
         if word.isdigit() or measure:
             digits = measure[1] if measure else word
-            if len(digits) >= _LONG_NUMBER_DIGITS and digits not in known_words:
+            if len(digits) >= _LONG_NUMBER_DIGITS and digits not in values:
                 new.append(word)
         elif len(word) >= _CODE_CHARACTERS and word.lower() not in known:
             new.append(word)
+    # A word in capitals is a code only where the app has codes of that length.
+    lengths = {len(word) for word in known if word.isupper()}
+    capitals = (word for word in _IN_CAPITALS.findall(text) if word.isalpha())
+    new += [word for word in capitals if len(word) in lengths and word not in known]
     return list(dict.fromkeys(new))

@@ -1,19 +1,20 @@
 """Writes the payloads in a request's messages in another format, without the dropped fields."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core import tokens
 from urusilla_core.chat import Message, Request
 from urusilla_core.formats import registry
-from urusilla_core.formats.base import CannotCarry, without_fields
+from urusilla_core.formats.base import CannotCarry, Format, without_fields
+from urusilla_core.memo import Memo
 from urusilla_core.policy import payloads
+from urusilla_core.policy.payloads.digits import StandIns
+from urusilla_core.policy.payloads.splicing import Rendered, spliced
 from urusilla_core.policy.transform import Notes
 
 LEFT_OUT = "[data left out]"
-_REMEMBERED_TEXTS = 4096
 
 
 class Rewritten(NamedTuple):
@@ -26,15 +27,16 @@ class Formatting:
     """A message's result depends on no later one, so a provider's prompt cache keeps hitting."""
 
     def __init__(self, name: str, drop: tuple[str, ...] = (), teaching: str | None = None) -> None:
-        self._name, self._format, self._drop = name, registry.find(name), drop
+        self._format, self._drop = registry.find(name), drop
         self.teaching = self._format.teaching if teaching is None else teaching.strip()
-        self.rewrite_text = lru_cache(_REMEMBERED_TEXTS)(self._rewrite_text)
+        self.rewrite_text = Memo(self._rewrite_text)
 
     def __call__(self, request: Request, notes: Notes) -> Request:
-        messages = [
-            self._rewrite(message, index, notes) if message.role in payloads.ROLES else message
-            for index, message in enumerate(request.messages)
-        ]
+        self.rewrite_text.start_request()
+        messages = list(request.messages)
+        for index, message in enumerate(messages):
+            if payloads.is_searched(messages, index):
+                messages[index] = self._rewrite(message, index, notes)
         return replace(request, messages=tuple(messages))
 
     def _rewrite(self, message: Message, index: int, notes: Notes) -> Message:
@@ -48,21 +50,43 @@ class Formatting:
 
         return message.with_texts(rewrite)
 
-    def _rewrite_text(self, text: str) -> Rewritten:
+    def _rewrite_text(self, original: str) -> Rewritten:
         if self._format.keeps_traffic and not self._drop:
-            return Rewritten(text)
-        renderings, is_in_format, unchanged = [], False, 0
-        for payload in payloads.find(text):
-            kept = without_fields(payload.value, self._drop)
+            return Rewritten(original)
+        text, found = payloads.find(original)
+        renderings, is_in_format, has_dropped, unchanged = [], False, False, 0
+        for payload in found:
+            lacks_fields = without_fields(payload.value, self._drop) != payload.value
             try:
-                rendering = LEFT_OUT if self._format.is_control else self._format.carry(kept)
+                rendered = self._render(payload, self._format)
             except CannotCarry:
-                if kept != payload.value:  # the fields go, whatever the format can carry
-                    renderings.append((payload, canonical.minified(kept), "json"))
+                if lacks_fields:  # the fields go, whatever the format can carry
+                    renderings.append(self._render(payload, registry.find(registry.JSON)))
                 elif not self._format.keeps_traffic:
                     unchanged += 1
-                continue
-            if rendering != text[payload.start : payload.end]:
-                renderings.append((payload, rendering, self._name))
-                is_in_format = True
-        return Rewritten(payloads.replaced(text, renderings), is_in_format, unchanged)
+            else:
+                if lacks_fields or self._improves(text[payload.start : payload.end], rendered.text):
+                    renderings.append(rendered)
+                    is_in_format = True
+            has_dropped |= lacks_fields
+        new_text = spliced(text, renderings)
+        if not (renderings or (found and text is not original)):
+            return Rewritten(original, left_unchanged=unchanged)
+        if self._format.picks_shortest and not has_dropped and len(new_text) >= len(original):
+            return Rewritten(original)
+        return Rewritten(new_text, is_in_format, unchanged)
+
+    def _render(self, payload: payloads.Payload, form: Format) -> Rendered:
+        if form.is_control:
+            return Rendered(payload, LEFT_OUT, form)
+        # TOON has always written 12.0 as 12, and stored studies measured that.
+        numbers = StandIns(payload.value, payload.as_json, keep_point_zero=form.picks_shortest)
+        kept = without_fields(numbers.value, self._drop)
+        text, carrier = form.carrier(kept)
+        return Rendered(payload, numbers.restored(text, kept), carrier)
+
+    def _improves(self, old: str, new: str) -> bool:
+        if not self._format.picks_shortest:
+            return new != old
+        pieces = tokens.pieces.__wrapped__
+        return len(new) < len(old) and pieces(new) < pieces(old)

@@ -9,6 +9,7 @@ from urusilla_core.reporting.findings.summary import counted, listed, number
 from urusilla_core.reporting.tables import Grid
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.traffic.audit import PARTS, Audit
+from urusilla_core.traffic.readers import unanswered_note
 
 _WORTH_A_STUDY_PERCENT = 5
 _MOST_AGENTS = 12
@@ -56,8 +57,10 @@ def headline(audit: Audit) -> Iterator[str]:
         found = (
             f"the best would save {max(best.input_saving_percent, 0):.0f}% of your input tokens"
             if audit.payload_tokens
-            else "these calls hold no JSON or Python data that a format could rewrite. Code, and "
-            "data with objects such as dates, are left alone"
+            else (
+                "these calls hold no JSON or Python data that a format could rewrite. Code is "
+                "left alone"
+            )
         )
         yield (
             f"Format is not your problem: {found}. The largest share goes to {_PARTS[part][0]} "
@@ -141,6 +144,8 @@ def notes(audit: Audit) -> Iterator[str]:
         yield f"Read {counted(source.calls, 'call')} from {name}" + (
             f", which lack {listed(lacks)}." if lacks else "."
         )
+        if source.unanswered:
+            yield unanswered_note(source)
     yield from audit.skipped
 
 

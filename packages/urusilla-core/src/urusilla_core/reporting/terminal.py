@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from urusilla_core.canonical import one_line
 from urusilla_core.reporting.text import visible
 
 _PIPE_WIDTH = 100
@@ -25,6 +26,7 @@ class Terminal:
 
     def prose(self, text: str, style: str = "") -> None:
         """Sentences. A terminal gets them wrapped between words, and a pipe gets them whole."""
+        text = one_line(text)
         if self.console.is_terminal:
             indent = " " * (len(text) - len(text.lstrip(" ")))
             width = min(self.console.width, _PIPE_WIDTH)
@@ -48,6 +50,6 @@ class Terminal:
                 Text(visible(title)), justify="right" if index else "left", overflow="fold"
             )
         for row in rows:
-            table.add_row(*(Text(visible(cell)) for cell in row))
+            table.add_row(*(Text(visible(one_line(cell))) for cell in row))
         self.console.print(table)
         self.say()

@@ -158,8 +158,8 @@ def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
 
 def _data_in(brief: Brief) -> list[Any]:
     messages = brief.call.messages if brief.call else ()
-    texts = (message.text for message in messages if message.role in payloads.ROLES)
-    return [brief.facts, *(each.value for text in texts for each in payloads.find(text))]
+    texts = (each.text for i, each in enumerate(messages) if payloads.is_searched(messages, i))
+    return [brief.facts, *(each.value for text in texts for each in payloads.find(text).payloads)]
 
 
 def _own_text_arms(tasks: list[Task]) -> list[str]:

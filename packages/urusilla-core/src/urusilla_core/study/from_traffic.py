@@ -27,8 +27,8 @@ from urusilla_core.tasks.task import MAX_FILE_BYTES, MAX_TASKS
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import Meter
-from urusilla_core.traffic.readers import Logs
-from urusilla_core.traffic.recording import masked
+from urusilla_core.traffic.masking import masked
+from urusilla_core.traffic.readers import Logs, unanswered_note
 
 TASKS_FILE = "tasks.jsonl"
 _CANDIDATES = 3
@@ -150,6 +150,8 @@ def _about_the_logs(logs: Logs) -> Iterator[str]:
     for source in logs.sources.values():
         if "system prompts" in source.lacks:
             yield f"These logs lack {', '.join(source.lacks)}, so the tasks do too."
+        if source.unanswered:
+            yield unanswered_note(source)
     yield from logs.warnings()
     yield from logs.skipped_lines()
 
@@ -174,7 +176,9 @@ def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]
             found.left_out["hold a value that JSON cannot, or are nested too deeply"] += 1
             continue
         # An id from the content stays the same when the log grows.
-        digest = canonical.short(canonical.digest(asked["messages"]))[:8]
+        digest = canonical.short(
+            canonical.digest(asked if "tools" in asked else asked["messages"])
+        )[:8]
         row: Body = {"id": f"call-{digest}"}
         if not answer or row["id"] in rows:
             found.left_out["gave nothing to ask about"] += 1

@@ -47,8 +47,9 @@ class Histories:
             if rendering.is_control and is_whole:
                 sent = blank_results(sent)
             self.left_unchanged[name] += notes.left_unchanged
+            is_alone = len(sent.messages) == 1 and self._settings.grader.replays_calls
             rendered.history[name] = tuple(
-                _planned(message, rendering.teaching if index == notes.taught_at else "")
+                _planned(message, rendering.teaching if index == notes.taught_at else "", is_alone)
                 for index, message in enumerate(sent.messages)
             )
             if (offer := replace(sent, messages=())) != Request():
@@ -76,7 +77,7 @@ def _with_every_user_named(request: Request) -> Request:
     return replace(request, messages=tuple(messages))
 
 
-def _planned(message: Message, teaching: str) -> PlannedMessage:
+def _planned(message: Message, teaching: str, is_alone: bool) -> PlannedMessage:
     fields, text = openai.write_message(message), message.text
     if fields["role"] == message.role:
         del fields["role"]
@@ -84,7 +85,7 @@ def _planned(message: Message, teaching: str) -> PlannedMessage:
         del fields["content"]
     elif not text:
         return PlannedMessage(message.role, (), fields or None)
-    kind = "system" if message.role == "system" else "message"
+    kind = "system" if message.role == "system" and not is_alone else "message"
     parts: tuple[Part, ...] = (Part(kind, text),)
     if teaching and text.startswith(teaching + SEPARATOR):
         parts = Part("teaching", teaching), Part(kind, text.removeprefix(teaching + SEPARATOR))

@@ -6,21 +6,19 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from urusilla_core import canonical
-from urusilla_core.chat import Request, openai, shapes
+from urusilla_core.chat import Request
 from urusilla_core.errors import InputError
 from urusilla_core.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.grading.graders.actions import LACKS_DEFINITION, Actions
 from urusilla_core.grading.graders.questions import Questions
 from urusilla_core.grading.graders.replay import Replay
 from urusilla_core.tasks.task import Task
-from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.traffic.calls import LoggedCall, as_name
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.masking import masked_call, masked_request
 from urusilla_core.traffic.readers import Logs
-from urusilla_core.traffic.recording import masked
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
 _REPEATS = "repeat a call"
@@ -32,6 +30,7 @@ class _Candidate(NamedTuple):
 
     position: int
     identity: int
+    message_identity: int  # for a study that sends no tools
     agent: str
     message_tokens: int
     definition_tokens: int
@@ -74,6 +73,8 @@ def select(
         calls.append(_candidate(position, call, meter, agent))
     _check_agent(agent, calls)
     grader = grader or _best_suited(calls)
+    if not grader.sends_whole_call:
+        calls = [each._replace(identity=each.message_identity) for each in calls]
     usable, left_out = _usable(calls, grader)
     covered = sum(each.message_tokens for each in usable)
     if grader.sends_whole_call:
@@ -91,7 +92,7 @@ def select(
     left_out[repeats] = len(usable) - len(groups)
     left_out["were not drawn for the sample"] = len(groups) - len(drawn)
     chosen = [
-        Chosen(_masked_call(call), numbers[position], labels.get(numbers[position]))
+        Chosen(masked_call(call), numbers[position], labels.get(numbers[position]))
         for position, call in enumerate(logs if drawn else ())
         if position in drawn
     ]
@@ -118,30 +119,18 @@ def _one_group_a_conversation(
     return list(groups.values())
 
 
-def masked_request(request: Request) -> Request:
-    return openai.OpenAi().read_request(masked(openai.write_request(request)))
-
-
-def _masked_call(call: LoggedCall) -> LoggedCall:
-    call.request = masked_request(call.request)
-    if reply := call.response.message:
-        (reply,) = shapes.read_messages([masked(openai.write_message(reply))])
-        call.response = replace(call.response, message=reply)
-    return call
-
-
 def _identity(request: Request) -> int:
     said = [
         (message.role, message.text, *[(c.id, c.name, c.arguments) for c in message.tool_calls])
         for message in request.plain().messages
     ]
-    return hash(tuple(said))
+    return hash((*said, *request.tool_names))
 
 
 def _candidate(position: int, call: LoggedCall, meter: Meter, agent: str | None) -> _Candidate:
     size, request, reply = meter.call(call), call.request, call.response.message
     reason = None
-    if agent is not None and call.agent != agent:
+    if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
     elif call.rewritten:
         reason = "already had a format applied"
@@ -150,6 +139,7 @@ def _candidate(position: int, call: LoggedCall, meter: Meter, agent: str | None)
     return _Candidate(
         position,
         _identity(request),
+        _identity(Request(request.messages)),
         call.agent,
         size.input_tokens - size.parts["tools"],
         size.parts["tools"],
@@ -164,7 +154,7 @@ def _candidate(position: int, call: LoggedCall, meter: Meter, agent: str | None)
 
 def _check_agent(agent: str | None, calls: list[_Candidate]) -> None:
     agents = Counter(each.agent for each in calls)
-    if agent is not None and agent not in agents:
+    if agent is not None and as_name(agent) not in agents:
         known = canonical.clip(", ".join(name for name, _ in agents.most_common()), 300)
         raise InputError(f"The logs have no agent named {agent!r}. They have: {known}.")
 

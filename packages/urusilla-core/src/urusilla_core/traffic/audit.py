@@ -16,6 +16,8 @@ AUDIT_FORMAT = "urusilla-lab-audit/1"
 PARTS = (*INPUT_PARTS, "replies")
 _MOST_AGENTS, _OTHER_AGENTS = 1000, "(all others)"
 _HEAVIEST_FIELDS = 8
+_TEMPLATE_TOKENS = 3  # that a chat template adds to each message
+_WIDEST_GAP, _MOST_GAPS_NAMED = 0.25, 5
 
 
 class FormatSaving(Closed, frozen=True):
@@ -48,6 +50,7 @@ class Reported(Closed, frozen=True):
     calls: int
     prompt_tokens: int | None
     completion_tokens: int | None
+    cached_tokens: int | None
 
 
 class Audit(Closed, frozen=True):
@@ -77,6 +80,8 @@ class _Totals:
     input_tokens: int = 0
     payload_tokens: int = 0
     parts: Counter[str] = field(default_factory=Counter)
+    ours: int = 0  # input tokens, of the calls that the provider counted too
+    theirs: int = 0
 
     def add(self, size: CallSize) -> None:
         self.calls += 1
@@ -120,8 +125,9 @@ class Auditor:
         size = self._meter.call(call)
         if call.agent not in self._agents and len(self._agents) >= _MOST_AGENTS:
             call.agent = _OTHER_AGENTS
-        for totals in (self._all, self._agents.setdefault(call.agent, _Totals())):
-            totals.add(size)
+        totals = self._agents.setdefault(call.agent, _Totals())
+        for each in (self._all, totals):
+            each.add(size)
         if size.payload_tokens:
             self._sample.offer(call, size.payload_tokens)
         self._conversations.add(call)
@@ -129,6 +135,11 @@ class Auditor:
         self._undefined_tool_calls += bool(reply and reply.tool_calls and not call.request.tools)
         if usage.prompt and usage.completion:
             self._reported.update(calls=1, prompt=usage.prompt, reply=usage.completion)
+            if usage.cached is not None:
+                self._reported.update(cached=usage.cached)
+        if usage.prompt and not any(each.has_media for each in call.request.messages):
+            totals.theirs += usage.prompt
+            totals.ours += size.input_tokens + _TEMPLATE_TOKENS * (len(call.request.messages) + 1)
         self._applied_calls += bool(call.rewritten)
         for index, (name, original) in call.rewritten.items():
             sent = call.request.messages[index].text
@@ -150,7 +161,12 @@ class Auditor:
             payload_tokens=totals.payload_tokens,
             calls_with_payloads=totals.calls_with_payloads,
             calls_sampled=measured.calls,
-            reported=Reported(reported["calls"], reported.get("prompt"), reported.get("reply")),
+            reported=Reported(
+                reported["calls"],
+                reported.get("prompt"),
+                reported.get("reply"),
+                reported.get("cached"),
+            ),
             agents={name: _agent(own, by_agent.get(name)) for name, own in by_size},
             formats=totals.savings(measured),
             heaviest_fields={
@@ -178,6 +194,19 @@ class Auditor:
                 "lacks their tool definitions, so the input is undercounted. Give the definitions "
                 "with --tools FILE."
             )
+        gaps = [
+            f"For {name}, the provider counted {own.theirs:,} input tokens, and the log holds "
+            "about "
+            f"{own.ours:,}. "
+            + (
+                "Something is missing from the log, such as tool definitions or a system prompt."
+                if own.theirs > own.ours
+                else "The provider's count may leave out cached tokens, or it cut the prompts."
+            )
+            for name, own in self._agents.items()
+            if self._meter.tokenizer and abs(own.theirs - own.ours) > _WIDEST_GAP * own.theirs
+        ]
+        yield from gaps[:_MOST_GAPS_NAMED]
 
 
 def _agent(totals: _Totals, measured: Measured | None) -> AgentAudit:

@@ -1,6 +1,7 @@
 """One logged model call, in the same shape whichever program logged it."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from urusilla_core import canonical
@@ -15,6 +16,8 @@ class LoggedCall:
     response: Response = field(default_factory=Response)
     agent: str = UNNAMED
     framework: str | None = None
+    at: float | None = None  # seconds since 1970
+    key: object = None  # what tells it from another call with the same content
     conversation: object = None  # the same for all its calls, where the log says which they are
     # By index, the format and the original text of each message that was rewritten.
     rewritten: dict[int, tuple[str, str]] = field(default_factory=dict)
@@ -24,12 +27,36 @@ class LoggedCall:
         return as_name(self.request.model or self.response.model)
 
 
-def logged_call(request: Body, response: Any = None, *, agent: Any = None) -> LoggedCall:
+def logged_call(
+    request: Body, response: Any = None, *, agent: Any = None, at: Any = None, key: Any = None
+) -> LoggedCall:
     """From the bodies of any API. Raises what `chat.shapes` does."""
+    created = (
+        response.get("created", response.get("created_at")) if isinstance(response, dict) else None
+    )
     return LoggedCall(
-        shapes.read_request(request), shapes.read_response(response), as_name(agent) or UNNAMED
+        shapes.read_request(request),
+        shapes.read_response(response),
+        as_name(agent) or UNNAMED,
+        at=as_time(at or created),
+        key=key and str(key),
     )
 
 
 def as_name(value: Any) -> str | None:
-    return canonical.clip(canonical.as_unicode(value), 128) if isinstance(value, str) else None
+    if not isinstance(value, str):
+        return None
+    return canonical.one_line(canonical.clip(canonical.as_unicode(value), 128))
+
+
+def as_time(value: Any) -> float | None:
+    """From ISO 8601, or from seconds, milli-, micro- or nanoseconds since 1970."""
+    try:
+        seconds = float(value)
+    except (TypeError, ValueError, OverflowError):
+        try:
+            moment = datetime.fromisoformat(value)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        except (TypeError, ValueError, OverflowError):
+            return None
+    return next((t for unit in (1, 1e3, 1e6, 1e9) if 1e9 < (t := seconds / unit) < 1e10), None)

@@ -35,23 +35,27 @@ class Meter:
         self._sizes: dict[int, TextSize] = {}  # by hash, so that no text is kept
         self._definitions: dict[int, list[int]] = {}
 
-    def text(self, text: str, role: str = "") -> TextSize:
-        may_hold_payloads = role in payloads.ROLES
-        if (size := self._sizes.get(key := hash((text, may_hold_payloads)))) is None:
+    def text(self, text: str, *, is_searched: bool = False) -> TextSize:
+        if (size := self._sizes.get(key := hash((text, is_searched)))) is None:
             count = self.count(text)
-            found = payloads.find(text) if may_hold_payloads else []
-            in_payloads = sum(each.end - each.start for each in found)
-            if in_payloads > len(text) / 2:  # count whichever is shorter
-                prose = payloads.replaced(text, [(each, "", "") for each in found])
-                size = TextSize(count, max(count - self.count(prose.strip()), 1))
-            else:
-                size = TextSize(
-                    count, min(sum(self.count(text[p.start : p.end]) for p in found), count)
-                )
+            size = TextSize(count, self._payload_tokens(text, count) if is_searched else 0)
             if len(self._sizes) >= _REMEMBERED:
                 self._sizes.clear()
             self._sizes[key] = size
         return size
+
+    def _payload_tokens(self, original: str, count: int) -> int:
+        """The wrapper that data came in counts as data."""
+        text, found = payloads.find(original)
+        if text is original and 2 * sum(each.end - each.start for each in found) <= len(text):
+            return min(sum(self.count(text[each.start : each.end]) for each in found), count)
+        # The prose is the shorter part, and so the quicker to count.
+        starts, ends = (
+            [0, *(each.end for each in found)],
+            [*(each.start for each in found), len(text)],
+        )
+        prose = " ".join(text[start:end].strip() for start, end in zip(starts, ends, strict=True))
+        return max(count - self.count(prose.strip()), 1)
 
     def definitions(self, tools: tuple[Body, ...]) -> list[int]:
         """The tokens of each, minified."""
@@ -68,9 +72,10 @@ class Meter:
         resent = end_of_history(message.role for message in messages)
         payload_tokens = 0
         for index, message in enumerate(messages):
-            size = self.text(message.text, message.role)
+            is_searched = payloads.is_searched(messages, index)
+            size = self.text(message.text, is_searched=is_searched)
             payload_tokens += size.payload_tokens
-            if message.role == "system":
+            if message.role == "system" and not is_searched:
                 parts["system"] += size.tokens
             elif index <= resent:
                 parts["history"] += size.tokens + self._tool_calls(message)

@@ -59,8 +59,13 @@ class Sample:
         rank = self._random.random()
         if len(self._heap) == _MOST_CALLS and rank < self._heap[0].rank:
             return
-        pairs = [(message.role, message.text) for message in call.request.messages]
-        texts = [text for role, text in pairs if self._meter.text(text, role).payload_tokens]
+        messages = call.request.messages
+        searched = (
+            each.text for i, each in enumerate(messages) if payloads.is_searched(messages, i)
+        )
+        texts = [
+            text for text in searched if self._meter.text(text, is_searched=True).payload_tokens
+        ]
         heapq.heappush(self._heap, _Sampled(rank, call.agent, texts, payload_tokens))
         self._held += sum(map(len, texts))
         while len(self._heap) > (1 if self._held > _MOST_HELD_CHARACTERS else _MOST_CALLS):
@@ -100,7 +105,7 @@ class Sample:
 
     def _field_weights(self, text: str) -> tuple[int, Counter[str]]:
         """How many payloads it holds, and the tokens of each field that holds no object."""
-        found, spelled = payloads.find(text), dict[str, list[str]]()
+        found, spelled = payloads.find(text).payloads, dict[str, list[str]]()
         for node, _ in canonical.walk([payload.value for payload in found]):
             for key, value in node.items() if isinstance(node, dict) else ():
                 if not any(isinstance(each, dict) for each, _ in canonical.walk(value)):

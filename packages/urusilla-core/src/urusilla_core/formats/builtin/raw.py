@@ -1,5 +1,6 @@
 """Concise text: words without JSON's quotes and braces, except where they would be ambiguous."""
 
+from collections.abc import Iterator
 import re
 from functools import lru_cache
 from typing import Any
@@ -9,7 +10,8 @@ from urusilla_core.formats.base import Format, Position
 from urusilla_core.formats.tabular import typed
 
 _PLAIN_TEXT = re.compile(r"[^\s\"(\[{;][^\x00-\x1f;]*(?<!\s)")
-_MARKS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[()]|[;,] ')
+_MARKS = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|(?P<unclosed>))|[()]|[;,] ')
+_MARKS_AMONG_WORDS = re.compile(r"[()]|[;,] ")
 
 
 class Raw(Format):
@@ -77,10 +79,18 @@ def _read_word(text: str) -> Any:
     return canonical.parse(text) if text.startswith(('"', "[", "{")) else typed(text)
 
 
+def _marks(text: str) -> Iterator[re.Match[str]]:
+    for mark in _MARKS.finditer(text):
+        if mark["unclosed"] is not None:  # then no later quote closes either, so none is tried
+            yield from _MARKS_AMONG_WORDS.finditer(text, mark.start())
+            return
+        yield mark
+
+
 def _split(text: str, separator: str) -> list[str]:
     """At each separator outside quotes and brackets."""
     parts, start, depth = [], 0, 0
-    for mark in _MARKS.finditer(text):
+    for mark in _marks(text):
         depth += (mark[0] == "(") - (mark[0] == ")")
         if mark[0] == separator and not depth:
             parts.append(text[start : mark.start()])

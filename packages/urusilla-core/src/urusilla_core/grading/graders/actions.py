@@ -1,5 +1,6 @@
 """For agents with tools: the model must take the same next step as it did in the log."""
 
+import re
 from collections import Counter
 from random import Random
 from types import MappingProxyType
@@ -14,12 +15,15 @@ from urusilla_core.grading import prose, replies
 from urusilla_core.grading.answers import Comparison, Score, Scorer, is_forbidden
 from urusilla_core.grading.criteria import AnswerKey, Scoring
 from urusilla_core.grading.graders.base import AGREEMENT, LogGrader, Question, StudyLines
-from urusilla_core.grading.graders.replay import ignoring_free_text, logged_answer
+from urusilla_core.grading.graders.replay import free_text_fields, logged_answer
 from urusilla_core.tasks.task import Turn
 
 LACKS_DEFINITION = "called a tool whose definition the log lacks"
 NO_TOOL = "(no tool)"
 _SHOWN_CHARACTERS = 400
+_EXCLAIMS = re.compile(r"[!?\uff01\uff1f\u3002]\s*\Z")  # a few words that end so are no label
+# A tool call that the server could not parse, or no word at all.
+_NOT_PROSE = re.compile(r'</?(?:tool_call|function)\b|"arguments"\s*:|\A\W*\Z')
 _SHAPE = (
     '`expected` must be {"tool_calls": [{"name": "...", "arguments": {...}}]} for an action, or '
     '{"text": "..."} for any other reply'
@@ -69,8 +73,7 @@ class Actions(LogGrader):
         return {"expected": expected, "logged_reply": expected}
 
     def settings(self, rows: list[Body]) -> StudyLines:
-        texts = (row["expected"].get("text", "") for row in rows)
-        lines = ignoring_free_text([logged_answer(text) for text in texts])
+        lines = StudyLines([], [], [])
         if any(row.get("tools") for row in rows):
             lines.top.append(
                 "show_tools = true          # send each call's tool definitions; no tool can run"
@@ -104,7 +107,7 @@ class Actions(LogGrader):
         texts = [turn.expected["text"], *map(str, canonical.leaves(list(request.tools)))]
         for message in request.messages:
             texts += [message.text, *(call.arguments for call in message.tool_calls)]
-        return prose.words_with_digits(texts)
+        return prose.known_values(texts)
 
     def group(self, key: AnswerKey) -> str:
         names = {call["name"] for call in key.expected.get("tool_calls", ())}
@@ -185,7 +188,10 @@ class _Arguments(Comparison):
 
 def _grade_text(text: str, question: Question, scorer: Scorer) -> Score:
     key = question.key
-    if answer := logged_answer(key.expected["text"]):
+    answer = logged_answer(key.expected["text"])
+    if answer and not _EXCLAIMS.search(key.expected["text"]):
+        ignored = (*scorer.rules.ignore_fields, *free_text_fields([answer]))
+        scorer = replace(scorer, rules=replace(scorer.rules, ignore_fields=ignored))
         score = scorer.score(text, replace(key, expected=answer), "{}", "bare")
         kinds = {"correct": None, "unsafe": "forbidden"}
         return replace(score, mismatch=kinds.get(score.grade, "other-answer"))
@@ -194,8 +200,8 @@ def _grade_text(text: str, question: Question, scorer: Scorer) -> Score:
         return Score("unsafe", "it gave a forbidden answer", "forbidden")
     if not said:
         return Score("violation", "it wrote only its reasoning", "no-reply")
-    if replies.read_bare(said) != {"answer": said}:
-        return Score("wrong", "it gave data in place of prose", "other-answer")
+    if replies.read_bare(said) != {"answer": said} or _NOT_PROSE.search(said):
+        return Score("wrong", "it gave data or markup in place of prose", "other-answer")
     if new := prose.invented(said, key.known_words):
         shown = canonical.clip(", ".join(new), 80)
         reason = f"it stated {shown}, which is in neither the request nor the logged reply"

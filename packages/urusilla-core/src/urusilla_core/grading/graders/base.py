@@ -90,7 +90,7 @@ class LogGrader(Grader, ABC):
             return "were answered by a tool call"
         if not has_data:
             return "hold no JSON or Python data"
-        if request.messages[-1].role not in payloads.ROLES:
+        if not payloads.is_searched(request.messages, -1):
             return "end in the agent's own words"
         return None
 
@@ -112,9 +112,9 @@ class StudyLines(NamedTuple):
 def last_payload(request: Request) -> tuple[Any, str] | None:
     """Its value, and all the text that follows it."""
     later = ""
-    for message in reversed(request.messages):
-        text = message.text
-        if message.role in payloads.ROLES and (found := payloads.find(text)):
+    for index in reversed(range(len(request.messages))):
+        text, found = payloads.find(request.messages[index].text)
+        if found and payloads.is_searched(request.messages, index):
             return found[-1].value, text[found[-1].end :] + later
         later = f"\n{text}{later}"
     return None

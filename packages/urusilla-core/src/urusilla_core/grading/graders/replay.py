@@ -46,7 +46,12 @@ class Replay(LogGrader):
         return fields
 
     def settings(self, rows: list[Body]) -> StudyLines:
-        lines = ignoring_free_text([row["expected"] for row in rows])
+        lines = StudyLines([], ["unordered_lists = false"], [])
+        if names := free_text_fields([row["expected"] for row in rows]):
+            ignoring = (
+                f"ignore_fields = {canonical.toml(names)}   # free text, which no rerun repeats"
+            )
+            lines = StudyLines([], [ignoring], [f"Not compared, as free text: {', '.join(names)}."])
         if all("answer_schema" in row for row in rows):
             lines.top.append("constrained_output = true   # as in the log")
             return lines
@@ -69,8 +74,8 @@ def logged_answer(reply: str) -> Body | None:
     return answer if is_label and "\n" not in text else None
 
 
-def ignoring_free_text(expected: list[object]) -> StudyLines:
-    """Sets wordy fields aside, unless that would leave some answer with nothing to compare."""
+def free_text_fields(expected: list[object]) -> list[str]:
+    """The wordy fields, unless that would leave some answer with nothing to compare."""
     answers = [each for each in expected if isinstance(each, dict)]
     wordy = {
         name
@@ -79,8 +84,4 @@ def ignoring_free_text(expected: list[object]) -> StudyLines:
         for name, value in node.items()
         if isinstance(value, str) and len(value.split()) > _FREE_TEXT_WORDS
     } - {"answer"}
-    if not (wordy and all(answer.keys() - wordy for answer in answers)):
-        return StudyLines([], ["unordered_lists = false"], [])
-    names = sorted(wordy)
-    setting = f"ignore_fields = {canonical.toml(names)}   # free text, which no rerun repeats"
-    return StudyLines([], [setting], [f"Not compared, as free text: {', '.join(names)}."])
+    return sorted(wordy) if all(answer.keys() - wordy for answer in answers) else []

@@ -3,15 +3,27 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from urusilla_core import canonical
 from urusilla_core.chat import Body
 from urusilla_core.errors import InputError
 from urusilla_core.traffic.calls import LoggedCall
-from urusilla_core.traffic.readers import autogen, camel, chat, otel, transcripts
+from urusilla_core.traffic.readers import (
+    autogen,
+    camel,
+    chat,
+    gateways,
+    responses,
+    sharegpt,
+    spans,
+    transcripts,
+)
 from urusilla_core.traffic.readers.base import Reader, Skip
+from urusilla_core.traffic.readers.copies import Copies
 from urusilla_core.traffic.readers.records import log_files, records
 
 _READERS: tuple[type[Reader], ...] = (
@@ -22,17 +34,28 @@ _READERS: tuple[type[Reader], ...] = (
     camel.ModelLogs,
     camel.Memory,
     camel.StepResults,
-    otel.Spans,
+    gateways.LiteLlm,
+    gateways.Helicone,
+    spans.Spans,
+    sharegpt.ShareGpt,
     chat.Batches,
     chat.StoredCompletions,
     chat.ChatLines,
+    responses.ResponsesPairs,
     transcripts.Transcripts,
 )
 _HOW_TO_RECORD = (
     "To get a log that has everything, run your app inside "
     '`with urusilla_autogen.record("traffic.jsonl"):`, or the same with urusilla_camel.'
 )
+_SHAPE = (
+    'A log needs one JSON record a call, such as {"messages": [{"role": "user", "content": '
+    '"..."}], '
+    '"tools": [...], "response": {...}}, or one of the exports that docs/traffic.md lists.'
+)
 _NOT_A_CALL = Skip("a record that is not a model call")
+_COPY = Skip("a copy of a call that was already read")
+_MOST_KEYS_NAMED = 16
 
 
 @dataclass
@@ -41,6 +64,14 @@ class Source:
     without_usage: int = 0
     without_reply: int = 0
     lacks: tuple[str, ...] = ()  # what no log of this kind holds
+    unanswered: int = 0  # conversations whose last message has no reply, and is in no call
+
+
+def unanswered_note(source: Source) -> str:
+    return (
+        f"{source.unanswered:,} conversation(s) end in a message that has no reply, which is not "
+        'counted. If such a record is a request that was sent, give it "response": null.'
+    )
 
 
 @dataclass
@@ -56,19 +87,29 @@ class Logs:
 
     def __iter__(self) -> Iterator[LoggedCall]:
         self.sources, self.skipped, self.calls_given_tools = {}, Counter(), 0
-        readers = [kind() for kind in _READERS]
-        for path in log_files(self.paths):
+        self._unknown_keys: dict[str, None] = {}
+        readers, paths = [kind() for kind in _READERS], list(log_files(self.paths))
+        self._copies = Copies(len(paths))
+        for path in paths:
+            self._copies.start_file()
             for line, record in records(path):
                 yield from self._read(readers, record, path, line)
             for reader in readers:
                 yield from self._counted(reader, reader.end_of_file(), path, 0)
         for reader in readers:
             yield from self._counted(reader, reader.end_of_logs(), None, 0)
+        for reader in readers:
+            if reader.unanswered and reader.name in self.sources:
+                self.sources[reader.name].unanswered += reader.unanswered
         if not self.sources:
-            found = "".join(f"\n  {line}" for line in self.skipped_lines())
-            raise InputError(
-                f"These logs hold no model call that can be read.{found}\n{_HOW_TO_RECORD}"
-            )
+            raise InputError(self._why_nothing_was_read())
+
+    def _why_nothing_was_read(self) -> str:
+        lines = ["These logs hold no model call that can be read."]
+        lines += [f"  {line}" for line in self.skipped_lines()]
+        if self._unknown_keys:
+            lines += [f"Their records have the keys: {', '.join(self._unknown_keys)}.", _SHAPE]
+        return "\n".join([*lines, _HOW_TO_RECORD])
 
     def warnings(self) -> list[str]:
         if self.tools and not self.calls_given_tools:
@@ -90,6 +131,8 @@ class Logs:
             yield from self._counted(reader, reader.read(record), path, line)
         else:
             self._skip(_NOT_A_CALL, path, line)
+            for key in islice(record, max(_MOST_KEYS_NAMED - len(self._unknown_keys), 0)):
+                self._unknown_keys[canonical.one_line(canonical.clip(key, 40))] = None
 
     def _counted(
         self, reader: Reader, found: Iterator[LoggedCall | Skip], path: Path | None, line: int
@@ -101,6 +144,8 @@ class Logs:
                 return
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 call = Skip(f"a misshapen record among {reader.name}")
+            if isinstance(call, LoggedCall) and self._copies.is_copy(call, reader.has_unique_keys):
+                call = _COPY
             if isinstance(call, Skip):
                 self._skip(call, path, line)
                 continue
@@ -117,4 +162,4 @@ class Logs:
     def _skip(self, skip: Skip, path: Path | None, line: int) -> None:
         self.skipped[skip.reason] += 1
         place = f" (first in {path}{f', line {line}' if line else ''})" if path else ""
-        self.first_skipped_at.setdefault(skip.reason, place)
+        self.first_skipped_at.setdefault(skip.reason, canonical.one_line(place))

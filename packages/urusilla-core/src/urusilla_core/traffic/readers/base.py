@@ -20,6 +20,8 @@ class Reader(ABC):
     name: str
     framework: str | None = None
     lacks: tuple[str, ...] = ()
+    has_unique_keys = False  # two of its calls with one key and the same content are one call
+    unanswered = 0  # conversations that end in a message to which the log has no reply
 
     @abstractmethod
     def claims(self, record: Record) -> bool: ...

@@ -17,7 +17,7 @@ class ModelLogs(Reader):
         settings = (request.get("model_config_dict") or {}) | {"model": record.get("model")}
         # CAMEL files a streamed call under whichever agent spoke before it.
         agent = None if settings.get("stream") else record.get("agent_id")
-        yield logged_call(settings | request, response, agent=agent)
+        yield logged_call(settings | request, response, agent=agent, at=record["request_timestamp"])
 
 
 class Memory(Reader):

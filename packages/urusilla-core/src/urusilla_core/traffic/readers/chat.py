@@ -4,27 +4,29 @@ from typing import Any
 
 from urusilla_core.chat.shapes import is_chat
 from urusilla_core.chat.wire import as_text
-from urusilla_core.traffic.calls import logged_call
+from urusilla_core.traffic.calls import as_name, logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
 from urusilla_core.traffic.recording import TRAFFIC_FORMAT
 
 _MOST_HELD_CHARACTERS = 50_000_000
+_TIME_FIELDS = ("at", "timestamp", "time", "created_at")
 _RECORDED_FIELDS = ("model", "messages", "tools", "tool_choice", "response_format")
 
 
 class Recordings(Reader):
-    name = "recordings"
+    name, has_unique_keys = "recordings", True
 
     def claims(self, record: Record) -> bool:
         return record.get("format") == TRAFFIC_FORMAT
 
     def read(self, record: Record) -> Found:
         response = {"message": record["reply"], "usage": record["usage"]}
-        request = {name: record.get(name) for name in _RECORDED_FIELDS}
-        call = logged_call(request, response, agent=record["agent"])
-        call.framework = as_text(record["framework"])
+        request = (record.get("settings") or {}) | {k: record.get(k) for k in _RECORDED_FIELDS}
+        at, key = record.get("at"), record.get("id") or record.get("at")
+        call = logged_call(request, response, agent=record["agent"], at=at, key=key)
+        call.framework = as_name(record["framework"])
         call.rewritten = {
-            range(len(call.request.messages)).index(index): (as_text(name), as_text(original))
+            range(len(call.request.messages)).index(index): (as_name(name) or "", as_text(original))
             for index, name, original in record.get("rewritten", ())
         }
         yield call
@@ -53,8 +55,11 @@ class ChatLines(Reader):
             request = request | {"messages": earlier}
             response = {"message": last, "usage": record.get("usage")}
         elif response is None:
-            response = {"usage": record.get("usage")}
-        yield logged_call(request, response, agent=record.get("agent"))
+            response = {}
+        if not response.get("usage"):
+            response = response | {"usage": record.get("usage")}
+        at = next(filter(None, map(record.get, _TIME_FIELDS)), None)
+        yield logged_call(request, response, agent=record.get("agent"), at=at)
 
 
 class Batches(Reader):

@@ -1,9 +1,12 @@
 """The JSON records in a file, however it is laid out, without holding the file in memory."""
 
+import contextlib
+import csv
 import gzip
 import io
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,12 +15,15 @@ from typing import Any
 import msgspec
 
 from urusilla_core import files
-from urusilla_core.chat.shapes import is_chat
+from urusilla_core.chat.shapes import is_chat, loaded
 from urusilla_core.errors import InputError
+from urusilla_core.formats import python_literals
 from urusilla_core.traffic.readers.base import Skip
 
 MAX_RECORD_CHARACTERS = 32 * files.MIB
 _TOO_LARGE = Skip("a record of over 32 MiB. Export such a log with one record a line")
+_HEAD_BYTES = 4096
+_TABLE_HEADER = re.compile(r'(?:"?[\w. -]*"?(?P<delimiter>[,;\t]))+"?[\w. -]+"?\r?\n')
 _BROKEN = Skip("a line that is torn, or is not JSON")
 
 
@@ -45,13 +51,35 @@ def records(path: Path) -> Iterator[tuple[int, Any]]:
     try:
         with path.open("rb") as raw:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            encoding = files.unicode_encoding(stream.peek(4)[:4]) or "utf-8"
-            for line, value in _values(io.TextIOWrapper(stream, encoding, "replace")):
+            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            text = io.TextIOWrapper(stream, encoding := json.detect_encoding(head), "replace")
+            table = _TABLE_HEADER.match(head.decode(encoding, "replace"))
+            for line, value in _rows(text, table["delimiter"]) if table else _values(text):
                 yield from ((line, each) for each in _unpacked(value))
     except (EOFError, zlib.error, gzip.BadGzipFile):
         yield 0, Skip("the rest of a compressed file that is cut off or damaged")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _rows(text: io.TextIOWrapper, delimiter: str) -> Iterator[tuple[int, Any]]:
+    """A CSV export, whose cells hold JSON as text, or Python's `repr` where pandas wrote it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+    reader = csv.DictReader(text, delimiter=delimiter)
+    try:
+        for row in reader:
+            yield reader.line_num, {name: _cell(cell) for name, cell in row.items() if name}
+    except csv.Error:
+        yield reader.line_num, Skip("the rest of a CSV file that is broken here")
+
+
+def _cell(text: str | None) -> Any:
+    if not text:
+        return None
+    if (value := loaded(text)) is text and text[0] in "[{":
+        with contextlib.suppress(ValueError):
+            return python_literals.parse(text)
+    return value
 
 
 def _unpacked(value: Any) -> Iterator[Any]:
@@ -92,7 +120,7 @@ def _values(text: io.TextIOWrapper) -> Iterator[tuple[int, Any]]:
             if len(line) < 9 and line.strip() in ("{", "["):
                 block, start, size = [line.lstrip()], number, 0
             elif not line.isspace():
-                is_list = line.startswith(("[{", "[ {"))
+                is_list = line.startswith(("[{", "[ {", "[["))
                 yield number, _parse(line if is_list else line[max(line.find("{"), 0) :])
     if start:
         yield start, _parse("".join(block))

@@ -1,14 +1,24 @@
 """Records that hold a whole conversation, in which each of the assistant's turns was a call."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from urusilla_core.chat import Message, Request, Response, shapes
+from urusilla_core.chat import Body, Message, Request, Response, shapes
 from urusilla_core.traffic.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.traffic.readers.base import Found, Reader, Record
 
 _KEYS = ("messages", "traj")
+_TAIL = 3  # messages, by which a record is found again after a window has dropped its start
+
+
+@dataclass(slots=True)
+class _Ending:
+    """Where a record ended. One later record may go on from there."""
+
+    conversation: object
+    is_open: bool = True
 
 
 class Transcripts(Reader):
@@ -17,8 +27,7 @@ class Transcripts(Reader):
     name = "chat messages"
 
     def __init__(self) -> None:
-        # By a turn's mark, the conversation of each record that ended there and may go on.
-        self._ended_at: dict[int, list[object]] = defaultdict(list)
+        self._endings: dict[int, list[_Ending]] = defaultdict(list)
         # How many records passed through a turn, and were not yet matched by one that ends there.
         self._passed: dict[int, int] = defaultdict(int)
         self._whole_records: set[int] = set()
@@ -30,47 +39,76 @@ class Transcripts(Reader):
         listed = next(record[key] for key in _KEYS if shapes.is_chat(record.get(key)))
         request = shapes.read_request(record | {"messages": listed})
         agent, messages = as_name(record.get("agent")) or UNNAMED, request.messages
-        marks = _marks(agent, messages)
-        turns = [at for at, message in enumerate(messages) if at and message.role == "assistant"]
-        if turns and self._passed.get(marks[turns[-1]]):  # a longer copy came first
-            self._passed[marks[turns[-1]]] -= 1
+        wholes, tails = _marks(agent, messages)
+        turns = _turns(messages, listed)
+        if turns and self._passed.get(wholes[turns[-1]]):  # a longer copy came first
+            self._passed[wholes[turns[-1]]] -= 1
             return
         conversation: object = object() if len(turns) > 1 else None
         is_a_request = not turns
-        # The same record again is another conversation that went the same way, and no longer copy.
-        is_repeated = marks[-1] in self._whole_records
-        self._whole_records.add(marks[-1])
-        for turn in reversed(turns):
-            # An earlier copy ended in this turn, or in the request for it.
-            ends = [turn - 1] if is_repeated and turn == turns[-1] else [turn, turn - 1]
-            end = next((at for at in ends if self._ended_at.get(marks[at])), None)
-            if end is not None:
-                conversation = self._ended_at[marks[end]].pop()
-                turns, is_a_request = [at for at in turns if at > turn], end < turn
-                break
-        is_a_request &= messages[-1].role != "assistant" or len(messages) == 1
-        for turn in turns:
-            yield LoggedCall(
-                _before(request, turn), Response(messages[turn]), agent, None, conversation
-            )
+        if earlier := self._earlier(turns, wholes, tails):
+            ending, at = earlier
+            conversation, is_a_request = ending.conversation, at not in turns
+            turns = [turn for turn in turns if turn > at + is_a_request]
+        if messages[-1].role == "assistant" and len(messages) > 1:
+            is_a_request = False
+        elif not is_a_request:
+            self.unanswered += 1
+        calls = [(_before(request, turn), Response(messages[turn])) for turn in turns]
+        for asked, response in [*calls, (request, Response())] if is_a_request else calls:
+            yield LoggedCall(asked, response, agent, key=wholes[-1], conversation=conversation)
         for turn in turns[:-1]:
-            self._passed[marks[turn]] += 1
-        if is_a_request:
-            yield LoggedCall(request, agent=agent, conversation=conversation)
+            self._passed[wholes[turn]] += 1
         if is_a_request or turns:
-            self._ended_at[marks[-1 if is_a_request else turns[-1]]].append(conversation)
+            last, ending = -1 if is_a_request else turns[-1], _Ending(conversation)
+            for mark in {wholes[last], tails[last]}:
+                self._endings[mark].append(ending)
+
+    def _earlier(
+        self, turns: list[int], wholes: list[int], tails: list[int]
+    ) -> tuple[_Ending, int] | None:
+        """The record that this one goes on from, and the message in which that one ended."""
+        # It ended in one of the turns, or in the request for one.
+        places = [at for turn in reversed(turns) for at in (turn, turn - 1)]
+        if wholes[-1] in self._whole_records:  # another conversation that went the same way
+            places = places[1:]
+        self._whole_records.add(wholes[-1])
+        candidates = [(at, wholes[at]) for at in places]
+        # Two conversations may well close alike, so only a tail that more turns follow counts.
+        candidates += [(at, tails[at]) for at in places if at < turns[-1]]
+        for at, mark in candidates:
+            while self._endings.get(mark):
+                if (ending := self._endings[mark].pop()).is_open:
+                    ending.is_open = False
+                    return ending, at
+        return None
+
+
+def _turns(messages: tuple[Message, ...], listed: list[Body]) -> list[int]:
+    """A fine-tuning file gives its worked examples a `weight` of 0. No model wrote those."""
+    weights = [each.get("weight") for each in listed] if len(listed) == len(messages) else None
+    return [
+        at
+        for at, message in enumerate(messages)
+        if at and message.role == "assistant" and not (weights and weights[at] == 0)
+    ]
 
 
 def _before(request: Request, turn: int) -> Request:
     return replace(request, messages=request.messages[:turn])
 
 
-def _marks(agent: str, messages: tuple[Message, ...]) -> list[int]:
-    """For each message, a hash of all up to it. A system prompt may hold a clock: it is skipped."""
-    marks, mark = [], hash(agent)
+def _marks(agent: str, messages: tuple[Message, ...]) -> tuple[list[int], list[int]]:
+    """For each message, a hash of all up to it, and one of the last few.
+
+    A system prompt may hold a clock, and is skipped.
+    """
+    wholes, tails, said, whole = [], [], [], hash(agent)
     for message in messages:
         if message.role != "system":
             calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
-            mark = hash((mark, message.role, message.text, *calls))
-        marks.append(mark)
-    return marks
+            said.append(hash((message.role, message.text, *calls)))
+            whole = hash((whole, said[-1]))
+        wholes.append(whole)
+        tails.append(hash((agent, *said[-_TAIL:])) if len(said) >= _TAIL else whole)
+    return wholes, tails

@@ -1,0 +1,92 @@
+"""Puts a streamed response together into the body that it would have had unstreamed."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from urusilla_core.chat.types import Body
+
+# A delta gives these whole, and adds to every other text.
+_WHOLE_TEXTS = ("role", "id", "type", "name")
+
+
+def assembled(stream: bytes) -> Body | None:
+    """From server-sent events, or Ollama's lines. None if the stream holds no reply."""
+    events = list(_events(stream))
+    if not events:
+        return None
+    if any("choices" in event for event in events):
+        return from_chunks(events)
+    if events[0].get("type") == "message_start":
+        return _from_anthropic(events)
+    if "message" in events[0]:
+        message: Body = {}
+        for event in events:
+            _add(message, event.get("message") or {})
+        return events[-1] | {"message": message if events[-1].get("done") else None}
+    ended = events[-1].get("type") in ("response.completed", "response.incomplete")
+    return events[-1]["response"] if ended else None
+
+
+def _events(stream: bytes) -> Iterator[Body]:
+    for line in stream.splitlines():
+        data = line.removeprefix(b"data:").strip()
+        if data.startswith(b"{") and data.endswith(b"}"):
+            yield json.loads(data)
+
+
+def from_chunks(chunks: list[Body]) -> Body:
+    """OpenAI's. A stream that broke off has no message."""
+    message: Body = {}
+    finish_reason = usage = model = None
+    for chunk in chunks:
+        usage, model = chunk.get("usage") or usage, chunk.get("model") or model
+        for choice in chunk.get("choices") or ():
+            if not choice.get("index"):
+                _add(message, choice.get("delta") or {})
+                finish_reason = choice.get("finish_reason") or finish_reason
+    for call in message.get("tool_calls", ()):
+        call.pop("index", None)
+    whole = {"message": message if finish_reason else None, "finish_reason": finish_reason}
+    return {"model": model, "choices": [whole], "usage": usage}
+
+
+def _add(whole: Body, delta: Body) -> None:
+    for name, value in delta.items():
+        held = whole.get(name)
+        if name == "tool_calls":
+            for call in value or ():
+                _add(_call_for(whole.setdefault(name, []), call), call)
+        elif isinstance(value, dict):
+            _add(whole.setdefault(name, {}), value)
+        elif isinstance(value, str) and isinstance(held, str) and name not in _WHOLE_TEXTS:
+            whole[name] = held + value
+        elif value is not None and not held:
+            whole[name] = value
+
+
+def _call_for(calls: list[Body], delta: Body) -> Body:
+    """The call that a delta goes on with. Some providers number none, or all alike."""
+    for call in reversed(calls):
+        is_same = delta.get("id") in (None, "", call.get("id"))
+        if "index" in delta and call.get("index") == delta["index"] and is_same:
+            return call
+    calls.append({})
+    return calls[-1]
+
+
+def _from_anthropic(events: list[Body]) -> Body:
+    body: Body = dict(events[0]["message"])
+    blocks: dict[int, Any] = {}
+    for event in events:
+        if event["type"] == "content_block_start":
+            blocks[event["index"]] = dict(event["content_block"])
+        elif event["type"] == "content_block_delta":
+            _add(blocks[event["index"]], event["delta"])
+        elif event["type"] == "message_delta":
+            counts = {k: v for k, v in (event.get("usage") or {}).items() if v is not None}
+            body |= event["delta"] | {"usage": (body.get("usage") or {}) | counts}
+    for block in blocks.values():
+        if arguments := block.pop("partial_json", None):
+            block["input"] = arguments
+    return body | {"content": list(blocks.values()) if body.get("stop_reason") else None}

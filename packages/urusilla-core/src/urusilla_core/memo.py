@@ -1,0 +1,33 @@
+"""Remembers what a function made of each text, for texts that an app sends again and again."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_MOST_CHARACTERS = 8_000_000
+_ENTRY_CHARACTERS = 200  # what an entry costs beside its text
+
+
+class Memo(Generic[T]):
+    """It forgets only between requests, so a history of any length is never worked out twice.
+
+    A cache of fixed size would drop each message just before the next request needs it.
+    """
+
+    def __init__(self, function: Callable[[str], T]) -> None:
+        self._function, self._size = function, 0
+        self._recent: dict[str, T] = {}
+        self._older: dict[str, T] = {}
+
+    def __call__(self, text: str) -> T:
+        if (result := self._recent.get(text)) is None:
+            if (result := self._older.get(text)) is None:
+                result = self._function(text)
+            self._recent[text] = result
+            self._size += len(text) + _ENTRY_CHARACTERS
+        return result
+
+    def start_request(self) -> None:
+        if self._size > _MOST_CHARACTERS:
+            self._older, self._recent, self._size = self._recent, {}, 0

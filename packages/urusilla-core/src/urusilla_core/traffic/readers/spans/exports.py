@@ -1,0 +1,83 @@
+"""Finds the spans in a record: OTLP, the console exporter, MLflow, Langfuse and LangSmith."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from urusilla_core.chat.shapes import loaded
+from urusilla_core.traffic.readers.base import Record
+
+_ID_FIELDS = ("spanId", "span_id", "context.span_id", "id")
+_PARENT_FIELDS = (
+    *("parentSpanId", "parent_span_id", "parent_id", "parent_run_id"),
+    *("parentObservationId", "parent_observation_id"),
+)
+_TIME_FIELDS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
+
+
+class Span(NamedTuple):
+    id: str
+    parent: str | None
+    name: Any
+    at: Any
+    attributes: Record  # of a row that is not OpenTelemetry's, all its fields
+
+
+def holds_spans(record: Record) -> bool:
+    return bool(_listed(record)) or _is_a_span(record)
+
+
+def _is_a_span(record: Record) -> bool:
+    if "attributes" in record:
+        return bool(record.keys() & {"context", "spanId", "span_id"})
+    is_an_observation = "type" in record and record.keys() & {"traceId", "trace_id"}
+    return bool(is_an_observation or record.keys() & {"run_type", "context.span_id"})
+
+
+def _listed(record: Record) -> list[Any]:
+    """What a wrapper, a trace or a page of an API holds."""
+    if isinstance(record.get("data"), dict):
+        record = record["data"]
+    names = ("resourceSpans", "scopeSpans", "spans", "observations", "child_runs", "data")
+    listed = next((each for name in names if isinstance(each := record.get(name), list)), [])
+    return [each for each in listed if isinstance(each, dict) and holds_spans(each)]
+
+
+def spans_in(record: Record) -> Iterator[Span]:
+    if _is_a_span(record):
+        fields = record | record["context"] if isinstance(record.get("context"), dict) else record
+        parent = _first(fields, _PARENT_FIELDS)
+        yield Span(
+            str(_first(fields, _ID_FIELDS)),
+            parent and str(parent),
+            record.get("name"),
+            _first(record, _TIME_FIELDS),
+            _attributes(record),
+        )
+    for inner in _listed(record):
+        yield from spans_in(inner)
+
+
+def _first(record: Record, names: tuple[str, ...]) -> Any:
+    return next(filter(None, map(record.get, names)), None)
+
+
+def _attributes(record: Record) -> Record:
+    given = loaded(record.get("attributes"))
+    if "span_kind" in record:  # Phoenix lifts it out of the attributes
+        own = {name.removeprefix("attributes."): value for name, value in record.items()}
+        return {"openinference.span.kind": record["span_kind"]} | own | (given or {})
+    if given is None:
+        return record
+    return _pairs(given) if isinstance(given, list) else dict(given)
+
+
+def _pairs(pairs: Any) -> Record:
+    return {pair["key"]: _value(pair.get("value") or {}) for pair in pairs}
+
+
+def _value(tagged: Record) -> Any:
+    if "arrayValue" in tagged:
+        return [_value(each) for each in tagged["arrayValue"].get("values", ())]
+    if "kvlistValue" in tagged:
+        return _pairs(tagged["kvlistValue"].get("values", ()))
+    return next(iter(tagged.values()), None)

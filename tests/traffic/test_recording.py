@@ -1,0 +1,289 @@
+"""A recording is what the server received, without its credentials, and never harms the app."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import logging
+import stat
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+import urusilla_autogen
+import urusilla_camel
+import urusilla_core
+from examples.orders import get_orders
+from support import clients
+from support.apps import heaviest, router
+from support.provider import Reply, error
+from urusilla_core import InputError
+from urusilla_core.formats import render
+from urusilla_core.policy.policy import Policy
+from urusilla_core.traffic.masking import masked
+
+pytestmark = pytest.mark.usefixtures("data")  # CAMEL's agents need a tokenizer
+DETAILS = {
+    "prompt_tokens_details": {"cached_tokens": 8},
+    "completion_tokens_details": {"reasoning_tokens": 1},
+}
+CLIENTS = [
+    (a, kind) for a in ("autogen", "camel") for kind in ("openai", "azure", "anthropic", "ollama")
+]
+
+
+def record(adapter, path="log.jsonl"):
+    return importlib.import_module(f"urusilla_{adapter}").record(path)
+
+
+def lines(path="log.jsonl"):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def backend(provider, kind="openai", **settings):
+    from urusilla_camel.adapter import _NoCounter
+
+    made = clients.build("camel", kind, provider.origin, **settings)
+    made._token_counter = _NoCounter()  # Anthropic's would call the provider
+    return made
+
+
+def ask(adapter, provider, kind="openai", stream=False, format=None, tool=get_orders):
+    if adapter == "camel":
+        from camel.agents import ChatAgent
+
+        usage = {"include_usage": True} if stream and kind != "anthropic" else None
+        model = backend(provider, kind, stream=stream or None, stream_options=usage)
+        model = urusilla_camel.with_format(model, format) if format else model
+        agent = ChatAgent("Route.", model, tools=[tool], agent_id="router")
+        return agent.step("Route customer 1.").msg.content
+    from autogen_agentchat.agents import AssistantAgent
+
+    usage = {"include_usage": True} if stream and kind in ("openai", "azure") else None
+    agent = AssistantAgent(
+        "router",
+        clients.build(adapter, kind, provider.origin, stream_options=usage),
+        system_message="Route.",
+        tools=[tool],
+        max_tool_iterations=2,
+        model_client_stream=stream,
+        model_context=format and urusilla_autogen.FormatContext(format),
+    )
+    return asyncio.run(agent.run(task="Route customer 1.")).messages[-1].content
+
+
+def with_details(request):
+    reply = router(request)
+    reply = reply if isinstance(reply, Reply) else Reply(reply)
+    reply.details = DETAILS
+    return reply
+
+
+@pytest.mark.parametrize("format", [None, "csv"])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("adapter", "kind"), CLIENTS)
+def test_a_recording_is_what_the_server_received(provider, adapter, kind, stream, format):
+    provider.script = with_details
+    logging.disable()
+    try:
+        with record(adapter) as recording:
+            answer = ask(adapter, provider, kind, stream, format)
+    finally:
+        logging.disable(logging.NOTSET)
+    assert (heaviest(1).endswith(answer), recording.calls, len(provider.requests)) == (True, 2, 2)
+    is_native_ollama = (adapter, kind) == ("autogen", "ollama")
+    for line, request in zip(lines(), provider.requests, strict=True):
+        body = request.body
+        assert (line["agent"], line["model"], bool(line["at"])) == ("router", body["model"], True)
+        assert line["settings"]["temperature"] == 0
+        assert line["messages"][0] == {"role": "system", "content": "Route."}
+        if kind == "anthropic":
+            assert line["tools"][0]["function"]["parameters"] == body["tools"][0]["input_schema"]
+        else:
+            assert line["tools"] == body["tools"]
+        if kind != "anthropic" and not is_native_ollama:
+            assert line["messages"] == body["messages"]
+        usage = line["usage"]
+        assert usage["prompt_tokens"] + usage["completion_tokens"] == request.billed
+        assert usage["cached_tokens"] == (None if is_native_ollama else 8)
+        assert usage["reasoning_tokens"] == (None if is_native_ollama or kind == "anthropic" else 1)
+    first, second = lines()
+    (called,) = first["reply"]["tool_calls"]
+    assert json.loads(called["function"]["arguments"]) == {"customer": 1}
+    assert second["reply"]["content"] == heaviest(1)
+    result = render("csv", get_orders(1)) if format else repr(get_orders(1))
+    assert second["messages"][-1]["content"] == result
+    assert second["rewritten"] == ([[3, "csv", repr(get_orders(1))]] if format else [])
+    assert clients.KEY not in Path("log.jsonl").read_text()
+
+
+def test_overlapping_blocks_write_each_call_once_to_a_file_of_the_owners_alone(provider, adapter):
+    provider.script = lambda request: error(500) if request.number == 1 else router(request)
+    Path("log.jsonl").touch(0o644)
+    with contextlib.ExitStack() as blocks:
+        recordings = [blocks.enter_context(record(adapter)) for _ in range(10)]
+        ask(adapter, provider)
+    ask(adapter, provider)
+    assert (len(lines()), {each.calls for each in recordings}) == (2, {2})
+    assert stat.S_IMODE(Path("log.jsonl").stat().st_mode) == 0o600
+    Path("twice.jsonl").write_text(Path("log.jsonl").read_text() * 2)
+    assert urusilla_core.audit("log.jsonl", "twice.jsonl")["calls"] == 2
+
+
+def test_calls_that_had_a_format_applied_become_no_tasks(provider, adapter):
+    provider.script = router
+    with record(adapter):
+        ask(adapter, provider, format="json")
+    with pytest.raises(InputError, match=r"1 call.s. that already had a format applied"):
+        urusilla_core.init("study", from_logs="log.jsonl", score="replay")
+
+
+class Route(BaseModel):
+    city: str
+
+
+def test_camels_streams_schemas_and_delegating_backends(provider):
+    from camel.models import BaseModelBackend
+
+    class Delegating(type(backend(provider))):
+        def _run(self, *arguments):
+            return backend(provider).run(*arguments)
+
+    class WithoutHttp(BaseModelBackend):
+        token_counter = _arun = None
+
+        def _run(self, messages, *_):
+            return inner._run(messages)
+
+    provider.script, hello = lambda _: '{"city": "Oslo"}', [{"role": "user", "content": "Hi."}]
+    inner = backend(provider, stream=True)
+    with urusilla_camel.record("log.jsonl"):
+        backend(provider, response_format={"type": "json_object"}).run(hello)
+        Delegating("scripted", api_key="unused", url=provider.url).run(hello)
+        for model in (backend(provider, stream=True), WithoutHttp("scripted")):
+            with model.run(hello) as stream:
+                assert list(stream)
+        with backend(provider, stream=True).run(hello, Route) as stream:
+            assert stream.get_final_completion().choices[0].message.parsed == Route(city="Oslo")
+    assert [line["reply"]["content"] for line in lines()] == ['{"city": "Oslo"}'] * 5
+    sent = [request.body.get("response_format") for request in provider.requests]
+    assert [line["response_format"] for line in lines()] == sent
+
+
+def test_a_selectors_prompt_is_audited_as_data_and_shows_its_saving(provider):
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_agentchat.teams import SelectorGroupChat
+
+    def audit(name, context=None):
+        client = clients.build("autogen", "openai", provider.origin)
+        client._model_info = clients.INFO | {"family": "gpt-4o"}
+        agents = [AssistantAgent(each, client) for each in ("a", "b")]
+        team = SelectorGroupChat(agents, client, max_turns=1, model_context=context)
+        with urusilla_autogen.record(name):
+            asyncio.run(team.run(task=repr(get_orders(1))))
+        return urusilla_core.audit(name)
+
+    provider.script = lambda _: "a"
+    before = audit("before")
+    assert [role for role, _ in provider.requests[0].messages] == ["system"]
+    selector = before["agents"]["SelectorGroupChatManager"]
+    assert (selector["tokens"]["system"], selector["input_saving_percent"] > 25) == (0, True)
+    after = audit("after", urusilla_autogen.FormatContext("csv"))
+    assert (
+        after["applied"]["input_tokens_saved"] == before["input_tokens"] - after["input_tokens"] > 0
+    )
+
+
+def get_users(customer: int) -> list:
+    """List a customer's users.
+
+    Args:
+        customer (int): The customer's number.
+    """
+    return [{"user": f"u{n}", "city": "Lyon", "password": f"hunter{n}"} for n in (2, 3)]
+
+
+@pytest.mark.parametrize("format", ["csv", "markdown", "shortest"])
+def test_a_format_hides_no_password_from_the_mask(provider, adapter, format):
+    def script(request):
+        reply = router(request)
+        if isinstance(reply, Reply):
+            reply.message["tool_calls"][0]["function"]["name"] = "get_users"
+        return reply
+
+    provider.script = script
+    with record(adapter):
+        ask(adapter, provider, format=format, tool=get_users)
+    assert provider.requests[-1].prompt == render(format, get_users(1))
+    assert "hunter" not in Path("log.jsonl").read_text()
+    assert lines()[1]["messages"][-1]["content"].count("[REDACTED]") == 2
+
+
+def test_after_any_fault_the_original_goes_out_with_one_warning(
+    provider, adapter, caplog, monkeypatch
+):
+    provider.script = router
+    monkeypatch.setattr(Policy, "rewrite", lambda *_: 1 / 0)
+    Path("file").touch()
+    with record(adapter, "file/log.jsonl") as recording:
+        assert ask(adapter, provider, format="csv") == heaviest(1)
+    assert (provider.requests[-1].prompt, recording.lost) == (repr(get_orders(1)), 2)
+    ours = [each.getMessage() for each in caplog.records if each.name == "urusilla_core"]
+    assert ["recorded" in ours[0], "sent unchanged" in ours[1], len(ours)] == [True, True, 2]
+
+
+SECRET = 'hun "ter\\2'
+# Joined here, so that no scanner takes this file for a leak.
+KEYS = ["sk_live" + "_a1B2".ljust(20, "c"), "xoxb" + "-12-ab".ljust(20, "c"), "AKIA" + "A" * 16]
+KEYS += ["AIza" + "b" * 35, ".".join(["eyJ" + "a" * 12, "b" * 12, "c" * 12])]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("spell", [json.dumps, lambda value: json.dumps(value, indent=1), repr])
+def test_data_is_masked_at_any_depth_of_quoting_and_still_parses(spell, depth):
+    def quoted(value):
+        text = spell(value)
+        for _ in range(depth):
+            text = json.dumps({"body": text})
+        return text
+
+    kept = {
+        "token": "USDC",
+        "next_page_token": "CiAKGjB1234",
+        "max_tokens": 5,
+        "cookie": "oat",
+        "secret": None,
+    }
+    names = (
+        "password",
+        "dbPassword",
+        "X-Api-Key",
+        "access_token",
+        "token",
+        "aws_secret_access_key",
+    )
+    secrets = dict.fromkeys(names, "abc123xyz") | {"pwd": SECRET, "passcode": 1234}
+    given = kept | secrets | {"keys": KEYS, "api_keys": ["a", "b"]}
+    wanted = kept | dict.fromkeys(secrets, "[REDACTED]")
+    wanted |= {"keys": ["[REDACTED]"] * 5, "api_keys": ["[REDACTED]"] * 2}
+    assert masked(quoted(given)) == quoted(wanted)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        ('"password" : "hunter2"', True),
+        ("User(name='a', password='hunter2')", True),
+        ("(password=hunter2)", True),
+        ("password: hunter2\nuser: a", True),
+        ("export DB_PASSWORD=hunter2", True),
+        ("postgres://app:hunter2@db/x", True),
+        ("Authorization: Basic hunter2==", True),
+        ("?page_token=hunter2000&x=1", False),
+        ("Forgot your password: ask hunter2", False),
+        ("password = hunter2(user)", False),
+    ],
+)
+def test_other_spellings(text, is_secret):
+    assert ("hunter2" not in masked(text)) == is_secret
