@@ -1,4 +1,4 @@
-"""How long an audit takes, beside parsing the log and counting its text once. 
+"""How long an audit takes, beside parsing the log and counting its text once.
 
 python benchmarks/traffic.py [MEGABYTES...]
 
@@ -11,17 +11,13 @@ import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 from random import Random
-from statistics import median
 
 import tiktoken
 from speed import LAB, measure
 
 from urusilla_core import downloads, tokens
-from urusilla_core.formats import registry
-from urusilla_core.policy.formatting import Formatting
 
 CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz")
 
@@ -80,9 +76,6 @@ def audit(megabytes: int) -> None:
         f"the {floor:.1f} s of parsing and counting",
         flush=True,
     )
-
-
-
 
 
 if __name__ == "__main__":

@@ -98,6 +98,8 @@ def as_reply(message):
 def edit_study(folder, top="", end="", **settings):
     path = Path(folder, "study.toml")
     text = path.read_text()
+    if "formats" in settings:  # which then are all the arms
+        text = re.sub(r"(?m)^\[arms\..*\n(.+\n)*", "", text)
     for name, value in settings.items():
         line = "" if value is None else f"{name} = {json.dumps(value)}"
         text, count = re.subn(rf"(?m)^{name} = .*", lambda _, line=line: line, text)

@@ -121,11 +121,29 @@ def test_each_token_is_counted_once_under_its_part(tmp_path, data):
 def test_a_sample_projects_the_saving_of_a_large_log(tmp_path):
     small, large = (
         urusilla_core.audit(write_log(tmp_path / "log", map(chat, range(size))))
-        for size in (50, 900)
+        for size in (50, 2500)
     )
-    assert large["calls_sampled"] < large["calls_with_payloads"] == 900
+    assert large["calls_sampled"] < large["calls_with_payloads"] == 2500
     percents = [each["formats"]["csv"]["input_saving_percent"] for each in (small, large)]
     assert percents[0] == pytest.approx(percents[1], abs=1.5)
+
+
+def test_a_few_very_large_calls_do_not_mislead_the_sample(tmp_path, monkeypatch):
+    def nested(n):
+        rows = [{"id": n * 1000 + i, "at": {"city": "Oslo", "zip": i}} for i in range(900)]
+        record = chat(n)
+        record["messages"][1]["content"] = json.dumps(rows, indent=1)
+        return record
+
+    log = write_log(tmp_path / "log", [nested(n) if n % 50 == 0 else chat(n) for n in range(1500)])
+    sampled = urusilla_core.audit(log)
+    monkeypatch.setattr("urusilla_core.traffic.audit.formats._FIRST_CHARACTERS", 10**9)
+    whole = urusilla_core.audit(log)
+    assert sampled["calls_sampled"] < whole["calls_sampled"] == 1500
+    assert next(iter(sampled["formats"])) == next(iter(whole["formats"]))
+    for name in ("shortest", "csv", "json"):
+        low, high = sampled["formats"][name]["input_saving_interval"]
+        assert low <= whole["formats"][name]["input_saving_percent"] <= high
 
 
 def test_when_format_is_not_the_problem_the_audit_names_what_is(tmp_path, cli, browse):

@@ -1,5 +1,6 @@
 """Record, study and apply message formats in AutoGen. Importing this imports no framework."""
 
+import importlib
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -9,9 +10,17 @@ import urusilla_core
 
 if TYPE_CHECKING:
     from urusilla_autogen.applying import FormatContext
+    from urusilla_autogen.policy_client import PolicyClient, with_policy
     from urusilla_core.traffic.recording import Recording
 
-__all__ = ["FormatContext", "record", "run", "run_sync"]
+__all__ = ["FormatContext", "PolicyClient", "record", "run", "run_sync", "with_policy"]
+
+# These import AutoGen, and so are loaded when first asked for.
+_MODULES = {
+    "FormatContext": "applying",
+    "PolicyClient": "policy_client",
+    "with_policy": "policy_client",
+}
 
 run = partial(urusilla_core.run, adapter="autogen")
 run_sync = partial(urusilla_core.run_sync, adapter="autogen")
@@ -26,8 +35,6 @@ def record(path: str | Path) -> "AbstractContextManager[Recording]":
 
 
 def __getattr__(name: str) -> Any:
-    if name != "FormatContext":
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from urusilla_autogen.applying import FormatContext
-
-    return FormatContext
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,32 +1,28 @@
 """AssistantAgent behind the core's adapter protocol."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import openai
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.messages import TextMessage
-from autogen_core import CancellationToken, FunctionCall
+from autogen_core import CancellationToken
 from autogen_core.model_context import UnboundedChatCompletionContext
 from autogen_core.models import (
     AssistantMessage,
     ChatCompletionClient,
-    FunctionExecutionResult,
-    FunctionExecutionResultMessage,
     LLMMessage,
     ModelFamily,
     ModelInfo,
-    SystemMessage,
     UserMessage,
 )
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
+from urusilla_autogen.messages import as_autogen_message
 from urusilla_core import ClientRefused
-from urusilla_core.adapters import ClientSettings, Message, Request, write_request
+from urusilla_core.adapters import ClientSettings, Request, write_request
 
 _KNOWN_FIELDS = ("temperature", "max_tokens", "max_completion_tokens")
-_VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PLAIN_MODEL = ModelInfo(
     vision=False,
     function_calling=False,
@@ -109,7 +105,9 @@ class _Connection:
             # AutoGen has no place for some of what a log holds, and a workbench edits the schemas.
             extra_body = (client._create_args.get("extra_body") or {}) | write_request(request)
             client._create_args = client._create_args | {"extra_body": extra_body}
-        context = UnboundedChatCompletionContext([_logged(each) for each in request.messages])
+        context = UnboundedChatCompletionContext(
+            [as_autogen_message(each) for each in request.messages]
+        )
         agent = AssistantAgent("assistant", client, system_message=None, model_context=context)
         await agent.on_messages([], CancellationToken())
 
@@ -126,21 +124,6 @@ class _Connection:
             else {"response_format": response_format}
         )
         return view
-
-
-def _logged(message: Message) -> LLMMessage:
-    text, name = message.text, message.name or "user"
-    if message.role == "system":
-        return SystemMessage(content=text)
-    if message.role == "user":
-        return UserMessage(content=text, source=name if _VALID_NAME.fullmatch(name) else "user")
-    if message.role == "tool":
-        result = FunctionExecutionResult(content=text, name="", call_id=message.tool_call_id or "")
-        return FunctionExecutionResultMessage(content=[result])
-    if message.tool_calls:
-        calls = [FunctionCall(c.id, c.arguments, c.name) for c in message.tool_calls]
-        return AssistantMessage(content=calls, thought=text or None, source="assistant")
-    return AssistantMessage(content=text, source="assistant")
 
 
 class _Agent:

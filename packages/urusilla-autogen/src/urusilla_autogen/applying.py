@@ -8,7 +8,7 @@ from autogen_core.model_context import ChatCompletionContext, UnboundedChatCompl
 from autogen_core.models import LLMMessage
 from pydantic import BaseModel
 
-from urusilla_autogen.messages import read_messages, with_texts
+from urusilla_autogen.messages import read_messages, write_messages
 from urusilla_core.chat import Request
 from urusilla_core.policy.policy import Policy
 from urusilla_core.traffic.applying import AppliedPolicy
@@ -45,7 +45,7 @@ class FormatContext(ChatCompletionContext, Component[FormatContextConfig]):
         return self._applied.to_send(
             messages,
             lambda: Request(read_messages(messages)),
-            lambda sent: with_texts(messages, sent.messages),
+            lambda read, sent: write_messages(messages, read.messages, sent.messages),
         )
 
     async def add_message(self, message: LLMMessage) -> None:

@@ -1,17 +1,22 @@
-"""Between AutoGen's messages and the core's, for a policy that changes only their texts."""
+"""Between AutoGen's messages and the core's."""
 
+import re
 from collections.abc import Iterator, Sequence
 
+from autogen_core import FunctionCall
 from autogen_core.models import (
     AssistantMessage,
+    FunctionExecutionResult,
     FunctionExecutionResultMessage,
     LLMMessage,
     SystemMessage,
     UserMessage,
 )
+from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, ToolCall
 
+_VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ROLES = {SystemMessage: "system", UserMessage: "user", AssistantMessage: "assistant"}
 
 
@@ -26,7 +31,11 @@ def _read(message: LLMMessage) -> list[Message]:
         ]
     if isinstance(message.content, str):
         role = next(name for kind, name in _ROLES.items() if isinstance(message, kind))
-        return [Message(role, message.content)]
+        return [
+            Message(
+                role, message.content, message.source if isinstance(message, UserMessage) else None
+            )
+        ]
     if isinstance(message, AssistantMessage):
         calls = tuple(ToolCall(each.id, each.name, each.arguments) for each in message.content)
         return [Message("assistant", message.thought, tool_calls=calls)]
@@ -34,13 +43,23 @@ def _read(message: LLMMessage) -> list[Message]:
         {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
         for part in message.content
     ]
-    return [Message("user", parts)]
+    return [Message("user", parts, message.source)]
 
 
-def with_texts(messages: Sequence[LLMMessage], rewritten: Sequence[Message]) -> list[LLMMessage]:
-    """Copies of `messages` that say what `rewritten` does."""
-    texts = iter(rewritten)
-    return [_with_text(message, texts) for message in messages]
+def write_messages(
+    originals: Sequence[LLMMessage], read: Sequence[Message], sent: Sequence[Message]
+) -> list[LLMMessage]:
+    """What says `sent`. Where only texts differ from `read`, these are copies of the originals."""
+    added = max(len(sent) - len(read), 0)  # a system prompt, where there was none
+    if [replace(each, content="") for each in sent[added:]] == [
+        replace(e, content="") for e in read
+    ]:
+        texts = iter(sent[added:])
+        kept = [_with_text(message, texts) for message in originals]
+        return [*map(as_autogen_message, sent[:added]), *kept]
+    if any(each.has_media for each in sent):
+        raise ValueError("an image would be lost")
+    return [as_autogen_message(each) for each in sent]
 
 
 def _with_text(message: LLMMessage, rewritten: Iterator[Message]) -> LLMMessage:
@@ -52,3 +71,18 @@ def _with_text(message: LLMMessage, rewritten: Iterator[Message]) -> LLMMessage:
     else:
         content = new if isinstance(message.content, str) else message.content
     return message.model_copy(update={"content": content})
+
+
+def as_autogen_message(message: Message) -> LLMMessage:
+    text, name = message.text, message.name or "user"
+    if message.role == "system":
+        return SystemMessage(content=text)
+    if message.role == "user":
+        return UserMessage(content=text, source=name if _VALID_NAME.fullmatch(name) else "user")
+    if message.role == "tool":
+        result = FunctionExecutionResult(content=text, name="", call_id=message.tool_call_id or "")
+        return FunctionExecutionResultMessage(content=[result])
+    if message.tool_calls:
+        calls = [FunctionCall(c.id, c.arguments, c.name) for c in message.tool_calls]
+        return AssistantMessage(content=calls, thought=text or None, source="assistant")
+    return AssistantMessage(content=text, source="assistant")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import urusilla_core
 
 if TYPE_CHECKING:
-    from urusilla_camel.applying import with_format
+    from urusilla_camel.applying import with_format, with_policy
     from urusilla_core.traffic.recording import Recording
 
-__all__ = ["record", "run", "run_sync", "with_format"]
+__all__ = ["record", "run", "run_sync", "with_format", "with_policy"]
 
 run = partial(urusilla_core.run, adapter="camel")
 run_sync = partial(urusilla_core.run_sync, adapter="camel")
@@ -26,8 +26,8 @@ def record(path: str | Path) -> "AbstractContextManager[Recording]":
 
 
 def __getattr__(name: str) -> Any:
-    if name != "with_format":
+    if name not in ("with_format", "with_policy"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from urusilla_camel.applying import with_format
+    from urusilla_camel import applying
 
-    return with_format
+    return getattr(applying, name)

@@ -1,39 +1,80 @@
-"""A model backend that rewrites payloads on their way to the model."""
+"""Model backends that apply a policy to what they send. The agent's memory keeps the originals."""
 
 import copy
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from urusilla_core import InputError
-from urusilla_core.chat import Request, openai
+from urusilla_core.chat import Body, Request, openai
 from urusilla_core.policy.policy import Policy
 from urusilla_core.traffic.applying import AppliedPolicy
 
 Backend = TypeVar("Backend")
 
 
+class _Call(NamedTuple):
+    backend: Any
+    messages: list[Any]
+    tools: list[Any] | None
+
+
+def with_policy(backend: Backend, policy: Policy) -> Backend:
+    """A copy of `backend` that applies `policy` to every request, of any agent that shares it."""
+    _check(backend, "with_policy")
+    applied, inner, outer = AppliedPolicy(policy), copy.copy(backend), copy.copy(backend)
+
+    def to_send(messages: list[Any], tools: list[Any] | None) -> _Call:
+        settings = vars(inner)["model_config_dict"] = vars(outer)["model_config_dict"]
+        body = {
+            "messages": messages,
+            "tools": settings.get("tools") if tools is None else tools,
+            "tool_choice": settings.get("tool_choice"),
+        }
+        return applied.to_send(
+            _Call(inner, messages, tools),
+            lambda: openai.OpenAi().read_request(body),
+            lambda read, sent: _changed(inner, body, read, sent),
+        )
+
+    def run(messages: list[Any], response_format: Any = None, tools: Any = None) -> Any:
+        call = to_send(messages, tools)
+        return call.backend.run(call.messages, response_format, call.tools)
+
+    async def arun(messages: list[Any], response_format: Any = None, tools: Any = None) -> Any:
+        call = to_send(messages, tools)
+        return await call.backend.arun(call.messages, response_format, call.tools)
+
+    vars(outer).update(run=run, arun=arun)
+    return outer
+
+
+def _changed(backend: Any, body: Body, read: Request, sent: Request) -> _Call:
+    new, settings = openai.with_changes(body, read, sent), backend.model_config_dict
+    if sent.tool_choice != read.tool_choice or (read.tools and not sent.tools):
+        # CAMEL would take these from its settings again.
+        stale = (
+            ("tools", "tool_choice")
+            if sent.tools
+            else ("tools", "tool_choice", "parallel_tool_calls")
+        )
+        backend = copy.copy(backend)
+        backend.model_config_dict = {k: v for k, v in settings.items() if k not in stale}
+        if sent.tool_choice:
+            backend.model_config_dict["tool_choice"] = sent.tool_choice
+    return _Call(backend, new["messages"], new.get("tools"))
+
+
 def with_format(
     backend: Backend, format: str, *, drop: Sequence[str] = (), teaching: str | None = None
 ) -> Backend:
     """A copy of `backend` that sends JSON and Python data in `format`."""
-    if not (preprocess := getattr(backend, "preprocess_messages", None)):
+    _check(backend, "with_format")
+    return with_policy(backend, Policy(format=format, drop=drop, teaching=teaching))
+
+
+def _check(backend: object, function: str) -> None:
+    if not hasattr(backend, "preprocess_messages"):
         raise InputError(
-            f"with_format takes one CAMEL model backend, and was given a {type(backend).__name__}. "
+            f"{function} takes one CAMEL model backend, and was given a {type(backend).__name__}. "
             "Call it on each model that ModelFactory.create returns."
         )
-    applied = AppliedPolicy(Policy(format=format, drop=drop, teaching=teaching))
-
-    def preprocess_messages(given: list[Any]) -> list[Any]:
-        messages: list[Any] = preprocess(given)
-        return applied.to_send(
-            messages,
-            lambda: Request(tuple(map(openai.read_message, messages))),
-            lambda sent: [
-                dict(old, content=new.content) if old.get("content") else old
-                for old, new in zip(messages, sent.messages, strict=True)
-            ],
-        )
-
-    formatted = copy.copy(backend)
-    vars(formatted)["preprocess_messages"] = preprocess_messages
-    return formatted

@@ -1,5 +1,7 @@
 """A referee for agent message formats. Each command of `urusilla-lab` is a function here."""
 
+from typing import TYPE_CHECKING, Any
+
 from urusilla_core.api import (
     audit,
     board,
@@ -28,11 +30,15 @@ from urusilla_core.errors import (
     VerificationError,
 )
 
+if TYPE_CHECKING:
+    from urusilla_core.policy.policy import Policy
+
 __all__ = [
     "ClientRefused",
     "DecodeError",
     "GateClosed",
     "InputError",
+    "Policy",
     "RunStopped",
     "UrusillaError",
     "ValidationError",
@@ -53,3 +59,12 @@ __all__ = [
     "validate",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported when first asked for, which keeps `--help` quick."""
+    if name != "Policy":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from urusilla_core.policy.policy import Policy
+
+    return Policy

@@ -4,12 +4,13 @@ Each function imports what it needs, which keeps `import urusilla_core` and `--h
 Each returns what its command prints with `--json`, or the paths that it wrote.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 PathLike = str | Path
 ClientFactory = Callable[..., Any]
+Price = str | Mapping[str, object] | None  # per million tokens, as `--price` takes it or as a dict
 
 
 def init(
@@ -23,6 +24,7 @@ def init(
     seed: int | None = None,
     add: int | None = None,
     tools: PathLike | None = None,
+    price: Price = None,
 ) -> list[Path]:
     """Write a commented study into `folder`: a sample, or one made from an app's logs."""
     from urusilla_core import workflows
@@ -38,16 +40,22 @@ def init(
         seed=seed,
         add=add,
         tools=tools,
+        price=price,
     ).paths
 
 
 def audit(
-    *logs: PathLike, html: PathLike | None = None, tools: PathLike | None = None
+    *logs: PathLike,
+    html: PathLike | None = None,
+    tools: PathLike | None = None,
+    price: Price = None,
+    policy: PathLike | Sequence[PathLike] = (),
 ) -> dict[str, Any]:
-    """Where the tokens in an app's logs go, and the most that each format could save. Offline."""
+    """Where the money in an app's logs goes, and what each change could save. Offline."""
     from urusilla_core import files, workflows
 
-    return files.as_document(workflows.audit(logs, html, tools))
+    policies = [policy] if isinstance(policy, str | Path) else policy
+    return files.as_document(workflows.audit(logs, html, tools, price, policies))
 
 
 def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -> list[Path]:
@@ -101,12 +109,13 @@ def report(
     html: PathLike | None = None,
     csv: PathLike | None = None,
     tasks_per_month: int | None = None,
+    policy: PathLike | None = None,
 ) -> dict[str, Any]:
     """The result of a study's latest run, or of a run folder, rebuilt from its journal."""
     from urusilla_core import workflows
 
     return workflows.report_document(
-        workflows.report(path, html, csv, tasks_per_month), tasks_per_month
+        workflows.report(path, html, csv, tasks_per_month, policy), tasks_per_month
     )
 
 

@@ -1,13 +1,15 @@
 """The steps that cross layers, shared by the command line and the Python API."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from urusilla_core import files
 from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.chat.prices import Prices, read_prices
 from urusilla_core.errors import InputError
 from urusilla_core.lab.seam import LAB, analyse
+from urusilla_core.policy.policy import Policy
 from urusilla_core.reporting.findings.explanations import per_month
 from urusilla_core.running.journal.folder import Run, open_run
 
@@ -17,10 +19,12 @@ if TYPE_CHECKING:
     from urusilla_core.running.scheduler import Observer
     from urusilla_core.study.receipt import Receipt
     from urusilla_core.study.settings.scaffold import NewStudy
-    from urusilla_core.traffic.audit import Audit
+    from urusilla_core.traffic.audit.result import Audit
     from urusilla_core.traffic.readers import Logs
 
 DEFAULT_TRAFFIC_TASKS = 300
+Price = str | Mapping[str, object] | None
+Progress = Callable[[int, float], None] | None
 
 
 def _stage(run: Run) -> Analysed:
@@ -29,11 +33,19 @@ def _stage(run: Run) -> Analysed:
     return analysis
 
 
-def open_logs(paths: Sequence[str | Path], tools: str | Path | None = None) -> "Logs":
+def open_logs(
+    paths: Sequence[str | Path], tools: str | Path | None = None, progress: Progress = None
+) -> "Logs":
     from urusilla_core.traffic.readers import Logs
     from urusilla_core.traffic.tools_file import read_tools_file
 
-    return Logs([Path(each) for each in paths], read_tools_file(Path(tools)) if tools else ())
+    return Logs(
+        [Path(each) for each in paths], read_tools_file(Path(tools)) if tools else (), progress
+    )
+
+
+def prices_of(price: Price) -> Prices | None:
+    return None if price is None else read_prices(price)
 
 
 def init(
@@ -47,33 +59,48 @@ def init(
     seed: int | None,
     add: int | None,
     tools: str | Path | None,
+    price: Price,
+    progress: Progress = None,
 ) -> "NewStudy":
     from urusilla_core.study import from_traffic
     from urusilla_core.study.settings import scaffold
 
-    if not logs and all(each is None for each in (agent, score, tasks, seed, add, tools)):
+    if not logs and all(each is None for each in (agent, score, tasks, seed, add, tools, price)):
         return scaffold.scaffold(folder, lab=lab)
     if lab or not logs:
         raise InputError(
-            "--agent, --score, --tasks, --seed, --add and --tools go with --from, and --lab does "
+            "--agent, --score, --tasks, --seed, --add, --tools and --price go with --from, and "
+            "--lab does "
             "not."
         )
     if add is not None:
-        if (score, tasks) != (None, None):
-            raise InputError("--add keeps the study's scoring, and takes the place of --tasks.")
-        return from_traffic.add_tasks(folder, open_logs(logs, tools), agent, add, seed)
+        if (score, tasks, price) != (None, None, None):
+            raise InputError(
+                "--add keeps the study's scoring and prices, and takes the place of --tasks."
+            )
+        return from_traffic.add_tasks(folder, open_logs(logs, tools, progress), agent, add, seed)
     most = DEFAULT_TRAFFIC_TASKS if tasks is None else tasks
     return from_traffic.scaffold_from_traffic(
-        folder, open_logs(logs, tools), agent, score, most, seed or 0
+        folder, open_logs(logs, tools, progress), agent, score, most, seed or 0, prices_of(price)
     )
 
 
 def audit(
-    logs: Sequence[str | Path], html: str | Path | None = None, tools: str | Path | None = None
+    logs: Sequence[str | Path],
+    html: str | Path | None = None,
+    tools: str | Path | None = None,
+    price: Price = None,
+    policies: Sequence[str | Path] = (),
+    progress: Progress = None,
 ) -> "Audit":
     from urusilla_core.traffic.audit import audit
 
-    found = audit(open_logs(logs, tools))
+    own = {Path(each).stem: Policy.load(each) for each in policies}
+    if len(own) < len(policies):
+        raise InputError(
+            "Two policy files have one name, by which the audit lists them. Rename one."
+        )
+    found = audit(open_logs(logs, tools, progress), prices_of(price), own)
     if html:
         from urusilla_core.reporting import audit_view, pages
 
@@ -121,7 +148,11 @@ def run_with_progress(work: Callable[..., Coroutine[Any, Any, Analysed]]) -> Ana
 
 
 def report(
-    path: str | Path, html: str | Path | None, csv: str | Path | None, tasks_per_month: int | None
+    path: str | Path,
+    html: str | Path | None,
+    csv: str | Path | None,
+    tasks_per_month: int | None,
+    policy: str | Path | None = None,
 ) -> Analysed:
     if tasks_per_month is not None and not (
         type(tasks_per_month) is int and 0 < tasks_per_month < 10**15
@@ -138,6 +169,10 @@ def report(
         from urusilla_core.reporting.trials_csv import trials_csv
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
+    if policy:
+        from urusilla_core.reporting.findings.applying import POLICY_MARK, policy_text
+
+        files.export(Path(policy), policy_text(analysis.result), POLICY_MARK.encode())
     return analysis
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from urusilla_core.analysis import projection
 from urusilla_core.analysis.decision import statistics
 from urusilla_core.analysis.decision.standing import TaskRecord
 from urusilla_core.analysis.decision.statistics import Interval, Tally
@@ -59,13 +60,19 @@ def throttled(trial: Job[TrialOutcome]) -> bool:
 
 
 def task_records(
-    plan: Plan, receivers: Sequence[Receiver], wanted: Callable[[MatchedSet], bool]
+    plan: Plan,
+    receivers: Sequence[Receiver],
+    wanted: Callable[[MatchedSet], bool],
+    *,
+    in_money: bool = False,
 ) -> dict[str, list[TaskRecord]]:
     """The started trials of the wanted sets, by unit. An arm's side jobs are spread over them."""
     by_task: dict[str, dict[int, TaskRecord]] = {arm.name: {} for arm in plan.arms}
     for matched in (each for receiver in receivers for each in receiver.sets if wanted(each)):
         for trial in (each for each in matched.trials if each.steps):
             known, reserved = _known_and_reserved(trial)
+            if in_money:
+                known, reserved = projection.millionths(plan, matched, trial)
             grade = trial.outcome.grade if trial.outcome else None
             record = TaskRecord(
                 known, grade == "success", 1, reserved, grade == "call-failed", grade == "unsafe"
@@ -76,7 +83,9 @@ def task_records(
     units = plan.units()
     records = {arm: _by_unit(tasks, units) for arm, tasks in by_task.items()}
     for job in (job for receiver in receivers for job in receiver.side_jobs()):
-        known, reserved = _known_and_reserved(job)
+        known, reserved = (
+            projection.millionths(plan, None, job) if in_money else _known_and_reserved(job)
+        )
         tasks = len(records[job.arm])
         records[job.arm] = [
             r._replace(tokens=r.tokens + known / tasks, reserved=r.reserved + reserved / tasks)
@@ -97,7 +106,7 @@ def _by_unit(by_task: dict[int, TaskRecord], units: list[int]) -> list[TaskRecor
     return list(merged.values())
 
 
-def _known_and_reserved(job: Job[Any]) -> tuple[int, int]:
+def _known_and_reserved(job: Job[Any]) -> tuple[float, float]:
     known = reserved = 0
     for attempt in job.attempts():
         if attempt.bill:
@@ -180,6 +189,8 @@ def arm_result(
         if plan.priced and not known
         else None,
         sender=sender_result(plan, trials) if rendering.sender_teaching else None,
+        policy=rendering.as_policy() if plan.grader.replays_calls else None,
+        projected=projection.projected(plan, receivers, arm) if known else None,
     )
 
 

@@ -8,13 +8,15 @@ from typing import Literal
 
 from urusilla_core.analysis.decision.standing import Standing
 from urusilla_core.analysis.decision.statistics import Interval, Verdict
+from urusilla_core.chat.prices import MILLION
 from urusilla_core.compat import documents
 from urusilla_core.files import Closed
 from urusilla_core.grading.graders import ANSWERS, GRADERS, Grader
+from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision
 from urusilla_core.running.scripts.trial import Grade
 from urusilla_core.study.plan import Rules, Terms
-from urusilla_core.study.settings.tables import MILLION, Teaching, Traffic
+from urusilla_core.study.settings.tables import Objective, Teaching, Traffic
 
 RESULT_FORMAT = "urusilla-lab-result/2"
 RESULT_FORMATS = (RESULT_FORMAT, documents.RESULT_FORMAT)
@@ -63,6 +65,13 @@ class SenderResult(Closed, frozen=True):
     lost_at: dict[str, int]  # failed trials
 
 
+class Projected(Closed, frozen=True):
+    """An arm's calls with the cache that the app's own would have had."""
+
+    cached_tokens: int
+    cost: str | None
+
+
 class ArmResult(Closed, frozen=True):
     trials: int
     safe_successes: int
@@ -103,15 +112,26 @@ class ArmResult(Closed, frozen=True):
     cost_per_million_safe_tasks: str | None = None
     saving_per_million_safe_tasks: str | None = None  # against the baseline
     sender: SenderResult | None = None
+    policy: PolicySettings | None = None  # that applies it in an app
+    projected: Projected | None = None
 
     @property
     def known_tokens(self) -> int:
         """The total, or where some calls are unknown, its lower bound."""
         return self.token_bounds.at_least if self.token_bounds else self.total_tokens or 0
 
+    @property
+    def expected_cost(self) -> str | None:
+        """What these calls would cost in the app: with its cache, or else at full prices."""
+        return self.projected.cost if self.projected else self.uncached_cost
+
+    @property
+    def losses(self) -> list[str]:
+        return self.policy.losses() if self.policy else list(self.dropped_fields)
+
     def cost_per_million(self) -> tuple[Decimal, Decimal] | None:
         """The least and the most that a million safely completed tasks would cost."""
-        ends = self.cost_bounds or (self.uncached_cost and (self.uncached_cost,) * 2)
+        ends = self.cost_bounds or (self.expected_cost and (self.expected_cost,) * 2)
         if not (ends and self.safe_successes):
             return None
         low, high = (round(Decimal(end) * MILLION / self.safe_successes, 6) for end in ends)
@@ -159,6 +179,7 @@ class Recommendation(Closed, frozen=True, kw_only=True):
     candidates_counted: int
     look: int
     candidates: dict[str, Candidate]
+    objective: Objective = "tokens"  # what the savings are of
 
 
 class TrialResult(Closed, frozen=True):

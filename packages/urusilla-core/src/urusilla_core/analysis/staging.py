@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from urusilla_core.analysis import flags
 from urusilla_core.analysis.agreement import agreement
-from urusilla_core.analysis.arms import repairs_of
+from urusilla_core.analysis.arms import repairs_of, task_records
 from urusilla_core.analysis.comparisons import analyse
 from urusilla_core.analysis.decision import recommendation
 from urusilla_core.analysis.ledger import tokens_of
@@ -49,6 +49,8 @@ def build_result(run: Run, state: RunState) -> Result:
         is_urusilla = plan.renderings[arm.rendering].is_urusilla
         if is_urusilla and figures.trials and not figures.urusilla_messages:
             doubts.append(_NOT_IN_URUSILLA)
+    if plan.rules.objective == "money":
+        records = task_records(plan, state.receivers, lambda each: each.complete, in_money=True)
     counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
     advice = [
         recommendation.recommend(plan, model, arms, records, counted, complete=result.complete)

@@ -197,6 +197,34 @@ def write_request(request: Request) -> Body:
     return {name: value for name, value in fields.items() if value} | request.settings
 
 
+def with_changes(body: Body, read: Request, changed: Request) -> Body:
+    """`body`, which reads as `read`, saying `changed`. What is the same keeps its own spelling."""
+    new = dict(body)
+    if len(changed.messages) == len(read.messages):
+        pairs = zip(body["messages"], read.messages, changed.messages, strict=True)
+        new["messages"] = [_changed_message(*each) for each in pairs]
+    else:
+        new["messages"] = [write_message(message) for message in changed.messages]
+    if changed.tools != read.tools:
+        key = "tools" if body.get("tools") or not body.get("functions") else "functions"
+        new[key] = [tool if key == "tools" else tool["function"] for tool in changed.tools]
+        for name in (
+            () if changed.tools else (key, "tool_choice", "function_call", "parallel_tool_calls")
+        ):
+            new.pop(name, None)
+    if changed.tools and changed.tool_choice != read.tool_choice:
+        new["tool_choice"] = changed.tool_choice
+    return new
+
+
+def _changed_message(fields: Any, read: Message, changed: Message) -> Any:
+    if changed == read:
+        return fields
+    if isinstance(fields, dict) and replace(changed, content=read.content) == read:
+        return fields | {"content": changed.content}
+    return write_message(changed)
+
+
 def _cost(usage: Body) -> Decimal | None:
     fields: Any = usage["cost"] if isinstance(usage.get("cost"), dict) else usage
     for name, unit in _USD_PER_UNIT.items():

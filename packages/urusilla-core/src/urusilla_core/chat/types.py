@@ -92,6 +92,12 @@ class Request(Closed, frozen=True, omit_defaults=True):
     def tool_names(self) -> list[str]:
         return [tool_name(tool) for tool in self.tools]
 
+    @property
+    def chosen_tools(self) -> set[str]:
+        """Those that `tool_choice` names."""
+        nodes = (node for node, _ in canonical.walk(self.tool_choice) if isinstance(node, dict))
+        return {node["name"] for node in nodes if isinstance(node.get("name"), str)}
+
     def plain(self) -> "Request":
         """Its plain messages alone."""
         return Request(tuple(message.plain() for message in self.messages))
@@ -145,3 +151,15 @@ def definitions_text(tools: tuple[Body, ...]) -> str:
         return json.encode(tools).decode() if tools else ""
     except UnicodeEncodeError:  # half a surrogate pair
         return canonical.as_unicode(repr(list(tools)))
+
+
+def tools_answered(messages: Iterable[Message]) -> list[str | None]:
+    """For each message, the tool whose result it is."""
+    names: dict[str | None, str] = {}
+    answered = []
+    for message in messages:
+        for call in message.tool_calls:
+            names[call.id] = call.name
+        is_result = message.role == "tool"
+        answered.append((message.name or names.get(message.tool_call_id)) if is_result else None)
+    return answered

@@ -5,6 +5,7 @@ import shlex
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,15 +45,21 @@ def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None
     else:
         report_view.show(out := Terminal(), analysis.result, volume)
         out.say(f"Run folder: {analysis.run.folder}")
-        report_view.show_how_to_apply(out, analysis.result)
+        report_view.show_how_to_apply(out, analysis.result, getattr(arguments, "policy", None))
+
+
+def _progress() -> Callable[[int, float], None]:
+    from urusilla_core.reporting.progress import ReadingProgress
+
+    return ReadingProgress()
 
 
 def init_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
-    names = ("lab", "logs", "agent", "score", "tasks", "seed", "add", "tools")
+    names = ("lab", "logs", "agent", "score", "tasks", "seed", "add", "tools", "price")
     options = {name: getattr(arguments, name) for name in names}
-    study, out = workflows.init(Path(arguments.folder), **options), Terminal()
+    study, out = workflows.init(Path(arguments.folder), **options, progress=_progress()), Terminal()
     folder = shlex.quote(arguments.folder)
     _print_paths(study.paths)
     for note in study.notes:
@@ -65,11 +72,23 @@ def audit_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
     from urusilla_core.reporting import audit_view
 
-    found = workflows.audit(arguments.logs, arguments.html, arguments.tools)
+    with _others_print_to_stderr():
+        found = workflows.audit(
+            arguments.logs,
+            arguments.html,
+            arguments.tools,
+            arguments.price,
+            arguments.policy,
+            _progress(),
+        )
     if arguments.json:
         _print_json(found)
     else:
-        audit_view.show(Terminal(), found, arguments.logs, arguments.tools)
+        source = list(arguments.logs)
+        for flag in ("tools", "price"):
+            if value := getattr(arguments, flag):
+                source += [f"--{flag}", value]
+        audit_view.show(Terminal(), found, shlex.join(source))
     if arguments.html:
         Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
 
@@ -121,9 +140,11 @@ def report_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
     volume = arguments.tasks_per_month
-    analysis = workflows.report(arguments.folder, arguments.html, arguments.csv, volume)
+    analysis = workflows.report(
+        arguments.folder, arguments.html, arguments.csv, volume, arguments.policy
+    )
     _print_result(analysis, arguments, volume)
-    for path in filter(None, (arguments.html, arguments.csv)):
+    for path in filter(None, (arguments.html, arguments.csv, arguments.policy)):
         Terminal(stderr=arguments.json).say(f"Wrote {path}")
 
 

@@ -19,7 +19,9 @@ class _ShowVersion(argparse.Action):
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="urusilla-lab",
-        description="Which message format costs the fewest tokens per safely completed task?",
+        description=(
+            "What is the cheapest thing that your agent can send, and still do its task safely?"
+        ),
         epilog=_EXIT_STATUS,
         allow_abbrev=False,
     )
@@ -39,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     study, run_folder = "the study's folder", "a study, for its latest run, or a run folder"
 
     audit = command(
-        "audit", "show where a log's tokens go, and what each format could save", json=True
+        "audit", "show where a log's money goes, and what each change could save", json=True
     )
     audit.add_argument("logs", metavar="LOG", nargs="+", help="a log of model calls, or a folder")
     audit.add_argument("--html", metavar="FILE", help="also write a self-contained page")
@@ -66,6 +68,12 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--add", metavar="N", type=int, help="add up to N tasks to an existing study")
     for each in (audit, init):
         each.add_argument("--tools", metavar="FILE", help="tool definitions that the logs lack")
+        each.add_argument(
+            "--price", metavar="PRICES", help="per million: input=2.5,cached_input=0.25,output=10"
+        )
+    audit.add_argument(
+        "--policy", metavar="FILE", action="append", default=[], help="also price this policy"
+    )
     init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
 
     fetch = command("fetch", "download and cache the Capsule and the tokenizer")
@@ -87,6 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     report = command("report", "show a run, finished or not", run_folder, json=True)
     report.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+    report.add_argument("--policy", metavar="FILE", help="also write the advised arm's policy")
     report.add_argument("--csv", metavar="FILE", help="also write one row a trial")
     report.add_argument(
         "--tasks-per-month", metavar="N", type=int, help="also give money per month"

@@ -14,7 +14,7 @@ from urusilla_core.reporting.findings.explanations import is_control
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.running import adapter
 from urusilla_core.tasks.task import MAX_TASKS
-from urusilla_core.traffic.audit import Audit
+from urusilla_core.traffic.audit.result import Audit
 
 
 def run_demo(folder: Path, tasks: int, model: str | None) -> dict[str, Analysed]:

@@ -3,6 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from urusilla_core import canonical
@@ -97,9 +98,31 @@ def facts_then_instruction(facts: str, instruction: str) -> str:
 
 
 def without_fields(value: Any, names: tuple[str, ...]) -> Any:
-    """`value` with every field of these names left out, at any depth."""
-    if names and isinstance(value, dict):
-        return {k: without_fields(item, names) for k, item in value.items() if k not in names}
-    if names and isinstance(value, list):
-        return [without_fields(item, names) for item in value]
-    return value
+    """`value` with every field of these names left out, at any depth.
+
+    A dotted name is also a path, such as `orders.notes`. Lists need no step, and `*` is any field.
+    """
+    return _without(value, _paths(names), ()) if names else value
+
+
+_Path = tuple[str, ...]
+
+
+@lru_cache(maxsize=256)
+def _paths(names: tuple[str, ...]) -> tuple[_Path, ...]:
+    steps = (tuple(re.sub(r"\[\*?\]", "", name).split(".")) for name in names)
+    return tuple({*((name,) for name in names), *steps})
+
+
+def _without(value: Any, paths: tuple[_Path, ...], begun: tuple[_Path, ...]) -> Any:
+    """`begun` holds the rest of each path that has matched down to here."""
+    if isinstance(value, list):
+        return [_without(item, paths, begun) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        rests = tuple(path[1:] for path in (*paths, *begun) if path[0] in (key, "*"))
+        if () not in rests:
+            kept[key] = _without(item, paths, rests)
+    return kept

@@ -33,7 +33,7 @@ BUILT_IN = {
 # The Interop Lab's three arms, which are also a study's default.
 RAW, JSON, URUSILLA = LAB_FORMATS = ("raw", "json", "urusilla")
 LAB_BASELINES = (RAW, JSON)
-LEAN_URUSILLA, AS_IS, NO_FACTS = "urusilla-lean", "as-is", "no-facts"
+LEAN_URUSILLA, AS_IS, NO_FACTS, SHORTEST = "urusilla-lean", "as-is", "no-facts", "shortest"
 
 
 def names() -> list[str]:

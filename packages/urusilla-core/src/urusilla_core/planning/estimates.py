@@ -133,7 +133,7 @@ def shared_system(plan: Plan) -> str:
 
 def _first_difference(task: PlannedTask, name: str) -> str:
     """Of a logged call, the first message that the arms send differently, and any question."""
-    versions = zip(*task.history.values(), strict=True)
+    versions = zip(*task.history.values(), strict=False)
     index = next((i for i, each in enumerate(versions) if len({m.text for m in each}) > 1), -1)
     said = [part.text for part in task.history[name][index].parts[-1:]]
     return "\n".join(filter(None, [*said, task.turns[0].messages[name]]))

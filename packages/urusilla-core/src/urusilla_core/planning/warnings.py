@@ -143,8 +143,8 @@ def plan_warnings(plan: Plan, receipt: Receipt) -> Iterator[str]:
                 f"{rendering.format} cannot carry {rendering.left_unchanged:,} payload(s), so the "
                 f"{name} arm sends those unchanged."
             )
-        if rendering.drop:
-            yield f"The {name} arm is lossy: it leaves out {', '.join(rendering.drop)}."
+        if losses := rendering.as_policy().losses():
+            yield f"The {name} arm is lossy: it leaves out {', '.join(losses)}."
     schemas = (canonical.parse(each.schema) for each in plan.contracts)
     if plan.constrained_output and not plan.json_mode and not all(map(is_strict, schemas)):
         yield (

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from urusilla_core import tokens
 from urusilla_core.chat import Message, Request
+from urusilla_core.chat.types import tools_answered
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import CannotCarry, Format, without_fields
 from urusilla_core.memo import Memo
@@ -29,28 +30,10 @@ class Formatting:
     def __init__(self, name: str, drop: tuple[str, ...] = (), teaching: str | None = None) -> None:
         self._format, self._drop = registry.find(name), drop
         self.teaching = self._format.teaching if teaching is None else teaching.strip()
-        self.rewrite_text = Memo(self._rewrite_text)
+        self.rewrite_text = Memo(self.rewrite)
 
-    def __call__(self, request: Request, notes: Notes) -> Request:
-        self.rewrite_text.start_request()
-        messages = list(request.messages)
-        for index, message in enumerate(messages):
-            if payloads.is_searched(messages, index):
-                messages[index] = self._rewrite(message, index, notes)
-        return replace(request, messages=tuple(messages))
-
-    def _rewrite(self, message: Message, index: int, notes: Notes) -> Message:
-        def rewrite(text: str) -> str:
-            result = self.rewrite_text(text)
-            notes.left_unchanged += result.left_unchanged
-            if self.teaching and result.is_in_format and notes.taught_at is None:
-                notes.taught_at = index
-                return f"{self.teaching}\n\n{result.text}"
-            return result.text
-
-        return message.with_texts(rewrite)
-
-    def _rewrite_text(self, original: str) -> Rewritten:
+    def rewrite(self, original: str) -> Rewritten:
+        """`rewrite_text` gives the same, and remembers it."""
         if self._format.keeps_traffic and not self._drop:
             return Rewritten(original)
         text, found = payloads.find(original)
@@ -90,3 +73,35 @@ class Formatting:
             return new != old
         pieces = tokens.pieces.__wrapped__
         return len(new) < len(old) and pieces(new) < pieces(old)
+
+
+class PayloadFormats:
+    """The transform: one `Formatting` for the request, and others for some tools' results."""
+
+    def __init__(self, usual: Formatting, by_tool: dict[str, Formatting]) -> None:
+        self._usual, self._by_tool = usual, by_tool
+
+    def __call__(self, request: Request, notes: Notes) -> Request:
+        for formatting in (self._usual, *self._by_tool.values()):
+            formatting.rewrite_text.start_request()
+        messages, taught = list(request.messages), set[str]()
+        tools = tools_answered(messages) if self._by_tool else [None] * len(messages)
+        for index, tool in enumerate(tools):
+            if payloads.is_searched(messages, index):
+                formatting = self._by_tool.get(tool or "", self._usual)
+                messages[index] = _rewritten(messages[index], formatting, notes, taught)
+        return replace(request, messages=tuple(messages))
+
+
+def _rewritten(message: Message, formatting: Formatting, notes: Notes, taught: set[str]) -> Message:
+    """Teaching goes before the first text that needs it."""
+
+    def rewrite(text: str) -> str:
+        result, teaching = formatting.rewrite_text(text), formatting.teaching
+        notes.left_unchanged += result.left_unchanged
+        if teaching and result.is_in_format and teaching not in taught:
+            taught.add(teaching)
+            return f"{teaching}\n\n{result.text}"
+        return result.text
+
+    return message.with_texts(rewrite)

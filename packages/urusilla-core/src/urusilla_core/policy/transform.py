@@ -11,7 +11,6 @@ class Notes:
     """What the transforms saw in one request, for whoever reports on it."""
 
     left_unchanged: int = 0  # payloads that the format cannot carry
-    taught_at: int | None = None  # the index of the message that the teaching opens
 
 
 Transform = Callable[[Request, Notes], Request]

@@ -1,93 +1,233 @@
-"""An audit, in a terminal and as a page."""
+"""An audit, in a terminal and as a page: what do I pay, for what, and what should I try?"""
 
-import shlex
 from collections.abc import Iterator
+from decimal import Decimal
 
-from urusilla_core.canonical import clip
+from urusilla_core.canonical import clip, one_line, toml
 from urusilla_core.reporting.findings.explanations import arm_label
-from urusilla_core.reporting.findings.summary import counted, listed, number
+from urusilla_core.reporting.findings.summary import amount, counted, listed, number
 from urusilla_core.reporting.tables import Grid
 from urusilla_core.reporting.terminal import Terminal
-from urusilla_core.traffic.audit import PARTS, Audit
+from urusilla_core.traffic.audit.result import PARTS, Audit, Cost, Interval, PolicySaving
 from urusilla_core.traffic.readers import unanswered_note
 
 _WORTH_A_STUDY_PERCENT = 5
-_MOST_AGENTS = 12
+_MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS = 12, 15, 5
 _UUID_LENGTH = 36
-_PARTS = {
-    "system": ("system prompts", "Shorten them, or use your provider's prompt cache."),
-    "tools": ("tool definitions", "Give each agent fewer tools, or shorter descriptions."),
-    "history": ("resent history", "Trim or summarise it, or use your provider's prompt cache."),
-    "payloads": ("payloads", "They are already compact, so send fewer rows or fields."),
-    "prose": ("prose", "Only shorter wording would help."),
-    "replies": ("replies", "Ask for shorter ones."),
+PART_NAMES = {
+    "system": "system prompts",
+    "tools": "tool definitions",
+    "history": "resent history",
+    "payloads": "new data",
+    "prose": "new prose",
+    "replies": "replies",
+}
+_ADVICE = {
+    "system": "Test a shorter one with the policy key `system`.",
+    "tools": "Give each agent fewer tools, with the policy key `drop_tools`.",
+    "history": "Trim or summarise it.",
+    "payloads": "It is already compact, so send fewer rows, or fewer fields with `drop`.",
+    "prose": "Only shorter wording would help.",
+    "replies": "Ask for shorter ones.",
 }
 CAUTION = (
-    "These are estimates, and the most that each format could save. Only a study shows whether the "
-    "model still understands it."
+    "These savings are offline projections. Only a study shows whether the model still does its "
+    "job."
+)
+POLICY_KEY = (
+    "Calls losing a value are logged tool calls that used a text which the policy would no longer "
+    "send. A negative saving is a cost."
 )
 
 
-def _share(audit: Audit, tokens: float) -> float:
-    return tokens / max(sum(audit.tokens.values()), 1)
+def _money(value: float | None) -> str:
+    return "unknown" if value is None else amount(Decimal(str(value)))
 
 
-def is_worth_a_study(audit: Audit) -> bool:
-    best = next(iter(audit.formats.values()))
-    return 100 * _share(audit, best.input_tokens_saved) >= _WORTH_A_STUDY_PERCENT
+def best_policy(audit: Audit) -> tuple[str, PolicySaving] | None:
+    """The one that saves the most money, if that is worth a study."""
+    for name, each in audit.policies.items():
+        if each.input_cost_saving_percent >= _WORTH_A_STUDY_PERCENT:
+            return name, each
+    return None
 
 
 def headline(audit: Audit) -> Iterator[str]:
-    name, best = next(iter(audit.formats.items()))
     if applied := audit.applied:
         verb = "saved" if applied.input_tokens_saved >= 0 else "added"
+        bill = applied.input_cost_saving_percent
         yield (
             f"Applying {listed(applied.formats)} {verb} {abs(applied.input_saving_percent):.0f}% "
             f"of the input tokens in this log ({abs(applied.input_tokens_saved):,}), over "
-            f"{counted(applied.calls, 'call')}."
+            f"{counted(applied.calls, 'call')}. That {'cut' if bill >= 0 else 'raised'} the input "
+            f"bill by a projected {abs(bill):.0f}%."
         )
-    if is_worth_a_study(audit):
-        share = audit.payload_tokens / audit.input_tokens
+    best = best_policy(audit)
+    if not (best or applied):
+        yield _nothing_to_try(audit)
+    yield _what_it_costs(audit)
+    yield _what_for(audit)
+    if best:
+        yield from _what_to_try(audit, *best)
+
+
+def _nothing_to_try(audit: Audit) -> str:
+    total, part = sum(audit.tokens.values()), max(PARTS, key=audit.tokens.__getitem__)
+    most = max([0, *(each.input_cost_saving_percent for each in audit.policies.values())])
+    return (
+        f"Format is not your problem: no change that we know would save over {max(most, 1):.0f}% "
+        "of "
+        f"your input bill. The largest share goes to {PART_NAMES[part]} "
+        f"({audit.tokens[part] / max(total, 1):.0%} of all tokens). {_ADVICE[part]}"
+    )
+
+
+def _what_it_costs(audit: Audit) -> str:
+    log = f"{counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
+    if not (cost := audit.cost):
+        return (
+            f"This log holds {log}, with {audit.input_tokens:,} input tokens. For its cost in "
+            "money, "
+            "add --price input=…,cached_input=…,output=… per million tokens."
+        )
+    basis = "by the provider's counts"
+    if cost.calls_counted_by_us:
+        basis = (
+            "by our own count" if cost.calls_counted_by_us == audit.calls else "partly by our count"
+        )
+    if cost.calls_with_projected_cache and audit.cache.cacheable_percent:
+        basis += ", with the cache's discount projected"
+    return (
+        f"These {log} cost {_money(cost.total)}, or {_money(cost.per_conversation)} a "
+        f"conversation ({basis})."
+    )
+
+
+def bill_shares(audit: Audit) -> dict[str, float]:
+    """In percent: of the whole bill, or without prices of the input's."""
+    if not (audit.cost and audit.cost.total):
+        return audit.input_cost_percent
+    return {part: 100 * each / audit.cost.total for part, each in audit.cost.by_part.items()}
+
+
+def _what_for(audit: Audit) -> str:
+    shares = sorted(bill_shares(audit).items(), key=lambda each: -each[1])
+    named = [f"{PART_NAMES[part]} {share:.0f}%" for part, share in shares if share >= 0.5]
+    bill = (
+        "That pays for" if audit.cost else "With cached tokens at a tenth, the input bill goes to"
+    )
+    return f"{bill}: {', '.join(named) or 'nothing that we can count'}."
+
+
+def _what_to_try(audit: Audit, name: str, best: PolicySaving) -> Iterator[str]:
+    def saves(each: PolicySaving) -> str:
+        money = "" if each.cost_saved is None else f" ({_money(each.cost_saved)} in this log)"
+        return f"could cut the input bill by {each.input_cost_saving_percent:.0f}%{money}"
+
+    if not best.leaves_out:
+        yield f"Try {name}: it {saves(best)}, and loses nothing."
+        return
+    yield f"Try {name}: it {saves(best)}. It leaves out {listed(best.leaves_out, 4)}."
+    for other, each in audit.policies.items():
+        if not each.leaves_out and each.input_cost_saving_percent >= 1:
+            yield f"Or {other}, which loses nothing: it {saves(each)}."
+            return
+
+
+def _with_range(value: float, interval: Interval | None) -> str:
+    return f"{value:.1f}%" + (f" ({interval[0]:.1f} to {interval[1]:.1f})" if interval else "")
+
+
+def policies(audit: Audit) -> Grid:
+    def money(each: PolicySaving) -> list[str]:
+        if audit.prices:
+            return [f"{each.input_cost_saving_percent:.1f}%", _money(each.cost_saved)]
+        cases = each.input_cost_saving_percent_at_a_half, each.input_cost_saving_percent_at_a_tenth
+        return [f"{case:.1f}%" for case in cases]
+
+    def mark(each: PolicySaving) -> str:
+        return "COSTS MONEY" if each.costs_money else "lossy" if each.leaves_out else "lossless"
+
+    bill = (
+        ["Input bill saved", "Money saved"]
+        if audit.prices
+        else ["Bill saved, cache at a half", "At a tenth"]
+    )
+    return Grid(
+        ["Policy", "Tokens saved", *bill, "Calls losing a value", "Note"],
+        [
+            [
+                clip(name, 40),
+                _with_range(each.input_saving_percent, each.input_saving_interval),
+                *money(each),
+                number(each.calls_losing_a_value),
+                mark(each),
+            ]
+            for name, each in audit.policies.items()
+        ],
+    )
+
+
+def policy_settings(audit: Audit) -> Iterator[str]:
+    for name, each in audit.policies.items():
+        settings = ", ".join(f"{key} = {toml(value)}" for key, value in each.settings.items())
+        yield clip(f"{name}: {settings}", 200)
+
+
+def cache_lines(audit: Audit) -> Iterator[str]:
+    cache = audit.cache
+    reported = "The log has no cached counts from the provider."
+    if cache.reported_percent is not None:
+        reported = f"The provider reported {cache.reported_percent:.0f}% as cached."
+    yield (
+        f"{cache.repeat_percent:.0f}% of the input repeats the start of an earlier call, and "
+        f"{cache.cacheable_percent:.0f}% is long and recent enough for a cache. {reported}"
+    )
+    for each in cache.breaks[:_MOST_BREAKS]:
         yield (
-            f"{name} could save up to {best.input_saving_percent:.0f}% of your input tokens. "
-            f"JSON and Python data make up {share:.0%} of them, counting what is resent."
-        )
-    elif not applied:
-        part = max(PARTS, key=audit.tokens.__getitem__)
-        found = (
-            f"the best would save {max(best.input_saving_percent, 0):.0f}% of your input tokens"
-            if audit.payload_tokens
-            else (
-                "these calls hold no JSON or Python data that a format could rewrite. Code is "
-                "left alone"
-            )
-        )
-        yield (
-            f"Format is not your problem: {found}. The largest share goes to {_PARTS[part][0]} "
-            f"({_share(audit, audit.tokens[part]):.0%} of all tokens). {_PARTS[part][1]}"
+            f"The cache breaks in {counted(each.calls, 'call')} of {each.agent}, because "
+            f'{each.cause}. It first differs at "{each.now}", which was "{each.was}".'
         )
 
 
 def agents(audit: Audit) -> Grid:
-    def row(name: str, calls: int, tokens: dict[str, int], saving: str) -> list[str]:
-        total = sum(tokens.values())
-        shares = (f"{tokens[part] / max(total, 1):.0%}" for part in PARTS)
-        return [
-            clip(name, 14 if len(name) == _UUID_LENGTH else 30),
-            number(calls),
-            number(total),
-            *shares,
-            saving,
-        ]
+    """In money where there are prices, and in tokens where not."""
 
-    rows = [
-        row(name, each.calls, each.tokens, "unknown" if saved is None else f"{saved:.0f}%")
-        for name, each in list(audit.agents.items())[:_MOST_AGENTS]
-        for saved in [each.input_saving_percent]
-    ]
+    def row(name: str, calls: int, tokens: dict[str, int], cost: Cost | None) -> list[str]:
+        parts = cost.by_part if cost else tokens
+        total = sum(parts.values())
+        sums = [_money(cost.total), _money(cost.per_conversation)] if cost else [number(total)]
+        shares = (f"{parts[part] / (total or 1):.0%}" for part in PARTS)
+        return [clip(name, 14 if len(name) == _UUID_LENGTH else 30), number(calls), *sums, *shares]
+
+    shown = list(audit.agents.items())[:_MOST_AGENTS]
+    rows = [row(name, each.calls, each.tokens, each.cost) for name, each in shown]
     if len(audit.agents) > 1:
-        rows.append(row(f"all {len(audit.agents):,} agents", audit.calls, audit.tokens, ""))
-    return Grid(["Agent", "Calls", "Tokens", *map(str.capitalize, PARTS), "Could save"], rows)
+        rows.append(row(f"all {len(audit.agents):,} agents", audit.calls, audit.tokens, audit.cost))
+    sums = ["Cost", "A conversation"] if audit.cost else ["Tokens"]
+    return Grid(
+        ["Agent", "Calls", *sums, "System", "Tools", "History", "Data", "Prose", "Replies"], rows
+    )
+
+
+def tools(audit: Audit) -> Grid:
+    rows = []
+    for name, each in list(audit.tools.items())[:_MOST_TOOLS]:
+        rows.append(
+            [clip(name, 40), *map(number, (each.calls, each.definition_tokens, each.result_tokens))]
+        )
+        if audit.prices:
+            rows[-1] += [_money(each.definition_cost), _money(each.result_cost)]
+    header = ["Tool", "Called", "Definition tokens", "Result tokens"]
+    return Grid([*header, "Definition cost", "Result cost"] if audit.prices else header, rows)
+
+
+def tool_notes(audit: Audit) -> Iterator[str]:
+    yield "Tools' tokens are over the whole log, with every resend."
+    if (hidden := len(audit.tools) - _MOST_TOOLS) > 0:
+        yield f"The table leaves out the {hidden:,} smallest. --json lists them."
+    if audit.never_called:
+        yield f"Never called: {listed([clip(name, 40) for name in audit.never_called], 30)}."
 
 
 def formats(audit: Audit) -> Grid:
@@ -96,7 +236,7 @@ def formats(audit: Audit) -> Grid:
         [
             [
                 arm_label(name, name),
-                f"{each.input_saving_percent:.1f}%",
+                _with_range(each.input_saving_percent, each.input_saving_interval),
                 number(each.input_tokens_saved),
                 "n/a" if carried is None else f"{carried:.0f}%",
             ]
@@ -113,11 +253,6 @@ def heaviest_fields(audit: Audit) -> str:
 
 
 def notes(audit: Audit) -> Iterator[str]:
-    yield from audit.warnings
-    yield (
-        f"The log holds {counted(audit.calls, 'call')} in "
-        f"{counted(audit.conversations, 'conversation')}."
-    )
     if (hidden := len(audit.agents) - _MOST_AGENTS) > 0:
         yield f"The table leaves out the {hidden:,} smallest agents. --json lists them."
     yield (
@@ -132,8 +267,9 @@ def notes(audit: Audit) -> Iterator[str]:
         )
     if audit.calls_sampled < audit.calls_with_payloads:
         yield (
-            f"Savings are projected from a sample of {audit.calls_sampled:,} of the "
-            f"{audit.calls_with_payloads:,} calls that hold data."
+            f"Formats were measured on {audit.calls_sampled:,} of the "
+            f"{audit.calls_with_payloads:,} "
+            "calls that hold data, and on the largest more often. Ranges are 95% intervals."
         )
     for name, source in audit.sources.items():
         lacks = [*source.lacks]
@@ -149,17 +285,28 @@ def notes(audit: Audit) -> Iterator[str]:
     yield from audit.skipped
 
 
-def show(out: Terminal, audit: Audit, logs: list[str], tools: str | None) -> None:
+def show(out: Terminal, audit: Audit, source: str) -> None:
+    """`source` is how the command line named the logs."""
     for line in headline(audit):
         out.prose(line, "bold")
-    if audit.payload_tokens:
-        out.prose(CAUTION)
+    for warning in audit.warnings:
+        out.prose(warning, "bold yellow")
+    for line in cache_lines(audit):
+        out.prose(line)
     out.say()
+    if audit.policies:
+        out.table(*policies(audit))
+        for line in (f"{POLICY_KEY} {CAUTION}", *policy_settings(audit)):
+            out.prose(line, "dim")
+        out.say()
     out.table(*agents(audit))
+    if audit.tools:
+        out.table(*tools(audit))
+        out.prose(" ".join(tool_notes(audit)))
+        out.say()
     if audit.payload_tokens:
         out.table(*formats(audit))
     for line in filter(None, (heaviest_fields(audit), *notes(audit))):
         out.prose(line)
-    if is_worth_a_study(audit):
-        source = shlex.join([*logs, "--tools", tools] if tools else logs)
-        out.say(f"\nTo test it on your model: urusilla-lab init my-study --from {source}")
+    if best_policy(audit):
+        out.say(f"\nTo test it on your model: urusilla-lab init my-study --from {one_line(source)}")

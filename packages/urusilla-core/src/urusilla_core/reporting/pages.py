@@ -13,7 +13,14 @@ from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import tokens_of
 from urusilla_core.analysis.senders import lost_at
 from urusilla_core.reporting import chart, tables, text
-from urusilla_core.reporting.findings import decision, explanations, senders, summary, traffic
+from urusilla_core.reporting.findings import (
+    applying,
+    decision,
+    explanations,
+    senders,
+    summary,
+    traffic,
+)
 from urusilla_core.reporting.findings.explanations import FAILURE_NAMES
 from urusilla_core.running.scripts.replay import Job
 
@@ -37,6 +44,7 @@ def _environment() -> Environment:
     script = (files(__package__) / "templates" / "filter.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(
+        applying=applying,
         chart=chart,
         decision=decision,
         explanations=explanations,

@@ -1,6 +1,7 @@
 """A run's progress on stderr: a bar on a terminal, and a line for each tenth in a log."""
 
 import contextlib
+import time
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 
 # A terminal or a pipe that has closed must not end a paid run. On a pipe, rich exits.
 _unseen = contextlib.suppress(OSError, SystemExit)
+
+
+_READING_INTERVAL_S = 5
 
 
 class ProgressDisplay(Observer):
@@ -51,3 +55,16 @@ class ProgressDisplay(Observer):
     def notice(self, text: str) -> None:
         with _unseen:
             self._out.say(text)
+
+
+class ReadingProgress:
+    """A line on stderr every few seconds, while logs are read."""
+
+    def __init__(self) -> None:
+        self._next_at = time.monotonic() + _READING_INTERVAL_S
+
+    def __call__(self, calls: int, share: float) -> None:
+        if time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + _READING_INTERVAL_S
+            with _unseen:
+                Terminal(stderr=True).say(f"Read {calls:,} calls, {share:.0%} of the logs")

@@ -2,7 +2,7 @@
 
 from urusilla_core.analysis.result import RESULT_FORMAT, Result
 from urusilla_core.reporting import tables, text
-from urusilla_core.reporting.findings import explanations, summary, traffic
+from urusilla_core.reporting.findings import applying, explanations, summary, traffic
 from urusilla_core.reporting.findings.decision import decisions
 from urusilla_core.reporting.findings.senders import sender_lines
 from urusilla_core.reporting.terminal import Terminal
@@ -40,8 +40,8 @@ def show(out: Terminal, result: Result, tasks_per_month: int | None = None) -> N
     out.facts(text.spending(result))
 
 
-def show_how_to_apply(out: Terminal, result: Result) -> None:
-    if lines := traffic.lines_to_paste(result):
+def show_how_to_apply(out: Terminal, result: Result, policy_file: str | None) -> None:
+    if lines := applying.lines_to_paste(result, policy_file):
         out.say("\nTo apply it in your app", "bold")
         for line in lines:
             out.say(line)
@@ -60,7 +60,7 @@ def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) ->
         out.say()
     if result.spend.priced:
         out.table(*tables.money(result, tasks_per_month))
-        out.prose(tables.MONEY_KEY, "dim")
+        out.prose(tables.money_key(result), "dim")
         out.say()
     if tables.parts_used(result):
         out.table(*tables.shares(result))

@@ -26,7 +26,16 @@ AGREEMENT_KEY = (
     "The baseline is the logged call sent again. A model often disagrees with its own log, so "
     "judge each arm against the baseline's column, and not against a full score."
 )
-MONEY_KEY = "Amounts per million and per month are at full prices, with no cache discount."
+
+
+def money_key(result: Result) -> str:
+    if any(arm.projected for arm in result.arms.values()):
+        return (
+            "Amounts per million and per month are a projection: each call is priced with the "
+            "cache "
+            "that it would get in your app, going by the log."
+        )
+    return "Amounts per million and per month are at full prices, with no cache discount."
 
 
 class Grid(NamedTuple):
@@ -98,7 +107,7 @@ def standings(result: Result, advice: Recommendation | None) -> Grid:
             "Arm",
             "Tokens per safe task",
             result.grader.wording.succeeded.capitalize(),
-            "Saving (range)",
+            "Money saved (range)" if advice and advice.objective == "money" else "Saving (range)",
             "Success at worst",
             "Finding",
         ],

@@ -1,19 +1,23 @@
 """Chooses a study's arms from `formats`, [arms.NAME], the tasks' own texts and [[models]]."""
 
+import difflib
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from msgspec.structs import replace
+
 from urusilla_core import canonical, downloads
+from urusilla_core.chat.types import tools_answered
 from urusilla_core.errors import InputError
 from urusilla_core.formats import registry
-from urusilla_core.formats.base import Format
+from urusilla_core.formats.base import Format, without_fields
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
 from urusilla_core.policy import payloads
 from urusilla_core.policy.policy import Policy
+from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
 from urusilla_core.study.settings.study_file import STUDY_FILE
-from urusilla_core.study.settings.tables import ArmSettings
 from urusilla_core.tasks.task import Brief, Task
 
 MAX_ARMS = 12
@@ -41,7 +45,7 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
             f"or set `baseline` to one of: {', '.join(names)}.",
         )
     built = {
-        name: _build(inputs, name, settings.arms.get(name, ArmSettings()))
+        name: _build(inputs, name, settings.arms.get(name, PolicySettings()))
         for name in names
         if name not in own
     }
@@ -54,14 +58,14 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
         detours += LAB_BASELINES
     if detours and not in_urusilla:
         _refuse(inputs, "`fallback` and `route` apply to an Urusilla arm. Add one, or remove them.")
-    built |= {name: _build(inputs, name, ArmSettings()) for name in detours if name not in built}
+    built |= {name: _build(inputs, name, PolicySettings()) for name in detours if name not in built}
 
     suffixes = [f"@{model.id}" for model in settings.models] or [""]
     # The Lab's records set each arm against both of its baselines.
     has_lab_arms = set(settings.formats or LAB_FORMATS) == set(LAB_FORMATS) and bool(in_urusilla)
     baselines = dict.fromkeys([*LAB_BASELINES, baseline] if has_lab_arms else [baseline])
     policies = {
-        name: Policy(format=each.format, drop=each.drop, teaching=each.teaching)
+        name: _policy(inputs, name, each)
         for name, (_, each) in built.items()
         if settings.grader.replays_calls
     }
@@ -107,8 +111,17 @@ def _names(inputs: Inputs, own: list[str]) -> list[str]:
     return every
 
 
-def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rendering]:
+def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, Rendering]:
     settings, format_name = inputs.settings, chosen.format or name
+    if settings.grader.replays_calls:
+        _check_tools(inputs, name, chosen)
+        if not chosen.format and chosen != PolicySettings() and name not in registry.names():
+            format_name = registry.AS_IS
+    elif not chosen.is_only_a_format:
+        key = next(key for key in chosen.as_data() if key not in ("format", "teaching", "drop"))
+        _refuse(
+            inputs, f"[arms.{name}] sets `{key}`, which needs a study that `init --from` wrote."
+        )
     try:
         form = registry.find(format_name)
     except InputError as error:
@@ -128,7 +141,7 @@ def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rend
         _refuse(
             inputs, f"[arms.{name}] cannot drop fields from {format_name}. Name another `format`."
         )
-    _check_drop(inputs, name, chosen.drop)
+    _check_drop(inputs, name, (*chosen.drop, *(f for r in chosen.tools.values() for f in r.drop)))
     reply = form.own_reply if settings.replies == "own-format" else "json"
     return form, Rendering(
         format_name,
@@ -139,7 +152,29 @@ def _build(inputs: Inputs, name: str, chosen: ArmSettings) -> tuple[Format, Rend
         is_urusilla=form.is_urusilla and not settings.grader.replays_calls,
         is_control=form.is_control,
         has_own_teaching=teaching != form.teaching,
+        policy=None if chosen.is_only_a_format else replace(chosen, format=format_name),
     )
+
+
+def _policy(inputs: Inputs, name: str, rendering: Rendering) -> Policy:
+    try:
+        return Policy(**replace(rendering.as_policy(), teaching=rendering.teaching).as_data())
+    except InputError as error:
+        _refuse(inputs, f"[arms.{name}]: {error}")
+
+
+def _check_tools(inputs: Inputs, name: str, chosen: PolicySettings) -> None:
+    if chosen.is_only_a_format:
+        return
+    calls = [call for task in inputs.task_set.tasks if (call := task.turns[0].brief.call)]
+    answered = {tool for call in calls for tool in tools_answered(call.messages)}
+    known = {tool for call in calls for tool in call.tool_names} | set(filter(None, answered))
+    if unknown := sorted({*chosen.drop_tools, *chosen.tools} - known):
+        close = difflib.get_close_matches(unknown[0], known, 1)
+        advice = f"Did you mean {close[0]!r}?" if close else "Check its spelling."
+        _refuse(inputs, f"[arms.{name}] names the tool {unknown[0]!r}, which no task has. {advice}")
+    if (chosen.drop_tools or chosen.tool_definitions != "as-is") and not inputs.settings.show_tools:
+        _refuse(inputs, f"[arms.{name}] changes tool definitions, which needs show_tools = true.")
 
 
 def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
@@ -147,7 +182,7 @@ def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
     for facts in (_data_in(turn.brief) for task in inputs.task_set.tasks for turn in task.turns):
         if not unseen:
             return
-        unseen.difference_update(*(v for v, _ in canonical.walk(facts) if isinstance(v, dict)))
+        unseen = {field for field in unseen if without_fields(facts, (field,)) == facts}
     if unseen:
         _refuse(
             inputs,

@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from urusilla_core import canonical
 from urusilla_core.chat import Request
+from urusilla_core.chat.prices import MILLION
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.study import prompts, wording
 from urusilla_core.study.messages import SEPARATOR, PlannedMessage
 from urusilla_core.study.plan import Plan, PlannedTask
-from urusilla_core.study.settings.tables import MILLION, Ceilings, Model
+from urusilla_core.study.settings.tables import Ceilings, Model
 
 # What a chat template may add to a request, and to each message in it.
 _TEMPLATE_TOKENS = 96

@@ -57,7 +57,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
-        rules=rules,
+        rules=replace(rules, objective=settings.objective),
         inputs_sha256=inputs.sha256(),
         tasks_sha256=_tasks_digest(tasks, list(planner.schemas), settings),
         seed=settings.seed,
@@ -167,11 +167,11 @@ class _TaskPlanner:
 
     def plan(self, task: Task) -> PlannedTask:
         self._task_id = task.id
-        turns, call, first = [], RenderedCall({}, {}), task.turns[0]
+        turns, call, first = [], RenderedCall({}, {}, {}), task.turns[0]
         for index, turn in enumerate(task.turns):
             try:
                 if not index and first.brief.call:
-                    call = self.histories.render(first.brief.call)
+                    call = self.histories.render(first.brief.call, task.sent_before)
                 position = Position(f"{self._settings.seed}/{task.id}", index)
                 turns.append(self._plan_turn(turn, position))
             except (ValueError, InputError) as error:
@@ -192,6 +192,7 @@ class _TaskPlanner:
             is_corrected=first.is_corrected,
             offers=call.offers,
             conversation=task.conversation,
+            cached=call.cached,
         )
 
     def _weigh(self, findings: Iterable[fairness.Finding]) -> None:

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
+from msgspec.structs import asdict
+
 from urusilla_core import canonical, files
 from urusilla_core.chat import Body
+from urusilla_core.chat.prices import Prices
+from urusilla_core.chat.types import tool_name
 from urusilla_core.errors import InputError
-from urusilla_core.formats.registry import AS_IS, NO_FACTS
+from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.redaction import MASK
 from urusilla_core.study import selection
@@ -24,7 +28,9 @@ from urusilla_core.study.settings.scaffold import (
 from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings
 from urusilla_core.tasks.files.rows import read_rows
 from urusilla_core.tasks.task import MAX_FILE_BYTES, MAX_TASKS
+from urusilla_core.toml_file import table_lines
 from urusilla_core.traffic.audit import Auditor
+from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.masking import masked
@@ -32,13 +38,24 @@ from urusilla_core.traffic.readers import Logs, unanswered_note
 
 TASKS_FILE = "tasks.jsonl"
 _CANDIDATES = 3
+_LEAST_GAIN = 1.0  # points of the input bill, that a lossy arm must add to be worth its calls
+_OBJECTIVE = 'objective = "money"        # decide by the projected bill, with its cache'
+_NO_PRICES = """# [model.prices]           # per million tokens
+# input = 0.15
+# output = 0.60"""
 _GIVE_TOOLS = (
     "To test the agent's tool calls, give the definitions that the log lacks: --tools FILE"
 )
 
 
 def scaffold_from_traffic(
-    folder: Path, logs: Logs, agent: str | None, method: str | None, most: int, seed: int
+    folder: Path,
+    logs: Logs,
+    agent: str | None,
+    method: str | None,
+    most: int,
+    seed: int,
+    prices: Prices | None = None,
 ) -> NewStudy:
     if method not in (None, *LOG_GRADERS):
         raise InputError(f"--score takes one of: {', '.join(LOG_GRADERS)}.")
@@ -47,17 +64,14 @@ def scaffold_from_traffic(
     for name in (STUDY_FILE, TASKS_FILE):
         check_is_new(folder / name)
     meter = Meter()
-    found = selection.select(logs, meter, agent, LOG_GRADERS.get(method or ""), most, seed)
+    auditor = Auditor(meter, prices)
+    found = selection.select(logs, meter, auditor, agent, LOG_GRADERS.get(method or ""), most, seed)
     rows, calls = _tasks(found, Random(seed))
     if not rows:
         advice = "Try another `--score`." if method else "`audit` shows what they hold."
         problem = f"No call in these logs can become a task. {advice}"
         raise InputError("\n  ".join([problem, *_left_out(found)]))
-    auditor = Auditor(meter)
-    for call in calls:
-        auditor.add(call)
-    savings = auditor.result(logs).formats
-    best = [name for name in savings if savings[name].input_tokens_saved > 0][:_CANDIDATES]
+    formats, arms = _arms(auditor.result(logs), rows, found.grader)
     longest_reply = max(
         call.response.usage.completion or meter.call(call).parts["replies"] for call in calls
     )
@@ -66,9 +80,11 @@ def scaffold_from_traffic(
     lines = found.grader.settings(rows)
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
-        formats=canonical.toml([AS_IS, *(best or list(savings)[:1]), NO_FACTS]),
+        formats=canonical.toml([AS_IS, *(formats if formats or arms else [SHORTEST]), NO_FACTS]),
         seed=seed,
-        replies="\n".join(lines.top),
+        replies="\n".join([*lines.top, _OBJECTIVE] if prices else lines.top),
+        prices=_price_lines(prices),
+        arms="".join("\n".join(["", *each, ""]) for each in arms),
         model=canonical.toml(masked(max(models, key=models.__getitem__, default="my-model"))),
         max_output_tokens=max(2 * longest_reply, 256),
         scoring="\n".join(lines.scoring),
@@ -85,8 +101,8 @@ def scaffold_from_traffic(
         *_left_out(found),
         *_about_the_logs(logs),
     ]
-    if not best:
-        notes.append("No format makes these calls shorter, so expect no saving.")
+    if not (formats or arms):
+        notes.append("No change that we know makes these calls cheaper, so expect no saving.")
     if len(models) > 1:
         notes.append(f"The calls went to {len(models)} models. The study uses the commonest.")
     if not models:
@@ -96,6 +112,41 @@ def scaffold_from_traffic(
     notes += [*lines.notes, *_privacy_notes(folder, rows)]
     contents = {folder / STUDY_FILE: settings, folder / TASKS_FILE: _checked(_lines(rows))}
     return NewStudy(write_new(contents), notes)
+
+
+def _arms(audit: Audit, rows: list[Body], grader: LogGrader) -> tuple[list[str], list[list[str]]]:
+    """The formats to try, which lose nothing, and the tables of the arms that do."""
+    formats = [name for name, each in audit.formats.items() if each.input_tokens_saved > 0]
+    if not grader.sends_whole_call:
+        return formats[:_CANDIDATES], []
+    offered = {tool_name(tool) for row in rows for tool in row.get("tools", ())}
+    lossless, tables, taken = audit.policies.get(SHORTEST), list[list[str]](), list[float]()
+    floor = max(lossless.input_cost_saving_percent, 0) if lossless else 0
+    for name, each in audit.policies.items():
+        saving = each.input_cost_saving_percent
+        is_distinct = all(abs(saving - other) >= _LEAST_GAIN for other in taken)
+        is_usable = each.leaves_out and offered >= set(each.settings.get("drop_tools", ()))
+        if (
+            is_usable
+            and is_distinct
+            and saving >= floor + _LEAST_GAIN
+            and len(tables) < _CANDIDATES - 1
+        ):
+            note = (
+                f"# The audit projects that this cuts the input bill by {saving:.0f}%. It is lossy."
+            )
+            tables.append([note, *table_lines(each.settings, f"arms.{name}")])
+            taken.append(saving)
+    return formats[:1], tables
+
+
+def _price_lines(prices: Prices | None) -> str:
+    if not prices:
+        return _NO_PRICES
+    given = [
+        f"{name} = {amount:f}" for name, amount in asdict(prices).items() if amount is not None
+    ]
+    return "\n".join(["[model.prices]             # per million tokens", *given])
 
 
 def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int | None) -> NewStudy:
@@ -110,7 +161,8 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     if agent is None and len(settings.traffic.agents) == 1:
         (agent,) = settings.traffic.agents
     seed = settings.seed if seed is None else seed
-    found = selection.select(logs, Meter(), agent, grader, most, seed, tasks)
+    meter = Meter()
+    found = selection.select(logs, meter, Auditor(meter), agent, grader, most, seed, tasks)
     ids = {task.id for task in tasks}
     new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]
     if not new:
@@ -169,7 +221,7 @@ def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]
     grader, calls = found.grader, []
     rows: dict[str, Body] = {}
     labels: dict[int, str] = {}
-    for call, conversation, label in found.chosen:
+    for call, conversation, sent_before, label in found.chosen:
         answer = grader.task_fields(call.request, call.response.message, rng)
         asked = call_fields(call.request, grader)
         if not canonical.is_json([answer, asked]):
@@ -185,6 +237,8 @@ def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]
             continue
         if grader.sends_whole_call:
             row["conversation"] = labels.setdefault(conversation, label or f"conversation-{digest}")
+        if sent_before is not None:
+            row["sent_before"] = sent_before
         rows[row["id"]] = row | answer | asked
         calls.append(call)
     return list(rows.values()), calls

@@ -1,18 +1,23 @@
 """Renders the request that a task brings with it, such as a logged call, for each arm."""
 
+import operator
 from collections import Counter, defaultdict
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from urusilla_core import tokens
 from urusilla_core.chat import Message, Request, openai
+from urusilla_core.chat.types import definitions_text
 from urusilla_core.policy.blanking import blank_results
 from urusilla_core.policy.policy import Policy
 from urusilla_core.policy.transform import Notes
 from urusilla_core.study.messages import SEPARATOR, Part, PlannedMessage
 from urusilla_core.study.plan import Rendering
 from urusilla_core.study.settings.tables import Settings
+from urusilla_core.traffic.prefix_cache import cached_tokens
 
 
 class RenderedCall(NamedTuple):
@@ -20,6 +25,7 @@ class RenderedCall(NamedTuple):
 
     history: dict[str, tuple[PlannedMessage, ...]]
     offers: dict[str, int]
+    cached: dict[str, int]
 
 
 class Histories:
@@ -30,8 +36,9 @@ class Histories:
         self._offer_numbers: dict[str, dict[bytes, int]] = defaultdict(dict)
         self.offers: dict[str, list[Request]] = defaultdict(list)
         self.left_unchanged: Counter[str] = Counter()
+        self._pieces = tokens.remembering(tokens.pieces, {})
 
-    def render(self, request: Request) -> RenderedCall:
+    def render(self, request: Request, sent_before: int | None) -> RenderedCall:
         if any(message.has_media for message in request.messages):
             raise ValueError("a message holds an image or a file, and a study sends only text")
         is_whole = self._settings.grader.sends_whole_call
@@ -39,22 +46,42 @@ class Histories:
             request = _with_every_user_named(request)
         if not self._settings.show_tools:
             request = Request(request.messages, response_format=request.response_format)
-        rendered = RenderedCall({}, {})
+        rendered = RenderedCall({}, {}, {})
         for name, rendering in self._renderings.items():
-            sent, notes = request, Notes()
-            if policy := self._policies.get(name):
-                sent = policy.rewrite(request, notes)
-            if rendering.is_control and is_whole:
-                sent = blank_results(sent)
+            sent = self._rewritten(name, request, notes := Notes())
+            if sent_before is not None:
+                rendered.cached[name] = self._cached(name, request, sent, sent_before)
             self.left_unchanged[name] += notes.left_unchanged
             is_alone = len(sent.messages) == 1 and self._settings.grader.replays_calls
             rendered.history[name] = tuple(
-                _planned(message, rendering.teaching if index == notes.taught_at else "", is_alone)
-                for index, message in enumerate(sent.messages)
+                _planned(message, rendering.teaching, is_alone) for message in sent.messages
             )
             if (offer := replace(sent, messages=())) != Request():
                 rendered.offers[name] = self._number_of(offer, name)
         return rendered
+
+    def _rewritten(self, name: str, request: Request, notes: Notes) -> Request:
+        if policy := self._policies.get(name):
+            request = policy.rewrite(request, notes)
+        is_blanked = self._renderings[name].is_control and self._settings.grader.sends_whole_call
+        return blank_results(request) if is_blanked else request
+
+    def _cached(self, name: str, request: Request, sent: Request, sent_before: int) -> int:
+        """In thousandths, by word pieces: a plan must be the same with and without a tokenizer."""
+        shared = request.messages[:sent_before]
+        if shared and all(each.role == "system" for each in shared):
+            shared += (Message("user"),)  # alone, a system message would be taken for a prompt
+        earlier = (
+            self._rewritten(name, replace(request, messages=shared), Notes()) if shared else None
+        )
+        sizes = [
+            self._pieces(each.text) + sum(self._pieces(c.arguments) for c in each.tool_calls)
+            for each in sent.messages
+        ]
+        tools = self._pieces(definitions_text(sent.tools))
+        same = takewhile(bool, map(operator.eq, earlier.messages if earlier else (), sent.messages))
+        held = cached_tokens(tools + sum(sizes[: len(list(same))]))
+        return round(1000 * held / max(tools + sum(sizes), 1))
 
     def _number_of(self, offer: Request, name: str) -> int:
         """Most calls of an agent offer the same tools, which the plan then holds once."""
@@ -87,6 +114,6 @@ def _planned(message: Message, teaching: str, is_alone: bool) -> PlannedMessage:
         return PlannedMessage(message.role, (), fields or None)
     kind = "system" if message.role == "system" and not is_alone else "message"
     parts: tuple[Part, ...] = (Part(kind, text),)
-    if teaching and text.startswith(teaching + SEPARATOR):
+    if teaching and message.role != "assistant" and text.startswith(teaching + SEPARATOR):
         parts = Part("teaching", teaching), Part(kind, text.removeprefix(teaching + SEPARATOR))
     return PlannedMessage(message.role, parts, fields or None)

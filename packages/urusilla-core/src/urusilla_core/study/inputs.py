@@ -52,7 +52,8 @@ def _as_data(task: Task) -> list[Any]:
     if first.call:
         del turns[0]["brief"]["call"]
         turns[0]["brief"] |= first.call_as_data()
-    return [task.id, turns] if task.conversation is None else [task.id, turns, task.conversation]
+    more = [task.conversation, task.sent_before]
+    return [task.id, turns] if more == [None, None] else [task.id, turns, *more]
 
 
 def without_defaults(value: Any) -> Any:
@@ -120,6 +121,11 @@ def terms_of(folder: Path, settings: Settings) -> Terms:
         raise InputError(
             f"{folder / study_file.STUDY_FILE}: `max_cost` needs prices for every model. "
             "Add [model.prices] with `input` and `output` per million tokens."
+        )
+    if settings.objective == "money" and not all(model.prices for model in models_of(settings)):
+        raise InputError(
+            f'{folder / study_file.STUDY_FILE}: objective = "money" needs prices for every model. '
+            "Add [model.prices] with `input`, `cached_input` and `output` per million tokens."
         )
     own = Ceilings(limits.max_calls, limits.max_tokens, limits.max_cost)
     return Terms(own, shared, limits.requests_per_minute)

@@ -10,7 +10,16 @@ from urusilla_core.errors import InputError
 from urusilla_core.grading.graders import LogGrader
 from urusilla_core.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
 
-_FIELDS = ("id", "conversation", "messages", "expected", "logged_reply", "forbidden", "tools")
+_FIELDS = (
+    "id",
+    "conversation",
+    "messages",
+    "expected",
+    "logged_reply",
+    "forbidden",
+    "tools",
+    "sent_before",
+)
 _OF_AN_ANSWER = ("instruction", "answer_schema")
 _OF_A_WHOLE_CALL = ("tool_choice", "parallel_tool_calls", "response_format")
 
@@ -40,7 +49,10 @@ def logged_tasks(rows: list[Row], grader: LogGrader) -> TaskSet:
             raise InputError(f"{row.place}: the id {name!r} is also at {earlier.place}.")
         conversation = row.fields.get("conversation")
         label = None if conversation is None else str(conversation)
-        tasks[name] = Task(name, (turn,), row.place, label)
+        sent_before = row.fields.get("sent_before")
+        if sent_before is not None and not (type(sent_before) is int and sent_before >= 0):
+            raise InputError(f"{row.place}: `sent_before` must be a number of messages.")
+        tasks[name] = Task(name, (turn,), row.place, label, sent_before)
     return TaskSet(list(tasks.values()))
 
 

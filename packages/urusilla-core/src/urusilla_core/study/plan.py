@@ -16,9 +16,17 @@ from urusilla_core.files import Closed
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.grading.criteria import AnswerKey, Scoring
 from urusilla_core.grading.graders import Grader
+from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.study.messages import PlannedMessage
 from urusilla_core.study.settings.lab_tables import Lab, Operator
-from urusilla_core.study.settings.tables import Ceilings, Model, Teaching, Traffic, grader_of
+from urusilla_core.study.settings.tables import (
+    Ceilings,
+    Model,
+    Objective,
+    Teaching,
+    Traffic,
+    grader_of,
+)
 
 PLAN_FORMAT = "urusilla-lab-plan/2"
 PLAN_FILE = "plan.json"
@@ -35,6 +43,7 @@ class Rules(Closed, frozen=True, omit_defaults=True):
     billing: Version
     statistics: Version
     decision: Annotated[int, Meta(ge=1, le=1)] = 1
+    objective: Objective = "tokens"  # what the decision counts
 
 
 CURRENT_RULES = Rules(scoring=2, billing=2, statistics=2)
@@ -54,7 +63,12 @@ class Rendering(Closed, frozen=True, omit_defaults=True):
     left_unchanged: int = 0  # the same for payloads in traffic
     sender_teaching: str = ""  # none where the harness writes the messages
     has_envelope: bool = False  # which the harness adds to what a sender wrote
+    policy: PolicySettings | None = None  # where it says more than the fields above
     offers: tuple[Request, ...] = ()  # what its tasks send beside their messages, such as tools
+
+    def as_policy(self) -> PolicySettings:
+        teaching = self.teaching if self.has_own_teaching else None
+        return self.policy or PolicySettings(self.format, teaching, self.drop)
 
 
 class Arm(Closed, frozen=True, omit_defaults=True):
@@ -101,6 +115,8 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     is_corrected: bool = False  # its answer is no longer the logged reply
     offers: dict[str, int] = {}  # by rendering, an index into its `offers`
     conversation: str | None = None
+    # By rendering, the thousandths of its input that the app's provider would have had cached.
+    cached: dict[str, int] = {}
 
     def rendering_for(self, arm: Arm) -> str:
         return self.route if arm.routed and self.route else arm.rendering
@@ -197,6 +213,10 @@ class Plan(Closed, frozen=True, kw_only=True):
     def tools_shown(self) -> list[str]:
         offers = (offer for each in self.renderings.values() for offer in each.offers)
         return sorted({name for offer in offers for name in offer.tool_names})
+
+    @property
+    def projects_cache(self) -> bool:
+        return any(task.cached for task in self.tasks)
 
     def offer(self, task: PlannedTask, rendering: str) -> Request | None:
         index = task.offers.get(rendering)

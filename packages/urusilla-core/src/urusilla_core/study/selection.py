@@ -14,10 +14,12 @@ from urusilla_core.grading.graders.actions import LACKS_DEFINITION, Actions
 from urusilla_core.grading.graders.questions import Questions
 from urusilla_core.grading.graders.replay import Replay
 from urusilla_core.tasks.task import Task
+from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.calls import LoggedCall, as_name
 from urusilla_core.traffic.conversations import Conversations
-from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.counting import CallSize, Meter
 from urusilla_core.traffic.masking import masked_call, masked_request
+from urusilla_core.traffic.prefix_cache import Match
 from urusilla_core.traffic.readers import Logs
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
@@ -36,12 +38,14 @@ class _Candidate(NamedTuple):
     definition_tokens: int
     payload_tokens: int
     calls_a_tool: bool
+    sent_before: int | None
     reasons: dict[str, str | None]  # by method, why it cannot be a task
 
 
 class Chosen(NamedTuple):
     call: LoggedCall  # masked
     conversation: int
+    sent_before: int | None
     label: str | None  # of its conversation, if the study has a task of that already
 
 
@@ -58,6 +62,7 @@ class Selection:
 def select(
     logs: Logs,
     meter: Meter,
+    auditor: Auditor,
     agent: str | None,
     grader: LogGrader | None,
     most: int,
@@ -70,7 +75,11 @@ def select(
         if taken:  # tasks are stored masked
             call.request = masked_request(call.request)
         conversations.add(call)
-        calls.append(_candidate(position, call, meter, agent))
+        if agent is None or call.agent == as_name(agent):
+            size, match = auditor.add(call)
+        else:
+            size, match = meter.call(call), Match(0, 0)
+        calls.append(_candidate(position, call, size, match, agent))
     _check_agent(agent, calls)
     grader = grader or _best_suited(calls)
     if not grader.sends_whole_call:
@@ -92,7 +101,12 @@ def select(
     left_out[repeats] = len(usable) - len(groups)
     left_out["were not drawn for the sample"] = len(groups) - len(drawn)
     chosen = [
-        Chosen(masked_call(call), numbers[position], labels.get(numbers[position]))
+        Chosen(
+            masked_call(call),
+            numbers[position],
+            calls[position].sent_before,
+            labels.get(numbers[position]),
+        )
         for position, call in enumerate(logs if drawn else ())
         if position in drawn
     ]
@@ -127,12 +141,14 @@ def _identity(request: Request) -> int:
     return hash((*said, *request.tool_names))
 
 
-def _candidate(position: int, call: LoggedCall, meter: Meter, agent: str | None) -> _Candidate:
-    size, request, reply = meter.call(call), call.request, call.response.message
+def _candidate(
+    position: int, call: LoggedCall, size: CallSize, match: Match, agent: str | None
+) -> _Candidate:
+    request, reply = call.request, call.response.message
     reason = None
     if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
-    elif call.rewritten:
+    elif call.original:
         reason = "already had a format applied"
     elif any(message.has_media for message in request.messages):
         reason = "hold an image or a file"
@@ -145,6 +161,7 @@ def _candidate(position: int, call: LoggedCall, meter: Meter, agent: str | None)
         size.parts["tools"],
         size.payload_tokens,
         bool(reply and reply.tool_calls),
+        match.held - len(request.tools) if match.held >= max(len(request.tools), 1) else None,
         {
             method: reason or grader.why_unusable(request, reply, bool(size.payload_tokens))
             for method, grader in LOG_GRADERS.items()

@@ -65,6 +65,7 @@ class Task:
     turns: tuple[Turn, ...]
     place: str
     conversation: str | None = None  # tasks of one conversation are not independent
+    sent_before: int | None = None  # messages that, after its tools, an earlier call had sent
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A policy inside a running app, where a fault must cost a saving and never a call."""
 
-import logging
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
@@ -8,15 +8,14 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from urusilla_core import redaction
-from urusilla_core.chat import Message, Request
-from urusilla_core.errors import UrusillaError
+from urusilla_core.chat import Body, Message, Request, openai
+from urusilla_core.errors import InputError
 from urusilla_core.policy.policy import Policy
 from urusilla_core.traffic.masking import masked, masked_request
 
 T = TypeVar("T")
 
 _MOST_REWRITES = 3  # one call may pass through several policies
-_logger = logging.getLogger("urusilla_core")
 
 
 class _Rewrite(NamedTuple):
@@ -26,85 +25,113 @@ class _Rewrite(NamedTuple):
 
 
 Rewrites = tuple[_Rewrite, ...]
-# The latest of this task or thread, so that a recording can say what a message was before.
+# The latest of this task or thread, so that a recording can say what a request was before.
 recent_rewrites: ContextVar[Rewrites] = ContextVar("urusilla_rewrites", default=())
 
 
 class AppliedPolicy:
     def __init__(self, policy: Policy) -> None:
-        self.policy, self._has_warned = policy, False
+        if not isinstance(policy, Policy):
+            raise InputError(
+                f"A Policy is needed, and a {type(policy).__name__} was given. Use "
+                'Policy.load("policy.toml") or Policy(format="shortest").'
+            )
+        self.policy = policy
 
-    def to_send(self, original: T, read: Callable[[], Request], write: Callable[[Request], T]) -> T:
-        """`original` in a framework's own types, rewritten. After any fault it is left as it is."""
+    def to_send(
+        self, original: T, read: Callable[[], Request], write: Callable[[Request, Request], T]
+    ) -> T:
+        """`original` in a framework's own types, rewritten. After any fault it is left as it is.
+
+        `write` is given the request as it was read, and as it is to be sent.
+        """
+        others = tuple(each for each in recent_rewrites.get() if each.policy is not self.policy)
+        recent_rewrites.set(others)
         try:
             request = read()
             if (sent := self.policy.rewrite(request)) == request:
                 return original
-            result = write(sent)
+            result = write(request, sent)
         except Exception as error:
-            self._warn(error)
+            self.policy.warn_of(error)
             return original
-        others = [each for each in recent_rewrites.get() if each.policy is not self.policy]
         recent_rewrites.set((_Rewrite(self.policy, request, sent), *others)[:_MOST_REWRITES])
         return result
 
-    def _warn(self, error: Exception) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            cause = str(error) if isinstance(error, UrusillaError) else type(error).__name__
-            _logger.warning("A request was sent unchanged (%s).", redaction.mask_text(cause)[0])
+
+def safe_to_record(sent: Request, rewrites: Rewrites) -> tuple[Request, Body]:
+    """The request without the credentials that a format has put out of a mask's reach.
+
+    Also the fields of a recording that say, masked, what the request was before.
+    """
+    messages, originals = list(sent.messages), dict[int, tuple[str, str]]()
+    before: Body = {}
+    for policy, unmasked, rewritten in rewrites:
+        original = masked_request(unmasked)
+        safe = rewritten if original.messages == unmasked.messages else policy.rewrite(original)
+        if len(rewritten.messages) == len(unmasked.messages) == len(safe.messages):
+            changes = _changes(unmasked, rewritten, safe, original)
+            _find_again(changes, policy.name, messages, originals)
+        elif _texts(rewritten) == _texts(sent):
+            before["original_messages"] = list(map(openai.write_message, original.messages))
+            messages = messages if safe is rewritten else list(safe.messages)
+        elif safe is not rewritten and set(_texts(rewritten)[1:]) <= set(_texts(sent)):
+            messages = list(safe.messages)
+        if original.tools != safe.tools and rewritten.tool_names == sent.tool_names:
+            before["original_tools"] = _as_first_sent(original.tools, safe.tools, sent)
+    listed = [(index, name, masked(text)) for index, (name, text) in sorted(originals.items())]
+    return replace(sent, messages=tuple(messages)), {"rewritten": listed, **before}
+
+
+def _texts(request: Request) -> list[str]:
+    return [message.text.strip() for message in request.messages]
+
+
+def _as_first_sent(original: tuple[Body, ...], safe: tuple[Body, ...], sent: Request) -> list[Body]:
+    """A client adds fields such as `strict` to every definition, under a policy or not."""
+    added = (
+        sent.tools[0].get("function", {}).keys() - safe[0].get("function", {}).keys()
+        if safe
+        else ()
+    )
+    own = {name: sent.tools[0]["function"][name] for name in added}
+    return [tool | {"function": tool["function"] | own} if own else tool for tool in original]
 
 
 class _Change(NamedTuple):
     safe: str  # what would have been sent, had the credentials been masked first
     original: str  # masked
-    name: str
 
 
-def safe_to_record(sent: Request, rewrites: Rewrites) -> tuple[Request, list[tuple[int, str, str]]]:
-    """The request without the credentials that a format has put out of a mask's reach.
-
-    Also the index, the format and the original text of each message that was rewritten.
-    """
-    messages, originals = list(sent.messages), dict[int, tuple[str, str]]()
-    for rewrite in rewrites:
-        changes = _changes(rewrite)
-        unseen = changes.keys() - {message.text.strip() for message in messages}
-        for index, message in enumerate(messages):
-            name, earlier = originals.get(index, ("", None))
-            # A framework may put a message inside another, as a selector's prompt does.
-            text = message.text if earlier is None else earlier
-            inside = [text.strip()] if text.strip() in changes else [t for t in unseen if t in text]
-            for piece in inside:
-                safe, original, name = changes[piece]
-                messages[index] = _with(messages[index], piece, safe)
-                text = text.replace(piece, original)
-                originals[index] = name, text
-    listed = [(index, name, masked(text)) for index, (name, text) in sorted(originals.items())]
-    return replace(sent, messages=tuple(messages)), listed
+def _changes(*versions: Request) -> dict[str, deque[_Change]]:
+    """By the text that was sent, in order: old results all become one and the same note."""
+    changes: dict[str, deque[_Change]] = defaultdict(deque)
+    for unmasked, sent, safe, original in zip(*map(_texts, versions), strict=True):
+        if sent and sent != unmasked:
+            changes[sent].append(_Change(safe, original))
+    return changes
 
 
-def _changes(rewrite: _Rewrite) -> dict[str, _Change]:
-    """By the text that was sent."""
-    original = masked_request(rewrite.original)
-    safe = rewrite.sent if original == rewrite.original else rewrite.policy.rewrite(original)
-    versions = zip(
-        rewrite.original.messages,
-        rewrite.sent.messages,
-        safe.messages,
-        original.messages,
-        strict=True,
-    )
-    return {
-        sent.text.strip(): _Change(kept.text.strip(), before.text.strip(), rewrite.policy.format)
-        for unmasked, sent, kept, before in versions
-        if sent.text != unmasked.text and sent.text.strip()
-    }
-
-
-def _with(message: Message, piece: str, safe: str) -> Message:
-    if piece == safe:
-        return message
-    if piece not in message.text:  # a later policy has rewritten it again
-        return replace(message, content=redaction.MASK)
-    return replace(message, content=message.text.replace(piece, safe))
+def _find_again(
+    changes: dict[str, deque[_Change]],
+    name: str,
+    messages: list[Message],
+    originals: dict[int, tuple[str, str]],
+) -> None:
+    """Notes each changed message in `originals`, and makes it safe in `messages`."""
+    texts = [originals[i][1] if i in originals else each.text for i, each in enumerate(messages)]
+    # A framework may put a message inside another, as a selector's prompt does.
+    unseen = changes.keys() - {text.strip() for text in texts}
+    for index, text in enumerate(texts):
+        for piece in (
+            [text.strip()] if text.strip() in changes else [t for t in unseen if t in text]
+        ):
+            safe, original = changes[piece][0]
+            changes[piece].rotate(-1)
+            if safe != piece:
+                sent = messages[index].text
+                # Without the piece, a later policy has rewritten it again.
+                content = sent.replace(piece, safe) if piece in sent else redaction.MASK
+                messages[index] = replace(messages[index], content=content)
+            text = text.replace(piece, original)
+            originals[index] = name, text

@@ -19,8 +19,11 @@ class LoggedCall:
     at: float | None = None  # seconds since 1970
     key: object = None  # what tells it from another call with the same content
     conversation: object = None  # the same for all its calls, where the log says which they are
-    # By index, the format and the original text of each message that was rewritten.
-    rewritten: dict[int, tuple[str, str]] = field(default_factory=dict)
+    rewritten: dict[int, str] = field(
+        default_factory=dict
+    )  # by a message's index, the policy's name
+    original: Request | None = None  # as it was before a policy, if one changed it
+    may_be_rewritten: bool = False  # only our own recordings can show a policy
 
     @property
     def model(self) -> str | None:

@@ -4,12 +4,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from urusilla_core import tokens
-from urusilla_core.chat import Body, Message
-from urusilla_core.chat.types import definitions_text, end_of_history
+from urusilla_core.chat import Body, Message, Request
+from urusilla_core.chat.types import definitions_text, end_of_history, tool_name
 from urusilla_core.policy import payloads
 from urusilla_core.traffic.calls import LoggedCall
 
 INPUT_PARTS = ("system", "tools", "history", "payloads", "prose")
+IN_ORDER_SENT = ("tools", "system", "history", "payloads", "prose")
 _REMEMBERED, _REMEMBERED_TOOLSETS = 200_000, 2_000
 
 
@@ -18,9 +19,19 @@ class TextSize(NamedTuple):
     payload_tokens: int
 
 
+class Definitions(NamedTuple):
+    """Of each tool that a request offers."""
+
+    names: list[str]
+    tokens: list[int]  # minified
+    marks: list[int]  # a hash of its text
+
+
 class CallSize(NamedTuple):
     parts: Counter[str]
     payload_tokens: int  # new and resent alike
+    definitions: Definitions
+    messages: list[TextSize]  # each with its tool calls
 
     @property
     def input_tokens(self) -> int:
@@ -33,7 +44,7 @@ class Meter:
         self.tokenizer = tokens.TOKENIZER if exact else None
         self.count = exact or tokens.pieces.__wrapped__
         self._sizes: dict[int, TextSize] = {}  # by hash, so that no text is kept
-        self._definitions: dict[int, list[int]] = {}
+        self._definitions: dict[int, Definitions] = {}
 
     def text(self, text: str, *, is_searched: bool = False) -> TextSize:
         if (size := self._sizes.get(key := hash((text, is_searched)))) is None:
@@ -57,37 +68,46 @@ class Meter:
         prose = " ".join(text[start:end].strip() for start, end in zip(starts, ends, strict=True))
         return max(count - self.count(prose.strip()), 1)
 
-    def definitions(self, tools: tuple[Body, ...]) -> list[int]:
-        """The tokens of each, minified."""
-        if (sizes := self._definitions.get(key := hash(definitions_text(tools)))) is None:
+    def definitions(self, tools: tuple[Body, ...]) -> Definitions:
+        if (found := self._definitions.get(key := hash(definitions_text(tools)))) is None:
             if len(self._definitions) >= _REMEMBERED_TOOLSETS:
                 self._definitions.clear()
-            sizes = [self.text(definitions_text((tool,))[1:-1]).tokens for tool in tools]
-            self._definitions[key] = sizes
-        return sizes
+            texts = [definitions_text((tool,))[1:-1] for tool in tools]
+            sizes = [self.text(text).tokens for text in texts]
+            found = Definitions(list(map(tool_name, tools)), sizes, list(map(hash, texts)))
+            self._definitions[key] = found
+        return found
+
+    def message(self, message: Message, *, is_searched: bool = False) -> TextSize:
+        size = self.text(message.text, is_searched=is_searched)
+        if not message.tool_calls:
+            return size
+        return TextSize(size.tokens + self._tool_calls(message), size.payload_tokens)
 
     def call(self, call: LoggedCall) -> CallSize:
         parts: Counter[str] = Counter()
-        messages, reply = call.request.messages, call.response.message
+        messages, reply, sizes = call.request.messages, call.response.message, []
         resent = end_of_history(message.role for message in messages)
-        payload_tokens = 0
         for index, message in enumerate(messages):
             is_searched = payloads.is_searched(messages, index)
-            size = self.text(message.text, is_searched=is_searched)
-            payload_tokens += size.payload_tokens
+            sizes.append(size := self.message(message, is_searched=is_searched))
             if message.role == "system" and not is_searched:
                 parts["system"] += size.tokens
             elif index <= resent:
-                parts["history"] += size.tokens + self._tool_calls(message)
+                parts["history"] += size.tokens
             else:
                 data = size.tokens if index in call.rewritten else size.payload_tokens
                 parts["payloads"] += data
                 parts["prose"] += size.tokens - data
-        if call.request.tools:
-            parts["tools"] += sum(self.definitions(call.request.tools))
+        definitions = self.definitions(call.request.tools)
+        parts["tools"] = sum(definitions.tokens)
         if reply:
-            parts["replies"] += self.text(reply.text).tokens + self._tool_calls(reply)
-        return CallSize(parts, payload_tokens)
+            parts["replies"] = self.message(reply).tokens
+        return CallSize(parts, sum(each.payload_tokens for each in sizes), definitions, sizes)
+
+    def input_tokens(self, request: Request) -> int:
+        tools = sum(self.definitions(request.tools).tokens)
+        return tools + sum(self.message(each).tokens for each in request.messages)
 
     def _tool_calls(self, message: Message) -> int:
         return sum(self.text(f"{c.name} {c.arguments}").tokens for c in message.tool_calls)

@@ -129,7 +129,7 @@ def record(
 
 
 def _line(call: LoggedCall, framework: str, rewrites: "applying.Rewrites") -> bytes:
-    call.request, originals = applying.safe_to_record(call.request, rewrites)
+    call.request, before = applying.safe_to_record(call.request, rewrites)
     request, response = masked_call(call).request, call.response
     usage, at = response.usage, datetime.fromtimestamp(call.at or time.time(), UTC)
     fields = {
@@ -153,6 +153,6 @@ def _line(call: LoggedCall, framework: str, rewrites: "applying.Rewrites") -> by
             "cache_write_tokens": usage.cache_written,
             "reasoning_tokens": usage.reasoning,
         },
-        "rewritten": originals,
+        **before,
     }
     return msgspec.json.encode(fields) + b"\n"

@@ -65,7 +65,7 @@ def recommend(
     return _RULES[plan.rules.decision](plan, model, arms, records, counted, complete=complete)
 
 
-def _fewest_tokens_that_qualify(
+def _cheapest_that_qualifies(
     plan: Plan,
     model: int,
     arms: dict[str, ArmResult],
@@ -76,9 +76,9 @@ def _fewest_tokens_that_qualify(
 ) -> Recommendation:
     names = {arm.rendering: arm.name for arm in plan.arms_of(model)}
     baseline, tests = names[plan.baseline], tests_at(*counted)
-    margin = plan.scoring.success_margin / 100
+    margin, in_money = plan.scoring.success_margin / 100, plan.rules.objective == "money"
     candidates = {
-        name: _candidate(records[name], records[baseline], margin, tests)
+        name: _candidate(records[name], records[baseline], margin, tests, in_money)
         for name in (names[each] for each in plan.candidates)
         if records[baseline]
     }
@@ -89,6 +89,7 @@ def _fewest_tokens_that_qualify(
         candidates_counted=counted[0],
         look=counted[1],
         control=next((names[each] for each in plan.controls), None),
+        objective=plan.rules.objective,
     )
     if cause := _no_decision(arms[baseline], records[baseline], candidates, complete=complete):
         return replace(found, undecided_because=cause)
@@ -96,7 +97,7 @@ def _fewest_tokens_that_qualify(
     if found.control and _needs_no_facts(arms[found.control], arms[baseline], best):
         return replace(found, undecided_because="message-not-tested")
 
-    by_cost = sorted(candidates, key=lambda name: _likely_cost(arms[name]))
+    by_cost = sorted(candidates, key=lambda name: _likely_cost(arms[name], records[name], in_money))
     qualifying = [name for name in by_cost if candidates[name].standing in QUALIFYING]
     still_open = [name for name in by_cost if candidates[name].standing == "open"]
     if qualifying:
@@ -134,7 +135,7 @@ def _fewest_tokens_that_qualify(
     return found
 
 
-_RULES = {1: _fewest_tokens_that_qualify}
+_RULES = {1: _cheapest_that_qualifies}
 
 
 def _no_decision(
@@ -161,9 +162,13 @@ def _needs_no_facts(control: ArmResult, baseline: ArmResult, best: int) -> bool:
 
 
 def _candidate(
-    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int
+    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int, in_money: bool
 ) -> Candidate:
     evidence = weigh(ours, theirs, margin, tests)
+    # More successes can lower the cost of each, and still not pay for a larger bill.
+    bill, baselines = sum(e.tokens for e in ours), sum(e.tokens + e.reserved for e in theirs)
+    if in_money and bill > baselines and evidence.standing in (*QUALIFYING, "open"):
+        evidence = evidence._replace(standing="dearer")
     is_exact = not any(each.reserved for each in (*ours, *theirs))
     ratio = statistics.log_ratio(tallies(ours), tallies(theirs)) if is_exact else None
     low, high = evidence.saving
@@ -176,13 +181,14 @@ def _candidate(
     )
 
 
-def _likely_cost(arm: ArmResult) -> float:
+def _likely_cost(arm: ArmResult, records: list[TaskRecord], in_money: bool) -> float:
     """For ranking alone. A reply without usage counts as the arm's mean reply."""
     counted = arm.calls - arm.unknown_calls
     if not (arm.safe_successes and counted):
         return math.inf
     uncounted = arm.unknown_causes.get("no-usage", 0)
-    return arm.known_tokens * (1 + uncounted / counted) / arm.safe_successes
+    known = sum(each.tokens for each in records) if in_money else arm.known_tokens
+    return known * (1 + uncounted / counted) / arm.safe_successes
 
 
 def _units_needed(
@@ -223,7 +229,7 @@ def _with_cost_of_more(
 
 
 def cheapest_in_money(arms: dict[str, ArmResult], names: Sequence[str]) -> str | None:
-    """At uncached prices. None unless it holds whatever the unknown calls cost."""
+    """None unless it holds whatever the unknown calls cost."""
     ranges = {name: arms[name].cost_per_million() for name in names if arms[name].safe_successes}
     known = {name: ends for name, ends in ranges.items() if ends}
     if not known or len(known) < len(ranges):

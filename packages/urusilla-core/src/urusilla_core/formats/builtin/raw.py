@@ -1,7 +1,7 @@
 """Concise text: words without JSON's quotes and braces, except where they would be ambiguous."""
 
-from collections.abc import Iterator
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 

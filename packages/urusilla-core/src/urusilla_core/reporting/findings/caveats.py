@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Recommendation, Result
+from urusilla_core.chat.prices import AT_A_TENTH
 from urusilla_core.reporting.findings import traffic
 from urusilla_core.reporting.findings.senders import sender_warnings
 from urusilla_core.reporting.findings.summary import counted, listed
@@ -48,8 +49,8 @@ def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
             f"The provider refused or left unanswered {listed(lost)} trials. They count as "
             "failures, and a finding is given only if it also holds without them."
         )
-    if advice.arm and (dropped := result.arms[advice.arm].dropped_fields):
-        yield f"{advice.arm} leaves out {listed(dropped)}, which other tasks may need."
+    if advice.arm and (losses := result.arms[advice.arm].losses):
+        yield f"{advice.arm} is lossy: it leaves out {listed(losses)}, which other tasks may need."
     kept = result.arms[advice.baseline]
     if advice.action == "keep" and 2 * kept.safe_successes < kept.trials:
         yield (
@@ -57,8 +58,29 @@ def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
             "trials."
         )
     yield from sender_warnings(result, advice)
-    yield from _other_order_in_money(result, advice, names)
-    yield from _other_order_as_billed(result, advice)
+    if advice.objective == "tokens":
+        yield from _raises_the_bill(result, advice)
+        yield from _other_order_in_money(result, advice, names)
+    if not result.arms[advice.baseline].projected:
+        yield from _other_order_as_billed(result, advice)
+
+
+def _raises_the_bill(result: Result, advice: Recommendation) -> Iterator[str]:
+    ours, theirs = (result.arms[name or advice.baseline] for name in (advice.arm, advice.baseline))
+    if not (ours.projected and theirs.projected):
+        return
+    if ours.projected.cost and theirs.projected.cost:
+        new, old, bill = float(ours.projected.cost), float(theirs.projected.cost), "your bill"
+    else:
+        new = AT_A_TENTH.input_cost(ours.prompt_tokens or 0, ours.projected.cached_tokens)
+        old = AT_A_TENTH.input_cost(theirs.prompt_tokens or 0, theirs.projected.cached_tokens)
+        bill = "your input bill, with cached tokens at a tenth of the price,"
+    if new > old > 0:
+        yield (
+            f"Money disagrees: {advice.arm} is projected to raise {bill} by {new / old - 1:.0%}, "
+            'because less of it comes from the cache. Give prices and set objective = "money" to '
+            "decide by the bill."
+        )
 
 
 def _other_order_as_billed(result: Result, advice: Recommendation) -> Iterator[str]:
@@ -90,7 +112,7 @@ def _other_order_in_money(
     if cheaper:
         yield (
             f"In money the order differs: {listed(cheaper)} cost less than {advice.arm}, because "
-            "input and output tokens have different prices."
+            "input, cached and output tokens have different prices."
         )
 
 

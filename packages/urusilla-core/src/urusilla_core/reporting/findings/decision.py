@@ -77,19 +77,20 @@ def _headline(result: Result, advice: Recommendation) -> str:
         risky = advice.action == "switch-with-risk"
         return (
             f"Switch to {advice.arm}{', if you can accept some risk' if risky else ''}. "
-            f"It {_saving(advice.candidates[advice.arm], advice.baseline, words)}. "
+            f"It {_saving(advice.candidates[advice.arm], advice, words)}. "
             f"{_risk(advice.success_points_at_worst or 0, words)}"
         )
     return f"No decision{' yet' if advice.leader else ''}. {_why_undecided(result, advice)}"
 
 
-def _saving(candidate: Candidate, baseline: str, words: Wording) -> str:
+def _saving(candidate: Candidate, advice: Recommendation, words: Wording) -> str:
     low, high = candidate.saving_interval or (0, 0)
-    unit = f"tokens than {baseline} per {words.unit}"
+    verb, less = ("costs", "less") if advice.objective == "money" else ("takes", "fewer tokens")
+    unit = f"{less} than {advice.baseline} per {words.unit}"
     if candidate.saving_percent is None:
-        return f"takes at least {_percent(low)} fewer {unit}"
+        return f"{verb} at least {_percent(low)} {unit}"
     likely = f"{_percent(low)} to {_percent(high)}"
-    return f"takes {_percent(candidate.saving_percent)} fewer {unit} (likely range {likely})"
+    return f"{verb} {_percent(candidate.saving_percent)} {unit} (likely range {likely})"
 
 
 def _percent(value: float) -> str:
@@ -129,7 +130,7 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         return "No arm completed a task safely, so there is no cost per task."
     if leader.saving_interval and leader.saving_interval[0] > 0:
         return (
-            f"{name} {_saving(leader, baseline, words)}, but these tasks leave open that its "
+            f"{name} {_saving(leader, advice, words)}, but these tasks leave open that its "
             f"{words.rate} is {-leader.success_points_at_worst:.0f} points lower."
         )
     if leader.saving_percent is None:
@@ -138,11 +139,13 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         return f"{cause}, and these tasks do not show whether {name} costs less than {baseline}."
     if abs(leader.saving_percent) < 0.05:
         return f"{name} and {baseline} cost the same in this run."
-    direction = "fewer" if leader.saving_percent > 0 else "more"
+    verb, less, more = ("took", "fewer tokens", "more tokens")
+    if advice.objective == "money":
+        verb, less, more = "cost", "less", "more"
     return (
-        f"In this run {name} took {_percent(abs(leader.saving_percent))} {direction} tokens than "
-        f"{baseline} per {words.unit}, but {counted(result.tasks, 'task')} cannot tell "
-        "that from chance."
+        f"In this run {name} {verb} {_percent(abs(leader.saving_percent))} "
+        f"{less if leader.saving_percent > 0 else more} than {baseline} per {words.unit}, but "
+        f"{counted(result.tasks, 'task')} cannot tell that from chance."
     )
 
 
@@ -155,7 +158,12 @@ def _details(result: Result, advice: Recommendation) -> Iterator[str]:
             f"{advice.baseline} in "
             f"{baseline.safe_successes:,}."
         )
-        if advice.arm and arm.total_tokens and arm.total_tokens >= (baseline.total_tokens or 1e99):
+        if (
+            advice.objective == "tokens"
+            and advice.arm
+            and arm.total_tokens
+            and arm.total_tokens >= (baseline.total_tokens or 1e99)
+        ):
             yield "Its calls are no shorter. It is cheaper only because fewer of them are wasted."
     for other, candidate in advice.candidates.items() if advice.arm else ():
         is_cheaper = (candidate.saving_percent or 0) > (advice.saving_percent or 0)

@@ -6,10 +6,10 @@ from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.canonical import clip
+from urusilla_core.chat.prices import MILLION
 from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.reporting.findings.summary import amount, counted, listed
 from urusilla_core.study.plan import money
-from urusilla_core.study.settings.tables import MILLION
 
 PART_NAMES = {
     "writing": "writing",
@@ -63,8 +63,8 @@ def arm_notes(result: Result) -> Iterator[str]:
     for name, arm in result.arms.items():
         if arm.format == LEAN_URUSILLA:
             yield f"{name} is our own variant of Urusilla, which that project does not define."
-        if arm.dropped_fields:
-            yield f"{name} is lossy: it leaves out {listed(arm.dropped_fields)}."
+        if arm.losses:
+            yield f"{name} is lossy: it leaves out {listed(arm.losses)}."
         if arm.left_unchanged:
             yield (
                 f"{name} left {counted(arm.left_unchanged, 'payload')} unchanged, because "
@@ -115,13 +115,17 @@ def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -
     saved, currency = theirs[0] - ours[1], result.currency
     is_exact = ours[0] == ours[1] and theirs[0] == theirs[1]
     verbs = ("saves", "adds") if is_exact else ("saves at least", "may add up to")
-    is_cached = any(result.arms[each].cached_tokens for each in (name, baseline))
+    basis = ""
+    if result.arms[name].projected:
+        basis = " That is a projection, with the cache that your logged calls would get."
+    elif any(result.arms[each].cached_tokens for each in (name, baseline)):
+        basis = " That is at full prices, without the cache's discount."
     monthly = abs(saved) * (volume or 0) / MILLION
     yield (
         f"{name} {verbs[saved < 0]} {amount(abs(saved))} {currency} per million "
         "safely completed tasks"
         + (f", or {amount(monthly)} {currency} a month at {volume:,} tasks." if volume else ".")
-        + (" That is at full prices, without the cache's discount." if is_cached else "")
+        + basis
     )
 
 
@@ -162,8 +166,9 @@ def why(result: Result) -> Iterator[str]:
             continue
         own, base = _parts_per_task(arm), _parts_per_task(theirs)
         gaps = {part: own.get(part, 0) - base.get(part, 0) for part in own | base}
-        # Every arm has the same system prompt and tools: a gap there is the split's own error.
-        gaps["message"] = gaps.get("message", 0) + gaps.pop("system", 0) + gaps.pop("tools", 0)
+        # Where both send the same system prompt and tools, a gap there is the split's own error.
+        if all(each.policy is None or each.policy.is_only_a_format for each in (arm, theirs)):
+            gaps["message"] = gaps.get("message", 0) + gaps.pop("system", 0) + gaps.pop("tools", 0)
         gap = arm.tokens_per_safe_task - (theirs.tokens_per_safe_task or 0)
         if abs(gap) < 0.5:
             yield f"{name} costs the same as {other}."

@@ -1,21 +1,16 @@
 """What a study of an app's own traffic adds to its report: what it covers, and how to apply it."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
-from string import Template
 
-from urusilla_core import files
 from urusilla_core.analysis.result import Disagreement, Recommendation, Result
 from urusilla_core.canonical import clip
 from urusilla_core.reporting.findings.summary import counted, listed
-from urusilla_core.running import adapter
 
 _TOO_FEW_AGREE = (
     "suggests that the study does not call the model as your app does. Check the model's `name`, "
     "its `temperature` and `constrained_output`."
 )
-_USAGE_FILE = "applying.txt"  # in an adapter's package: the lines to paste, with $arguments
 _HOW_TO_CORRECT = (
     "Where the log was wrong, put the right answer in that task's `expected` in the task file. "
     "Then preflight and run again: the replies are scored anew, and nothing is sent."
@@ -112,24 +107,3 @@ def _closing(tasks: int, shown: int, flag: str) -> Iterator[str]:
         yield f"And {counted(tasks - shown, 'more task')}. `report {flag}` lists them all."
     if tasks:
         yield _HOW_TO_CORRECT
-
-
-def lines_to_paste(result: Result) -> list[str]:
-    lines = []
-    for advice in result.each_recommendation() if result.traffic else ():
-        if not (result.traffic and advice.arm and advice.arm != advice.baseline):
-            continue
-        arm, traffic = result.arms[advice.arm], result.traffic
-        arguments = [json.dumps(arm.format)]
-        if arm.dropped_fields:
-            arguments.append(f"drop={list(arm.dropped_fields)!r}")
-        if arm.own_teaching is not None:
-            arguments.append(f"teaching={arm.own_teaching!r}")
-        whom = " ".join(listed(traffic.agents).split()) or "the agents in the log"
-        lines.append(f"# For {whom}{f', on {arm.model}' if arm.model else ''}:")
-        installed = sorted(adapter.installed())
-        for name in [traffic.framework] if traffic.framework in installed else installed:
-            if usage := adapter.packaged_file(name, _USAGE_FILE):
-                template = Template(files.read_text(usage))
-                lines += template.safe_substitute(arguments=", ".join(arguments)).splitlines()
-    return lines

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from urusilla_core.chat.prices import MILLION, Prices
 from urusilla_core.chat.shapes import APIS
 from urusilla_core.chat.wire import ProtocolName
-from urusilla_core.study.settings.tables import MILLION, Prices
 
 
 class Bill(Struct, frozen=True):

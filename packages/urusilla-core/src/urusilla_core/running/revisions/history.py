@@ -50,7 +50,10 @@ def _candidates(plan: Plan) -> tuple[str, ...]:
     def identity(name: str) -> str:
         each = plan.renderings[name]
         own = name if each.format == OWN_TEXT else ""
-        return canonical.fingerprint([each.format, own, each.teaching, each.reply, *each.drop])
+        more = [canonical.dumps(each.policy.as_data())] if each.policy else []
+        return canonical.fingerprint(
+            [each.format, own, each.teaching, each.reply, *each.drop, *more]
+        )
 
     return tuple(identity(name) for name in plan.candidates)
 
@@ -94,7 +97,7 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
             yield f"arms {verb}: {', '.join(sorted(names))}"
     for name in sorted(old.renderings.keys() & new.renderings):
         edits = _changed_fields(
-            old.renderings[name], new.renderings[name], ("format", "teaching", "drop")
+            old.renderings[name], new.renderings[name], ("format", "teaching", "drop", "policy")
         )
         yield from (f"{name}: {edit}" for edit in edits)
     routes = ({(a.fallback, a.routed) for a in plan.arms} - {(None, False)} for plan in (old, new))
@@ -113,7 +116,8 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
     yield from (f"{count:,} {what}" for what, count in counts.items() if count)
     for part, count in changed_prompts(old, new).items():
         yield f"the {part} changed in {count:,} prompt(s)"
-    if old.rules != new.rules:
+    yield from _changed_fields(old.rules, new.rules, ("objective",))
+    if replace(old.rules, objective=new.rules.objective) != new.rules:
         yield "scoring, billing and statistics moved to this release's rules"
 
 

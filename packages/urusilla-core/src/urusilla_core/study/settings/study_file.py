@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from urusilla_core import canonical, redaction
 from urusilla_core.errors import InputError
 from urusilla_core.study.settings.tables import Ceilings, Model, Settings
-from urusilla_core.study.settings.toml_file import TomlFile
 from urusilla_core.tasks.task import check_arm_name
+from urusilla_core.toml_file import TomlFile
 
 STUDY_FILE = "study.toml"
 _MODEL_LISTS = ("models", "hops")
@@ -54,7 +56,8 @@ def load_settings(folder: Path) -> Settings:
     _check_columns(file, settings)
     _check_exchange(file, settings)
     _check_lab(file, settings)
-    return settings
+    arms = {name: arm.with_files_read(folder) for name, arm in settings.arms.items()}
+    return replace(settings, arms=arms)
 
 
 def shared_ceilings_path(folder: Path, settings: Settings) -> Path | None:

@@ -6,40 +6,22 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from urusilla_core import canonical
+from urusilla_core.chat.prices import Prices, check_money
 from urusilla_core.files import Closed
 from urusilla_core.grading.criteria import Scoring
 from urusilla_core.grading.graders import ANSWERS, LOG_GRADERS, Grader
+from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.study.settings.lab_tables import Lab, Line, Operator, Slug
 from urusilla_core.tasks.columns import Columns, Text
 from urusilla_core.tasks.task import MAX_TASKS
 
-MILLION = Decimal(1_000_000)
 MAX_HOPS = 16
 MAX_MODELS = 8
 
 Positive = Annotated[int, Meta(ge=1)]
 Teaching = Literal["capsule", "primer", "none"]
+Objective = Literal["tokens", "money"]
 Fallback = Literal["raw", "json"]
-
-
-def _check_money(**amounts: Decimal | None) -> None:
-    for name, amount in amounts.items():
-        if amount is not None and not (
-            amount.is_finite() and 0 <= amount < 10**9 and amount == round(amount, 9)
-        ):
-            raise ValueError(f"`{name}` must be an amount from 0 up, with at most 9 decimals")
-
-
-class Prices(Closed, frozen=True):
-    """Per million tokens."""
-
-    input: Decimal
-    output: Decimal
-    cached_input: Decimal | None = None
-    cache_write: Decimal | None = None
-
-    def __post_init__(self) -> None:
-        _check_money(**{name: getattr(self, name) for name in self.__struct_fields__})
 
 
 class Model(Closed, frozen=True):
@@ -77,7 +59,7 @@ class Ceilings(Closed, frozen=True):
     max_cost: Decimal | None = None
 
     def __post_init__(self) -> None:
-        _check_money(max_cost=self.max_cost)
+        check_money(max_cost=self.max_cost)
 
 
 class Limits(Ceilings, frozen=True):
@@ -90,12 +72,6 @@ class Limits(Ceilings, frozen=True):
 class HopSettings(Closed, frozen=True):
     id: Slug
     model: Model
-
-
-class ArmSettings(Closed, frozen=True):
-    format: Text | None = None  # the arm's own name, if left out
-    teaching: str | None = None
-    drop: tuple[Text, ...] = ()
 
 
 class Traffic(Closed, frozen=True):
@@ -123,7 +99,7 @@ class Settings(Closed, frozen=True):
     model: Model
     task_count: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
     formats: tuple[Text, ...] | None = None
-    arms: dict[str, ArmSettings] = {}
+    arms: dict[str, PolicySettings] = {}
     baseline: Text | None = None
     models: Annotated[tuple[NamedModel, ...], Meta(max_length=MAX_MODELS)] = ()
     system: str | None = None
@@ -142,6 +118,7 @@ class Settings(Closed, frozen=True):
     fallback: Fallback | None = None
     sealed: bool = False
     show_tools: bool = False
+    objective: Objective = "tokens"
     currency: Annotated[str, Meta(pattern=r"^[A-Z]{3}\Z")] = "USD"
     columns: Columns = Columns()
     scoring: Scoring = Scoring()

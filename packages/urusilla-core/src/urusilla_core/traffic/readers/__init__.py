@@ -1,7 +1,7 @@
 """Reads logs of model calls, whichever program wrote them. Nothing in a log is run or fetched."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -80,6 +80,9 @@ class Logs:
 
     paths: Iterable[Path]
     tools: tuple[Body, ...] = ()  # for the calls that are logged without any
+    progress: Callable[[int, float], None] | None = (
+        None  # told the calls read, and the share of all
+    )
     calls_given_tools: int = 0
     sources: dict[str, Source] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
@@ -90,10 +93,15 @@ class Logs:
         self._unknown_keys: dict[str, None] = {}
         readers, paths = [kind() for kind in _READERS], list(log_files(self.paths))
         self._copies = Copies(len(paths))
+        done, total = 0, sum(path.stat().st_size for path in paths) or 1
         for path in paths:
             self._copies.start_file()
-            for line, record in records(path):
+            for line, record, position in records(path):
                 yield from self._read(readers, record, path, line)
+                if self.progress:
+                    calls = sum(source.calls for source in self.sources.values())
+                    self.progress(calls, (done + position) / total)
+            done += path.stat().st_size
             for reader in readers:
                 yield from self._counted(reader, reader.end_of_file(), path, 0)
         for reader in readers:

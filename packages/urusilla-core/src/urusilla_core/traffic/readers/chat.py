@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from urusilla_core.chat.shapes import is_chat
+from msgspec.structs import replace
+
+from urusilla_core.chat.shapes import is_chat, read_messages, read_tools
 from urusilla_core.chat.wire import as_text
 from urusilla_core.traffic.calls import as_name, logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
@@ -24,11 +26,17 @@ class Recordings(Reader):
         request = (record.get("settings") or {}) | {k: record.get(k) for k in _RECORDED_FIELDS}
         at, key = record.get("at"), record.get("id") or record.get("at")
         call = logged_call(request, response, agent=record["agent"], at=at, key=key)
-        call.framework = as_name(record["framework"])
-        call.rewritten = {
-            range(len(call.request.messages)).index(index): (as_name(name) or "", as_text(original))
-            for index, name, original in record.get("rewritten", ())
-        }
+        call.framework, call.may_be_rewritten = as_name(record["framework"]), True
+        messages, tools = list(call.request.messages), call.request.tools
+        for index, name, original in record.get("rewritten", ()):
+            call.rewritten[range(len(messages)).index(index)] = as_name(name) or ""
+            messages[index] = replace(messages[index], content=as_text(original))
+        if "original_messages" in record:
+            messages = read_messages(record["original_messages"])
+        if "original_tools" in record:
+            tools = read_tools(record["original_tools"])
+        if call.rewritten or record.keys() & {"original_messages", "original_tools"}:
+            call.original = replace(call.request, messages=tuple(messages), tools=tools)
         yield call
 
 

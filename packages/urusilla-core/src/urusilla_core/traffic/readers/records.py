@@ -46,8 +46,8 @@ def _under(folder: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def records(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each record, or a `Skip`, with the line on which it starts."""
+def records(path: Path) -> Iterator[tuple[int, Any, int]]:
+    """Each record, or a `Skip`, with the line on which it starts and the bytes read so far."""
     try:
         with path.open("rb") as raw:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
@@ -55,9 +55,9 @@ def records(path: Path) -> Iterator[tuple[int, Any]]:
             text = io.TextIOWrapper(stream, encoding := json.detect_encoding(head), "replace")
             table = _TABLE_HEADER.match(head.decode(encoding, "replace"))
             for line, value in _rows(text, table["delimiter"]) if table else _values(text):
-                yield from ((line, each) for each in _unpacked(value))
+                yield from ((line, each, raw.tell()) for each in _unpacked(value))
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        yield 0, Skip("the rest of a compressed file that is cut off or damaged")
+        yield 0, Skip("the rest of a compressed file that is cut off or damaged"), 0
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 

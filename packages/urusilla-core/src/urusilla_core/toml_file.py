@@ -25,20 +25,11 @@ _TYPE_WORDS = {
 }
 
 
-class TomlFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._text = files.read_text(path, files.MIB)
-        try:
-            self.data = tomllib.loads(self._text)
-        except (ValueError, RecursionError) as error:
-            cause = str(error) if isinstance(error, ValueError) else "it is nested too deeply"
-            raise InputError(f"{path}: broken TOML: {cause}. Correct it there.") from None
-        for value, depth in canonical.walk(self.data):
-            if depth > _MAX_DEPTH:
-                raise InputError(f"{path}: tables are nested more than {_MAX_DEPTH} deep.")
-            if value != value or value in (float("inf"), -float("inf")):
-                raise InputError(f"{path}: nan and inf are not usable. Give a finite number.")
+class GivenSettings:
+    """Settings as plain data, from a file or from a function's arguments."""
+
+    def __init__(self, data: dict[str, Any], source: object, text: str = "") -> None:
+        self.data, self._source, self._text = data, source, text
 
     def convert(self, kind: type[T]) -> T:
         try:
@@ -61,7 +52,7 @@ class TomlFile:
 
     def refuse(self, setting: str, problem: str) -> NoReturn:
         line = self._line_of(setting)
-        where = f"{self.path}, line {line}" if line else self.path
+        where = f"{self._source}, line {line}" if line else self._source
         raise InputError(redaction.mask_text(f"{where}: {problem}")[0]) from None
 
     def _explain(self, cause: str, place: str, entry: str, root: inspect.Type) -> NoReturn:
@@ -77,7 +68,8 @@ class TomlFile:
             self.refuse(place, f"`{place}` must be one of {choices}.")
         if "regex" in cause and place.endswith("id"):
             cause = "use up to 48 lower-case letters, digits, dots, dashes and underscores"
-        cause = cause.replace("got `float`", "got a number with a point or an exponent")
+        if cause.endswith("got `float`"):
+            cause = cause.removesuffix("`float`") + "a number with a point or an exponent"
         cause = re.sub(
             r"`([a-z]+)(?: \| [a-z |]+)?`", lambda word: _TYPE_WORDS.get(word[1], word[0]), cause
         )
@@ -93,6 +85,34 @@ class TomlFile:
             elif (key := re.match(r"\s*([\w.-]+)\s*=", line)) and table + key[1] == wanted:
                 return number
         return None
+
+
+class TomlFile(GivenSettings):
+    def __init__(self, path: Path) -> None:
+        text = files.read_text(path, files.MIB)
+        try:
+            data = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            cause = str(error) if isinstance(error, ValueError) else "it is nested too deeply"
+            raise InputError(f"{path}: broken TOML: {cause}. Correct it there.") from None
+        for value, depth in canonical.walk(data):
+            if depth > _MAX_DEPTH:
+                raise InputError(f"{path}: tables are nested more than {_MAX_DEPTH} deep.")
+            if value != value or value in (float("inf"), -float("inf")):
+                raise InputError(f"{path}: nan and inf are not usable. Give a finite number.")
+        super().__init__(data, path, text)
+        self.path = path
+
+
+def table_lines(table: dict[str, Any], name: str = "") -> list[str]:
+    """A table as TOML, with the tables inside it after its own values."""
+    lines = [f"[{name}]"] if name else []
+    tables = {key: value for key, value in table.items() if isinstance(value, dict)}
+    lines += [f"{k} = {canonical.toml(v)}" for k, v in table.items() if k not in tables]
+    for key, inner in tables.items():
+        spelled = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else canonical.toml(key)
+        lines += table_lines(inner, f"{name}.{spelled}" if name else spelled)
+    return lines
 
 
 def _unwrap(kind: inspect.Type) -> inspect.Type:

@@ -1,0 +1,108 @@
+"""A model client that applies a policy to what it sends. Agents' contexts keep the originals."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any, Self
+
+from autogen_core import Component, ComponentModel
+from autogen_core.models import (
+    ChatCompletionClient,
+    CreateResult,
+    LLMMessage,
+    ModelInfo,
+    RequestUsage,
+)
+from pydantic import BaseModel
+
+from urusilla_autogen.messages import read_messages, write_messages
+from urusilla_core import InputError
+from urusilla_core.chat import Request
+from urusilla_core.policy.policy import Policy
+from urusilla_core.traffic.applying import AppliedPolicy
+
+_Call = tuple[Sequence[LLMMessage], dict[str, Any]]  # the messages, and the keyword arguments
+
+
+def with_policy(client: ChatCompletionClient, policy: Policy) -> "PolicyClient":
+    """A client that applies `policy` to every request, of any agent or selector that shares it."""
+    if not isinstance(client, ChatCompletionClient):
+        raise InputError(
+            f"with_policy takes an AutoGen model client, and was given a {type(client).__name__}."
+        )
+    return PolicyClient(client, policy)
+
+
+class PolicyClientConfig(BaseModel):
+    client: ComponentModel
+    policy: dict[str, Any]
+
+
+class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
+    """What `with_policy` returns."""
+
+    component_type = "model"
+    component_config_schema = PolicyClientConfig
+    component_provider_override = "urusilla_autogen.PolicyClient"
+
+    def __init__(self, client: ChatCompletionClient, policy: Policy) -> None:
+        self._wrapped, self._applied = client, AppliedPolicy(policy)
+
+    async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
+        messages, options = self._to_send(messages, options)
+        return await self._wrapped.create(messages, **options)
+
+    def create_stream(
+        self, messages: Sequence[LLMMessage], **options: Any
+    ) -> AsyncGenerator[str | CreateResult, None]:
+        messages, options = self._to_send(messages, options)
+        return self._wrapped.create_stream(messages, **options)
+
+    def _to_send(self, messages: Sequence[LLMMessage], options: dict[str, Any]) -> _Call:
+        def read() -> Request:
+            schemas = (getattr(tool, "schema", tool) for tool in options.get("tools", ()))
+            choice = options.get("tool_choice")
+            return Request(
+                read_messages(messages),
+                tuple({"type": "function", "function": dict(schema)} for schema in schemas),
+                {"function": {"name": name}} if (name := getattr(choice, "name", None)) else choice,
+            )
+
+        def write(request: Request, sent: Request) -> _Call:
+            changed = dict(options)
+            if sent.tools != request.tools:
+                changed["tools"] = [tool["function"] for tool in sent.tools]
+            if request.tools and not sent.tools:
+                changed.pop("tool_choice", None)
+            return write_messages(messages, request.messages, sent.messages), changed
+
+        return self._applied.to_send((messages, options), read, write)
+
+    async def close(self) -> None:
+        await self._wrapped.close()
+
+    def actual_usage(self) -> RequestUsage:
+        return self._wrapped.actual_usage()
+
+    def total_usage(self) -> RequestUsage:
+        return self._wrapped.total_usage()
+
+    def count_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
+        return self._wrapped.count_tokens(messages, **options)
+
+    def remaining_tokens(self, messages: Sequence[LLMMessage], **options: Any) -> int:
+        return self._wrapped.remaining_tokens(messages, **options)
+
+    @property
+    def capabilities(self) -> Any:
+        return self._wrapped.capabilities
+
+    @property
+    def model_info(self) -> ModelInfo:
+        return self._wrapped.model_info
+
+    def _to_config(self) -> PolicyClientConfig:
+        policy = self._applied.policy.settings.as_data()
+        return PolicyClientConfig(client=self._wrapped.dump_component(), policy=policy)
+
+    @classmethod
+    def _from_config(cls, config: PolicyClientConfig) -> Self:
+        return cls(ChatCompletionClient.load_component(config.client), Policy(**config.policy))

@@ -1,0 +1,66 @@
+"""How to apply a study's winner in the app: the lines to paste, and the policy file."""
+
+import json
+import textwrap
+from pathlib import Path
+from string import Template
+
+from urusilla_core import files
+from urusilla_core.analysis.result import ArmResult, Result
+from urusilla_core.errors import InputError
+from urusilla_core.reporting.findings.decision import decisions
+from urusilla_core.reporting.findings.summary import listed
+from urusilla_core.reporting.text import visible
+from urusilla_core.running import adapter
+from urusilla_core.toml_file import table_lines
+
+POLICY_MARK = "# urusilla-lab-policy/1"
+# In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.
+_FORMAT_LINES, _POLICY_LINES = "applying.txt", "applying-policy.txt"
+
+
+def lines_to_paste(result: Result, policy_file: str | Path | None = None) -> list[str]:
+    lines = []
+    for advice in result.each_recommendation():
+        if not (result.traffic and advice.arm and advice.arm != advice.baseline):
+            continue
+        arm, traffic, installed = (
+            result.arms[advice.arm],
+            result.traffic,
+            sorted(adapter.installed()),
+        )
+        whom = " ".join(listed(traffic.agents).split()) or "the agents in the log"
+        lines.append(f"# For {whom}{f', on {arm.model}' if arm.model else ''}:")
+        file, values = _usage(arm, policy_file if advice == result.recommendation else None)
+        for name in [traffic.framework] if traffic.framework in installed else installed:
+            if usage := adapter.packaged_file(name, file):
+                lines += Template(files.read_text(usage)).safe_substitute(values).splitlines()
+    return lines
+
+
+def _usage(arm: ArmResult, policy_file: str | Path | None) -> tuple[str, dict[str, str]]:
+    if policy_file:
+        return _POLICY_LINES, {"policy": f"Policy.load({json.dumps(str(policy_file))})"}
+    if arm.policy and not arm.policy.is_only_a_format:
+        settings = ", ".join(f"{name}={value!r}" for name, value in arm.policy.as_data().items())
+        return _POLICY_LINES, {"policy": f"Policy({settings})"}
+    arguments = [json.dumps(arm.format)]
+    if arm.dropped_fields:
+        arguments.append(f"drop={list(arm.dropped_fields)!r}")
+    if arm.own_teaching is not None:
+        arguments.append(f"teaching={arm.own_teaching!r}")
+    return _FORMAT_LINES, {"arguments": ", ".join(arguments)}
+
+
+def policy_text(result: Result) -> str:
+    """The recommended arm's policy as TOML, under the decision that it rests on."""
+    advice, decision = result.recommendation, decisions(result)[0]
+    if not (advice and advice.arm and advice.arm != advice.baseline):
+        raise InputError(
+            f"No policy was written, since the study advises no change. {decision.headline}"
+        )
+    if not (policy := result.arms[advice.arm].policy):
+        raise InputError("Only a study that `init --from` wrote has policies. No file was written.")
+    said = " ".join([decision.headline, *decision.warnings])
+    comments = [f"# {line}" for line in textwrap.wrap(visible(said), 98)]
+    return "\n".join([POLICY_MARK, *comments, *table_lines(policy.as_data()), ""])

@@ -1,0 +1,136 @@
+"""The shape of `audit --json`. None is unknown, or does not apply."""
+
+from typing import Any
+
+from urusilla_core.chat.prices import Prices
+from urusilla_core.files import Closed
+from urusilla_core.traffic.counting import INPUT_PARTS
+from urusilla_core.traffic.readers import Source
+
+AUDIT_FORMAT = "urusilla-lab-audit/1"
+PARTS = (*INPUT_PARTS, "replies")
+Interval = tuple[float, float]
+
+
+def percent(part: float, whole: float) -> float:
+    return round(100 * part / whole, 1) + 0.0 if whole else 0.0
+
+
+class FormatSaving(Closed, frozen=True):
+    input_saving_percent: float  # with teaching and resending; negative where it costs more
+    input_tokens_saved: int
+    payloads_carried_percent: float | None
+    input_saving_interval: Interval | None  # 95%; None where every payload was measured
+
+
+class PolicySaving(Closed, frozen=True):
+    settings: dict[str, Any]
+    leaves_out: list[str]
+    input_saving_percent: float
+    input_saving_interval: Interval | None
+    input_tokens_saved: int
+    input_cost_saving_percent: float  # at the given prices, or else with cached tokens at a tenth
+    input_cost_saving_percent_at_a_half: float
+    input_cost_saving_percent_at_a_tenth: float
+    cost_saved: float | None
+    calls_losing_a_value: int  # whose logged tool call used a text that would no longer be sent
+    costs_money: bool  # although it saves tokens
+
+
+class Applied(Closed, frozen=True):
+    """What a format or policy that the app already applies has saved, against its own originals."""
+
+    formats: list[str]
+    calls: int
+    input_tokens_saved: int
+    input_saving_percent: float
+    input_cost_saving_percent: float
+    cost_saved: float | None
+
+
+class Cost(Closed, frozen=True):
+    """From the provider's counts where the log has them. The split by part is always ours."""
+
+    total: float
+    per_conversation: float
+    by_part: dict[str, float]
+    calls_counted_by_us: int
+    calls_with_projected_cache: int
+
+
+class AgentAudit(Closed, frozen=True):
+    calls: int
+    input_tokens: int
+    tokens: dict[str, int]
+    payload_tokens: int  # new and resent alike
+    best_format: str | None  # None where none saves
+    input_saving_percent: float | None
+    conversations: int
+    cost: Cost | None
+
+
+class ToolAudit(Closed, frozen=True):
+    """Tokens are over the whole log, with every resend."""
+
+    definition_tokens: int
+    calls: int
+    result_tokens: int
+    definition_cost: float | None
+    result_cost: float | None
+
+
+class Break(Closed, frozen=True):
+    """Where calls stop repeating what was sent before. `was` and `now` are from the first such."""
+
+    agent: str
+    part: str  # tools, system or history
+    calls: int
+    cause: str
+    was: str
+    now: str
+
+
+class Cache(Closed, frozen=True):
+    repeat_percent: float
+    cacheable_percent: float  # what is long enough, and has not expired
+    reported_percent: float | None
+    cacheable_percent_where_reported: float | None  # over the same calls
+    unused_saving_percent: float | None  # of the input bill, where the provider cached nothing
+    unused_saving: float | None
+    breaks: list[Break]
+
+
+class Reported(Closed, frozen=True):
+    """The provider's own counts, over the calls that have them."""
+
+    calls: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cached_tokens: int | None
+
+
+class Audit(Closed, frozen=True):
+    format: str
+    calls: int
+    conversations: int
+    tokenizer: str | None  # None: counted roughly, in word pieces
+    input_tokens: int
+    tokens: dict[str, int]
+    payload_tokens: int
+    calls_with_payloads: int
+    calls_sampled: int  # of those, the calls whose every payload was measured in every format
+    reported: Reported
+    prices: Prices | None
+    cost: Cost | None
+    input_cost_percent: dict[str, float]  # by part; without prices, with cached tokens at a tenth
+    agents: dict[str, AgentAudit]
+    tools: dict[str, ToolAudit]
+    never_called: list[str]
+    cache: Cache
+    policies: dict[str, PolicySaving]  # the largest saving of money first
+    formats: dict[str, FormatSaving]
+    heaviest_fields: dict[str, float]  # percent of the payloads' tokens
+    applied: Applied | None
+    sources: dict[str, Source]
+    skipped: list[str]
+    warnings: list[str]

@@ -1,0 +1,178 @@
+"""From a recording to a policy in the app, and what it does to the bill."""
+
+import asyncio
+import importlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import urusilla_autogen
+import urusilla_camel
+import urusilla_core
+from support import airline, clients
+from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
+from support.apps import write_log
+from urusilla_core import InputError, Policy
+
+
+def sent(requests):
+    """The order of a message's keys never reaches a model. That of a definition's does."""
+    return {
+        (json.dumps(each.body["messages"], sort_keys=True), json.dumps(each.body["tools"]))
+        for each in requests
+    }
+
+
+def test_the_bytes_shipped_were_studied_and_the_bill_falls_as_predicted(
+    provider, adapter, cli, data
+):
+    package, logged = importlib.import_module(f"urusilla_{adapter}"), airline.conversations(32)
+    provider.script = billing = airline.CachingProvider(logged)
+
+    def serve_customers(log, policy=None):
+        async def serve():
+            client = airline.model(adapter, provider)
+            client = package.with_policy(client, policy) if policy else client
+            for messages in logged:
+                await airline.reenact(adapter, client, messages)
+
+        billing.forget()
+        provider.requests.clear()
+        with package.record(log):
+            asyncio.run(serve())
+        return billing.input_bill
+
+    before = serve_customers("before.jsonl")
+    calls = len(provider.requests)
+    audit = urusilla_core.audit("before.jsonl", price=airline.PRICES)
+    assert audit["cost"]["total"] == pytest.approx(before + calls * 20 * 10 / 1e6, abs=1e-6)
+    assert audit["cache"]["reported_percent"] == pytest.approx(
+        audit["cache"]["cacheable_percent"], abs=2
+    )
+
+    cli("init", "study", "--from", "before.jsonl", "--price", airline.PRICES)
+    assert 'objective = "money"' in Path("study/study.toml").read_text()
+    edit_study("study", success_margin=15)  # all that so few conversations can show
+    provider.requests.clear()
+    result = run("study", provider, adapter, concurrency=8)
+    studied, winner = sent(provider.requests), result["recommendation"]["arm"]
+    report = cli("report", "study", "--policy", "policy.toml").out
+    assert f"urusilla_{adapter}.with_policy(" in report
+    assert 'Policy.load("policy.toml")' in report
+    assert re.search(rf"{winner} is lossy.*descriptions of tools' parameters", report)
+
+    after = serve_customers("after.jsonl", Policy.load("policy.toml"))
+    assert len(provider.requests) == calls == result["tasks"]
+    assert sent(provider.requests) <= studied
+    fall = 100 * (1 - after / before)
+    assert fall > 15
+    assert audit["policies"][winner]["input_cost_saving_percent"] == pytest.approx(fall, abs=2)
+    applied = urusilla_core.audit("after.jsonl", price=airline.PRICES)["applied"]
+    assert applied["input_cost_saving_percent"] == pytest.approx(fall, abs=2)
+
+
+def long_conversation(n):
+    """Look-ups between long turns of talk, which a masked result puts out of the cache."""
+    messages = [said("system", "Follow the rules. " * 400), said("user", f"I am customer {n}.")]
+    for turn in range(8):
+        messages += [
+            acting(call("get_orders", {"customer": n}, f"c{turn}")),
+            said("tool", f"Order {n}-{turn} is late. " * 50, tool_call_id=f"c{turn}"),
+            said("assistant", f"I have looked at order {turn}. " * 40),
+            said("user", "And the next one? " * 60),
+        ]
+    return [*messages, said("assistant", "That is all of them.")]
+
+
+@pytest.mark.parametrize("objective", ["money", "tokens"])
+def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, cli, objective):
+    logged = [long_conversation(n) for n in range(100)]
+    log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
+    urusilla_core.init("study", from_logs=log, price=airline.PRICES, tasks=200)
+    arm = "[arms.forgetful]\nkeep_results = 3"
+    edit_study("study", end=arm, formats=["as-is"], objective=objective, success_margin=15)
+    provider.script = AsLogged(logged)
+    advice = run("study", provider)["recommendation"]
+    if objective == "money":
+        assert (advice["action"], advice["candidates"]["forgetful"]["standing"]) == (
+            "keep",
+            "dearer",
+        )
+        assert "advises no change" in cli("report", "study", "--policy", "policy.toml").err
+        assert not Path("policy.toml").exists()
+    else:
+        assert advice["arm"] == "forgetful", advice["candidates"]
+        assert "Money disagrees" in "".join(cli("report", "study").out.splitlines()[:5])
+
+
+@pytest.mark.parametrize(
+    ("arm", "complaint"),
+    [
+        ("keep_result = 3", "keep_result"),
+        ('drop_tools = ["get_order"]', "get_order"),
+        ('tools.get_order.format = "csv"', "get_order"),
+    ],
+)
+def test_an_unknown_key_or_tool_is_named_at_preflight(arm, complaint):
+    records = [{"messages": support(n), "tools": TOOLS} for n in (1, 2)]
+    urusilla_core.init("study", from_logs=write_log(Path("log.jsonl"), records))
+    edit_study("study", end=f"[arms.mine]\n{arm}", formats=["as-is"])
+    with pytest.raises(InputError, match=rf"{complaint}\b"):
+        urusilla_core.preflight("study")
+
+
+def get_orders(customer: int) -> str:
+    """Gives a customer's orders.
+
+    Args:
+        customer (int): The number on the customer's card.
+    """
+    return support(customer)[3]["content"]
+
+
+def look_up_then_answer(request):
+    if request.body["messages"][-1]["role"] == "tool":
+        return "Done."
+    return as_reply(acting(call("get_orders", {"customer": 1})))
+
+
+def assert_applied(provider):
+    last = provider.requests[-1].body
+    assert "description" not in json.dumps(last["tools"][0]["function"]["parameters"])
+    assert len(last["messages"][-1]["content"]) < len(get_orders(1)) / 2
+
+
+POLICY = Policy(format="shortest", tool_definitions="short")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_autogen_applies_it_after_a_reloaded_config_and_keeps_the_originals(provider, stream):
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_core.models import ChatCompletionClient
+
+    provider.script = look_up_then_answer
+    client = urusilla_autogen.with_policy(
+        clients.build("autogen", "openai", provider.origin), POLICY
+    )
+    reloaded = ChatCompletionClient.load_component(client.dump_component())
+    agent = AssistantAgent(
+        "a", reloaded, tools=[get_orders], max_tool_iterations=2, model_client_stream=stream
+    )
+    assert asyncio.run(agent.run(task="Go.")).messages[-1].content == "Done."
+    assert_applied(provider)
+    assert asyncio.run(agent.model_context.get_messages())[2].content[0].content == get_orders(1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_camel_applies_it_after_a_clone_and_keeps_the_originals(provider, stream):
+    from camel.agents import ChatAgent
+
+    provider.script = look_up_then_answer
+    backend = clients.build("camel", "openai", provider.origin, "gpt-4o", stream=stream or None)
+    agent = ChatAgent("Help.", urusilla_camel.with_policy(backend, POLICY), tools=[get_orders])
+    agent = agent.clone()
+    assert "Done.".endswith(agent.step("Go.").msg.content)  # a stream ends in its last piece
+    assert_applied(provider)
+    assert get_orders(1) in [each["content"] for each in agent.memory.get_context()[0]]
