@@ -33,6 +33,7 @@ def write_study(airline: Path, base_url: str, study: Path) -> None:
         "base_url": base_url,
         "temperature": 0,
     }
+    settings = re.sub(r"(?m)^(stop = .*|\[arms\..*(\n.+)*)", "", settings)
     for name, value in edits.items():
         settings = re.sub(rf"(?m)^(# )?{name} = .*", f"{name} = {json.dumps(value)}", settings)
     (study / "study.toml").write_text(settings)

@@ -1,4 +1,4 @@
-"""How long an audit takes, beside parsing the log and counting its text once.
+"""How long an audit takes, beside parsing the log and counting its text once. Then `compare`.
 
 python benchmarks/traffic.py [MEGABYTES...]
 
@@ -37,21 +37,46 @@ def table(rng: Random) -> dict:
     }
 
 
+def tool(number: int) -> dict:
+    fields = ("customer", "city", "since", "limit")
+    words = "The {} to look for, exactly as the customer gave it, such as 'AB1234'."
+    properties = {name: {"type": "string", "description": words.format(name)} for name in fields}
+    function = {
+        "name": f"find_{number}",
+        "description": f"Finds the orders of warehouse {number}.",
+        "parameters": {"type": "object", "properties": properties},
+    }
+    return {"type": "function", "function": function}
+
+
+def conversation(rng: Random) -> list[dict]:
+    """Every result is new, and is then resent with each later call."""
+    rules = " ".join(f"Rule {n}: confirm order {n} before you change it." for n in range(100))
+    messages = [{"role": "system", "content": rules}]
+    for turn in range(rng.randint(2, 8)):
+        customer = f"C{rng.randrange(10**7)}"
+        arguments = json.dumps({"customer": customer})
+        function = {"name": f"find_{rng.randrange(12)}", "arguments": arguments}
+        call = {"id": f"{customer}-{turn}", "type": "function", "function": function}
+        messages += [
+            {"role": "user", "content": f"I am {customer}. Where are my orders?"},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(table(rng))},
+            {"role": "assistant", "content": f"They are in {rng.choice(CITIES)}, {customer}."},
+        ]
+    return messages
+
+
 def write_log(path: Path, megabytes: int) -> None:
-    """No payload is sent twice, which is the hard case: nothing can be counted once and reused."""
-    rng = Random(0)
+    """One line a call, as a gateway logs an agent with 14 tools."""
+    rng, tools = Random(0), [tool(number) for number in range(14)]
     with path.open("w") as log:
         while log.tell() < megabytes * 1_000_000:
-            data = (
-                repr(table(rng))
-                if rng.random() < 0.5
-                else f"See {json.dumps(table(rng))} Which city?"
-            )
-            turns = [("system", "You route orders."), ("user", data), ("assistant", "Oslo")]
-            messages = [{"role": role, "content": text} for role, text in turns]
-            log.write(
-                json.dumps({"agent": f"agent-{rng.randrange(5)}", "messages": messages}) + "\n"
-            )
+            messages, success = conversation(rng), rng.random() < 0.8
+            for turn in range(2, len(messages), 2):
+                response = {"choices": [{"message": messages[turn]}]}
+                record = {"messages": messages[:turn], "tools": tools, "response": response}
+                log.write(json.dumps(record | {"agent": "orders", "success": success}) + "\n")
 
 
 def parse_and_count(path: str) -> None:
@@ -63,8 +88,10 @@ def parse_and_count(path: str) -> None:
     count = tiktoken.get_encoding(tokens.TOKENIZER).encode_ordinary
     with Path(path).open() as log:
         for line in log:
-            for message in json.loads(line)["messages"]:
-                count(message["content"])
+            record = json.loads(line)
+            count(json.dumps(record["tools"]))
+            for message in record["messages"]:
+                count(message["content"] or "")
 
 
 def audit(megabytes: int) -> None:
@@ -76,6 +103,8 @@ def audit(megabytes: int) -> None:
         f"the {floor:.1f} s of parsing and counting",
         flush=True,
     )
+    seconds, memory = measure(LAB, "compare", log, log, "--json")
+    print(f"  compare, with two such logs: {seconds:.1f} s and {memory:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The airline agent again, in real frameworks, with a provider that bills a prefix cache."""
 
+import asyncio
 import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from support import clients
 from support.agents import AIRLINE, AIRLINE_TOOLS, as_reply, said
@@ -56,6 +58,12 @@ class CachingProvider:
         self.input_bill += (2.5 * (prompt - cached) + 0.25 * cached) / 1e6
         counts = {"prompt_tokens": prompt, "completion_tokens": 20, "total_tokens": prompt + 20}
         return counts | {"prompt_tokens_details": {"cached_tokens": cached}}
+
+
+def run_apart(work):
+    """CAMEL inspects its whole stack at each step, which is slow under pytest's deep one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
 
 
 def model(adapter, provider):

@@ -41,7 +41,7 @@ def test_the_bytes_shipped_were_studied_and_the_bill_falls_as_predicted(
         billing.forget()
         provider.requests.clear()
         with package.record(log):
-            asyncio.run(serve())
+            airline.run_apart(serve())
         return billing.input_bill
 
     before = serve_customers("before.jsonl")

@@ -22,18 +22,24 @@ from urusilla_core.traffic.applying import AppliedPolicy
 _Call = tuple[Sequence[LLMMessage], dict[str, Any]]  # the messages, and the keyword arguments
 
 
-def with_policy(client: ChatCompletionClient, policy: Policy) -> "PolicyClient":
-    """A client that applies `policy` to every request, of any agent or selector that shares it."""
+def with_policy(
+    client: ChatCompletionClient, policy: Policy, *, share: float = 1
+) -> "PolicyClient":
+    """A client that applies `policy` to every request, of any agent or selector that shares it.
+
+    With a `share` below 1, only that share of conversations get it.
+    """
     if not isinstance(client, ChatCompletionClient):
         raise InputError(
             f"with_policy takes an AutoGen model client, and was given a {type(client).__name__}."
         )
-    return PolicyClient(client, policy)
+    return PolicyClient(client, policy, share)
 
 
 class PolicyClientConfig(BaseModel):
     client: ComponentModel
     policy: dict[str, Any]
+    share: float = 1
 
 
 class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
@@ -43,8 +49,8 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
     component_config_schema = PolicyClientConfig
     component_provider_override = "urusilla_autogen.PolicyClient"
 
-    def __init__(self, client: ChatCompletionClient, policy: Policy) -> None:
-        self._wrapped, self._applied = client, AppliedPolicy(policy)
+    def __init__(self, client: ChatCompletionClient, policy: Policy, share: float = 1) -> None:
+        self._wrapped, self._applied = client, AppliedPolicy(policy, share)
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
         messages, options = self._to_send(messages, options)
@@ -101,8 +107,14 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
 
     def _to_config(self) -> PolicyClientConfig:
         policy = self._applied.policy.settings.as_data()
-        return PolicyClientConfig(client=self._wrapped.dump_component(), policy=policy)
+        return PolicyClientConfig(
+            client=self._wrapped.dump_component(), policy=policy, share=self._applied.share
+        )
 
     @classmethod
     def _from_config(cls, config: PolicyClientConfig) -> Self:
-        return cls(ChatCompletionClient.load_component(config.client), Policy(**config.policy))
+        return cls(
+            ChatCompletionClient.load_component(config.client),
+            Policy(**config.policy),
+            config.share,
+        )

@@ -82,7 +82,7 @@ def _overheard(initialise: Any) -> Any:
         if isinstance(self, LLMStreamStartEvent):
             _stream_start.set(self.kwargs)
         else:
-            recording.record("autogen", lambda: _describe(self), applying.recent_rewrites.get())
+            recording.record("autogen", lambda: _describe(self), applying.circumstances())
 
     return overheard
 

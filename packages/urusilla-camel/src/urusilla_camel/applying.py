@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from urusilla_camel.threads import carry_conversations
 from urusilla_core import InputError
 from urusilla_core.chat import Body, Request, openai
 from urusilla_core.policy.policy import Policy
@@ -18,10 +19,15 @@ class _Call(NamedTuple):
     tools: list[Any] | None
 
 
-def with_policy(backend: Backend, policy: Policy) -> Backend:
-    """A copy of `backend` that applies `policy` to every request, of any agent that shares it."""
+def with_policy(backend: Backend, policy: Policy, *, share: float = 1) -> Backend:
+    """A copy of `backend` that applies `policy` to every request, of any agent that shares it.
+
+    With a `share` below 1, only that share of conversations get it.
+    """
     _check(backend, "with_policy")
-    applied, inner, outer = AppliedPolicy(policy), copy.copy(backend), copy.copy(backend)
+    applied, inner, outer = AppliedPolicy(policy, share), copy.copy(backend), copy.copy(backend)
+    if share < 1:
+        carry_conversations()
 
     def to_send(messages: list[Any], tools: list[Any] | None) -> _Call:
         settings = vars(inner)["model_config_dict"] = vars(outer)["model_config_dict"]

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from urusilla_camel.framework import BaseModelBackend, ChatAgent
+from urusilla_camel.threads import carry_conversations
 from urusilla_core.chat import streams
 from urusilla_core.traffic import applying, recording
 from urusilla_core.traffic.calls import LoggedCall, logged_call
@@ -18,6 +19,7 @@ _DEFAULT_ROLES = ("assistant", "system")
 
 
 def install(undoing: contextlib.ExitStack) -> None:
+    carry_conversations()
     taps = Taps("camel", _agent)
     undoing.callback(taps.close)
 
@@ -70,7 +72,7 @@ class _Untapped:
         names = ("messages", "response_format", "tools")
         self._request = dict(zip(names, arguments, strict=False)) | options
         self._backend, self._agent = backend, call.agent
-        self._rewrites = applying.recent_rewrites.get()
+        self._circumstances = applying.circumstances()
 
     def watch(self, result: Any) -> Any:
         """Returns what the caller should get: the result, or a stream with the same chunks."""
@@ -82,7 +84,7 @@ class _Untapped:
         return result
 
     def record(self, result: Any) -> None:
-        recording.record("camel", lambda: self._describe(result), self._rewrites)
+        recording.record("camel", lambda: self._describe(result), self._circumstances)
 
     def _describe(self, result: Any) -> LoggedCall:
         backend, settings = self._backend, self._backend.model_config_dict

@@ -1,11 +1,13 @@
-"""A referee for agent message formats. Each command of `urusilla-lab` is a function here."""
+"""A referee for what agents send to their models. Each command is a function here."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from urusilla_core.api import (
     audit,
     board,
     checklist,
+    compare,
     convert,
     demo,
     fetch,
@@ -32,6 +34,9 @@ from urusilla_core.errors import (
 
 if TYPE_CHECKING:
     from urusilla_core.policy.policy import Policy
+    from urusilla_core.traffic.rollout import conversation
+
+_MODULES = {"Policy": "policy.policy", "conversation": "traffic.rollout"}
 
 __all__ = [
     "ClientRefused",
@@ -46,6 +51,8 @@ __all__ = [
     "audit",
     "board",
     "checklist",
+    "compare",
+    "conversation",
     "convert",
     "demo",
     "fetch",
@@ -63,8 +70,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Imported when first asked for, which keeps `--help` quick."""
-    if name != "Policy":
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from urusilla_core.policy.policy import Policy
-
-    return Policy
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

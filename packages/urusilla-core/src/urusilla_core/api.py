@@ -58,6 +58,19 @@ def audit(
     return files.as_document(workflows.audit(logs, html, tools, price, policies))
 
 
+def compare(
+    *logs: PathLike,
+    html: PathLike | None = None,
+    tools: PathLike | None = None,
+    price: Price = None,
+    margin: float = 3,
+) -> dict[str, Any]:
+    """Whole conversations in two logs, before and after, or in the two sides of one rollout."""
+    from urusilla_core import files, workflows
+
+    return files.as_document(workflows.compare(logs, html, tools, price, margin))
+
+
 def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -> list[Path]:
     """Download, check and cache the Capsule and the tokenizer. The URLs name mirrors."""
     from urusilla_core import downloads

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from urusilla_core.study.receipt import Receipt
     from urusilla_core.study.settings.scaffold import NewStudy
     from urusilla_core.traffic.audit.result import Audit
+    from urusilla_core.traffic.comparison.result import Comparison
     from urusilla_core.traffic.readers import Logs
 
 DEFAULT_TRAFFIC_TASKS = 300
@@ -110,6 +111,31 @@ def audit(
     return found
 
 
+def compare(
+    logs: Sequence[str | Path],
+    html: str | Path | None,
+    tools: str | Path | None,
+    price: Price,
+    margin: float,
+    progress: Progress = None,
+) -> "Comparison":
+    from urusilla_core.traffic.comparison import compare
+
+    if not 1 <= len(logs) <= 2:
+        raise InputError(
+            "Name a rollout's log, or two logs: before and after. Each may be a folder."
+        )
+    if not (isinstance(margin, int | float) and 0 <= margin <= 100):
+        raise InputError("--margin is in points of success, from 0 to 100.")
+    found = compare([open_logs([each], tools, progress) for each in logs], prices_of(price), margin)
+    if html:
+        from urusilla_core.reporting import comparison_view, pages
+
+        page = pages.render("comparison.html", found=found, view=comparison_view)
+        files.export(Path(html), page, pages.MARK)
+    return found
+
+
 def preflight(study: str | Path) -> "Preflight":
     from urusilla_core.planning import preflight
     from urusilla_core.running import adapter
@@ -127,6 +153,7 @@ def prepare_run(
     ask: "Callable[[Receipt], str] | None" = None,
 ) -> Callable[..., Coroutine[Any, Any, Analysed]]:
     """Pass the gate now. What is returned runs the study, and may be given an observer."""
+    from urusilla_core.analysis import looks
     from urusilla_core.running import gate, options, runner
 
     adapters = options.find_adapters(adapter)
@@ -134,7 +161,7 @@ def prepare_run(
 
     async def work(observer: "Observer | None" = None) -> Analysed:
         chosen = options.choose(approved.stored.plan, adapters, client, concurrency, observer)
-        return await runner.execute(approved, chosen, _stage)
+        return await runner.execute(approved, chosen, _stage, looks.next_look)
 
     return work
 

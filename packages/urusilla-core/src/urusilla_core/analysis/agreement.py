@@ -34,7 +34,7 @@ def agreement(plan: Plan, state: RunState) -> Agreement | None:
 def _disagreements(plan: Plan, matched: MatchedSet) -> list[Disagreement]:
     grader, task, found = plan.grader, plan.tasks[matched.task], []
     baselines = {arm.name for arm in plan.arms if arm.rendering == plan.baseline}
-    rerun = next(trial.outcome for trial in matched.trials if trial.arm in baselines)
+    rerun = next((trial.outcome for trial in matched.trials if trial.arm in baselines), None)
     rerun_agreed = rerun.grade == "success" if rerun and rerun.grade != "call-failed" else None
     for trial in matched.trials:
         score = trial.outcome.scores[-1] if trial.outcome else None

@@ -199,10 +199,10 @@ def with_money(plan: Plan, arms: dict[str, ArmResult]) -> dict[str, ArmResult]:
         ends = arms[name].cost_per_million()
         return ends[0] if ends and not arms[name].cost_bounds else None
 
-    baselines = {arm.model: arm.name for arm in plan.arms if arm.rendering == plan.baseline}
+    baselines = {name: each.baseline for each in plan.contests() for name in each.arms}
     priced = {}
     for arm in plan.arms:
-        ours, theirs = exact(arm.name), exact(baselines[arm.model])
+        ours, theirs = exact(arm.name), exact(baselines[arm.name])
         priced[arm.name] = replace(
             arms[arm.name],
             cost_per_million_safe_tasks=None if ours is None else money(ours),

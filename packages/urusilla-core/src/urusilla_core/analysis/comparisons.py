@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from urusilla_core.analysis.arms import arm_result, scaled, task_records, throttled, with_money
 from urusilla_core.analysis.decision import statistics
-from urusilla_core.analysis.decision.standing import Pair, TaskRecord, answered, tallies
+from urusilla_core.analysis.decision.standing import Pair, TaskRecord, answered, in_common, tallies
 from urusilla_core.analysis.result import ArmResult, Comparison, rounded
 from urusilla_core.running.scripts.replay import MatchedSet, Receiver
 from urusilla_core.study.plan import Plan
@@ -32,7 +32,7 @@ def analyse(plan: Plan, receivers: Sequence[Receiver], *, complete: bool) -> Fig
     comparisons = {}
     for names in plan.comparisons:
         unknown = sum(arms[name].unknown_calls for name in names)
-        pair: Pair = matched[names[0]], matched[names[1]]
+        pair = in_common(matched[names[0]], matched[names[1]])
         found, served = _compare(plan, names, pair, unknown, complete), pair
         if plan.rules.statistics > 1:
             served, cause = answered(*pair), "the provider left unanswered"

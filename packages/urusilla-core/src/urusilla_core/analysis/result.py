@@ -13,7 +13,7 @@ from urusilla_core.compat import documents
 from urusilla_core.files import Closed
 from urusilla_core.grading.graders import ANSWERS, GRADERS, Grader
 from urusilla_core.policy.settings import PolicySettings
-from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision
+from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision, StopCause
 from urusilla_core.running.scripts.trial import Grade
 from urusilla_core.study.plan import Rules, Terms
 from urusilla_core.study.settings.tables import Objective, Teaching, Traffic
@@ -182,6 +182,21 @@ class Recommendation(Closed, frozen=True, kw_only=True):
     objective: Objective = "tokens"  # what the savings are of
 
 
+class StoppedArm(Closed, frozen=True):
+    look: int
+    cause: StopCause
+
+
+class Stopping(Closed, frozen=True):
+    """What the looks did. The savings are estimates, at each arm's mean cost of a trial."""
+
+    looks: int
+    arms: dict[str, StoppedArm]
+    trials_not_sent: int
+    tokens_saved: int | None
+    cost_saved: str | None
+
+
 class TrialResult(Closed, frozen=True):
     hop: str | None
     task: str
@@ -331,10 +346,20 @@ class Result(Closed, frozen=True):
     conversations: int | None = None  # where some tasks share one
     tools_shown: tuple[str, ...] = ()
     agreement: Agreement | None = None
+    stopping: Stopping | None = None
 
     @property
     def grader(self) -> Grader:
         return GRADERS.get(self.scored_by, ANSWERS)
+
+    @property
+    def decides_across_models(self) -> bool:
+        return not self.recommendations and any(arm.model for arm in self.arms.values())
+
+    def model_of(self, arm: str) -> str:
+        """Its name, as the provider knows it."""
+        ids = list(dict.fromkeys(each.model for each in self.arms.values()))
+        return self.models[ids.index(self.arms[arm].model)]
 
     def each_recommendation(self) -> list[Recommendation]:
         return list(self.recommendations.values() or filter(None, [self.recommendation]))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis import flags
+from urusilla_core.analysis import flags, looks
 from urusilla_core.analysis.agreement import agreement
 from urusilla_core.analysis.arms import repairs_of, task_records
 from urusilla_core.analysis.comparisons import analyse
@@ -52,10 +52,15 @@ def build_result(run: Run, state: RunState) -> Result:
     if plan.rules.objective == "money":
         records = task_records(plan, state.receivers, lambda each: each.complete, in_money=True)
     counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
+    stopping = looks.what_stopping_did(run, arms)
+    stopped = stopping.arms if stopping else {}
     advice = [
-        recommendation.recommend(plan, model, arms, records, counted, complete=result.complete)
-        for model in range(len(plan.model_ids) or 1)
+        recommendation.recommend(
+            plan, each, arms, records, counted, stopped, complete=result.complete
+        )
+        for each in plan.contests()
     ]
+    by_model = () if plan.decides_across_models else zip(plan.model_ids, advice, strict=False)
     usable = [arm.name for arm in plan.arms if arm.rendering in (plan.baseline, *plan.candidates)]
     return replace(
         result,
@@ -65,7 +70,8 @@ def build_result(run: Run, state: RunState) -> Result:
         trials=list(_trials(plan, state)),
         agreement=agreement(plan, state),
         recommendation=advice[0],
-        recommendations=dict(zip(plan.model_ids, advice, strict=False)),
+        recommendations=dict(by_model),
+        stopping=stopping,
         cheapest_in_money=recommendation.cheapest_in_money(arms, usable)
         if result.complete
         else None,

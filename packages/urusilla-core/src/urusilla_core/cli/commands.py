@@ -1,6 +1,7 @@
 """One function a command: call the API, and print."""
 
 import contextlib
+import math
 import shlex
 import sys
 import threading
@@ -10,11 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from urusilla_core import api
+from urusilla_core.errors import InputError, UrusillaError
 from urusilla_core.reporting.terminal import Terminal
 
 if TYPE_CHECKING:
     from urusilla_core.analysis.analysed import Analysed
     from urusilla_core.study.receipt import Receipt
+
+
+class _GrewTooMuch(UrusillaError):
+    exit_status = 1
 
 
 def _print_json(value: Any) -> None:
@@ -91,6 +97,32 @@ def audit_command(arguments: Namespace) -> None:
         audit_view.show(Terminal(), found, shlex.join(source))
     if arguments.html:
         Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
+
+
+def compare_command(arguments: Namespace) -> None:
+    from urusilla_core import workflows
+    from urusilla_core.reporting import comparison_view
+
+    if (limit := arguments.max_growth) is not None and not math.isfinite(limit):
+        raise InputError("--max-growth takes a percentage, such as 5.")
+    found = workflows.compare(
+        arguments.logs,
+        arguments.html,
+        arguments.tools,
+        arguments.price,
+        arguments.margin,
+        _progress(),
+    )
+    if arguments.json:
+        _print_json(found)
+    else:
+        comparison_view.show(Terminal(), found)
+    if arguments.html:
+        Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
+    if limit is not None and (growth := found.growth_percent or 0) > limit:
+        raise _GrewTooMuch(
+            f"Tokens a conversation grew by {growth:g}%, over --max-growth {limit:g}."
+        )
 
 
 def fetch_command(arguments: Namespace) -> None:

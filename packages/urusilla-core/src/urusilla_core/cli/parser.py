@@ -3,7 +3,8 @@
 import argparse
 
 _EXIT_STATUS = (
-    "Exit status: 0 done, whatever the result; 2 bad input or a failed check; 3 the gate is "
+    "Exit status: 0 done, whatever the result; 1 over --max-growth; 2 bad input or a failed "
+    "check; 3 the gate is "
     "closed; 4 the run stopped early and can be resumed."
 )
 
@@ -46,6 +47,21 @@ def build_parser() -> argparse.ArgumentParser:
     audit.add_argument("logs", metavar="LOG", nargs="+", help="a log of model calls, or a folder")
     audit.add_argument("--html", metavar="FILE", help="also write a self-contained page")
 
+    compare = command("compare", "judge whole conversations before and after a change", json=True)
+    compare.add_argument(
+        "logs", metavar="LOG", nargs="+", help="BEFORE AFTER, or one rollout's log"
+    )
+    compare.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+    compare.add_argument(
+        "--margin", metavar="POINTS", type=float, default=3, help="of success that may be lost (3)"
+    )
+    compare.add_argument(
+        "--max-growth",
+        metavar="PERCENT",
+        type=float,
+        help="exit 1 if tokens a conversation grow by more",
+    )
+
     init = command(
         "init", "write a study, from a sample or from your logs", "a folder for the study"
     )
@@ -66,7 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--tasks", metavar="N", type=int, help="the most calls to draw (300)")
     init.add_argument("--seed", metavar="N", type=int, help="for another draw (0)")
     init.add_argument("--add", metavar="N", type=int, help="add up to N tasks to an existing study")
-    for each in (audit, init):
+    for each in (audit, compare, init):
         each.add_argument("--tools", metavar="FILE", help="tool definitions that the logs lack")
         each.add_argument(
             "--price", metavar="PRICES", help="per million: input=2.5,cached_input=0.25,output=10"

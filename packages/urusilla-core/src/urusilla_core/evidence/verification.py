@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from urusilla_core import canonical, files
+from urusilla_core.analysis import looks
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.differences import first_difference
 from urusilla_core.analysis.result import Result
@@ -80,6 +81,7 @@ def replayed(run: Run) -> Analysed:
     _check_approvals(run)
     analysis = analyse(run)
     problems = dict(_call_problems(analysis))
+    problems |= dict.fromkeys(looks.wrong_looks(run), "its look does not follow from the trials")
     if isinstance(run.journal.ending, Finish) and not analysis.state.complete:
         problems[run.journal.entries] = "it finishes a run that has work left"
     if problems:
@@ -140,7 +142,10 @@ def _call_problems(analysis: Analysed) -> Iterator[tuple[int, str]]:
                     yield attempt.seq, "its reservation is not the call's worst case"
                 elif _repeats(attempt, step.attempts[:index], plan.retries):
                     yield attempt.seq, "it repeats a call that had ended"
-    yield from ((seq, "it is a call that the plan does not make") for seq in unexplained)
+    for seq in unexplained:
+        # An earlier revision's call is copied at the start, before any look can make it needless.
+        if not (plan.rules.stop == "early" and analysis.run.journal.attempts[seq].origin):
+            yield seq, "it is a call that the plan does not make"
 
 
 def _repeats(attempt: Attempt, earlier: Sequence[Attempt], retries: int) -> bool:

@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter
+from decimal import Decimal
 
 from msgspec.structs import replace
 
-from urusilla_core import tokens
-from urusilla_core.analysis.decision import sample_size
-from urusilla_core.analysis.decision.standing import MOST_RISK
+from urusilla_core import canonical, tokens
+from urusilla_core.analysis.decision import sample_size, stopping
+from urusilla_core.analysis.decision.standing import MOST_RISK, Weighing
 from urusilla_core.analysis.decision.statistics import typical_size
 from urusilla_core.errors import InputError
 from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.study import prompts
+from urusilla_core.study.bounds import Spend
 from urusilla_core.study.messages import SEPARATOR
-from urusilla_core.study.plan import Arm, Plan, PlannedTask
+from urusilla_core.study.plan import LOOKS, Arm, Plan, PlannedTask
 from urusilla_core.study.settings.tables import Model
 from urusilla_core.tasks.task import MAX_TASKS
 
@@ -30,7 +32,12 @@ def tasks_for_a_saving(margin_points: float) -> int:
 
 def reach(plan: Plan) -> list[Reach]:
     """What this many tasks can show about a candidate that is as successful as the baseline."""
-    tests, margin = max(len(plan.candidates), 1), plan.scoring.success_margin / 100
+    weighing = Weighing(
+        plan.scoring.success_margin / 100, max(len(plan.contests()[0].candidates), 1)
+    )
+    margin, tests, *_ = (
+        stopping.at_look(weighing, len(LOOKS)) if plan.rules.stop == "early" else weighing
+    )
     # At temperature 0 a repetition gives the same reply, and adds nothing.
     repetitions = plan.repetitions if all(model.temperature != 0 for model in plan.models) else 1
     found = []
@@ -109,6 +116,21 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         contract_tokens=round(by_kind["contract"] / len(plan.tasks), 1),
         input_tokens=total,
     )
+
+
+def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter) -> Spend:
+    """Without faults, and with replies as long as the expected ones. No candidate stops early."""
+    answers = (turn.expected for task in plan.tasks for turn in task.turns)
+    replies = sum(count(canonical.minified(each)) for each in answers) * plan.repetitions
+    total = Spend()
+    for arm in plan.arms:
+        # A control has usually shown its harm by the second look.
+        share = LOOKS[1] if plan.rules.stop == "early" and arm.rendering in plan.controls else 1
+        read, wrote = (arms[arm.name].input_tokens or 0) * share, replies * share
+        prices = plan.models[arm.model].prices
+        cost = prices.input_cost(read) + prices.output_cost(wrote) if prices else 0
+        total += Spend(0, round(read + wrote), Decimal(cost))
+    return total
 
 
 def _previewed(plan: Plan) -> PlannedTask:

@@ -15,7 +15,7 @@ from urusilla_core.running.extension import Extension
 from urusilla_core.running.journal.folder import has_run, run_folders
 from urusilla_core.running.staleness import is_same_study
 from urusilla_core.study.estimate_file import write_estimates
-from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
+from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan, money
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
 from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
 
@@ -42,6 +42,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         notes.append("No tokenizer is cached, so estimates are unknown: run `urusilla-lab fetch`.")
     arms = {arm.name: estimates.arm_estimate(plan, arm, count) for arm in plan.arms}
     needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
+    likely = estimates.likely_spend(plan, arms, count) if count else None
     work = new_work(folder, stored, adapters)
 
     if not kept:
@@ -70,7 +71,11 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         tasks_for_a_saving=needed,
         large_enough=len(plan.tasks) >= needed,
         success_margin_points=plan.scoring.success_margin,
-        reach=estimates.reach(plan),
+        reach=(reach := estimates.reach(plan)),
+        smallest_loss_points=-max(each.success_points_at_worst for each in reach),
+        stop=plan.rules.stop,
+        likely_tokens=likely.tokens if likely else None,
+        likely_cost=money(round(likely.cost, 6)) if likely and plan.priced else None,
         new_calls=work.calls,
         changes=work.changes,
         preregistration=extension.preregistration_file(plan),

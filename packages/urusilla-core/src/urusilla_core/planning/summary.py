@@ -60,6 +60,10 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     large_enough: bool  # for that, if every trial succeeds
     success_margin_points: float
     reach: list[Reach]
+    smallest_loss_points: float  # that it could rule out, if the arms never differed
+    stop: str
+    likely_tokens: int | None
+    likely_cost: str | None
     new_calls: dict[str, int]  # by adapter: what a run without faults or repairs would send
     changes: list[str]  # since the latest run
     preregistration: str | None

@@ -9,7 +9,7 @@ from urusilla_core.grading.graders import GRADERS
 from urusilla_core.planning.summary import Preflight
 from urusilla_core.reporting import text
 from urusilla_core.reporting.findings.explanations import arm_label
-from urusilla_core.reporting.findings.summary import counted, listed, number
+from urusilla_core.reporting.findings.summary import amount, counted, listed, number, roughly
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.study.receipt import Receipt
 from urusilla_core.study.settings.tables import Ceilings
@@ -55,7 +55,7 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
     _show_prompts(out, summary)
     _show_estimates(out, summary)
     _show_reach(out, summary)
-    out.facts(receipt_facts(summary))
+    out.facts(_likely(summary) | receipt_facts(summary))
     for change in summary.changes:
         out.say(f"Since the last run: {change}.")
     for warning in summary.warnings:
@@ -68,6 +68,18 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
     adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default="NAME")
     command = f"run {shlex.quote(folder)} --adapter {adapter} --approve {summary.approval_code}"
     out.say(f"Nothing was sent. To run: urusilla-lab {command}")
+
+
+def _likely(summary: Preflight) -> dict[str, str]:
+    if summary.likely_tokens is None:
+        return {}
+    cost = (
+        f", {amount(summary.likely_cost)} {summary.currency} at full prices"
+        if summary.likely_cost
+        else ""
+    )
+    less = ", or less if an arm stops early" if summary.stop == "early" else ""
+    return {"Likely cost": f"about {roughly(summary.likely_tokens)} tokens{cost}{less}"}
 
 
 def _show_prompts(out: Terminal, summary: Preflight) -> None:
@@ -149,7 +161,9 @@ def _show_reach(out: Terminal, summary: Preflight) -> None:
         ),
     )
     out.prose(
-        "A cheaper format is recommended with a stated risk at 10 points, and outright at your "
+        f"The smallest loss that this study could rule out is {summary.smallest_loss_points:.1f} "
+        "points. A cheaper arm is recommended with a stated risk at 10 points, and outright at "
+        "your "
         "margin. These counts get there four times in five, if the arms fail on unrelated tasks. "
         "Fewer do if they fail on the same ones.",
         "dim",

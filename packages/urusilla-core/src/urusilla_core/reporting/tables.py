@@ -23,8 +23,8 @@ KEY = (
     "intervals, widened for the number of arms and of looks at the results."
 )
 AGREEMENT_KEY = (
-    "The baseline is the logged call sent again. A model often disagrees with its own log, so "
-    "judge each arm against the baseline's column, and not against a full score."
+    "The baseline is the logged call sent again. Judge each arm against the baseline's column, and "
+    "not against a full score."
 )
 
 
@@ -82,7 +82,9 @@ def comparisons(compared: dict[str, Comparison]) -> Grid:
 
 
 def arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResult]:
-    """One model's arms, or all of them in a result that has no recommendation."""
+    """Those that one decision is about."""
+    if result.decides_across_models:
+        return result.arms
     model = result.arms[advice.baseline].model if advice else None
     return {name: arm for name, arm in result.arms.items() if arm.model == model}
 
@@ -91,8 +93,12 @@ def standings(result: Result, advice: Recommendation | None) -> Grid:
     def against_baseline(name: str) -> list[str]:
         candidate = advice.candidates.get(name) if advice else None
         if candidate is None:
-            roles = {advice.baseline: "baseline", advice.control: "control"} if advice else {}
-            return ["", "", roles.get(name, "")]
+            is_baseline = advice and name == advice.baseline
+            return [
+                "",
+                "",
+                "baseline" if is_baseline else "control" if is_control(result, name) else "",
+            ]
         saved = "" if candidate.saving_percent is None else f"{candidate.saving_percent:.0f}% "
         likely = f"({span(candidate.saving_interval)})" if candidate.saving_interval else ""
         is_decided = advice and advice.undecided_because in (None, "too-few-tasks")

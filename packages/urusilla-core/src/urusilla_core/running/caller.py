@@ -52,6 +52,7 @@ class Caller:
         """Whether any failure was the provider's own, and if it still fails, what to say."""
         journal = self._writer.journal
         calls, reason = trouble.review(self._plan, journal)
+        calls = [call for call in calls if call > max(journal.looks, default=0)]  # a look is final
         if calls:
             self._writer.append(Excused(tuple(calls)))
             self._budget.spent = charged(journal.attempts.values(), self._plan.models)

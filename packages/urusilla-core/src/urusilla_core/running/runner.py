@@ -19,6 +19,7 @@ from urusilla_core.running.journal.entries import (
     JOURNAL_FORMAT,
     Amount,
     Finish,
+    Look,
     Reused,
     Revision,
     Start,
@@ -36,15 +37,19 @@ from urusilla_core.running.revisions.history import revisions
 from urusilla_core.running.revisions.reuse import find_reusable
 from urusilla_core.running.scheduler import Scheduler
 from urusilla_core.running.scripts import read_back
+from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.estimate_file import estimator
 from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.receipt import RECEIPT_FILE
 
 T = TypeVar("T")
+Looker = Callable[[Run, RunState], Look]  # judges the results so far, where a study may stop early
 
 
-async def execute(approved: Approved, options: RunOptions, stage: Callable[[Run], T]) -> T:
+async def execute(
+    approved: Approved, options: RunOptions, stage: Callable[[Run], T], look: Looker
+) -> T:
     """Returns what `stage` makes of the complete run. A stopped run is staged too, and raises."""
     root = approved.folder / runs.RUNS
     if not (lock := shared.try_lock(root / ".lock")):
@@ -67,7 +72,7 @@ async def execute(approved: Approved, options: RunOptions, stage: Callable[[Run]
             return stage(runs.open_run(folder))
         entries = run.journal.entries
         try:
-            await _Session(approved, options, run).go()
+            await _Session(approved, options, run, look).go()
         except BaseException:
             if run.journal.entries > entries:
                 with contextlib.suppress(UrusillaError):  # a full disk must not hide the cause
@@ -81,8 +86,8 @@ async def execute(approved: Approved, options: RunOptions, stage: Callable[[Run]
 class _Session:
     """From one `start` entry to the next `stop` or `finish`."""
 
-    def __init__(self, approved: Approved, options: RunOptions, run: Run) -> None:
-        self._approved, self._options, self._run = approved, options, run
+    def __init__(self, approved: Approved, options: RunOptions, run: Run, look: Looker) -> None:
+        self._approved, self._options, self._run, self._look = approved, options, run, look
         self._clients = Clients(run.plan, options.adapters, options.factories)
         starts = run.journal.starts
         self._run_id = starts[0][1].run_id if starts else str(uuid.uuid4())
@@ -164,7 +169,13 @@ class _Session:
         budget = Budget(plan.terms, self._approved.receipt.receipt.max_calls, spent, earlier)
         caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
         scheduler = Scheduler(
-            plan, journal, budget, caller, self._options.observer, self._approved.extension
+            plan,
+            journal,
+            budget,
+            caller,
+            self._options.observer,
+            self._approved.extension,
+            lambda state: writer.append(self._look(self._run, state)),
         )
         try:
             await scheduler.run(self._options.concurrency)

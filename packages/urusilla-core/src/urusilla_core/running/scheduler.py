@@ -12,7 +12,7 @@ from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
 from urusilla_core.running.extension import Extension
 from urusilla_core.running.journal.index import JournalIndex
-from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
+from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver, RunState
 from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Plan, PlannedTask
@@ -42,9 +42,11 @@ class Scheduler:
         caller: Caller,
         observer: Observer,
         extension: Extension,
+        take_look: Callable[[RunState], object],
     ) -> None:
         self._plan, self._journal, self._budget = plan, journal, budget
         self._caller, self._observer, self._extension = caller, observer, extension
+        self._take_look = take_look
         self._tasks: set[asyncio.Task[Any]] = set()
         self._error: BaseException | None = None
         self._done = 0
@@ -66,6 +68,9 @@ class Scheduler:
     async def _dispatch(self, slots: asyncio.Semaphore) -> None:
         self._caller.excuse_failures()  # of a session that was killed
         while not (state := self._extension.replay(self._plan, self._journal)).complete:
+            if state.look_is_due:
+                self._take_look(state)
+                continue
             self._done = sum(trial.outcome is not None for trial in state.trials())
             self._observer.progress(self._done, self._total, self._budget.spent)
             for jobs, worst, room in chain.from_iterable(map(self._pending, state.receivers)):

@@ -37,7 +37,13 @@ class ChosenArms:
 def choose_arms(inputs: Inputs) -> ChosenArms:
     settings, own = inputs.settings, _own_text_arms(inputs.task_set.tasks)
     names = _names(inputs, own)
-    baseline = settings.baseline or names[0]
+    baseline, _, on_model = (settings.baseline or names[0]).partition("@")
+    if settings.decides_across_models and on_model not in (each.id for each in settings.models):
+        _refuse(
+            inputs,
+            f"the baseline is on the model {canonical.clip(on_model, 40)!r}, and none of the "
+            "[[models]] has that `id`.",
+        )
     if baseline not in names:
         _refuse(
             inputs,
@@ -75,9 +81,14 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
         {name: form for name, (form, _) in built.items()},
         policies,
         tuple(
-            Arm(name + suffix, name, model, settings.fallback, routed)
-            if name in in_urusilla
-            else Arm(name + suffix, name, model)
+            Arm(
+                name + suffix,
+                name,
+                model,
+                settings.fallback if name in in_urusilla else None,
+                routed and name in in_urusilla,
+                bool(suffix) and name + suffix == settings.baseline,
+            )
             for model, suffix in enumerate(suffixes)
             for name in names
         ),

@@ -25,6 +25,7 @@ from urusilla_core.study.histories import Histories, RenderedCall
 from urusilla_core.study.inputs import Inputs, models_of, without_defaults
 from urusilla_core.study.plan import (
     CURRENT_RULES,
+    EARLY_DECISION,
     PLAN_FORMAT,
     Contract,
     Plan,
@@ -57,7 +58,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
-        rules=replace(rules, objective=settings.objective),
+        rules=_rules(settings, rules),
         inputs_sha256=inputs.sha256(),
         tasks_sha256=_tasks_digest(tasks, list(planner.schemas), settings),
         seed=settings.seed,
@@ -106,6 +107,15 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     if routed := next((arm.rendering for arm in plan.arms if arm.routed), None):
         plan = replace(plan, tasks=tuple(_routed(plan, task, routed) for task in tasks))
     return Frozen(plan, planner.doubts)
+
+
+def _rules(settings: Settings, versions: Rules) -> Rules:
+    return replace(
+        versions,
+        decision=EARLY_DECISION if settings.stop == "early" else versions.decision,
+        objective="money" if settings.decides_across_models else settings.objective,
+        stop=settings.stop,
+    )
 
 
 def _check_settings_are_used(inputs: Inputs) -> None:

@@ -77,6 +77,7 @@ def scaffold_from_traffic(
     )
     models = Counter(call.model for call in calls if call.model)
     frameworks = {call.framework or "" for call in calls}
+    model = canonical.toml(masked(max(models, key=models.__getitem__, default="my-model")))
     lines = found.grader.settings(rows)
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
@@ -85,7 +86,8 @@ def scaffold_from_traffic(
         replies="\n".join([*lines.top, _OBJECTIVE] if prices else lines.top),
         prices=_price_lines(prices),
         arms="".join("\n".join(["", *each, ""]) for each in arms),
-        model=canonical.toml(masked(max(models, key=models.__getitem__, default="my-model"))),
+        model=model,
+        logged_model=f"model = {model}\n" if len(models) == 1 else "",
         max_output_tokens=max(2 * longest_reply, 256),
         scoring="\n".join(lines.scoring),
         method=found.grader.method,

@@ -127,5 +127,10 @@ def terms_of(folder: Path, settings: Settings) -> Terms:
             f'{folder / study_file.STUDY_FILE}: objective = "money" needs prices for every model. '
             "Add [model.prices] with `input`, `cached_input` and `output` per million tokens."
         )
+    if settings.decides_across_models and not all(model.prices for model in models_of(settings)):
+        raise InputError(
+            f"{folder / study_file.STUDY_FILE}: prices are needed for a decision across models, "
+            "since each counts tokens in its own way. Give each of the [[models]] its `prices`."
+        )
     own = Ceilings(limits.max_calls, limits.max_tokens, limits.max_cost)
     return Terms(own, shared, limits.requests_per_minute)

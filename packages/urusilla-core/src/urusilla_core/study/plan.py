@@ -4,13 +4,15 @@ A field added to any of these needs a default that means what plans stored witho
 struct that omits its defaults. The same study then keeps its digest and its approval code.
 """
 
+import math
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 from msgspec.structs import replace
 
+from urusilla_core import canonical
 from urusilla_core.chat import Request
 from urusilla_core.files import Closed
 from urusilla_core.formats.base import ReplyShape
@@ -23,6 +25,7 @@ from urusilla_core.study.settings.tables import (
     Ceilings,
     Model,
     Objective,
+    Stopping,
     Teaching,
     Traffic,
     grader_of,
@@ -42,11 +45,14 @@ class Rules(Closed, frozen=True, omit_defaults=True):
     scoring: Version
     billing: Version
     statistics: Version
-    decision: Annotated[int, Meta(ge=1, le=1)] = 1
+    decision: Version = 1
     objective: Objective = "tokens"  # what the decision counts
+    stop: Stopping = "never"
 
 
 CURRENT_RULES = Rules(scoring=2, billing=2, statistics=2)
+EARLY_DECISION = 2  # the version of the decision in a study that may stop early
+LOOKS = (0.1, 0.25, 0.5, 0.75, 1.0)  # the shares of its conversations after which it looks
 
 
 class Rendering(Closed, frozen=True, omit_defaults=True):
@@ -77,6 +83,19 @@ class Arm(Closed, frozen=True, omit_defaults=True):
     model: int = 0  # in a chain, every arm runs on each hop's model instead
     fallback: str | None = None  # the rendering that takes over after a broken reply
     routed: bool = False  # whether each task names the rendering to send
+    is_overall_baseline: bool = False  # for the arms of every model
+
+
+class Contest(NamedTuple):
+    """The arms that one decision is about, by name."""
+
+    baseline: str
+    candidates: list[str]
+    controls: list[str]  # the first is on the baseline's model
+
+    @property
+    def arms(self) -> list[str]:
+        return [self.baseline, *self.candidates, *self.controls]
 
 
 class Contract(Closed, frozen=True):
@@ -206,6 +225,23 @@ class Plan(Closed, frozen=True, kw_only=True):
         return [name for name in names if name != self.baseline and name not in self.controls]
 
     @property
+    def decides_across_models(self) -> bool:
+        return any(arm.is_overall_baseline for arm in self.arms)
+
+    def contests(self) -> list[Contest]:
+        """One for each model, or one for all."""
+        groups = [self.arms_of(model) for model in range(len(self.model_ids) or 1)]
+        if own := next((arm for arm in self.arms if arm.is_overall_baseline), None):
+            groups = [sorted(self.arms, key=lambda arm: arm.model != own.model)]
+        found = []
+        for arms in groups:
+            baseline = next(arm.name for arm in arms if arm.rendering == self.baseline)
+            controls = [arm.name for arm in arms if arm.rendering in self.controls]
+            rest = [arm.name for arm in arms if arm.name not in (baseline, *controls)]
+            found.append(Contest(baseline, rest, controls))
+        return found
+
+    @property
     def grader(self) -> Grader:
         return grader_of(self.traffic)
 
@@ -259,6 +295,24 @@ class Plan(Closed, frozen=True, kw_only=True):
         rounds, shift = divmod(task + repetition, len(self.first_order))
         order = self.first_order[shift:] + self.first_order[:shift]
         return order[::-1] if rounds % 2 else order
+
+    def stages(self) -> list[list[int]]:
+        """The tasks that run before each look: whole conversations, in a seeded order."""
+        by_unit: dict[int, list[int]] = {}
+        for index, unit in enumerate(self.units()):
+            by_unit.setdefault(unit, []).append(index)
+
+        def lot(unit: int) -> str:
+            return canonical.digest(
+                [self.seed, self.tasks[unit].conversation or self.tasks[unit].id]
+            )
+
+        order = sorted(by_unit, key=lot)
+        ends = [math.ceil(share * len(order)) for share in LOOKS]
+        return [
+            [task for unit in order[start:end] for task in by_unit[unit]]
+            for start, end in zip([0, *ends], ends, strict=False)
+        ]
 
     def matched_sets(self) -> Iterator[tuple[int, int]]:
         """Task and repetition, in running order."""

@@ -1,5 +1,6 @@
 """A policy inside a running app, where a fault must cost a saving and never a call."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from urusilla_core import redaction
 from urusilla_core.chat import Body, Message, Request, openai
 from urusilla_core.errors import InputError
 from urusilla_core.policy.policy import Policy
+from urusilla_core.traffic import rollout
 from urusilla_core.traffic.masking import masked, masked_request
 
 T = TypeVar("T")
@@ -29,14 +31,40 @@ Rewrites = tuple[_Rewrite, ...]
 recent_rewrites: ContextVar[Rewrites] = ContextVar("urusilla_rewrites", default=())
 
 
+class Circumstances(NamedTuple):
+    """Of a call as it leaves. Its reply may be read in another thread."""
+
+    rewrites: Rewrites
+    conversation: rollout.Conversation | None
+
+
+def circumstances() -> Circumstances:
+    return Circumstances(recent_rewrites.get(), rollout.current.get())
+
+
 class AppliedPolicy:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, share: float = 1) -> None:
+        if type(share) is bool or not (isinstance(share, int | float) and 0 <= share <= 1):
+            raise InputError("`share` is a number from 0 to 1, such as 0.1 for a tenth.")
         if not isinstance(policy, Policy):
             raise InputError(
                 f"A Policy is needed, and a {type(policy).__name__} was given. Use "
                 'Policy.load("policy.toml") or Policy(format="shortest").'
             )
-        self.policy = policy
+        self.policy, self.share, self._has_warned = policy, share, False
+
+    def _applies_now(self) -> bool:
+        if self.share == 1:
+            return True
+        if conversation := rollout.current.get():
+            return conversation.gets_policy(self.share)
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("urusilla_core").warning(
+                "A policy with a `share` changes only calls inside `with conversation(id):`. A "
+                "call outside one was sent unchanged."
+            )
+        return False
 
     def to_send(
         self, original: T, read: Callable[[], Request], write: Callable[[Request, Request], T]
@@ -47,6 +75,8 @@ class AppliedPolicy:
         """
         others = tuple(each for each in recent_rewrites.get() if each.policy is not self.policy)
         recent_rewrites.set(others)
+        if not self._applies_now():
+            return original
         try:
             request = read()
             if (sent := self.policy.rewrite(request)) == request:

@@ -24,6 +24,9 @@ class LoggedCall:
     )  # by a message's index, the policy's name
     original: Request | None = None  # as it was before a policy, if one changed it
     may_be_rewritten: bool = False  # only our own recordings can show a policy
+    task_id: str | None = None
+    side: str | None = None  # of a rollout
+    success: bool | None = None  # of its whole conversation
 
     @property
     def model(self) -> str | None:

@@ -110,7 +110,7 @@ class Taps:
 class _Exchange:
     def __init__(self, framework: str, request: Any, agent: str | None) -> None:
         self._framework, self._request, self._agent = framework, request, agent
-        self._at, self._rewrites = time.time(), applying.recent_rewrites.get()
+        self._at, self._circumstances = time.time(), applying.circumstances()
         self._is_finished = False
         self.chunks: list[bytes] = []
 
@@ -124,7 +124,7 @@ class _Exchange:
     def finish(self) -> None:
         if not self._is_finished:
             self._is_finished = True
-            recording.record(self._framework, self._describe, self._rewrites)
+            recording.record(self._framework, self._describe, self._circumstances)
 
     def _describe(self) -> LoggedCall:
         body, received = json.loads(self._request.content), b"".join(self.chunks)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import logging
 import os
 import stat
@@ -9,16 +10,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from urusilla_core import canonical
 from urusilla_core.chat import openai
 from urusilla_core.traffic import applying
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.masking import masked, masked_call
+from urusilla_core.traffic.rollout import Conversation
 
-TRAFFIC_FORMAT = "urusilla-lab-traffic/1"
+TRAFFIC_FORMAT, OUTCOME_FORMAT = "urusilla-lab-traffic/1", "urusilla-lab-outcome/1"
 
 _logger = logging.getLogger("urusilla_core")
 _lock = threading.RLock()
@@ -32,6 +36,7 @@ class Recording:
     def __init__(self, path: Path, framework: str) -> None:
         self.path, self._framework = path, framework
         self.calls = self.lost = 0
+        self._absolute = path
         self._has_warned = False
         self._descriptor: int | None = None
         self._file: object = self  # the same for two blocks that write to one file
@@ -42,6 +47,7 @@ class Recording:
             self._warn(error)
 
     def _open(self) -> None:
+        self._absolute = self.path.absolute()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # Only its owner may read it: it will hold all that the agents say.
         self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
@@ -105,12 +111,12 @@ def is_open(framework: str) -> bool:
 
 
 def record(
-    framework: str, describe: Callable[[], LoggedCall], rewrites: "applying.Rewrites"
+    framework: str, describe: Callable[[], LoggedCall], circumstances: applying.Circumstances
 ) -> None:
     """Adds one call to each open file of this framework, once however many blocks share it."""
     line: bytes | Exception
     try:
-        line = _line(describe(), framework, rewrites)
+        line = _line(describe(), framework, circumstances)
     except Exception as error:
         line = error
     with _lock:
@@ -123,12 +129,52 @@ def record(
                     each._write(line)
                 written.add(each._file)
                 each.calls += 1
+                if circumstances.conversation:
+                    _expect_outcome(circumstances.conversation, each)
             except Exception as error:
                 each.lost += 1
                 each._warn(error)
 
 
-def _line(call: LoggedCall, framework: str, rewrites: "applying.Rewrites") -> bytes:
+def _expect_outcome(conversation: Conversation, opened: Recording) -> None:
+    if opened._file not in conversation.outcome_writers:
+        write = partial(_write_outcome, conversation, opened._absolute)
+        conversation.outcome_writers[opened._file] = write
+        if conversation.success is not None:
+            write()
+
+
+def _write_outcome(conversation: Conversation, path: Path) -> None:
+    """The file is opened again, since its `record` block may have ended."""
+    fields = {"format": OUTCOME_FORMAT, **_labels(conversation), "success": conversation.success}
+    with _lock:
+        opened = Recording(path, "")
+        try:
+            opened._write(msgspec.json.encode(fields) + b"\n")
+        except Exception as error:
+            opened._warn(error)
+        opened._close()
+
+
+def _labels(conversation: Conversation | None) -> dict[str, str]:
+    def safe(name: str) -> str:
+        """An id that looks like a key is replaced by its digest, so that two stay apart."""
+        return name if masked(name) == name else hashlib.sha256(name.encode()).hexdigest()[:16]
+
+    if conversation is None:
+        return {}
+    labels = {
+        "conversation": conversation.id,
+        "task_id": conversation.task_id,
+        "side": conversation.side,
+    }
+    return {
+        key: safe(canonical.as_unicode(each)) for key, each in labels.items() if each is not None
+    }
+
+
+def _line(call: LoggedCall, framework: str, circumstances: applying.Circumstances) -> bytes:
+    rewrites, conversation = circumstances
     call.request, before = applying.safe_to_record(call.request, rewrites)
     request, response = masked_call(call).request, call.response
     usage, at = response.usage, datetime.fromtimestamp(call.at or time.time(), UTC)
@@ -138,6 +184,7 @@ def _line(call: LoggedCall, framework: str, rewrites: "applying.Rewrites") -> by
         "at": at.isoformat(timespec="milliseconds"),
         "framework": framework,
         "agent": masked(call.agent),
+        **_labels(conversation),
         "model": masked(call.model),
         "settings": request.settings,
         "messages": [openai.write_message(message) for message in request.messages],

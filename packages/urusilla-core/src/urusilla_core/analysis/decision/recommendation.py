@@ -1,7 +1,7 @@
 """The decision that a study ends in: which arm to use, what it saves, and what it risks.
 
-Stored runs are verified by the rule that their plan names. So a rule never changes: add the new one
-to `_RULES`, and name it in `CURRENT_RULES`.
+Stored runs are verified by the rule that their plan names. So a rule never changes: add a version.
+Version 1 takes one look at the end. Version 2 takes the bounds of `stopping`.
 """
 
 import math
@@ -11,22 +11,31 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis.decision import sample_size, statistics
+from urusilla_core.analysis.decision import sample_size, statistics, stopping
 from urusilla_core.analysis.decision.standing import (
     MOST_RISK,
     QUALIFYING,
     TaskRecord,
+    Weighing,
     answered,
+    in_common,
     tallies,
     tests_at,
-    weigh,
 )
-from urusilla_core.analysis.result import ArmResult, Candidate, Recommendation, Undecided, rounded
+from urusilla_core.analysis.result import (
+    ArmResult,
+    Candidate,
+    Recommendation,
+    StoppedArm,
+    Undecided,
+    rounded,
+)
 from urusilla_core.running.journal.entries import Revision
-from urusilla_core.study.plan import Plan, money
+from urusilla_core.study.plan import EARLY_DECISION, LOOKS, Contest, Plan, money
 
 Records = dict[str, list[TaskRecord]]
-_ABOUT_AS_WELL = 0.9  # of the baseline's successes
+
+_DROPPED = ("less-successful", "dearer")
 _NO_LIMIT = -1e9  # a saving below this comes from an arm with no success or no tokens
 
 
@@ -38,63 +47,84 @@ def count_tests(plan: Plan, revisions: Sequence[Revision], current: str) -> tupl
         has_new_data |= each.adds_data
         if has_new_data and (each.complete or each.id == current):
             looks, has_new_data = looks + 1, False
-    return max(len(ever), len(plan.candidates), 1), max(looks, 1)
+    return max(len(ever), len(plan.contests()[0].candidates), 1), max(looks, 1)
 
 
 def unfinished(plan: Plan) -> Recommendation:
     """All that a sealed run may say."""
     return Recommendation(
         action="undecided",
-        baseline=next(arm.name for arm in plan.arms if arm.rendering == plan.baseline),
+        baseline=plan.contests()[0].baseline,
         undecided_because="incomplete",
-        candidates_counted=len(plan.candidates),
+        candidates_counted=len(plan.contests()[0].candidates),
         look=1,
         candidates={},
     )
 
 
+def weighing_of(plan: Plan, counted: tuple[int, int]) -> Weighing:
+    margin = plan.scoring.success_margin / 100
+    return Weighing(margin, tests_at(*counted), in_money=plan.rules.objective == "money")
+
+
+def _at_its_last_look(plan: Plan, weighing: Weighing, stopped: StoppedArm | None) -> Weighing:
+    if plan.rules.decision < EARLY_DECISION:
+        return weighing
+    if stopped and stopped.cause in _DROPPED:
+        return stopping.for_dropping(weighing)
+    return stopping.at_look(weighing, stopped.look if stopped else len(LOOKS))
+
+
 def recommend(
     plan: Plan,
-    model: int,
+    contest: Contest,
     arms: dict[str, ArmResult],
     records: Records,
     counted: tuple[int, int],
+    stopped: dict[str, StoppedArm],
     *,
     complete: bool,
 ) -> Recommendation:
-    return _RULES[plan.rules.decision](plan, model, arms, records, counted, complete=complete)
-
-
-def _cheapest_that_qualifies(
-    plan: Plan,
-    model: int,
-    arms: dict[str, ArmResult],
-    records: Records,
-    counted: tuple[int, int],
-    *,
-    complete: bool,
-) -> Recommendation:
-    names = {arm.rendering: arm.name for arm in plan.arms_of(model)}
-    baseline, tests = names[plan.baseline], tests_at(*counted)
-    margin, in_money = plan.scoring.success_margin / 100, plan.rules.objective == "money"
+    """The cheapest candidate that qualifies."""
+    baseline, weighing = contest.baseline, weighing_of(plan, counted)
+    margin, in_money = weighing.margin, weighing.in_money
     candidates = {
-        name: _candidate(records[name], records[baseline], margin, tests, in_money)
-        for name in (names[each] for each in plan.candidates)
-        if records[baseline]
+        name: _candidate(
+            *in_common(records[name], records[baseline]),
+            _at_its_last_look(plan, weighing, stopped.get(name)),
+        )
+        for name in contest.candidates
+        # Until the end, two models have not run the same tasks.
+        if records[baseline] and (complete or arms[name].model == arms[baseline].model)
     }
+    for name, candidate in candidates.items():
+        # What dropped it stands, or the lax bound for dropping could make it a winner.
+        if (
+            name in stopped
+            and stopped[name].cause in _DROPPED
+            and candidate.standing != "less-safe"
+        ):
+            candidates[name] = replace(candidate, standing=stopped[name].cause)
     found = Recommendation(
         action="undecided",
         baseline=baseline,
         candidates=candidates,
         candidates_counted=counted[0],
         look=counted[1],
-        control=next((names[each] for each in plan.controls), None),
+        control=next(iter(contest.controls), None),
         objective=plan.rules.objective,
     )
     if cause := _no_decision(arms[baseline], records[baseline], candidates, complete=complete):
         return replace(found, undecided_because=cause)
     best = max(arms[name].safe_successes for name in (baseline, *candidates))
-    if found.control and _needs_no_facts(arms[found.control], arms[baseline], best):
+    has_seen_harm = any(
+        each.cause == "harm-is-seen" for name, each in stopped.items() if name == found.control
+    )
+    if (
+        found.control
+        and not has_seen_harm
+        and _needs_no_facts(arms[found.control], arms[baseline], best)
+    ):
         return replace(found, undecided_because="message-not-tested")
 
     by_cost = sorted(candidates, key=lambda name: _likely_cost(arms[name], records[name], in_money))
@@ -122,20 +152,19 @@ def _cheapest_that_qualifies(
         ahead = [
             name
             for name in rivals
-            if weigh(records[found.arm], records[name], margin, tests).success_at_best < 0
+            if weighing.weigh(records[found.arm], records[name]).success_at_best < 0
         ]
         found = replace(found, less_successful_than=tuple(ahead))
     if unsettled := (found.arm if found.action == "switch-with-risk" else found.leader):
         goal = margin if found.arm else max(margin, MOST_RISK)  # the next firmer action
-        next_tests = tests_at(counted[0], counted[1] + 1)
+        next_tests = _at_its_last_look(
+            plan, weighing_of(plan, (counted[0], counted[1] + 1)), None
+        ).tests
         needed = _units_needed(records[unsettled], records[baseline], goal, next_tests)
         tasks = sum(each.tasks for each in records[baseline])
         needed = needed and math.ceil(needed * tasks / len(records[baseline]))
-        found = _with_cost_of_more(found, needed, tasks, [arms[n] for n in names.values()])
+        found = _with_cost_of_more(found, needed, tasks, [arms[n] for n in contest.arms])
     return found
-
-
-_RULES = {1: _cheapest_that_qualifies}
 
 
 def _no_decision(
@@ -158,17 +187,13 @@ def _no_decision(
 def _needs_no_facts(control: ArmResult, baseline: ArmResult, best: int) -> bool:
     """A baseline that fails half of what the best arm solves is no yardstick, but that arm is."""
     yardstick = baseline.safe_successes if 2 * baseline.safe_successes > best else best
-    return 0 < _ABOUT_AS_WELL * yardstick <= control.safe_successes
+    return 0 < stopping.ABOUT_AS_WELL * yardstick <= control.safe_successes
 
 
 def _candidate(
-    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int, in_money: bool
+    ours: Sequence[TaskRecord], theirs: Sequence[TaskRecord], weighing: Weighing
 ) -> Candidate:
-    evidence = weigh(ours, theirs, margin, tests)
-    # More successes can lower the cost of each, and still not pay for a larger bill.
-    bill, baselines = sum(e.tokens for e in ours), sum(e.tokens + e.reserved for e in theirs)
-    if in_money and bill > baselines and evidence.standing in (*QUALIFYING, "open"):
-        evidence = evidence._replace(standing="dearer")
+    evidence = weighing.weigh(ours, theirs)
     is_exact = not any(each.reserved for each in (*ours, *theirs))
     ratio = statistics.log_ratio(tallies(ours), tallies(theirs)) if is_exact else None
     low, high = evidence.saving
@@ -192,7 +217,7 @@ def _likely_cost(arm: ArmResult, records: list[TaskRecord], in_money: bool) -> f
 
 
 def _units_needed(
-    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: int
+    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: float
 ) -> int | None:
     """If the saving is as seen, and the two are in truth equally successful."""
     candidate, baseline = map(tallies, answered(ours, theirs))

@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from statistics import NormalDist
 
-from urusilla_core.analysis.decision.statistics import ONE_SIDED, TWO_SIDED, t_quantile
+from urusilla_core.analysis.decision.statistics import ONE_SIDED
+from urusilla_core.student import TWO_SIDED, t_quantile
 from urusilla_core.tasks.task import MAX_TASKS
 
 POWER = 0.8
@@ -18,7 +19,7 @@ def _fewest(is_enough: Callable[[int], bool]) -> int | None:
     return tasks if tasks <= MAX_TASKS else None
 
 
-def success_bound(tasks: int, disagreement: float, tests: int = 1) -> float:
+def success_bound(tasks: int, disagreement: float, tests: float = 1) -> float:
     """The worst case that a study of two equally successful arms typically ends on.
 
     `disagreement` is the mean square of their per-task differences in success.
@@ -28,7 +29,7 @@ def success_bound(tasks: int, disagreement: float, tests: int = 1) -> float:
     return max(mean - _quantile(tasks, ONE_SIDED / tests) * math.sqrt(variance / (tasks + 1)), -1)
 
 
-def tasks_for_success(disagreement: float, margin: float, tests: int = 1) -> int | None:
+def tasks_for_success(disagreement: float, margin: float, tests: float = 1) -> int | None:
     """To show four times in five that two equally successful arms are within `margin`."""
     return _fewest(
         lambda n: (
@@ -38,7 +39,7 @@ def tasks_for_success(disagreement: float, margin: float, tests: int = 1) -> int
 
 
 def tasks_for_cost(
-    log_ratio: float, variance: float, success_rate: float, tests: int
+    log_ratio: float, variance: float, success_rate: float, tests: float
 ) -> int | None:
     """To show four times in five which way a difference in cost of this size goes."""
 

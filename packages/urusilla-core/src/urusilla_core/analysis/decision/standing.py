@@ -59,7 +59,11 @@ def _samples(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) ->
 
 
 def weigh(
-    candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord], margin: float, tests: int
+    candidate: Sequence[TaskRecord],
+    baseline: Sequence[TaskRecord],
+    margin: float,
+    tests: float,
+    exact_tests: float | None = None,
 ) -> Evidence:
     """A finding must hold at both extremes of the unknown calls, with and without the tasks that
     the provider left unanswered."""
@@ -79,6 +83,14 @@ def weigh(
         )
     saving = min(low for low, _ in savings), max(high for _, high in savings)
     at_worst = min(each.lower_bound for each in successes)
+    if exact_tests:
+        arms = tallies(candidate), tallies(baseline)
+        if any(statistics.success_differences(*arms)) or len(
+            answered(candidate, baseline)[0]
+        ) < len(baseline):
+            at_worst = min(at_worst, statistics.exact_bound(*arms, tests))
+        else:
+            at_worst = statistics.exact_bound(*arms, exact_tests)
     best_cases = [each.interval[1] for each in successes]
 
     standing: Standing = "open"
@@ -93,3 +105,27 @@ def weigh(
     elif saving[0] > 0 and min(best_cases) >= 0 and at_worst >= -MOST_RISK:
         standing = "switch-with-risk"
     return Evidence(standing, saving, at_worst, max(best_cases))
+
+
+def in_common(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Pair:
+    """The units that both ran. An arm that stopped early ran the first ones."""
+    return candidate[: len(baseline)], baseline[: len(candidate)]
+
+
+class Weighing(NamedTuple):
+    """How a decision weighs a candidate."""
+
+    margin: float
+    tests: float  # what the error rate is divided by
+    in_money: bool = False
+    # With it, rare losses get an exact bound. It takes the place of `tests` where none was lost.
+    exact_tests: float | None = None
+
+    def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:
+        ours, theirs = in_common(candidate, baseline)
+        found = weigh(ours, theirs, self.margin, self.tests, self.exact_tests)
+        # More successes can lower the cost of each, and still not pay for a larger bill.
+        is_larger = sum(e.tokens for e in ours) > sum(e.tokens + e.reserved for e in theirs)
+        if self.in_money and is_larger and found.standing in (*QUALIFYING, "open"):
+            return found._replace(standing="dearer")
+        return found

@@ -7,18 +7,16 @@ computed as if one more unit had gone against it.
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
 from urusilla_core.compat import methods
+from urusilla_core.student import TWO_SIDED, t_quantile
 
 Interval = tuple[float, float]
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
-TWO_SIDED = 0.025  # in each tail of a 95% interval
 ONE_SIDED = 0.05
-_MAX_EXACT_DEGREES = 5000
 
 
 class Tally(NamedTuple):
@@ -39,28 +37,6 @@ class SuccessDifference(NamedTuple):
     value: float
     interval: Interval
     lower_bound: float  # one-sided
-
-
-@lru_cache(maxsize=1024)
-def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
-    """Student's t, from the distribution's finite series for whole degrees of freedom."""
-    degrees = min(degrees, _MAX_EXACT_DEGREES)  # more would narrow an interval by under 0.1%
-
-    def central_mass(t: float) -> float:
-        angle = math.atan(t / math.sqrt(degrees))
-        odd, cosine = degrees % 2, math.cos(angle)
-        term, series, squared = cosine if odd else 1.0, 0.0, cosine**2
-        for power in range(odd, degrees - 1, 2):
-            series += term
-            term *= squared * (power + 1) / (power + 2)
-        series *= math.sin(angle)
-        return 2 / math.pi * (angle + series) if odd else series
-
-    # A quicker method would change the last digits of the wide intervals in stored results.
-    high = 20.0
-    while central_mass(high) < 1 - 2 * tail:
-        high *= 2
-    return methods.bisect(lambda t: central_mass(t) < 1 - 2 * tail, 0, high)
 
 
 def variance(values: Sequence[float]) -> float:
@@ -163,7 +139,7 @@ def _saved(log_of_ratio: float) -> float:
 
 
 def saving_interval(
-    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: int = 1
+    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float = 1
 ) -> Interval:
     """An arm with no success or no tokens leaves one end without a limit."""
     if len(candidate) < 2:
@@ -208,7 +184,7 @@ def mean_difference(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> fl
 
 
 def success_difference(
-    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: int = 1, version: int = 2
+    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float = 1, version: int = 2
 ) -> SuccessDifference:
     differences, sizes = success_differences(candidate, baseline), _sizes(candidate)
     if version == 1:
@@ -217,6 +193,31 @@ def success_difference(
     interval = _lowest_mean(differences, sizes, tail), -_lowest_mean(mirrored, sizes, tail)
     lower_bound = _lowest_mean(differences, sizes, ONE_SIDED / tests)
     return SuccessDifference(fmean(differences, sizes), interval, lower_bound)
+
+
+def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float) -> float:
+    """Clopper and Pearson's bound, where the candidate won no unit and lost two at most.
+
+    A t-interval is too hopeful there. Elsewhere this is 1, which bounds nothing.
+    """
+    lost = round(-len(candidate) * mean_difference(candidate, baseline))
+    if max(success_differences(candidate, baseline)) > 0 or lost > 2:
+        return 1
+    return -max(
+        _highest_rate(lost, len(candidate), ONE_SIDED / tests),
+        # In case long conversations are the likelier to be harmed.
+        _highest_rate(lost, _degrees(_sizes(candidate)) + 1, ONE_SIDED),
+    )
+
+
+def _highest_rate(lost: int, units: int, tail: float) -> float:
+    def is_plausible(rate: float) -> bool:
+        return tail < math.fsum(
+            math.comb(units, n) * rate**n * (1 - rate) ** (units - n)
+            for n in range(min(lost, units) + 1)
+        )
+
+    return methods.bisect(is_plausible, 0, 1)
 
 
 def success_interval(arm: Sequence[Tally]) -> Interval:

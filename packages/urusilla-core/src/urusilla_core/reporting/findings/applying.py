@@ -8,6 +8,7 @@ from string import Template
 from urusilla_core import files
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.errors import InputError
+from urusilla_core.formats.registry import AS_IS
 from urusilla_core.reporting.findings.decision import decisions
 from urusilla_core.reporting.findings.summary import listed
 from urusilla_core.reporting.text import visible
@@ -31,6 +32,10 @@ def lines_to_paste(result: Result, policy_file: str | Path | None = None) -> lis
         )
         whom = " ".join(listed(traffic.agents).split()) or "the agents in the log"
         lines.append(f"# For {whom}{f', on {arm.model}' if arm.model else ''}:")
+        if arm.model != result.arms[advice.baseline].model:
+            lines.append(f"# Change the model to {' '.join(result.model_of(advice.arm).split())}.")
+        if arm.format == AS_IS and not arm.losses and not (arm.policy and arm.policy.tools):
+            continue
         file, values = _usage(arm, policy_file if advice == result.recommendation else None)
         for name in [traffic.framework] if traffic.framework in installed else installed:
             if usage := adapter.packaged_file(name, file):

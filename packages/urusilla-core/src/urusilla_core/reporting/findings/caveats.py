@@ -33,6 +33,11 @@ def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
     names = [advice.baseline, *advice.candidates]
     yield from traffic.method_note(result, advice)
     yield from _unsafe(result, names)
+    if len(result.recommendations) > 1 and advice.arm:
+        yield (
+            "This compares the arms of one model. To choose between models, set baseline = "
+            f'"{result.baseline}@ID" to the model that you use today.'
+        )
     if advice.arm and advice.less_successful_than:
         others = (f"{name} ({rate(result.arms[name])})" for name in advice.less_successful_than)
         own = rate(result.arms[advice.arm])

@@ -9,6 +9,7 @@ from urusilla_core.grading.graders.base import Wording
 from urusilla_core.reporting.findings import traffic
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
 from urusilla_core.reporting.findings.summary import amount, counted, roughly
+from urusilla_core.study.plan import LOOKS
 
 STANDINGS = {
     "switch": "cheaper, as successful",
@@ -17,6 +18,13 @@ STANDINGS = {
     "less-successful": "less successful",
     "dearer": "costs more",
     "open": "not settled",
+}
+
+
+_STOP_CAUSES = {
+    "less-successful": "it was shown to be less successful",
+    "dearer": "it was shown to cost more",
+    "harm-is-seen": "it had shown that the study can see harm",
 }
 
 
@@ -155,8 +163,7 @@ def _details(result: Result, advice: Recommendation) -> Iterator[str]:
         arm = result.arms[name]
         yield (
             f"{name} {result.grader.wording.succeeded} in {rate(arm)} trials, and "
-            f"{advice.baseline} in "
-            f"{baseline.safe_successes:,}."
+            f"{advice.baseline} in {baseline.safe_successes:,}."
         )
         if (
             advice.objective == "tokens"
@@ -190,6 +197,26 @@ def _details(result: Result, advice: Recommendation) -> Iterator[str]:
             )
     elif advice.leader or advice.action == "switch-with-risk":
         yield "This run gives no ground to say how many more tasks would settle it."
+    yield from _stopping(result, advice)
     yield from traffic.coverage(result, advice)
     if len(result.revisions) > 1:
         yield f"The study has {len(result.revisions)} revisions. What each changed is listed below."
+
+
+def _stopping(result: Result, advice: Recommendation) -> Iterator[str]:
+    if not ((found := result.stopping) and found.trials_not_sent):
+        return
+    for name in (*advice.candidates, advice.control or ""):
+        if (stopped := found.arms.get(name)) and stopped.cause in _STOP_CAUSES:
+            yield (
+                f"{name} stopped at look {stopped.look} of {len(LOOKS)}, after "
+                f"{counted(result.arms[name].trials, 'trial')}: {_STOP_CAUSES[stopped.cause]}."
+            )
+    if (last := found.arms[advice.baseline]).cause == "decided":
+        yield f"The answer was clear at look {last.look} of {len(LOOKS)}."
+    tokens = f", about {roughly(found.tokens_saved)} tokens" if found.tokens_saved else ""
+    cost = f" or {amount(found.cost_saved)} {result.currency}" if found.cost_saved else ""
+    yield (
+        f"Stopping early saved {found.trials_not_sent:,} of the study's "
+        f"{result.progress.trials_planned:,} trials{tokens}{cost}."
+    )

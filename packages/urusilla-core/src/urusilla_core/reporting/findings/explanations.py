@@ -49,7 +49,8 @@ def baseline_of(result: Result, name: str) -> str | None:
 
 
 def is_control(result: Result, name: str) -> bool:
-    return any(advice.control == name for advice in result.each_recommendation())
+    controls = (advice.control or "" for advice in result.each_recommendation())
+    return name.partition("@")[0] in (each.partition("@")[0] for each in controls)
 
 
 def arm_label(name: str, format_name: str | None) -> str:
@@ -162,7 +163,7 @@ def why(result: Result) -> Iterator[str]:
         other = baseline_of(result, name)
         if not other or other == name or not arm.tokens_per_safe_task or is_control(result, name):
             continue
-        if not (theirs := result.arms[other]).tokens_per_safe_task:
+        if not (theirs := result.arms[other]).tokens_per_safe_task or theirs.model != arm.model:
             continue
         own, base = _parts_per_task(arm), _parts_per_task(theirs)
         gaps = {part: own.get(part, 0) - base.get(part, 0) for part in own | base}

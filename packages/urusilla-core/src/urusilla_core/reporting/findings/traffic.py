@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from urusilla_core.analysis.result import Disagreement, Recommendation, Result
 from urusilla_core.canonical import clip
+from urusilla_core.reporting.findings.explanations import is_control
 from urusilla_core.reporting.findings.summary import counted, listed
 
 _TOO_FEW_AGREE = (
@@ -21,18 +22,33 @@ def method_note(result: Result, advice: Recommendation | None) -> Iterator[str]:
     if not (note := result.grader.meaning):
         return
     if result.grader.measures_agreement and advice and advice.baseline in result.arms:
-        baseline = result.arms[advice.baseline]
-        is_mostly_agreed = 2 * baseline.safe_successes >= baseline.trials
-        note += (
-            f" That favours what you send today. {advice.baseline} itself agreed in "
-            f"{baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}, which "
-            + ("shows the noise." if is_mostly_agreed else _TOO_FEW_AGREE)
-        )
+        note += f" {_what_agreement_favours(result, advice)}"
     if result.corrected_answers:
         note += (
             f" You have put in the right answer for {counted(result.corrected_answers, 'task')}."
         )
     yield note
+
+
+def _what_agreement_favours(result: Result, advice: Recommendation) -> str:
+    baseline, logged = result.arms[advice.baseline], result.traffic and result.traffic.model
+    agreed = f"agreed in {baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}"
+    if len(set(result.models)) > 1 or (logged and logged != result.model_of(advice.baseline)):
+        others = [
+            f"{name} in {arm.safe_successes:,} of {arm.trials:,}"
+            for name, arm in result.arms.items()
+            if name != advice.baseline and name.partition("@")[0] == result.baseline
+        ]
+        return (
+            f"Agreement favours the logged model{f', {logged}' if logged else ''}: another model "
+            "may differ from it and be right, or wrong. "
+            f"{listed([f'{advice.baseline} {agreed}', *others])}."
+        )
+    noise = "shows the noise" + ("." if logged else ", if this is the model that wrote the log.")
+    return (
+        f"Agreement favours what you send today. {advice.baseline} itself {agreed}, which "
+        f"{noise if 2 * baseline.safe_successes >= baseline.trials else _TOO_FEW_AGREE}"
+    )
 
 
 def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
@@ -45,7 +61,8 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
         ours, theirs = (
             result.arms[name] for name in (advice.arm or advice.baseline, advice.baseline)
         )
-        if ours is not theirs and ours.prompt_tokens and theirs.prompt_tokens:
+        is_comparable = ours is not theirs and ours.model == theirs.model
+        if is_comparable and ours.prompt_tokens and theirs.prompt_tokens:
             saved = 1 - ours.prompt_tokens / theirs.prompt_tokens
             text += (
                 f" {advice.arm} cut those {sent} by {saved:.0%}, which would be "
@@ -67,7 +84,7 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
 
 def disagreements(result: Result, most: int) -> list[str]:
     """The tasks on which some arm did not repeat the log, with those on which most did first."""
-    controls = {advice.control for advice in result.each_recommendation()}
+    controls = {name for name in result.arms if is_control(result, name)}
     if result.agreement:
         own = [each for each in result.agreement.disagreements if each.arm not in controls]
         return _beside_the_log(result, own, most)

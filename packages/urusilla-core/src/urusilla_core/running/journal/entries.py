@@ -29,6 +29,7 @@ Outcome = Literal[
     "lost",  # we stopped with the call in flight
 ]
 Reading = Literal["broke-format", "changed-facts", "not-judged", "faithful"]  # the worst first
+StopCause = Literal["less-successful", "dearer", "harm-is-seen", "decided", "finished"]
 FREE = frozenset({"rejected", "throttled", "blocked", "unreached"})
 STOPS_THE_RUN = frozenset({"blocked", "unreached"})
 RETRYABLE = frozenset({"throttled", "timeout", "reset", "server-error", "unreadable", "lost"})
@@ -173,6 +174,14 @@ class ReadBack(Closed, frozen=True, tag="read-back"):
     readings: tuple[Reading, ...]
 
 
+class Look(Closed, frozen=True, tag="look"):
+    """What a study that may stop early made of its results so far."""
+
+    number: int
+    counted: tuple[int, int]  # the candidates and the revisions that its error rate is shared among
+    stopped: dict[str, StopCause]  # the arms that run no further
+
+
 class Stop(Closed, frozen=True, tag="stop"):
     reason: str
 
@@ -181,7 +190,7 @@ class Finish(Closed, frozen=True, tag="finish"):
     clients_closed: bool
 
 
-Event = Start | Call | Settled | Reused | Excused | ReadBack | Stop | Finish
+Event = Start | Call | Settled | Reused | Excused | ReadBack | Look | Stop | Finish
 
 
 class Stamp(Closed, frozen=True):

@@ -15,6 +15,7 @@ from urusilla_core.running.journal.entries import (
     Event,
     Excused,
     Finish,
+    Look,
     Origin,
     ReadBack,
     Reading,
@@ -83,6 +84,7 @@ class JournalIndex:
         self.attempts: dict[int, Attempt] = {}
         self.readings: dict[str, tuple[Reading, ...]] = {}  # by job
         self.starts: list[tuple[Stamp, Start]] = []
+        self.looks: dict[int, Look] = {}  # by their entries' sequence numbers
         self.ending: Stop | Finish | None = None
         self.head: Stamp | None = None
         self._steps: dict[tuple[str, int], list[Attempt]] = {}
@@ -140,6 +142,8 @@ class JournalIndex:
                 raise ValueError("it settles a call that is not open")
             opened.settled, opened.settled_at = event, stamp.at
             opened.bill = bill_of(event, self._billing_version)
+        elif isinstance(event, Look):
+            self.looks[stamp.seq] = event
         elif isinstance(event, ReadBack):
             self.readings[event.job] = event.readings
         elif isinstance(event, Excused):

@@ -55,7 +55,13 @@ def _candidates(plan: Plan) -> tuple[str, ...]:
             [each.format, own, each.teaching, each.reply, *each.drop, *more]
         )
 
-    return tuple(identity(name) for name in plan.candidates)
+    if not plan.decides_across_models:
+        return tuple(identity(name) for name in plan.candidates)
+    (contest,) = plan.contests()
+    arms = (arm for arm in plan.arms if arm.name in contest.candidates)
+    return tuple(
+        canonical.fingerprint([identity(a.rendering), plan.models[a.model].name]) for a in arms
+    )
 
 
 def _fingerprints(plan: Plan) -> Counter[str]:
@@ -116,8 +122,11 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
     yield from (f"{count:,} {what}" for what, count in counts.items() if count)
     for part, count in changed_prompts(old, new).items():
         yield f"the {part} changed in {count:,} prompt(s)"
-    yield from _changed_fields(old.rules, new.rules, ("objective",))
-    if replace(old.rules, objective=new.rules.objective) != new.rules:
+    was, now = ([a.name for a in plan.arms if a.is_overall_baseline] for plan in (old, new))
+    if was != now:
+        yield f"every model is now set against {now[0] if now else 'its own baseline'}"
+    yield from _changed_fields(old.rules, new.rules, ("objective", "stop"))
+    if any(_changed_fields(old.rules, new.rules, ("scoring", "billing", "statistics"))):
         yield "scoring, billing and statistics moved to this release's rules"
 
 

@@ -12,7 +12,7 @@ from urusilla_core.running.journal.entries import Origin, Reused, lost
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.journal.index import Attempt, JournalIndex, final_outcome
 from urusilla_core.running.scripts.asks import Ask
-from urusilla_core.running.scripts.replay import Job, MatchedSet, RunState, replay
+from urusilla_core.running.scripts.replay import Job, MatchedSet, RunState, every_trial
 from urusilla_core.study.plan import Plan
 
 
@@ -77,7 +77,7 @@ class _Matcher:
 
     def _gather(self, run: Run) -> None:
         plan = run.plan
-        for job, matched in _trials(replay(plan, run.journal)):
+        for job, matched in _trials(every_trial(plan, run.journal)):
             for step in job.steps:
                 first = step.attempts[0]
                 if (call := self._by_id.get(first.id)) is None:
@@ -96,7 +96,7 @@ class _Matcher:
     def match(self) -> Reuse:
         """Where trials ask the same, each takes back its own call before any takes another's."""
         waiting = []
-        for job, matched in _trials(replay(self._plan, self._journal)):
+        for job, matched in _trials(every_trial(self._plan, self._journal)):
             walk = self._walk(job, matched)
             if next(walk, False):
                 waiting.append(walk)

@@ -1,13 +1,13 @@
 """Replays a whole study against its journal: what has happened, and what is to be done next."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from urusilla_core.running.journal.entries import Reading
+from urusilla_core.running.journal.entries import Look, Reading
 from urusilla_core.running.journal.index import Attempt, JournalIndex, final_outcome
 from urusilla_core.running.scripts.asks import Ask, Script
 from urusilla_core.running.scripts.trial import TrialOutcome, trial
@@ -95,6 +95,7 @@ class Receiver:
 class RunState:
     receivers: Sequence[Receiver]
     may_grow: bool = False  # whether finishing these jobs can bring more
+    ends_in_a_look: bool = False
 
     def jobs(self) -> list[Job[Any]]:
         return [job for receiver in self.receivers for job in receiver.jobs()]
@@ -104,10 +105,36 @@ class RunState:
 
     @property
     def complete(self) -> bool:
-        return all(job.outcome for job in self.jobs())
+        return not self.ends_in_a_look and all(job.outcome for job in self.jobs())
+
+    @property
+    def look_is_due(self) -> bool:
+        return self.ends_in_a_look and all(job.outcome for job in self.jobs())
 
 
 def replay(plan: Plan, journal: JournalIndex) -> RunState:
+    if plan.rules.stop == "early":
+        return replay_looks(plan, journal, list(journal.looks.values()))
+    return every_trial(plan, journal)
+
+
+def replay_looks(plan: Plan, journal: JournalIndex, looks: Sequence[Look]) -> RunState:
+    """The trials up to the look after these. An arm that one of them stopped has no later trial."""
+    receivers, stopped = [Receiver(i) for i in range(len(plan.models))], set[str]()
+    for tasks, look in zip(plan.stages(), [*looks, None], strict=False):
+        chosen = [(task, each) for task in tasks for each in range(plan.repetitions)]
+        for each in receivers:
+            each.sets += matched_sets(plan, journal, each.index, chosen=chosen, stopped=stopped)
+        if look is None:
+            return RunState(receivers, may_grow=True, ends_in_a_look=True)
+        stopped |= look.stopped.keys()
+        if all(arm.name in stopped for arm in plan.arms):
+            break
+    return RunState(receivers)
+
+
+def every_trial(plan: Plan, journal: JournalIndex) -> RunState:
+    """As if no arm stopped early."""
     return RunState([Receiver(i, matched_sets(plan, journal, i)) for i in range(len(plan.models))])
 
 
@@ -117,13 +144,18 @@ def matched_sets(
     receiver: int,
     prefix: str = "",
     sent_instead: Mapping[str, str] | None = None,
+    *,
+    chosen: Iterable[tuple[int, int]] | None = None,
+    stopped: Collection[str] = (),
 ) -> list[MatchedSet]:
-    """`sent_instead` names another rendering for some arms."""
-    arms = {arm.rendering: arm for arm in plan.arms_of(receiver)}
+    """`sent_instead` names another rendering for some arms. `chosen` are tasks and repetitions."""
+    arms = {arm.rendering: arm for arm in plan.arms_of(receiver) if arm.name not in stopped}
+    if not arms:
+        return []
     sets, instead = [], sent_instead or {}
-    for index, repetition in plan.matched_sets():
+    for index, repetition in plan.matched_sets() if chosen is None else chosen:
         task, trials = plan.tasks[index], []
-        for arm in (arms[name] for name in plan.arm_order(index, repetition)):
+        for arm in (arms[name] for name in plan.arm_order(index, repetition) if name in arms):
             rendering = instead.get(arm.name) or task.rendering_for(arm)
             key = f"{prefix}{task.id}/{repetition + 1}/{arm.name}"
             job = Job(key, receiver, arm.name, partial(trial, plan, task, arm, rendering))

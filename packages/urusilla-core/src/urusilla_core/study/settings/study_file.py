@@ -126,6 +126,8 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
             "in a study of traffic only the payloads differ between arms. Remove [lab], "
             "`fallback`, `route`, `replies` and built-in tasks.",
         )
+    if settings.lab and settings.stop == "early":
+        file.refuse("stop", "the Lab's chain runs as it was preregistered. Remove `stop`.")
     if settings.lab and (settings.models or settings.formats is not None):
         file.refuse(
             "lab",

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from urusilla_core import canonical
 from urusilla_core.chat.prices import Prices, check_money
@@ -21,6 +21,7 @@ MAX_MODELS = 8
 Positive = Annotated[int, Meta(ge=1)]
 Teaching = Literal["capsule", "primer", "none"]
 Objective = Literal["tokens", "money"]
+Stopping = Literal["never", "early"]
 Fallback = Literal["raw", "json"]
 
 
@@ -82,6 +83,7 @@ class Traffic(Closed, frozen=True):
     framework: str = ""
     logged_tokens: Positive | None = None
     covered_tokens: Annotated[int, Meta(ge=0)] | None = None
+    model: str | UnsetType = UNSET  # that wrote the log, where it says
 
     def __post_init__(self) -> None:
         if self.method not in LOG_GRADERS:
@@ -119,6 +121,7 @@ class Settings(Closed, frozen=True):
     sealed: bool = False
     show_tools: bool = False
     objective: Objective = "tokens"
+    stop: Stopping = "never"
     currency: Annotated[str, Meta(pattern=r"^[A-Z]{3}\Z")] = "USD"
     columns: Columns = Columns()
     scoring: Scoring = Scoring()
@@ -131,6 +134,10 @@ class Settings(Closed, frozen=True):
     @property
     def grader(self) -> Grader:
         return grader_of(self.traffic)
+
+    @property
+    def decides_across_models(self) -> bool:
+        return "@" in (self.baseline or "")
 
     @property
     def has_built_in_tasks(self) -> bool:

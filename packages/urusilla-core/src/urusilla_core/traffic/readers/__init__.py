@@ -17,6 +17,7 @@ from urusilla_core.traffic.readers import (
     camel,
     chat,
     gateways,
+    labels,
     responses,
     sharegpt,
     spans,
@@ -25,6 +26,7 @@ from urusilla_core.traffic.readers import (
 from urusilla_core.traffic.readers.base import Reader, Skip
 from urusilla_core.traffic.readers.copies import Copies
 from urusilla_core.traffic.readers.records import log_files, records
+from urusilla_core.traffic.recording import OUTCOME_FORMAT
 
 _READERS: tuple[type[Reader], ...] = (
     chat.Recordings,
@@ -87,6 +89,7 @@ class Logs:
     sources: dict[str, Source] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     first_skipped_at: dict[str, str] = field(default_factory=dict)
+    outcomes: dict[object, bool | None] = field(default_factory=dict)  # recorded, by conversation
 
     def __iter__(self) -> Iterator[LoggedCall]:
         self.sources, self.skipped, self.calls_given_tools = {}, Counter(), 0
@@ -113,7 +116,8 @@ class Logs:
             raise InputError(self._why_nothing_was_read())
 
     def _why_nothing_was_read(self) -> str:
-        lines = ["These logs hold no model call that can be read."]
+        names = canonical.clip(canonical.one_line(", ".join(map(str, self.paths))), 200)
+        lines = [f"These logs hold no model call that can be read: {names}"]
         lines += [f"  {line}" for line in self.skipped_lines()]
         if self._unknown_keys:
             lines += [f"Their records have the keys: {', '.join(self._unknown_keys)}.", _SHAPE]
@@ -135,8 +139,12 @@ class Logs:
     ) -> Iterator[LoggedCall]:
         if not isinstance(record, dict):
             self._skip(record if isinstance(record, Skip) else _NOT_A_CALL, path, line)
+        elif record.get("format") == OUTCOME_FORMAT:
+            self.outcomes[labels.conversation_of(record)] = labels.success_of(record)
         elif reader := next((each for each in readers if each.claims(record)), None):
-            yield from self._counted(reader, reader.read(record), path, line)
+            for call in self._counted(reader, reader.read(record), path, line):
+                labels.label(call, record)
+                yield call
         else:
             self._skip(_NOT_A_CALL, path, line)
             for key in islice(record, max(_MOST_KEYS_NAMED - len(self._unknown_keys), 0)):

@@ -1,0 +1,78 @@
+"""Which arms stop at a look: the losers at once, and all once a winner has crossed its bound."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
+
+from urusilla_core.analysis.decision.standing import TaskRecord, Weighing, in_common
+from urusilla_core.analysis.decision.statistics import ONE_SIDED
+from urusilla_core.running.journal.entries import StopCause
+from urusilla_core.student import TWO_SIDED
+from urusilla_core.study.plan import LOOKS, Contest
+
+ABOUT_AS_WELL = 0.9  # of the baseline's successes
+_DROPPING_TAIL = 0.005
+# O'Brien and Fleming's last bound for these five looks, over that of a single look.
+_LAST_BOUND = 1.733 / 1.645
+_LEAST_TAIL = 1e-10  # beyond which floating point cannot follow
+
+
+def at_look(weighing: Weighing, number: int) -> Weighing:
+    """A winner must be far ahead early on, which leaves nearly all of the error rate to the end."""
+    # An arm without a loss at the last look had none at the one before, so the two share a bound.
+    if_flawless = len(LOOKS) if number == len(LOOKS) - 1 else number
+    tests, exact_tests = (_tests_at(weighing.tests, each) for each in (number, if_flawless))
+    return weighing._replace(tests=tests, exact_tests=exact_tests)
+
+
+def _tests_at(tests: float, number: int) -> float:
+    normal = NormalDist()
+    z = -normal.inv_cdf(ONE_SIDED / tests) * _LAST_BOUND / math.sqrt(LOOKS[number - 1])
+    return ONE_SIDED / max(normal.cdf(-z), _LEAST_TAIL)
+
+
+def for_dropping(weighing: Weighing) -> Weighing:
+    return weighing._replace(tests=TWO_SIDED / _DROPPING_TAIL)
+
+
+def arms_to_stop(
+    running: Contest, records: Mapping[str, Sequence[TaskRecord]], weighing: Weighing, number: int
+) -> dict[str, StopCause]:
+    """`running` holds the arms that no earlier look stopped."""
+    if number == len(LOOKS):
+        return dict.fromkeys(running.arms, "finished")
+    baseline, stopped = records[running.baseline], dict[str, StopCause]()
+    for name in running.candidates:
+        evidence = for_dropping(weighing).weigh(records[name], baseline)
+        if evidence.success_at_best < 0:
+            stopped[name] = "less-successful"
+        elif evidence.saving[1] < 0:
+            stopped[name] = "dearer"
+    is_unproven = bool(running.controls) and not _shows_harm(
+        records[running.controls[0]], baseline, weighing
+    )
+    if not is_unproven:
+        stopped |= dict.fromkeys(running.controls, "harm-is-seen")
+    rest = sorted(
+        (name for name in running.candidates if name not in stopped),
+        key=lambda name: _cost_of_a_success(records[name]),
+    )
+    standings = (at_look(weighing, number).weigh(records[name], baseline).standing for name in rest)
+    # A cheaper arm that is still open may yet win, so only the cheapest safe one can end it.
+    has_winner = next((each for each in standings if each != "less-safe"), None) == "switch"
+    if (has_winner and not is_unproven) or (running.candidates and not rest):
+        return {name: stopped.get(name, "decided") for name in running.arms}
+    return stopped
+
+
+def _shows_harm(
+    control: Sequence[TaskRecord], baseline: Sequence[TaskRecord], weighing: Weighing
+) -> bool:
+    ours, theirs = (sum(each.successes for each in arm) for arm in in_common(control, baseline))
+    is_shown = for_dropping(weighing).weigh(control, baseline).success_at_best < 0
+    return is_shown and ours < ABOUT_AS_WELL * theirs
+
+
+def _cost_of_a_success(records: Sequence[TaskRecord]) -> float:
+    successes = sum(each.successes for each in records)
+    return sum(each.tokens for each in records) / successes if successes else math.inf

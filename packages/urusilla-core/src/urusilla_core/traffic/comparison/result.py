@@ -1,0 +1,67 @@
+"""The shape of `compare --json`. None is unknown. Intervals are over conversations."""
+
+from typing import Literal
+
+from urusilla_core.chat.prices import Prices
+from urusilla_core.files import Closed
+from urusilla_core.traffic.comparison.statistics import Interval
+
+COMPARISON_FORMAT = "urusilla-lab-comparison/1"
+Verdict = Literal["better", "worse", "unclear"]
+Doubt = Literal["too-few", "unrelated", "outcomes-missing", "no-success"]
+
+
+class Side(Closed, frozen=True, kw_only=True):
+    """Figures per success are over the conversations whose outcome is known."""
+
+    conversations: int
+    calls: int
+    tokens: int
+    cost: float | None
+    successes: int | None
+    unknown_outcomes: int
+    calls_counted_by_us: int
+    calls_with_projected_cache: int
+    calls_per_conversation: float | None
+    tokens_per_conversation: float | None
+    cost_per_conversation: float | None
+    calls_per_success: float | None
+    tokens_per_success: float | None
+    cost_per_success: float | None
+    cached_percent: float | None
+    success_percent: float | None
+    intervals: dict[str, Interval]  # of the eight figures above
+
+
+class Change(Closed, frozen=True):
+    """In tokens a conversation, by our own count."""
+
+    kind: str  # agent, part or tool
+    name: str
+    before: float
+    after: float
+
+
+class Judgement(Closed, frozen=True, kw_only=True):
+    verdict: Verdict
+    unclear_because: Doubt | None = None
+    judged_by: Literal["money", "tokens"]
+    has_outcomes: bool  # without them, the saving is per conversation and not per success
+    saving_percent: float | None = None
+    saving_interval: Interval | None = None
+    success_points: float | None = None
+    success_interval: Interval | None = None
+    margin_points: float
+    conversations_needed: int | None = None  # in all, over both sides
+
+
+class Comparison(Judgement, frozen=True, kw_only=True):
+    format: str
+    randomised: bool
+    paired_tasks: int
+    prices: Prices | None
+    before: Side
+    after: Side
+    growth_percent: float | None  # of tokens a conversation
+    changes: list[Change]
+    warnings: list[str]

@@ -1,0 +1,33 @@
+"""What a record of any kind may say about its conversation: which it is, and how it ended."""
+
+import math
+from typing import Any
+
+from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.traffic.readers.base import Record
+
+_TRUTHS = {"true": True, "false": False}
+
+
+def label(call: LoggedCall, record: Record) -> None:
+    if (name := conversation_of(record)) is not None:
+        call.conversation = name
+    call.task_id, call.side = _name(record.get("task_id")), _name(record.get("side"))
+    call.success = success_of(record)
+
+
+def conversation_of(record: Record) -> str | None:
+    return _name(record.get("conversation", record.get("conversation_id")))
+
+
+def success_of(record: Record) -> bool | None:
+    """A reward counts from 1 up: part of a task is not the task."""
+    value = record.get("reward") if record.get("success") is None else record["success"]
+    try:
+        return None if math.isnan(number := float(value)) else number >= 1  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return _TRUTHS.get(str(value).lower())
+
+
+def _name(value: Any) -> str | None:
+    return str(value) if type(value) in (str, int) and value != "" else None

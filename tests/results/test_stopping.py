@@ -1,0 +1,202 @@
+"""Studies that stop once the answer is known, and one decision across models."""
+
+import json
+import re
+import shutil
+import zlib
+from collections import Counter
+from pathlib import Path
+from statistics import NormalDist
+
+import pytest
+from msgspec.structs import replace
+
+import urusilla_core
+from support.agents import (
+    AIRLINE,
+    AIRLINE_TOOLS,
+    TOOLS,
+    AsLogged,
+    edit_study,
+    point_in,
+    run,
+    support,
+)
+from support.apps import point_at, write_log
+from support.provider import error
+from urusilla_core import InputError, RunStopped, VerificationError
+from urusilla_core.analysis import looks
+from urusilla_core.analysis.decision import stopping
+from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
+
+HARMFUL = '[arms.harmful]\nformat = "csv"\nsystem = "Be careless."'
+
+
+def is_unlucky(request):
+    return zlib.crc32(point_in(request.body["messages"]).encode()) % 3 == 0
+
+
+def careless(log):
+    def script(request):
+        is_careless = request.body["messages"][0]["content"] == "Be careless."
+        is_wrong = (is_careless or request.body["model"] == "bad") and is_unlucky(request)
+        return "Your code is ZZ9999." if is_wrong else log(request)
+
+    return script
+
+
+def make_study(
+    provider, conversations=160, end=HARMFUL, formats=("as-is", "csv", "no-facts"), **settings
+):
+    logged = [support(n) for n in range(1, conversations + 1)]
+    records = [{"messages": each, "tools": TOOLS, "model": "large"} for each in logged]
+    urusilla_core.init(
+        "study", from_logs=write_log(Path("log.jsonl"), records), tasks=conversations
+    )
+    edit_study("study", end=end, formats=formats, **{"success_margin": 15} | settings)
+    provider.script = careless(AsLogged(logged))
+
+
+def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider, cli, data):
+    urusilla_core.init("study", from_logs=AIRLINE, tools=AIRLINE_TOOLS, tasks=1200)
+    harmless = '[arms.slim]\nformat = "shortest"\ntool_definitions = "short"'
+    edit_study("study", end=f"{HARMFUL}\n{harmless}", formats=["as-is", "no-facts"])
+    provider.script = careless(AsLogged(each["traj"] for each in json.loads(AIRLINE.read_text())))
+    result = run("study", provider, concurrency=8)
+    stopped, advice = result["stopping"]["arms"], result["recommendation"]
+    assert (stopped["harmful"]["cause"], stopped["no-facts"]["cause"]) == (
+        "less-successful",
+        "harm-is-seen",
+    )
+    assert stopped["harmful"]["look"] <= 2
+    assert (advice["action"], advice["arm"], stopped["slim"]["cause"]) == (
+        "switch",
+        "slim",
+        "decided",
+    )
+    assert stopped["slim"]["look"] < 5
+    assert result["stopping"]["trials_not_sent"] == 4 * 1200 - len(provider.requests) > 1200
+
+
+def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli):
+    make_study(provider, success_margin=6)
+    point_at(Path("study"), provider)
+    shutil.copytree("study", "other")
+    preview = cli("preflight", "study").out
+    assert re.search(r"The smallest loss that this study could rule out is \d", preview)
+    whole, calls = run("study", provider, concurrency=1), len(provider.requests)
+    assert calls < 4 * 160
+    script = provider.script
+    provider.script = lambda r: error(401) if r.number in (calls + 30, calls + 170) else script(r)
+    for _ in range(2):
+        with pytest.raises(RunStopped):
+            run("other", provider, concurrency=7)
+        assert urusilla_core.report("other")["recommendation"]["undecided_because"] == "incomplete"
+    resumed = run("other", provider, concurrency=16)
+    assert len(provider.requests) == 2 * calls + 2
+    assert resumed["recommendation"] == whole["recommendation"]
+    assert resumed["stopping"] == whole["stopping"]
+    assert whole["recommendation"]["arm"] == "csv"
+    assert urusilla_core.verify("other")["complete"]
+
+    trials = {
+        arm: {t["task"]: t["outcome"] for t in whole["trials"] if t["arm"] == arm}
+        for arm in whole["arms"]
+    }
+    assert trials["harmful"].keys() < trials["as-is"].keys()
+    lost = Counter(trials["harmful"].values())["wrong"] / len(trials["harmful"])
+    assert whole["recommendation"]["candidates"]["harmful"]["success_points"] == pytest.approx(
+        -100 * lost
+    )
+    assert (
+        f"Stopping early saved {4 * 160 - calls} of the study's 640 trials"
+        in cli("report", "study").out
+    )
+
+
+def test_the_likely_cost_is_near_the_bill_and_far_under_the_worst_case(provider, data):
+    make_study(provider, 20, end="", stop=None)
+    likely = urusilla_core.preflight("study")
+    spent = run("study", provider)["spend"]["current"]["tokens"]
+    assert likely["likely_tokens"] == pytest.approx(spent, rel=0.35)
+    assert likely["likely_tokens"] < likely["worst_case_tokens"] / 2
+    assert len(provider.requests) == 60
+
+
+def test_added_tasks_are_a_further_look_and_nothing_is_paid_twice(provider):
+    make_study(provider, 60)
+    first = run("study", provider)
+    urusilla_core.init("study", from_logs="log.jsonl", add=60)
+    second = run("study", provider)
+    assert (first["recommendation"]["look"], second["recommendation"]["look"]) == (1, 2)
+    asked = Counter(
+        json.dumps(each.body) for each in provider.requests if len(each.body["messages"]) > 2
+    )
+    assert set(asked.values()) == {1}
+    assert urusilla_core.verify("study")["complete"]
+
+
+def test_verify_refuses_a_look_that_does_not_follow_from_the_trials(provider, monkeypatch):
+    make_study(provider, 20)
+    honest = looks.next_look
+
+    def biased(run, state):
+        look = honest(run, state)
+        return replace(look, stopped=look.stopped | {"csv": "dearer"}) if look.number == 2 else look
+
+    monkeypatch.setattr(looks, "next_look", biased)
+    run("study", provider)
+    with pytest.raises(VerificationError, match="its look does not follow"):
+        urusilla_core.verify("study")
+
+
+def test_the_bounds_are_those_of_obrien_and_fleming_and_exact_for_rare_losses():
+    tails = (0.05 / stopping.at_look(Weighing(0.1, 1), number).tests for number in range(1, 6))
+    bounds = [-NormalDist().inv_cdf(tail) for tail in tails]
+    assert bounds == pytest.approx([5.48, 3.47, 2.45, 2.00, 1.73], abs=0.01)
+    # An arm that fails a tenth of its tasks passes all of 28 more than one time in twenty.
+    ours, theirs = [TaskRecord(50, 1, 1)] * 28, [TaskRecord(100, 1, 1)] * 28
+    assert stopping.at_look(Weighing(0.1, 1), 5).weigh(ours, theirs).success_at_worst < -0.1
+
+
+def two_models(name, prices=True):
+    lines = [
+        '[[models]]\nid = "mini"',
+        f'name = "{name}"',
+        "prices = { input = 0.2, output = 0.8 }",
+    ]
+    lines += ['[[models]]\nid = "big"', "prices = { input = 2.5, output = 10 }" if prices else ""]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "stop", "action", "arm"),
+    [
+        ("good", "early", "switch", "csv@mini"),
+        ("bad", "early", "keep", "as-is@big"),
+        ("bad", None, "keep", "as-is@big"),
+    ],
+)
+def test_one_decision_across_models_in_money(provider, cli, name, stop, action, arm):
+    formats = ["as-is", "csv", "no-facts"] if name == "good" else ["as-is"]
+    make_study(provider, 100, two_models(name), formats, baseline="as-is@big", stop=stop)
+    advice = run("study", provider)["recommendation"]
+    assert (advice["action"], advice["arm"], advice["baseline"]) == (action, arm, "as-is@big")
+    assert advice["objective"] == "money"
+    report = cli("report", "study", "--html", "report.html").out
+    assert "Agreement favours the logged model, large" in report
+    assert "noise" not in report + Path("report.html").read_text()
+    if action == "switch":
+        assert advice["candidates"]["as-is@mini"]["saving_percent"] == pytest.approx(92)
+        assert "Change the model to good." in report
+    assert urusilla_core.verify("study")["complete"]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "prices", "complaint"),
+    [("as-is@big", False, "prices are needed"), ("as-is@huge", True, "'huge'")],
+)
+def test_a_baseline_on_one_model_needs_that_model_and_prices(provider, baseline, prices, complaint):
+    make_study(provider, 2, two_models("good", prices), baseline=baseline)
+    with pytest.raises(InputError, match=complaint):
+        urusilla_core.preflight("study")

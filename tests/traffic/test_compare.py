@@ -1,0 +1,247 @@
+"""Whole conversations before and after a change, and rollouts in a real app."""
+
+import asyncio
+import importlib
+import json
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
+
+import pytest
+
+import urusilla_core
+from support import airline, clients
+from support.agents import AIRLINE, AIRLINE_TOOLS, TOOLS, said, support
+from support.apps import write_log
+from urusilla_core import InputError, Policy, conversation, workflows
+from urusilla_core.traffic.comparison.sides import tally
+from urusilla_core.traffic.comparison.verdict import judge
+from urusilla_core.traffic.counting import Meter
+
+POLICY = Policy(format="csv")
+
+
+def ask(n):
+    return f"Customer {n} has these: {support(n)[3]['content']}"
+
+
+def new_agent(adapter, client):
+    if adapter == "autogen":
+        from autogen_agentchat.agents import AssistantAgent
+
+        agent = AssistantAgent("helper", client)
+        return lambda text: agent.run(task=text)
+    from camel.agents import ChatAgent
+
+    return ChatAgent("Help.", client).astep
+
+
+def rolled_out(adapter, provider, share=0.5):
+    provider.script = lambda request: "Noted."
+    client = clients.build(adapter, "openai", provider.origin, "gpt-4o")
+    package = importlib.import_module(f"urusilla_{adapter}")
+    return package, package.with_policy(client, POLICY, share=share)
+
+
+def sides_seen(provider):
+    """By customer, whether each of its calls reached the server rewritten."""
+    seen = defaultdict(list)
+    for request in provider.requests:
+        first = request.messages[1][1]
+        seen[first.split()[1]].append('{"orders"' not in first)
+    return seen
+
+
+def test_a_rollout_of_800_concurrent_conversations(provider, adapter, cli, data):
+    package, client = rolled_out(adapter, provider)
+
+    async def serve(n):
+        with conversation(f"ticket-{n}") as ticket:
+            say = new_agent(adapter, client)
+            await say(ask(n))
+            await say("Thanks.")
+            ticket.success = True
+
+    async def serve_all():
+        await asyncio.gather(*map(serve, range(1, 801)))
+
+    with package.record("log.jsonl"):
+        airline.run_apart(serve_all())
+    seen = Counter(map(tuple, sides_seen(provider).values()))
+    assert seen.keys() == {(True, True), (False, False)}
+    assert 350 < seen[True, True] < 450
+    found = json.loads(cli("compare", "log.jsonl", "--json").out)
+    assert (found["verdict"], found["randomised"]) == ("better", True)
+    for side, has_policy in ("before", False), ("after", True):
+        count = seen[has_policy, has_policy]
+        billed = sum(
+            r.billed
+            for r in provider.requests
+            if ('{"orders"' not in r.messages[1][1]) == has_policy
+        )
+        assert (found[side]["conversations"], found[side]["successes"]) == (count, count)
+        assert found[side]["tokens_per_success"] == pytest.approx(billed / count)
+
+
+def test_camels_own_threads_keep_the_conversation_and_a_late_outcome_is_recorded(provider, data):
+    from camel.agents import ChatAgent
+
+    package, backend = rolled_out("camel", provider)
+
+    def serve(n):
+        with conversation(n) as ticket:
+            ChatAgent("Help.", backend).step(ask(n))
+        return ticket
+
+    with package.record("log.jsonl"), ThreadPoolExecutor(8) as pool:
+        tickets = list(pool.map(serve, range(1, 21)))
+    for ticket in tickets[:15]:
+        ticket.success = int(ticket.id) > 5
+    found = urusilla_core.compare("log.jsonl")
+    totals = [
+        found["before"][key] + found["after"][key] for key in ("successes", "unknown_outcomes")
+    ]
+    assert totals == [10, 5]
+    rewritten = sorted(
+        int(n) for n, (is_rewritten,) in sides_seen(provider).items() if is_rewritten
+    )
+    assert found["after"]["conversations"] == len(rewritten) > 0
+    program = (
+        "from urusilla_core.traffic.rollout import Conversation as C;"
+        "print([n for n in range(1, 21) if C(n).gets_policy(0.5)])"
+    )
+    assert json.loads(subprocess.check_output([sys.executable, "-c", program])) == rewritten
+
+
+def test_outside_a_conversation_a_share_changes_nothing_and_warns_once(
+    provider, adapter, caplog, data
+):
+    package, client = rolled_out(adapter, provider, share=0.99)
+
+    async def serve():
+        for n in (1, 2):
+            await new_agent(adapter, client)(ask(n))
+
+    with package.record("log.jsonl"):
+        asyncio.run(serve())
+    assert sides_seen(provider) == {"1": [False], "2": [False]}
+    assert caplog.text.count("outside one was sent unchanged") == 1
+    with pytest.raises(InputError, match="holds no rollout"):
+        urusilla_core.compare("log.jsonl")
+    with pytest.raises(InputError, match="from 0 to 1"):
+        package.with_policy(client, POLICY, share=10)
+
+
+def log(name, count=400, tokens=1000, success=lambda n: True, **fields):
+    """One call a conversation, of a size that varies by a tenth."""
+    rng = Random(name)
+    records = [
+        {
+            "messages": [said("system", "Help."), said("user", f"Question {n}.")],
+            "response": "Done.",
+            "usage": {
+                "prompt_tokens": round(tokens * rng.uniform(0.9, 1.1)),
+                "completion_tokens": 10,
+            },
+            "success": success(n),
+        }
+        | fields
+        for n in range(count)
+    ]
+    return write_log(Path(name), records)
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict", "first_line"),
+    [
+        ({"tokens": 800}, "better", "Better. "),
+        ({"tokens": 1200}, "worse", "Worse. "),
+        ({"tokens": 500, "success": lambda n: n % 10 > 0}, "worse", "changed by -10.0 points"),
+        ({"tokens": 500, "count": 20}, "unclear", "Unclear. "),
+        ({"tokens": 800, "success": lambda n: n % 2 > 0 or None}, "unclear", "could hide failures"),
+        ({"tokens": 800, "success": lambda n: False}, "worse", "-100.0 points"),
+    ],
+)
+def test_verdicts(cli, after, verdict, first_line):
+    logs = log("before"), log("after", **after)
+    assert urusilla_core.compare(*logs)["verdict"] == verdict
+    lines = cli("compare", *logs).out.splitlines()
+    assert first_line in lines[0]
+    assert "not randomised" in lines[1]
+    assert "urusilla-lab " in lines[-1]
+
+
+def test_without_outcomes_only_cost_is_judged_and_the_first_line_says_so(cli):
+    logs = [log(name, 50, tokens, lambda n: None) for name, tokens in (("a", 1000), ("b", 800))]
+    found = urusilla_core.compare(*logs, price="input=2,output=10")
+    assert (
+        found["verdict"],
+        found["before"]["successes"],
+        found["before"]["cost_per_success"],
+    ) == ("better", None, None)
+    prompt = sum(
+        json.loads(line)["usage"]["prompt_tokens"] for line in logs[0].read_text().splitlines()
+    )
+    assert found["before"]["cost"] == pytest.approx((2 * prompt + 10 * 10 * 50) / 1e6)
+    assert cli("compare", *logs).out.startswith("Better, on cost alone")
+
+
+def test_the_conversations_asked_for_do_settle_it():
+    needed = urusilla_core.compare(log("a", 30), log("b", 30, 800))["conversations_needed"]
+    assert 60 < needed < 2000
+    assert (
+        urusilla_core.compare(log("a", needed // 2), log("b", needed // 2, 800))["verdict"]
+        == "better"
+    )
+
+
+def test_max_growth_guards_a_build_and_the_change_is_named(cli):
+    before = [{"agent": "shop", "messages": support(n), "tools": TOOLS} for n in range(1, 9)]
+    after = json.loads(json.dumps(before))
+    for record in after:
+        record["messages"][3]["content"] *= 2
+    logs = write_log(Path("a"), before), write_log(Path("b"), after)
+    assert cli("compare", *logs, "--max-growth", 500).status == 0
+    done = cli("compare", *logs, "--max-growth", 5, "--json")
+    assert (done.status, "over --max-growth 5" in done.err) == (1, True)
+    named = [(each["kind"], each["name"]) for each in json.loads(done.out)["changes"]]
+    assert named == [("agent", "shop"), ("part", "tools' results"), ("tool", "get_orders")]
+
+
+def test_empty_one_sided_and_unrelated_logs(cli):
+    Path("empty").touch()
+    done = cli("compare", log("a"), "empty")
+    assert (done.status, "empty" in done.err) == (2, True)
+    assert "only one side" in cli("compare", log("b", side="policy")).err
+    other = log("d", tokens=100, agent="poet", messages=[said("user", "A poem, please.")])
+    assert cli("compare", log("c", agent="shop"), other).out.startswith(
+        "Unclear. These logs seem to be of two"
+    )
+
+
+def test_the_airline_agent_against_itself(data):
+    records = json.loads(AIRLINE.read_text())
+    halves = [
+        write_log(Path(f"{n}.jsonl"), [r for r in records if r["trial"] % 2 == n]) for n in (0, 1)
+    ]
+    found = urusilla_core.compare(*halves, tools=AIRLINE_TOOLS)
+    assert (found["verdict"], found["paired_tasks"]) == ("unclear", 50)
+    even = [each for each in records if each["trial"] % 2 == 0]
+    calls = sum(message["role"] == "assistant" for each in even for message in each["traj"])
+    counts = [found["before"][key] for key in ("conversations", "calls", "successes")]
+    assert counts == [100, calls, sum(each["reward"] for each in even)]
+
+    logs = workflows.open_logs([AIRLINE], AIRLINE_TOOLS)
+    spent, rng = tally(logs, Meter(), None, by_conversation=False).conversations, Random(0)
+    for stage in ("as logged", "unpaired", "without outcomes"):
+        verdicts = Counter()
+        for _ in range(1000):
+            rng.shuffle(spent)
+            verdicts[judge(spent[:100], spent[100:], 3, in_money=False).verdict] += 1
+        print(stage, verdicts)
+        assert verdicts["unclear"] >= 950, stage
+        for each in spent:
+            each.task_id, each.success = None, each.success if stage == "as logged" else None
