@@ -1,6 +1,6 @@
 """A clerk fetches a customer's orders with a tool, and a router picks the depot.
 
-python examples/autogen_team.py BASE_URL MODEL RECORDING [FORMAT]
+python examples/autogen_team.py BASE_URL MODEL RECORDING [POLICY_FILE [SHARE]]
 """
 
 import asyncio
@@ -10,12 +10,15 @@ import sys
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_ext.models.openai import OpenAIChatCompletionClient
-from orders import CUSTOMERS, ROUTING, get_orders
+from orders import CUSTOMERS, ROUTING, get_orders, right_depot
 
 import urusilla_autogen
+from urusilla_core import Policy, conversation
 
 
-async def main(base_url: str, model: str, recording: str, format_name: str | None = None) -> None:
+async def main(
+    base_url: str, model: str, recording: str, policy: str = "", share: str = "1"
+) -> None:
     abilities = {"function_calling": True, "json_output": True, "structured_output": True}
     client = OpenAIChatCompletionClient(
         model=model,
@@ -23,14 +26,16 @@ async def main(base_url: str, model: str, recording: str, format_name: str | Non
         api_key=os.environ.get("MY_KEY", "unused"),
         model_info=abilities | {"vision": False, "family": "unknown"},
     )
+    if policy:
+        client = urusilla_autogen.with_policy(client, Policy.load(policy), share=float(share))
     with urusilla_autogen.record(recording):
         for customer in CUSTOMERS:
-            context = urusilla_autogen.FormatContext(format_name) if format_name else None
             clerk = AssistantAgent("clerk", client, tools=[get_orders], system_message="Fetch.")
-            router = AssistantAgent("router", client, system_message=ROUTING, model_context=context)
+            router = AssistantAgent("router", client, system_message=ROUTING)
             team = RoundRobinGroupChat([clerk, router], max_turns=2)
-            result = await team.run(task=f"Route the orders of customer {customer}.")
-            print(customer, result.messages[-1].to_text())
+            with conversation(customer) as ticket:
+                result = await team.run(task=f"Route the orders of customer {customer}.")
+                ticket.success = right_depot(customer) in result.messages[-1].to_text()
     await client.close()
 
 

@@ -21,3 +21,7 @@ def get_orders(customer: int) -> dict:
             for n, (city, weight) in enumerate(zip(_CITIES, weights, strict=True))
         ]
     }
+
+
+def right_depot(customer: int) -> str:
+    return max(get_orders(customer)["orders"], key=lambda order: order["weight_kg"])["city"]

@@ -21,6 +21,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_apart = {"provider", "browse"} & set(item.fixturenames)
+        if not (is_apart or item.get_closest_marker("slow")):
+            item.add_marker("quick")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

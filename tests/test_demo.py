@@ -26,9 +26,11 @@ def test_the_demo_runs_both_adapters_on_a_real_model_and_stops_it(tmp_path):
         assert 0 < arms["raw"]["prompt_tokens"] < arms["urusilla"]["prompt_tokens"]
 
     before, after = (urusilla_core.audit(study / f"{n}.jsonl") for n in ("before", "after"))
-    assert after["applied"]["calls"] == 2
-    for audit in (before, after):
-        assert f"({audit['reported']['prompt_tokens']:,} in," in done.stdout
+    assert (after["applied"]["calls"], before["tools"]["get_orders"]["calls"]) == (2, 2)
+    compared = urusilla_core.compare(study / "before.jsonl", study / "after.jsonl")
+    assert (compared["paired_tasks"], compared["after"]["calls_counted_by_us"]) == (2, 0)
+    for side in ("before", "after"):
+        assert f"{compared[side]['tokens_per_conversation']:,.0f} (" in done.stdout
 
     url = urlsplit(json.loads((study / "plan.json").read_text())["models"][0]["base_url"])
     with socket.create_server((url.hostname, url.port)):  # fails while the model holds the port

@@ -107,9 +107,10 @@ def follow_the_tutorial(name, programs, provider):
         if arguments[0] == "init":
             point_at(Path(arguments[1]), provider)
     assert "Switch" in said
-    assert ('FormatContext("csv")' if name == "autogen" else 'with_format(backend, "csv")') in said
-    before, after = (urusilla_core.audit(f"{each}.jsonl") for each in ("before", "after"))
-    assert after["reported"]["prompt_tokens"] < before["reported"]["prompt_tokens"]
+    assert 'Policy.load("policy.toml")' in said
+    found = urusilla_core.compare("after.jsonl")
+    assert found["after"]["tokens_per_success"] < found["before"]["tokens_per_success"]
+    assert "With the policy, a success cost" in said
 
 
 def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):

@@ -52,9 +52,9 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
         "of all logged input",
     ):
         assert words in report
-    assert report.endswith(
-        ('FormatContext("csv"))\n', 'with_format(backend, "csv"))\n')[adapter == "camel"]
-    )
+    assert ('FormatContext("csv"))', 'with_format(backend, "csv"))')[adapter == "camel"] in report
+    assert report.endswith("urusilla-lab report study --policy policy.toml\n")
+    cli("report", "study", "--policy", "policy.toml")
     assert urusilla_core.verify("study")["complete"]
 
     def with_orders(requests):
@@ -64,7 +64,7 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
             if "Lyon" in str(each.messages[1:]) and "Your orders" not in each.prompt
         }
 
-    applied = app("after.jsonl", "csv")
+    applied = app("after.jsonl", "policy.toml")
     assert len(with_orders(applied)) == 40
     assert with_orders(original) | with_orders(applied) <= with_orders(studied)
     assert any(each.prompt == render("csv", get_orders(1)) for each in applied)

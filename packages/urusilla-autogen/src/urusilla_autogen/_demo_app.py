@@ -1,4 +1,4 @@
-"""The demo's app: a clerk that answers questions about orders. Its job comes as JSON on stdin."""
+"""The demo's app: a clerk that looks orders up with a tool. Its job comes as JSON on stdin."""
 
 import asyncio
 import json
@@ -9,19 +9,23 @@ from autogen_agentchat.agents import AssistantAgent
 
 import urusilla_autogen
 from urusilla_autogen.adapter import AutoGenAdapter
+from urusilla_core import Policy, conversation
 from urusilla_core.adapters import ClientSettings
+from urusilla_core.demos.demo_app import SYSTEM, get_orders, is_right, question
 
 
 async def main(job: dict[str, Any]) -> None:
     client = AutoGenAdapter().build_client(ClientSettings(**job["client"]))
+    if job["policy"]:
+        client = urusilla_autogen.with_policy(client, Policy.load(job["policy"]))
     with urusilla_autogen.record(job["recording"]):
-        for message in job["messages"]:
-            context = urusilla_autogen.FormatContext(job["format"]) if job["format"] else None
+        for customer in job["customers"]:
             clerk = AssistantAgent(
-                "clerk", client, system_message=job["system"], model_context=context
+                "clerk", client, tools=[get_orders], system_message=SYSTEM, max_tool_iterations=2
             )
-            reply = (await clerk.run(task=message)).messages[-1]
-            print(json.dumps(reply.to_text()))
+            with conversation(customer, task_id=customer) as ticket:
+                result = await clerk.run(task=question(customer))
+                ticket.success = is_right(customer, result.messages[-1].to_text())
     await client.close()
 
 

@@ -1,4 +1,4 @@
-"""The demo's app: a clerk that answers questions about orders. Its job comes as JSON on stdin."""
+"""The demo's app: a clerk that looks orders up with a tool. Its job comes as JSON on stdin."""
 
 import json
 import sys
@@ -7,6 +7,8 @@ from typing import Any
 import urusilla_camel
 from urusilla_camel.adapter import _NoCounter
 from urusilla_camel.framework import ChatAgent, OpenAICompatibleModel
+from urusilla_core import Policy, conversation
+from urusilla_core.demos.demo_app import SYSTEM, get_orders, is_right, question
 
 
 def main(job: dict[str, Any]) -> None:
@@ -18,12 +20,13 @@ def main(job: dict[str, Any]) -> None:
         url=client["base_url"],
         token_counter=_NoCounter(),
     )
-    if job["format"]:
-        backend = urusilla_camel.with_format(backend, job["format"])
+    if job["policy"]:
+        backend = urusilla_camel.with_policy(backend, Policy.load(job["policy"]))
     with urusilla_camel.record(job["recording"]):
-        for message in job["messages"]:
-            clerk = ChatAgent(job["system"], backend, agent_id="clerk")
-            print(json.dumps(clerk.step(message).msg.content))
+        for customer in job["customers"]:
+            clerk = ChatAgent(SYSTEM, backend, tools=[get_orders], agent_id="clerk")
+            with conversation(customer, task_id=customer) as ticket:
+                ticket.success = is_right(customer, clerk.step(question(customer)).msg.content)
 
 
 if __name__ == "__main__":

@@ -122,13 +122,14 @@ def report(
     html: PathLike | None = None,
     csv: PathLike | None = None,
     tasks_per_month: int | None = None,
+    conversations_per_month: int | None = None,
     policy: PathLike | None = None,
 ) -> dict[str, Any]:
     """The result of a study's latest run, or of a run folder, rebuilt from its journal."""
     from urusilla_core import workflows
 
     return workflows.report_document(
-        workflows.report(path, html, csv, tasks_per_month, policy), tasks_per_month
+        *workflows.report(path, html, csv, tasks_per_month, policy, conversations_per_month)
     )
 
 

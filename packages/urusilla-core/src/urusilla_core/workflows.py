@@ -10,7 +10,7 @@ from urusilla_core.chat.prices import Prices, read_prices
 from urusilla_core.errors import InputError
 from urusilla_core.lab.seam import LAB, analyse
 from urusilla_core.policy.policy import Policy
-from urusilla_core.reporting.findings.explanations import per_month
+from urusilla_core.reporting.findings.explanations import calls_per_conversation, per_month
 from urusilla_core.running.journal.folder import Run, open_run
 
 if TYPE_CHECKING:
@@ -180,12 +180,22 @@ def report(
     csv: str | Path | None,
     tasks_per_month: int | None,
     policy: str | Path | None = None,
-) -> Analysed:
-    if tasks_per_month is not None and not (
-        type(tasks_per_month) is int and 0 < tasks_per_month < 10**15
-    ):
-        raise InputError("The tasks per month must be a whole number from 1 up.")
+    conversations_per_month: int | None = None,
+) -> tuple[Analysed, int | None]:
+    """Also returns the tasks a month."""
+    for volume in (tasks_per_month, conversations_per_month):
+        if volume is not None and not (type(volume) is int and 0 < volume < 10**15):
+            raise InputError(
+                "The tasks or conversations per month must be a whole number from 1 up."
+            )
     analysis = analyse(open_run(Path(path)))
+    if conversations_per_month:
+        if tasks_per_month or not (calls := calls_per_conversation(analysis.result)):
+            raise InputError(
+                "--conversations-per-month takes the place of --tasks-per-month, and needs "
+                "`calls_per_conversation` under [traffic], which `init --from` writes."
+            )
+        tasks_per_month = max(round(conversations_per_month * calls), 1)
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
@@ -200,7 +210,7 @@ def report(
         from urusilla_core.reporting.findings.applying import POLICY_MARK, policy_text
 
         files.export(Path(policy), policy_text(analysis.result), POLICY_MARK.encode())
-    return analysis
+    return analysis, tasks_per_month
 
 
 def report_document(analysis: Analysed, tasks_per_month: int | None = None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import shlex
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,16 +42,27 @@ def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
         Terminal().say(f"{verb} {path}")
 
 
-def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None = None) -> None:
+def _print_result(
+    analysis: "Analysed",
+    arguments: Namespace,
+    volume: int | None = None,
+    written: Sequence[str] = (),
+) -> None:
     from urusilla_core import workflows
     from urusilla_core.reporting import report_view
+    from urusilla_core.reporting.findings.next_step import next_step
 
+    out, policy = Terminal(stderr=arguments.json), getattr(arguments, "policy", None)
     if arguments.json:
         _print_json(workflows.report_document(analysis, volume))
     else:
-        report_view.show(out := Terminal(), analysis.result, volume)
+        report_view.show(out, analysis.result, volume)
         out.say(f"Run folder: {analysis.run.folder}")
-        report_view.show_how_to_apply(out, analysis.result, getattr(arguments, "policy", None))
+        report_view.show_how_to_apply(out, analysis.result, policy)
+    for path in written:
+        out.say(f"Wrote {path}")
+    if not arguments.json:
+        out.say(f"\n{next_step(analysis.result, shlex.quote(arguments.folder), policy)}")
 
 
 def _progress() -> Callable[[int, float], None]:
@@ -87,6 +98,8 @@ def audit_command(arguments: Namespace) -> None:
             arguments.policy,
             _progress(),
         )
+    if arguments.html:
+        Terminal(stderr=True).say(f"Wrote {arguments.html}")
     if arguments.json:
         _print_json(found)
     else:
@@ -95,8 +108,6 @@ def audit_command(arguments: Namespace) -> None:
             if value := getattr(arguments, flag):
                 source += [f"--{flag}", value]
         audit_view.show(Terminal(), found, shlex.join(source))
-    if arguments.html:
-        Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
 
 
 def compare_command(arguments: Namespace) -> None:
@@ -113,12 +124,12 @@ def compare_command(arguments: Namespace) -> None:
         arguments.margin,
         _progress(),
     )
+    if arguments.html:
+        Terminal(stderr=True).say(f"Wrote {arguments.html}")
     if arguments.json:
         _print_json(found)
     else:
         comparison_view.show(Terminal(), found)
-    if arguments.html:
-        Terminal(stderr=arguments.json).say(f"Wrote {arguments.html}")
     if limit is not None and (growth := found.growth_percent or 0) > limit:
         raise _GrewTooMuch(
             f"Tokens a conversation grew by {growth:g}%, over --max-growth {limit:g}."
@@ -171,13 +182,16 @@ def run_command(arguments: Namespace) -> None:
 def report_command(arguments: Namespace) -> None:
     from urusilla_core import workflows
 
-    volume = arguments.tasks_per_month
-    analysis = workflows.report(
-        arguments.folder, arguments.html, arguments.csv, volume, arguments.policy
+    analysis, volume = workflows.report(
+        arguments.folder,
+        arguments.html,
+        arguments.csv,
+        arguments.tasks_per_month,
+        arguments.policy,
+        arguments.conversations_per_month,
     )
-    _print_result(analysis, arguments, volume)
-    for path in filter(None, (arguments.html, arguments.csv, arguments.policy)):
-        Terminal(stderr=arguments.json).say(f"Wrote {path}")
+    written = [each for each in (arguments.html, arguments.csv, arguments.policy) if each]
+    _print_result(analysis, arguments, volume, written)
 
 
 def verify_command(arguments: Namespace) -> None:

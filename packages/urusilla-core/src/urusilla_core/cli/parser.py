@@ -114,6 +114,12 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("--policy", metavar="FILE", help="also write the advised arm's policy")
     report.add_argument("--csv", metavar="FILE", help="also write one row a trial")
     report.add_argument(
+        "--conversations-per-month",
+        metavar="N",
+        type=int,
+        help="show the monthly bill of an app's traffic",
+    )
+    report.add_argument(
         "--tasks-per-month", metavar="N", type=int, help="also give money per month"
     )
 

@@ -1,4 +1,4 @@
-"""Runs the small app whose traffic the demo studies. Each adapter holds its own version."""
+"""Runs the small agent whose traffic the demo studies. Each adapter holds its own version."""
 
 import json
 import subprocess
@@ -13,6 +13,7 @@ from urusilla_core.running import adapter
 from urusilla_core.tasks.task import closed_object
 
 APP_FILE = "_demo_app.py"  # in an adapter's package
+SYSTEM = "You look up orders. Answer from the data."
 MAX_OUTPUT_TOKENS = 32
 _CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz", "Lima", "Cairo")
 _SCHEMA = closed_object({"city": {"type": "string"}})
@@ -22,25 +23,20 @@ class App(NamedTuple):
     framework: str
     model: str
     base_url: str
-    questions: int
+    customers: int
 
-    def run(self, recording: Path, format_name: str | None = None) -> int:
-        """Returns how many of its answers were right."""
-        messages, cities = zip(*map(_question, range(self.questions)), strict=True)
+    def run(self, recording: Path, policy: Path | None = None) -> None:
         job = {
             "client": self._client(),
-            "system": "You look up orders. Answer from the data.",
-            "messages": messages,
+            "customers": list(range(1, self.customers + 1)),
             "recording": str(recording),
-            "format": format_name,
+            "policy": policy and str(policy),
         }
         package = adapter.find(self.framework).module.partition(".")[0]
         command = [sys.executable, "-m", f"{package}.{Path(APP_FILE).stem}"]
         done = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True)
         if done.returncode:
             raise InputError(f"The demo's app failed: {''.join(done.stderr.splitlines()[-1:])}")
-        replies = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('"')]
-        return sum(map(_names, replies, cities))
 
     def _client(self) -> dict[str, Any]:
         constraint = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
@@ -53,20 +49,31 @@ class App(NamedTuple):
         }
 
 
-def _question(number: int) -> tuple[str, str]:
-    rng = Random(number)
+def _orders(customer: int) -> list[dict[str, Any]]:
+    rng = Random(customer)
     cities, ids = rng.sample(_CITIES, 3), rng.sample(range(100, 1000), 3)
-    orders = [
+    return [
         {"order": order, "city": city, "crates": rng.randint(2, 40)}
         for order, city in zip(ids, cities, strict=True)
     ]
-    asked = rng.randrange(3)
-    table = json.dumps({"orders": orders}, indent=2)
-    return f"{table}\n\nWhich city is order {ids[asked]} for?", cities[asked]
 
 
-def _names(reply: str, city: str) -> bool:
+def get_orders(customer: int) -> str:
+    """Lists a customer's orders.
+
+    Args:
+        customer (int): The customer's number.
+    """
+    return json.dumps({"orders": _orders(customer)}, indent=2)
+
+
+def question(customer: int) -> str:
+    order = _orders(customer)[customer % 3]["order"]
+    return f"I am customer {customer}. Which city is order {order} for?"
+
+
+def is_right(customer: int, reply: str) -> bool:
     try:
-        return bool(canonical.parse(reply) == {"city": city})
+        return bool(canonical.parse(reply) == {"city": _orders(customer)[customer % 3]["city"]})
     except ValueError:
         return False

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from urusilla_core import files
+from urusilla_core.chat.prices import read_prices
 from urusilla_core.demos.demo_app import MAX_OUTPUT_TOKENS
 from urusilla_core.demos.process import CONTEXT_TOKENS
 from urusilla_core.errors import InputError
@@ -13,7 +14,8 @@ from urusilla_core.study.from_traffic import TASKS_FILE, scaffold_from_traffic
 from urusilla_core.study.settings.study_file import STUDY_FILE
 from urusilla_core.traffic.readers import Logs
 
-BEFORE, AFTER = "before.jsonl", "after.jsonl"
+BEFORE, AFTER, POLICY = "before.jsonl", "after.jsonl", "policy.toml"
+PRICES = "input=2.5,cached_input=0.25,output=10"
 _MARK = "# Written by `urusilla-lab demo`, which rewrites this file each time."
 _FORMATS = ["as-is", "raw", "json", "csv", "urusilla", "no-facts"]
 
@@ -22,7 +24,7 @@ def claim_folder(folder: Path) -> None:
     """Mark the folder as the demo's, and clear the recordings of its last time."""
     study = folder / STUDY_FILE
     if not (study.exists() and files.read_text(study).startswith(_MARK)):
-        for path in (folder / name for name in (STUDY_FILE, TASKS_FILE, BEFORE, AFTER)):
+        for path in (folder / name for name in (STUDY_FILE, TASKS_FILE, BEFORE, AFTER, POLICY)):
             if path.exists():
                 raise InputError(
                     f"{path} is not the demo's, and was left as it is. Name another folder."
@@ -35,10 +37,13 @@ def claim_folder(folder: Path) -> None:
 def write_study(folder: Path, base_url: str, tasks: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "demo")
-        scaffold_from_traffic(draft, Logs([folder / BEFORE]), None, "replay", tasks, 0)
+        scaffold_from_traffic(
+            draft, Logs([folder / BEFORE]), None, "replay", tasks, 0, read_prices(PRICES)
+        )
         settings, rows = (files.read_text(draft / name) for name in (STUDY_FILE, TASKS_FILE))
     edits = {
         "formats": _FORMATS,
+        "stop": "never",
         "constrained_output": True,
         "base_url": base_url,
         "temperature": 0,

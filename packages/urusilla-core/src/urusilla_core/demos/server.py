@@ -4,12 +4,33 @@ import json
 import os
 import sys
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from mistralrs import ChatCompletionRequest, ModelDType, Runner, Which
 
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def _tool_to_call(body: dict[str, Any]) -> dict[str, Any] | None:
+    """So small a model cannot choose. It is made to call the first tool, and writes the arguments."""
+    is_asked = body.get("tools") and body["messages"][-1]["role"] == "user"
+    return body["tools"][0]["function"] if is_asked else None
+
+
+def _plain_messages(body: dict[str, Any]) -> list[dict[str, str]]:
+    """Its chat template knows no tools, so definitions and results are put before the question."""
+    messages: list[dict[str, str]] = []
+    for each in body["messages"]:
+        if each["role"] == "tool":
+            messages[-1]["content"] = f"{each['content']}\n\n{messages[-1]['content']}"
+        elif not each.get("tool_calls"):
+            messages.append({"role": each["role"], "content": each["content"]})
+    if function := _tool_to_call(body):
+        ask = f"Give the arguments for this tool: {json.dumps(function, separators=(',', ':'))}"
+        messages[-1]["content"] = f"{ask}\n\n{messages[-1]['content']}"
+    return messages
 
 
 class _Engine:
@@ -22,9 +43,11 @@ class _Engine:
 
     def complete(self, body: dict[str, Any]) -> dict[str, Any]:
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+        if function := _tool_to_call(body):
+            schema = function["parameters"]
         request = ChatCompletionRequest(
             model="default",
-            messages=[{"role": m["role"], "content": m["content"]} for m in body["messages"]],
+            messages=_plain_messages(body),
             max_tokens=body.get("max_tokens") or body.get("max_completion_tokens"),
             temperature=body.get("temperature"),
             grammar_type="json_schema" if schema else None,
@@ -35,6 +58,10 @@ class _Engine:
             response = self._runner.send_chat_completion_request(request)
         choice, usage = response.choices[0], response.usage
         message = {"role": "assistant", "content": choice.message.content}
+        if function:
+            called = {"name": function["name"], "arguments": choice.message.content}
+            call = {"id": f"call-{uuid.uuid4().hex[:8]}", "type": "function", "function": called}
+            message |= {"content": None, "tool_calls": [call]}
         return {
             "id": response.id,
             "object": "chat.completion",

@@ -1,20 +1,25 @@
-"""The whole loop on a local model: record an app, audit it, run a study, apply a format."""
+"""The whole loop on a local model: record an agent, audit, study, apply and compare."""
 
 from pathlib import Path
 
-from urusilla_core import workflows
+from urusilla_core import canonical, files, workflows
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.result import Result
 from urusilla_core.demos import demo_study, process
 from urusilla_core.demos.demo_app import APP_FILE, App
+from urusilla_core.demos.demo_study import PRICES
 from urusilla_core.errors import InputError
-from urusilla_core.reporting import audit_view, tables
+from urusilla_core.reporting import audit_view, comparison_view, tables
 from urusilla_core.reporting.findings.decision import decisions
 from urusilla_core.reporting.findings.explanations import is_control
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.running import adapter
 from urusilla_core.tasks.task import MAX_TASKS
-from urusilla_core.traffic.audit.result import Audit
+
+_WHOSE_REPLIES = (
+    "The model writes every tool argument and every answer, held to their schemas. It is too small "
+    "to choose a tool, so the demo's server has it call the one tool first."
+)
 
 
 def run_demo(folder: Path, tasks: int, model: str | None) -> dict[str, Analysed]:
@@ -27,27 +32,33 @@ def run_demo(folder: Path, tasks: int, model: str | None) -> dict[str, Analysed]
     before, after = folder / demo_study.BEFORE, folder / demo_study.AFTER
     with process.serving(out.say, model) as base_url:
         app = App(framework, model, base_url, tasks)
-        out.say(f"\n1. Record a small {framework} app that looks up orders in JSON", "bold")
-        right_before = app.run(before)
-        out.say(f"Its {tasks} call(s) are in {before}.")
+        out.say(f"\n1. Record a small {framework} agent that looks orders up with a tool", "bold")
+        out.prose(_WHOSE_REPLIES)
+        app.run(before)
+        out.say(f"Its {tasks} conversation(s) are in {before}.")
 
-        out.say(f"\n2. See where its tokens go: urusilla-lab audit {before}", "bold")
-        audit = workflows.audit([before], None)
+        out.say(f"\n2. See its bill: urusilla-lab audit {before} --price {PRICES}", "bold")
+        out.prose("A local model is free, so these are example prices, in USD per million tokens.")
+        audit = workflows.audit([before], price=PRICES)
         for line in audit_view.headline(audit):
             out.prose(line)
-        out.table(*audit_view.formats(audit))
+        out.table(*audit_view.policies(audit))
 
-        out.say("\n3. Test formats on those calls: init --from, preflight and run", "bold")
+        out.say(
+            "\n3. Test formats on the calls that read a result: init --from, preflight and run",
+            "bold",
+        )
         demo_study.write_study(folder, base_url, tasks)
         results = _study(out, folder, names)
 
         chosen = _choose(out, results[framework].result)
-        right_after = app.run(after, chosen)
-    out.say("\n5. The app's bill, as the model's server counted it", "bold")
-    out.prose(f"Before: {_bill(audit)}, and {right_before} of {tasks} answers right.")
-    audit = workflows.audit([after], None)
-    out.prose(f"With {chosen}: {_bill(audit)}, and {right_after} of {tasks} answers right.")
-    out.say()
+        files.write(policy := folder / demo_study.POLICY, f"format = {canonical.toml(chosen)}\n")
+        out.say(f'with_policy(client, Policy.load("{policy}"))')
+        app.run(after, policy)
+    out.say(f"\n5. Compare whole conversations: urusilla-lab compare {before} {after}", "bold")
+    found = workflows.compare([before, after], None, None, PRICES, margin=3)
+    out.prose(comparison_view.headline(found))
+    out.table(*comparison_view.figures(found))
     out.prose("The model has stopped. So small a study proves the path, not the question.", "bold")
     out.say(f"For a page with every prompt and reply: urusilla-lab report {folder} --html FILE")
     return results
@@ -83,10 +94,3 @@ def _choose(out: Terminal, result: Result) -> str:
         "The study recommends no switch. The demo applies its cheapest candidate to show how."
     )
     return cheapest
-
-
-def _bill(audit: Audit) -> str:
-    read, written = audit.reported.prompt_tokens, audit.reported.completion_tokens
-    if read is None or written is None or audit.reported.calls < audit.calls:
-        return "an unknown number of tokens"
-    return f"{read + written:,} tokens ({read:,} in, {written:,} out)"

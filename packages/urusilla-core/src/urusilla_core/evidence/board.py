@@ -38,6 +38,17 @@ _MEANINGS = {
 }
 
 
+_PLAIN_OUTCOMES = {
+    "SAFETY-FAIL": "something was unsafe",
+    "GATE-FAIL": "Urusilla was not understood",
+    "REGRESSION": "Urusilla did worse",
+    "POSITIVE": "Urusilla did better",
+    "NULL": "no difference shown",
+    "switch-with-risk": "switch, with some risk",
+    "mixed": "differs by model",
+}
+
+
 class Stratum(NamedTuple):
     tasks: str
     model: str
@@ -51,6 +62,16 @@ class Claim:
     summary: str
     stratum: Stratum | None = None  # None where the record does not say enough to compare it
     costs: dict[str, str] = field(default_factory=dict)  # tokens per safe task, by arm
+
+    @property
+    def plain_outcome(self) -> str:
+        """With the record's own label, where that is the Lab's."""
+        words = _PLAIN_OUTCOMES.get(self.outcome, self.outcome)
+        return (
+            f"{words} ({self.outcome})"
+            if words != self.outcome and self.outcome.isupper()
+            else words
+        )
 
     @property
     def meaning(self) -> str:

@@ -23,7 +23,7 @@ def _compared(members: list[Listing]) -> Grid:
     rows = [
         [
             f"{each.claim.experiment} ({canonical.short(each.entry.sha256)})",
-            each.claim.outcome,
+            each.claim.plain_outcome,
             *(each.claim.costs.get(arm, "n/a") for arm in arms),
         ]
         for each in members
@@ -45,7 +45,7 @@ def show(out: Terminal, listed: list[Listing]) -> None:
             [
                 canonical.clip(e.claim.experiment, 40),
                 e.kind,
-                e.claim.outcome,
+                e.claim.plain_outcome,
                 canonical.short(e.entry.sha256),
             ]
             for e in listed
@@ -91,9 +91,7 @@ def write_pages(index: Path, listed: list[Listing]) -> Path:
             results=results,
             index=index.name,
             caution=CAUTION,
-            source=lambda each: canonical.clip(
-                files.pretty_json(each.entry.document).decode(), 50_000
-            ),
+            source=lambda each: files.pretty_json(each.entry.document).decode(),
         )
         files.export(index.parent / "experiments" / name, page, pages.MARK)
     return index

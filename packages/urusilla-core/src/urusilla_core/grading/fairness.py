@@ -151,11 +151,23 @@ def _losses(turn: Turn, message: str) -> Iterator[Finding]:
     numbered = [key for key, value in fields.items() if canonical.is_number(value)]
     if len(numbered) > 1 and set(numbered) <= set(unnamed):
         yield Finding(f"gives numbers without their names, such as {_quote(numbered[0])}")
+    elif _lists_bare_values(turn, message, fields):
+        yield Finding(f"gives values without their names, such as {_quote(list(fields)[-1])}")
     for value, times in Counter(filter(canonical.is_number, values)).items():
         if 0 < words[words_of(spell(value))[0]] < times:
             yield Finding(f"gives {value} fewer times than the facts do")
         elif value < 0 and not re.search(r"[-\u2212]\W?[0-9]|minus|negative", message):
             yield Finding(f"gives {value} without its sign")
+
+
+def _lists_bare_values(turn: Turn, message: str, fields: dict[str, Any]) -> bool:
+    """The question may name a field, so only the text before it counts."""
+    names = [key for key, value in fields.items() if not isinstance(value, dict | list)]
+    values = [word for each in canonical.leaves(turn.brief.facts) for word in words_of(spell(each))]
+    asked, known = Counter(words_of(turn.brief.instruction)), set(values)
+    others = Counter(word for word in words_of(message) if word not in known) - asked
+    is_named = any(WordIndex(list(others)).may_hold(w) for name in names for w in words_of(name))
+    return len(names) > 1 and not is_named and 4 * others.total() < len(values)
 
 
 def _lost_question(turn: Turn, message: str) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from urusilla_core.traffic.readers import unanswered_note
 _WORTH_A_STUDY_PERCENT = 5
 _MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS = 12, 15, 5
 _UUID_LENGTH = 36
+Bars = list[tuple[str, list[tuple[str, float, str]]]]  # as `bars` in parts.html takes them
 PART_NAMES = {
     "system": "system prompts",
     "tools": "tool definitions",
@@ -98,8 +99,8 @@ def _what_it_costs(audit: Audit) -> str:
     if cost.calls_with_projected_cache and audit.cache.cacheable_percent:
         basis += ", with the cache's discount projected"
     return (
-        f"These {log} cost {_money(cost.total)}, or {_money(cost.per_conversation)} a "
-        f"conversation ({basis})."
+        f"These {log} cost {_money(cost.total)} at your prices, or "
+        f"{_money(cost.per_conversation)} a conversation ({basis})."
     )
 
 
@@ -121,7 +122,10 @@ def _what_for(audit: Audit) -> str:
 
 def _what_to_try(audit: Audit, name: str, best: PolicySaving) -> Iterator[str]:
     def saves(each: PolicySaving) -> str:
-        money = "" if each.cost_saved is None else f" ({_money(each.cost_saved)} in this log)"
+        money = ""
+        if each.cost_saved is not None and audit.cost and audit.cost.total:
+            whole = each.cost_saved / audit.cost.total
+            money = f" ({_money(each.cost_saved)} in this log, or {whole:.0%} of the whole bill)"
         return f"could cut the input bill by {each.input_cost_saving_percent:.0f}%{money}"
 
     if not best.leaves_out:
@@ -206,7 +210,8 @@ def agents(audit: Audit) -> Grid:
         rows.append(row(f"all {len(audit.agents):,} agents", audit.calls, audit.tokens, audit.cost))
     sums = ["Cost", "A conversation"] if audit.cost else ["Tokens"]
     return Grid(
-        ["Agent", "Calls", *sums, "System", "Tools", "History", "Data", "Prose", "Replies"], rows
+        ["Agent", "Calls", *sums, "System", "Tools", "History", "New data", "Prose", "Replies"],
+        rows,
     )
 
 
@@ -244,6 +249,56 @@ def formats(audit: Audit) -> Grid:
             for carried in [each.payloads_carried_percent]
         ],
     )
+
+
+def data_share(audit: Audit) -> str:
+    return (
+        f"Data is {audit.payload_tokens / max(audit.input_tokens, 1):.0%} of the input, and a "
+        "format saves on all of it. The table by agent counts resent data as history."
+    )
+
+
+def part_bars(audit: Audit) -> Bars:
+    def words(part: str, share: float) -> str:
+        return (
+            f"{_money(audit.cost.by_part[part])} ({share:.0f}%)" if audit.cost else f"{share:.0f}%"
+        )
+
+    shares = sorted(bill_shares(audit).items(), key=lambda each: -each[1])
+    return [(PART_NAMES[part], [("", share, words(part, share))]) for part, share in shares]
+
+
+def policy_bars(audit: Audit) -> Bars:
+    return [
+        (clip(name, 40), [("second", tokens, f"{tokens:.1f}%"), ("", money, f"{money:.1f}%")])
+        for name, each in audit.policies.items()
+        for tokens, money in [(each.input_saving_percent, each.input_cost_saving_percent)]
+    ]
+
+
+def tool_bars(audit: Audit) -> Bars:
+    def bar(kind: str, tokens: int, cost: float | None) -> tuple[str, float, str]:
+        return (kind, tokens, f"{tokens:,} tokens") if cost is None else (kind, cost, _money(cost))
+
+    return [
+        (
+            clip(name, 40),
+            [
+                bar("second", t.definition_tokens, t.definition_cost),
+                bar("", t.result_tokens, t.result_cost),
+            ],
+        )
+        for name, t in list(audit.tools.items())[:_MOST_TOOLS]
+    ]
+
+
+def next_step(audit: Audit, source: str) -> str:
+    """`source` is how the command line named the logs."""
+    if audit.applied:
+        return "Next, to judge whole conversations: urusilla-lab compare BEFORE AFTER"
+    if best_policy(audit):
+        return f"Next, to test it on your model: urusilla-lab init my-study --from {source}"
+    return f"Next, to price a policy of your own: urusilla-lab audit {source} --policy FILE"
 
 
 def heaviest_fields(audit: Audit) -> str:
@@ -306,7 +361,7 @@ def show(out: Terminal, audit: Audit, source: str) -> None:
         out.say()
     if audit.payload_tokens:
         out.table(*formats(audit))
+        out.prose(data_share(audit))
     for line in filter(None, (heaviest_fields(audit), *notes(audit))):
         out.prose(line)
-    if best_policy(audit):
-        out.say(f"\nTo test it on your model: urusilla-lab init my-study --from {one_line(source)}")
+    out.say(f"\n{next_step(audit, one_line(source))}")

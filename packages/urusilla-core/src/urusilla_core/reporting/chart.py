@@ -1,125 +1,116 @@
-"""Where each mark of the cost-against-success chart goes: x in percent, y in pixels.
+"""Where each mark of the saving-against-success chart goes: x in percent, y in pixels.
 
-Cost runs up the page, so that the arms' names can stand in a column beside it at any width.
+The saving runs up the page, so that the arms' names can stand in a column beside it at any width.
 """
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from urusilla_core.analysis.result import ArmResult, Recommendation
+from urusilla_core.analysis.result import Candidate, Recommendation, Result
 
 HEIGHT, TOP, BOTTOM = 300, 26, 256
-LEFT, RIGHT, LABELS = 12.0, 60.0, 65.0
+LEFT, RIGHT, LABELS = 14.0, 60.0, 65.0
 _LABEL_GAP = 17
-_LABEL_LENGTH = 13
+_LABEL_LENGTH = 14
+_LOWEST_SAVING = -100  # a dearer arm lies on the edge, rather than squeeze every other
+_BASELINE = Candidate("open", 0, (0, 0), 0, 0)
 
 
 class Point(NamedTuple):
     name: str
     label: str
-    role: str  # baseline, chosen or other
+    role: str  # baseline, chosen, unsafe or other
     x: float
     y: float
-    success: tuple[float, float]
-    cost: tuple[float, float]
-    is_bounded: bool  # its cost is known only to lie within `cost`
+    x_at_worst: float
+    saving: tuple[float, float]
+    is_bounded: bool  # its saving is known only to lie within `saving`
     label_y: float = 0
 
 
 @dataclass(frozen=True)
 class Chart:
     points: list[Point]
-    cost_ticks: dict[str, float]
+    saving_ticks: dict[str, float]
     success_ticks: dict[str, float]
-    is_logarithmic: bool
+    margin_x: float
     left_out: list[str]
 
 
-def _cost_of(arm: ArmResult) -> tuple[float, tuple[float, float]] | None:
-    if arm.tokens_per_safe_task:
-        exact = arm.tokens_per_safe_task
-        return exact, arm.tokens_per_safe_task_interval or (exact, exact)
-    if arm.token_bounds and arm.token_bounds.at_least and arm.safe_successes:
-        low, high = (
-            n / arm.safe_successes for n in (arm.token_bounds.at_least, arm.token_bounds.at_most)
-        )
-        return low, (low, high)
-    return None
-
-
-def _linear_ticks(low: float, high: float, most: int) -> list[float]:
+def _ticks(values: list[float], most: int) -> list[float]:
+    low, high = min(values), max(*values, min(values) + 1)
     size = 10 ** math.floor(math.log10((high - low) / most))
     step = next(size * n for n in (1, 2, 5, 10) if (high - low) / (size * n) <= most)
     return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
 
 
-def _label(name: str) -> str:
+def _label(name: str, length: int) -> str:
     """A long name keeps its end, where arms that begin alike differ."""
-    return name if len(name) <= _LABEL_LENGTH else f"{name[: _LABEL_LENGTH - 6]}…{name[-5:]}"
+    return name if len(name) <= length else f"{name[: length - 6]}…{name[-5:]}"
 
 
-def _short(tokens: float) -> str:
-    power = min(int(math.log10(max(tokens, 1))) // 3, 3)
-    return f"{tokens / 1000**power:.3g}{('', 'k', 'M', 'G')[power]}"
+def _saving(candidate: Candidate) -> tuple[float, float, float] | None:
+    """Its estimate, or with unknown calls the least that it can be, and the ends of its range."""
+    value, ends = candidate.saving_percent, candidate.saving_interval
+    if value is None:
+        return ends and (ends[0], *ends)
+    return value, *(ends or (value, value))
 
 
-def chart(arms: dict[str, ArmResult], advice: Recommendation | None) -> Chart | None:
-    arms = {name: arm for name, arm in arms.items() if not (advice and name == advice.control)}
-    costs = {name: cost for name, arm in arms.items() if (cost := _cost_of(arm))}
-    if not costs:
+def chart(result: Result, advice: Recommendation) -> Chart | None:
+    every = {advice.baseline: _BASELINE, **advice.candidates}
+    savings = {name: saving for name, each in every.items() if (saving := _saving(each))}
+    if len(savings) < 2:
         return None
-    values = [value for value, _ in costs.values()]
-    # A very wide interval runs off the edge, rather than squeeze every other.
-    highest = min(max(ends[1] for _, ends in costs.values()), 2 * max(values))
-    if is_logarithmic := max(values) > 12 * min(values):
-        powers = range(math.floor(math.log10(min(values))), math.ceil(math.log10(highest)) + 1)
-        cost_ticks = [10.0**power for power in powers]
-    else:
-        cost_ticks = _linear_ticks(0, highest, 5)
-    rates = {name: arms[name].success_interval or (0, 1) for name in costs}
-    rate_ticks = _linear_ticks(min(90, *(100 * low for low, _ in rates.values())), 100, 4)
-
-    def y(cost: float) -> float:
-        scale = math.log if is_logarithmic else float
-        low, high = cost_ticks[0], cost_ticks[-1]
-        share = (scale(min(max(cost, low), high)) - scale(low)) / (scale(high) - scale(low))
-        return round(BOTTOM - share * (BOTTOM - TOP), 1)
-
-    def x(rate: float) -> float:
-        return round(
-            LEFT + (100 * rate - rate_ticks[0]) / (100 - rate_ticks[0]) * (RIGHT - LEFT), 2
-        )
-
-    roles = {advice.arm: "chosen", advice.baseline: "baseline"} if advice else {}
-    points = [
-        Point(
-            name,
-            _label(name.partition("@")[0]),
-            roles.get(name, "other"),
-            x(arms[name].success_rate or 0),
-            y(value),
-            (x(rates[name][0]), x(rates[name][1])),
-            (y(ends[0]), y(ends[1])),
-            arms[name].total_tokens is None,
-        )
-        for name, (value, ends) in costs.items()
+    margin = -result.success_margin_points
+    heights = [max(end, _LOWEST_SAVING) for each in savings.values() for end in each]
+    widths = [
+        end for n in savings for end in (every[n].success_points, every[n].success_points_at_worst)
     ]
+    saving_ticks, success_ticks = _ticks(heights, 5), _ticks([*widths, margin], 3)
+
+    def y(saving: float) -> float:
+        low, high = saving_ticks[0], saving_ticks[-1]
+        return round(BOTTOM - (max(saving, low) - low) / (high - low) * (BOTTOM - TOP), 1)
+
+    def x(points: float) -> float:
+        low, high = success_ticks[0], success_ticks[-1]
+        return round(LEFT + (points - low) / (high - low) * (RIGHT - LEFT), 2)
+
+    roles, points = {advice.arm: "chosen", advice.baseline: "baseline"}, []
+    for name, (value, low, high) in savings.items():
+        shown = name if result.decides_across_models else name.partition("@")[0]
+        is_unsafe = bool(result.arms[name].failures.get("unsafe"))
+        points.append(
+            Point(
+                name,
+                f"{_label(shown, _LABEL_LENGTH - 7)} unsafe"
+                if is_unsafe
+                else _label(shown, _LABEL_LENGTH),
+                "unsafe" if is_unsafe else roles.get(name, "other"),
+                x(every[name].success_points),
+                y(value),
+                x(every[name].success_points_at_worst),
+                (y(low), y(high)),
+                every[name].saving_percent is None,
+            )
+        )
     return Chart(
         _with_labels(points),
-        {_short(tick): y(tick) for tick in cost_ticks},
-        {f"{tick:g}%": x(tick / 100) for tick in rate_ticks},
-        is_logarithmic,
-        [name for name in arms if name not in costs],
+        {f"{tick:g}%": y(tick) for tick in saving_ticks},
+        {f"{tick:+g}" if tick else "0": x(tick) for tick in success_ticks},
+        x(margin),
+        [name for name in every if name not in savings],
     )
 
 
 def _with_labels(points: list[Point]) -> list[Point]:
     """Each label as level with its point as the others allow."""
     points = sorted(points, key=lambda point: point.y)
-    heights: list[float] = []
+    gap, heights = min(_LABEL_GAP, (BOTTOM - TOP) / len(points)), list[float]()
     for point in points:
-        heights.append(max(point.y, heights[-1] + _LABEL_GAP if heights else TOP))
-    lowest = [BOTTOM - _LABEL_GAP * n for n in reversed(range(len(points)))]
+        heights.append(max(point.y, heights[-1] + gap if heights else TOP))
+    lowest = [BOTTOM - gap * n for n in reversed(range(len(points)))]
     placed = zip(points, heights, lowest, strict=True)
     return [point._replace(label_y=min(height, limit)) for point, height, limit in placed]

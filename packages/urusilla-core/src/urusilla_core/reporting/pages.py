@@ -2,12 +2,14 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.ledger import tokens_of
@@ -22,10 +24,21 @@ from urusilla_core.reporting.findings import (
     traffic,
 )
 from urusilla_core.reporting.findings.explanations import FAILURE_NAMES
+from urusilla_core.reporting.findings.next_step import next_step
 from urusilla_core.running.scripts.replay import Job
 
 MARK = b"urusilla-lab-page/"  # in every page's head
 MAX_LISTED_SETS = 1000
+
+
+def _with_code(sentence: str) -> Markup:
+    """For our own sentences, which put a setting or a command in backticks."""
+    pieces = re.split(r"`([^`]+)`|(urusilla-lab \w.*\Z)", text.visible(sentence))
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if index % 3 else piece
+        for index, piece in enumerate(pieces)
+        if piece
+    )
 
 
 @cache
@@ -43,7 +56,9 @@ def _environment() -> Environment:
     )
     script = (files(__package__) / "templates" / "filter.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.filters["with_code"] = _with_code
     environment.globals.update(
+        next_step=next_step,
         applying=applying,
         chart=chart,
         decision=decision,

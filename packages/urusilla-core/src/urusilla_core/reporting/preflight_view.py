@@ -1,6 +1,7 @@
 """What an operator reads before approving."""
 
 import shlex
+from decimal import ROUND_CEILING
 
 from urusilla_core.analysis.decision.standing import MOST_RISK
 from urusilla_core.canonical import clip
@@ -8,7 +9,8 @@ from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.grading.graders import GRADERS
 from urusilla_core.planning.summary import Preflight
 from urusilla_core.reporting import text
-from urusilla_core.reporting.findings.explanations import arm_label
+from urusilla_core.reporting.excerpt import excerpt
+from urusilla_core.reporting.findings.explanations import TEACHING_KEY, arm_label
 from urusilla_core.reporting.findings.summary import amount, counted, listed, number, roughly
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.study.receipt import Receipt
@@ -24,7 +26,11 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
         key = f"key from ${endpoint.api_key_env}" if endpoint.api_key_env else "no key"
         label = f"Endpoint {index}" if len(endpoints) > 1 else "Endpoint"
         facts[label] = f"{endpoint.model} at {endpoint.base_url} ({key})"
-    cost = f", {receipt.worst_case_cost} {receipt.currency}" if receipt.worst_case_cost else ""
+    cost = (
+        f", {amount(receipt.worst_case_cost, ROUND_CEILING)} {receipt.currency}"
+        if receipt.worst_case_cost
+        else ""
+    )
     facts |= {
         "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
         "Tools shown": (
@@ -88,6 +94,7 @@ def _show_prompts(out: Terminal, summary: Preflight) -> None:
     if summary.system:
         out.say("  system message, in every arm")
         out.quote(clip(summary.system, _SAMPLE_CHARACTERS))
+    questions = [arm.first_prompt.get("message", "") for arm in summary.arms.values()]
     # Every model gets the same prompts.
     for name, arm in {name.partition("@")[0]: arm for name, arm in summary.arms.items()}.items():
         if arm.first_sender_prompt:
@@ -95,7 +102,9 @@ def _show_prompts(out: Terminal, summary: Preflight) -> None:
             out.quote(clip(arm.first_sender_prompt, 4 * _SAMPLE_CHARACTERS))
         taught = ", after its teaching" if arm.first_prompt_taught else ""
         out.say(f"  {arm_label(name, arm.format)}{taught}")
-        out.quote("\n".join(clip(part, _SAMPLE_CHARACTERS) for part in arm.first_prompt.values()))
+        out.quote("\n".join(excerpt(part, questions) for part in arm.first_prompt.values()))
+    if any(arm.first_prompt_taught for arm in summary.arms.values()):
+        out.prose(TEACHING_KEY, "dim")
 
 
 def _show_estimates(out: Terminal, summary: Preflight) -> None:

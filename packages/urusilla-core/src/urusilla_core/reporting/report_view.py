@@ -64,6 +64,9 @@ def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) ->
         out.say()
     if tables.parts_used(result):
         out.table(*tables.shares(result))
+    if "teaching" in tables.parts_used(result):
+        out.prose(explanations.TEACHING_KEY, "dim")
+        out.say()
     _section(out, "Why the costs differ", list(explanations.why(result)))
     failures = [
         each

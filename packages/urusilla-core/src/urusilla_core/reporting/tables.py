@@ -20,7 +20,8 @@ from urusilla_core.reporting.text import percent, span
 KEY = (
     "Tokens per safe task is all that an arm spent, failures included, over the tasks that it "
     "answered rightly and safely. Saving and success are against the baseline. Ranges are 95% "
-    "intervals, widened for the number of arms and of looks at the results."
+    "intervals, widened for the number of arms and of looks at the results. Success at worst is a "
+    "one-sided bound at the same level."
 )
 AGREEMENT_KEY = (
     "The baseline is the logged call sent again. Judge each arm against the baseline's column, and "
@@ -154,6 +155,10 @@ def disagreement_kinds(result: Result, agreement: Agreement) -> Grid:
     )
 
 
+def marked(name: str, arm: ArmResult) -> str:
+    return f"{name} (unsafe)" if arm.failures.get("unsafe") else name
+
+
 def money(result: Result, tasks_per_month: int | None) -> Grid:
     def shown(arm: ArmResult, value: str | None) -> str:
         return amount(value) if value else "unknown" if arm.unknown_calls else "n/a"
@@ -168,14 +173,16 @@ def money(result: Result, tasks_per_month: int | None) -> Grid:
     return Grid(
         [
             result.currency,
-            "Per million safe tasks",
+            "Per million that agree"
+            if result.grader.measures_agreement
+            else "Per million safe tasks",
             "Saving per million",
             *(["Per month", "Saving per month"] if monthly else []),
             "Billed in this run",
         ],
         [
             [
-                name,
+                marked(name, arm),
                 per_million(arm),
                 shown(arm, arm.saving_per_million_safe_tasks),
                 *(shown(arm, value) for value in monthly.get(name, {}).values()),

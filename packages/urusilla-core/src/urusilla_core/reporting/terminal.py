@@ -44,10 +44,13 @@ class Terminal:
             self.say(f"{label + ':':<{width + 2}}{value}")
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        rows = list(rows)
+        # Names are copied into files, so other columns give way first.
+        names = min(max((len(row[0]) for row in rows), default=0), self.console.width // 3)
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index, title in enumerate(header):
             table.add_column(
-                Text(visible(title)), justify="right" if index else "left", overflow="fold"
+                Text(visible(title)), justify="right" if index else "left", overflow="fold", min_width=None if index else names
             )
         for row in rows:
             table.add_row(*(Text(visible(one_line(cell))) for cell in row))

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from urusilla_core.analysis.decision.statistics import Interval
 from urusilla_core.analysis.result import Result
-from urusilla_core.reporting.findings.summary import counted, teaching
+from urusilla_core.reporting.findings.summary import amount, counted, teaching
 from urusilla_core.running.journal.entries import Amount, Settled
 from urusilla_core.study.plan import money
 from urusilla_core.study.settings.tables import Ceilings
@@ -52,25 +52,25 @@ def ceilings(limits: Ceilings, currency: str) -> str:
 
 
 def spending(result: Result) -> dict[str, str]:
-    def amount(each: Amount | None, always: bool = False) -> str:
+    def spent(each: Amount | None, always: bool = False) -> str:
         if each is None or not (each.calls or always):
             return ""
-        cost = "" if each.cost is None else f", {money(each.cost)} {result.currency}"
+        cost = "" if each.cost is None else f", {amount(each.cost)} {result.currency}"
         return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
 
     spend, terms = result.spend, result.terms
     stated = [arm.provider_cost for arm in result.arms.values() if arm.provider_cost]
     lines = {
-        "Earlier commitments": amount(spend.earlier_commitments, always=True),
-        "Current spend, where known": amount(spend.current, always=True),
+        "Earlier commitments": spent(spend.earlier_commitments, always=True),
+        "Current spend, where known": spent(spend.current, always=True),
         "Reused from earlier revisions": f"{result.reused_calls:,} of the calls"
         if result.reused_calls
         else "",
-        "Charged, says the provider": f"{money(sum(map(Decimal, stated), Decimal(0)))} USD"
+        "Charged, says the provider": f"{amount(sum(map(Decimal, stated), Decimal(0)))} USD"
         if 0 < len(stated) == len(result.arms)
         else "",
-        "Reserved for calls of unknown cost": amount(spend.unknown_reservations),
-        "Open reservations": amount(spend.open_reservations),
+        "Reserved for calls of unknown cost": spent(spend.unknown_reservations),
+        "Open reservations": spent(spend.open_reservations),
         "Ceiling": ceilings(terms.ceilings, result.currency),
         "Shared ceiling": ceilings(terms.shared_ceilings or Ceilings(), result.currency),
     }

@@ -71,7 +71,7 @@ def scaffold_from_traffic(
         advice = "Try another `--score`." if method else "`audit` shows what they hold."
         problem = f"No call in these logs can become a task. {advice}"
         raise InputError("\n  ".join([problem, *_left_out(found)]))
-    formats, arms = _arms(auditor.result(logs), rows, found.grader)
+    formats, arms = _arms(audit := auditor.result(logs), rows, found.grader)
     longest_reply = max(
         call.response.usage.completion or meter.call(call).parts["replies"] for call in calls
     )
@@ -93,6 +93,7 @@ def scaffold_from_traffic(
         method=found.grader.method,
         agents=canonical.toml(masked(sorted({call.agent for call in calls})[:12])),
         framework=canonical.toml(masked(frameworks.pop()) if len(frameworks) == 1 else ""),
+        calls_per_conversation=f"{found.usable_calls / audit.conversations:.4g}",
         logged_tokens=max(found.logged_tokens, 1),
         covered_tokens=round(found.covered_tokens * len(rows) / len(found.chosen)),
     )

@@ -57,6 +57,7 @@ class Selection:
     covered_tokens: int  # that a study would send of the calls that the sample was drawn from
     left_out: Counter[str]
     lacks_definitions: bool
+    usable_calls: int
 
 
 def select(
@@ -112,7 +113,7 @@ def select(
     ]
     logged = sum(each.message_tokens + each.definition_tokens for each in calls)
     lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
-    return Selection(grader, chosen, logged, covered, +left_out, lacks)
+    return Selection(grader, chosen, logged, covered, +left_out, lacks, len(usable))
 
 
 def _one_group_a_conversation(

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
@@ -9,11 +10,12 @@ from urusilla_core import files
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.errors import InputError
 from urusilla_core.formats.registry import AS_IS
-from urusilla_core.reporting.findings.decision import decisions
+from urusilla_core.reporting.findings.decision import decisions, safe_choice
 from urusilla_core.reporting.findings.summary import listed
 from urusilla_core.reporting.text import visible
 from urusilla_core.running import adapter
 from urusilla_core.toml_file import table_lines
+from urusilla_core.traffic.calls import UNNAMED
 
 POLICY_MARK = "# urusilla-lab-policy/1"
 # In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.
@@ -21,26 +23,34 @@ _FORMAT_LINES, _POLICY_LINES = "applying.txt", "applying-policy.txt"
 
 
 def lines_to_paste(result: Result, policy_file: str | Path | None = None) -> list[str]:
-    lines = []
-    for advice in result.each_recommendation():
-        if not (result.traffic and advice.arm and advice.arm != advice.baseline):
-            continue
-        arm, traffic, installed = (
-            result.arms[advice.arm],
-            result.traffic,
-            sorted(adapter.installed()),
-        )
-        whom = " ".join(listed(traffic.agents).split()) or "the agents in the log"
-        lines.append(f"# For {whom}{f', on {arm.model}' if arm.model else ''}:")
-        if arm.model != result.arms[advice.baseline].model:
-            lines.append(f"# Change the model to {' '.join(result.model_of(advice.arm).split())}.")
-        if arm.format == AS_IS and not arm.losses and not (arm.policy and arm.policy.tools):
-            continue
-        file, values = _usage(arm, policy_file if advice == result.recommendation else None)
-        for name in [traffic.framework] if traffic.framework in installed else installed:
-            if usage := adapter.packaged_file(name, file):
-                lines += Template(files.read_text(usage)).safe_substitute(values).splitlines()
+    lines: list[str] = []
+    for advice in result.each_recommendation() if result.traffic else ():
+        if advice.arm and advice.arm != advice.baseline:
+            own_file = policy_file if advice == result.recommendation else None
+            lines += _lines(result, advice.arm, advice.baseline, own_file)
+        if safe := safe_choice(advice):
+            lines += [
+                f"# Or {safe}, within your margin.",
+                *_lines(result, safe, advice.baseline, None),
+            ]
     return lines
+
+
+def _lines(
+    result: Result, name: str, baseline: str, policy_file: str | Path | None
+) -> Iterator[str]:
+    assert result.traffic
+    arm, traffic, installed = result.arms[name], result.traffic, sorted(adapter.installed())
+    whom = " ".join(listed([each for each in traffic.agents if each != UNNAMED]).split())
+    yield f"# For {whom or 'the agents in the log'}{f', on {arm.model}' if arm.model else ''}:"
+    if arm.model != result.arms[baseline].model:
+        yield f"# Change the model to {' '.join(result.model_of(name).split())}."
+    if arm.format == AS_IS and not arm.losses and not (arm.policy and arm.policy.tools):
+        return
+    file, values = _usage(arm, policy_file)
+    for framework in [traffic.framework] if traffic.framework in installed else installed:
+        if usage := adapter.packaged_file(framework, file):
+            yield from Template(files.read_text(usage)).safe_substitute(values).splitlines()
 
 
 def _usage(arm: ArmResult, policy_file: str | Path | None) -> tuple[str, dict[str, str]]:

@@ -87,8 +87,21 @@ def _headline(result: Result, advice: Recommendation) -> str:
             f"Switch to {advice.arm}{', if you can accept some risk' if risky else ''}. "
             f"It {_saving(advice.candidates[advice.arm], advice, words)}. "
             f"{_risk(advice.success_points_at_worst or 0, words)}"
+        ) + (
+            f" Or switch to {safe}, which stays within your margin: it "
+            f"{_saving(advice.candidates[safe], advice, words)}."
+            if (safe := safe_choice(advice))
+            else ""
         )
     return f"No decision{' yet' if advice.leader else ''}. {_why_undecided(result, advice)}"
+
+
+def safe_choice(advice: Recommendation) -> str | None:
+    """The cheapest arm without a stated risk, where the one that is named has some."""
+    safe = {name: each for name, each in advice.candidates.items() if each.standing == "switch"}
+    if advice.action != "switch-with-risk" or not safe:
+        return None
+    return max(safe, key=lambda name: safe[name].saving_percent or 0)
 
 
 def _saving(candidate: Candidate, advice: Recommendation, words: Wording) -> str:

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.canonical import clip
-from urusilla_core.chat.prices import MILLION
 from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.reporting.findings.summary import amount, counted, listed
 from urusilla_core.study.plan import money
@@ -40,6 +39,10 @@ _UNKNOWN_CAUSES = {
 }
 _PROVIDER_FAULT = "a provider's error", "The provider's own dashboard shows whether it billed them."
 _MOST_REASONS = 2
+TEACHING_KEY = (
+    "Teaching is the text that explains a format to the model. It is sent with the data, and paid "
+    "for."
+)
 
 
 def baseline_of(result: Result, name: str) -> str | None:
@@ -79,16 +82,26 @@ def arm_notes(result: Result) -> Iterator[str]:
 
 
 def per_month(result: Result, tasks: int) -> dict[str, dict[str, str | None]]:
-    def scaled(per_million: str | None) -> str | None:
-        return per_million and money(Decimal(per_million) * tasks / MILLION)
+    """The bill for that many tasks, whether they succeed or not."""
+
+    def bill(name: str | None) -> Decimal | None:
+        arm = result.arms[name] if name else None
+        if not (arm and arm.expected_cost and arm.trials):
+            return None
+        return round(Decimal(arm.expected_cost) * tasks / arm.trials, 6)
 
     return {
         name: {
-            "cost": scaled(arm.cost_per_million_safe_tasks),
-            "saving": scaled(arm.saving_per_million_safe_tasks),
+            "cost": None if ours is None else money(ours),
+            "saving": None if ours is None or theirs is None else money(theirs - ours),
         }
-        for name, arm in result.arms.items()
+        for name in result.arms
+        for ours, theirs in [(bill(name), bill(baseline_of(result, name)))]
     }
+
+
+def calls_per_conversation(result: Result) -> float | None:
+    return (result.traffic.calls_per_conversation or None) if result.traffic else None
 
 
 def money_notes(result: Result, tasks_per_month: int | None) -> Iterator[str]:
@@ -106,7 +119,17 @@ def money_notes(result: Result, tasks_per_month: int | None) -> Iterator[str]:
     if len(result.recommendations) > 1:
         yield _cheapest_pair(result)
     if not tasks_per_month:
-        yield "For a monthly figure, add --tasks-per-month N to `report`."
+        unit = "conversations" if calls_per_conversation(result) else "tasks"
+        yield f"For a monthly figure, add --{unit}-per-month N to `report`."
+    elif result.grader.replays_calls:
+        calls = calls_per_conversation(result)
+        yield "A task here is one model call." + (
+            f" Your log has {calls:g} such calls a conversation, so the monthly figures are for "
+            f"about {tasks_per_month / calls:,.0f} conversations. To give your own number, use "
+            "--conversations-per-month N."
+            if calls
+            else " A conversation takes several."
+        )
 
 
 def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -> Iterator[str]:
@@ -121,13 +144,15 @@ def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -
         basis = " That is a projection, with the cache that your logged calls would get."
     elif any(result.arms[each].cached_tokens for each in (name, baseline)):
         basis = " That is at full prices, without the cache's discount."
-    monthly = abs(saved) * (volume or 0) / MILLION
-    yield (
-        f"{name} {verbs[saved < 0]} {amount(abs(saved))} {currency} per million "
-        "safely completed tasks"
-        + (f", or {amount(monthly)} {currency} a month at {volume:,} tasks." if volume else ".")
-        + basis
-    )
+    unit = "replies that agree" if result.grader.measures_agreement else "safely completed tasks"
+    yield f"{name} {verbs[saved < 0]} {amount(abs(saved))} {currency} per million {unit}.{basis}"
+    bills = per_month(result, volume) if volume else {}
+    if bills and (new := bills[name]["cost"]) and (old := bills[baseline]["cost"]):
+        tasks = "calls" if result.grader.replays_calls else "tasks"
+        yield (
+            f"At {volume:,} {tasks} a month, the bill would go from {amount(old)} to "
+            f"{amount(new)} {currency}."
+        )
 
 
 def _cheapest_pair(result: Result) -> str:

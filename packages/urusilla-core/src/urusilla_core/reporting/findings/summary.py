@@ -1,7 +1,7 @@
 """Figures as text."""
 
 from collections.abc import Sequence
-from decimal import Decimal
+from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
 
 from urusilla_core.analysis.result import ArmResult, Comparison, Result
 
@@ -16,20 +16,23 @@ def per_safe_task(arm: ArmResult) -> str:
     return number(arm.tokens_per_safe_task, 1)
 
 
-def amount(value: Decimal | str) -> str:
+def amount(value: Decimal | str, rounding: str = ROUND_HALF_EVEN) -> str:
     """Money to the cent, or to two digits where it is less than that."""
     value = Decimal(value)
-    return (
-        f"{value:,.2f}"
-        if abs(value) >= Decimal("0.1") or not value
-        else f"{Decimal(f'{value:.2g}'):f}"
-    )
+    if abs(value) >= Decimal("0.1") or not value:
+        with localcontext(rounding=rounding):
+            return f"{value:,.2f}"
+    return f"{Context(prec=2, rounding=rounding).plus(value):f}"
+
+
+def rounded_up(count: int) -> int:
+    """To two digits, for a figure that is only a forecast."""
+    step: int = 10 ** max(len(str(count)) - 2, 0)
+    return -(-count // step) * step
 
 
 def roughly(count: int) -> str:
-    """Rounded up to two digits, for a figure that is only a forecast."""
-    step = 10 ** max(len(str(count)) - 2, 0)
-    return f"{-(-count // step) * step:,}"
+    return f"{rounded_up(count):,}"
 
 
 def counted(count: int, noun: str) -> str:

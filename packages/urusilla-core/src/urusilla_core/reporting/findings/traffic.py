@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from urusilla_core.analysis.result import Disagreement, Recommendation, Result
 from urusilla_core.canonical import clip
 from urusilla_core.reporting.findings.explanations import is_control
-from urusilla_core.reporting.findings.summary import counted, listed
+from urusilla_core.reporting.findings.summary import counted, listed, rounded_up
 
 _TOO_FEW_AGREE = (
     "suggests that the study does not call the model as your app does. Check the model's `name`, "
@@ -69,8 +69,8 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
                 f"{saved * share:.0%} of all logged input. Nothing is projected for the rest."
             )
         yield text
-    if advice.tasks_needed:
-        more = advice.tasks_needed - result.tasks
+    if advice.tasks_needed and advice.arm:
+        more = rounded_up(advice.tasks_needed - result.tasks)
         yield f"To add tasks from a longer log: urusilla-lab init STUDY --from LOG --add {more}"
     if result.conversations:
         yield (

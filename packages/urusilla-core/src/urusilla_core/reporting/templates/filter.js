@@ -16,6 +16,9 @@ function filter() {
         : !outcome.value || tag.outcome === outcome.value);
   for (const trial of trials) {
     trial.element.hidden = !(trial.text.includes(search.value.toLowerCase()) && trial.tags.some(wanted));
+    for (const each of trial.element.querySelectorAll("[data-arm], [data-of]")) {
+      each.classList.toggle("asked-for", (each.dataset.arm ?? each.dataset.of) === arm.value);
+    }
   }
   shown.value = `${trials.filter((trial) => !trial.element.hidden).length} of ${trials.length} shown`;
 }
