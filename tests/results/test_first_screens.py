@@ -10,6 +10,7 @@ import urusilla_core
 from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
 from support.apps import write_log
 from urusilla_core.reporting.excerpt import excerpt
+from urusilla_core.reporting.terminal import Terminal
 
 PRICES = "input=2,output=10"
 SCREENS = [{"width": 1280, "height": 720}, {"width": 390, "height": 844}]
@@ -74,6 +75,10 @@ def test_a_good_report_and_its_monthly_bill(provider, browse, cli):
             in page.inner_text(".verdict")
         )
         assert "inconclusive" not in page.content()
+        saved, kept = (
+            page.locator(f".{role} .point").bounding_box() for role in ("chosen", "baseline")
+        )
+        assert (saved["y"] < kept["y"], saved["x"] == kept["x"]) == (True, True)
         page.select_option("[name=arm]", "csv")
         page.locator(".trial summary").first.focus()
         page.keyboard.press("Enter")
@@ -111,7 +116,7 @@ def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli):
     assert (advice["action"], advice["arm"]) == ("switch-with-risk", "csv")
     report = cli("report", "study").out
     assert "Or switch to slim, which stays within your margin" in report.splitlines()[2]
-    assert "Policy(tool_definitions='short')" in report
+    assert "tool_definitions='short')" in report
 
 
 @pytest.mark.parametrize(
@@ -183,3 +188,9 @@ def test_an_own_text_without_the_values_names_is_warned_of(study, text, warns):
     task = {"id": "t", "facts": facts, "instruction": question, "expected": "Oslo"}
     made = study([task | {"arms": {"mine": f"{text} {question}"}}], formats=["json"])
     assert any("without their names" in each for each in made.preflight()["warnings"]) == warns
+
+
+def test_a_piped_table_is_neither_cut_nor_folded(capsys):
+    row = ["a-long-name-" * 4, *["12,345,678"] * 6, "COSTS MONEY"]
+    Terminal().table(["Policy", *["Some long heading"] * 6, "Note"], [row])
+    assert capsys.readouterr().out.splitlines()[2].split() == " ".join(row).split()

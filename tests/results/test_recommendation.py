@@ -196,7 +196,8 @@ def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, pro
     assert (result["recommendation"]["arm"], result["cheapest_in_money"]) == ("b", "c")
     said = cli("report", made, "--tasks-per-month", 20_000).out
     assert "In money the order differs: now and c cost less than b" in said
-    assert "b adds 610.00 USD per million safely completed tasks, or 12.20 USD a month" in said
+    assert "b adds 610.00 USD per million safely completed tasks" in said
+    assert "At 20,000 tasks a month, the bill would go from 11.80 to 24.00 USD." in said
     monthly = urusilla_core.report(made.folder, tasks_per_month=20_000)["per_month"]
     assert monthly["c"] == {"cost": "9.8", "saving": "2"}
 

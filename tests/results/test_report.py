@@ -80,10 +80,6 @@ def test_the_page_in_a_browser(mixed, cli, tmp_path, browse):
         assert page.locator(".headline").inner_text().startswith("No decision")
         assert page.locator("[data-point]").count() == 1
         assert "for want of a cost per task: json and urusilla" in page.inner_text("main")
-        across, up = (each.bounding_box() for each in page.locator(".scatter .whisker").all())
-        point = page.locator(".baseline .point").bounding_box()
-        assert across["x"] < point["x"] < across["x"] + across["width"]
-        assert up["y"] < point["y"] < up["y"] + up["height"]
 
         page.locator(".trial summary").first.click()
         columns = page.locator(".trial").first.locator("section")

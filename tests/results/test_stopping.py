@@ -200,3 +200,13 @@ def test_a_baseline_on_one_model_needs_that_model_and_prices(provider, baseline,
     make_study(provider, 2, two_models("good", prices), baseline=baseline)
     with pytest.raises(InputError, match=complaint):
         urusilla_core.preflight("study")
+
+
+def test_preflight_foresees_the_risk_that_a_flawless_arm_keeps(provider):
+    make_study(provider, 80, end="", formats=["as-is", "csv"], success_margin=3)
+    preview = urusilla_core.preflight("study")
+    assert any("Even a flawless arm" in each for each in preview["warnings"])
+    advice = run("study", provider)["recommendation"]
+    assert advice["action"] == "switch-with-risk"
+    assert round(-advice["success_points_at_worst"], 1) == preview["smallest_loss_points"]
+    assert advice["tasks_needed"] > 80

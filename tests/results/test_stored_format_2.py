@@ -107,9 +107,11 @@ def test_a_stored_library_and_shared_ceiling_open(stored):
 
 
 def test_a_stored_run_is_decided_by_the_rule_that_its_plan_names(stored, monkeypatch):
-    monkeypatch.setitem(recommendation._RULES, 2, lambda plan, *_, **__: 1 / 0)
+    monkeypatch.setattr(
+        recommendation.stopping, "at_look", lambda weighing, _: weighing._replace(tests=1e6)
+    )
     assert urusilla_core.verify(stored / "decided")["complete"]
-    monkeypatch.setitem(recommendation._RULES, 1, lambda p, *_, **__: recommendation.unfinished(p))
+    monkeypatch.setattr(recommendation, "EARLY_DECISION", 1)
     with pytest.raises(urusilla_core.VerificationError, match="recommendation"):
         urusilla_core.verify(stored / "decided")
 

@@ -49,7 +49,7 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, adapter, 
     settings = Path("study/study.toml").read_text()
     assert re.search(r"(?m)^show_tools = true +# ", settings)
     assert re.search(r"(?m)^success_margin = 3 +# ", settings)
-    edit_study("study", formats=["as-is", "toon", "json", "no-facts"])
+    edit_study("study", formats=["as-is", "toon", "json", "no-facts"], stop=None)
     log = AsLogged(record["traj"] for record in json.loads(AIRLINE.read_text()))
 
     def script(request):
@@ -221,7 +221,7 @@ def test_every_kind_of_reply_is_graded_after_one_request(provider, adapter, cli,
         for number, (turn, *_) in enumerate(REPLIES)
     ]
     urusilla_core.init("study", from_logs=write_log(Path("log.jsonl"), records))
-    edit_study("study", formats=["as-is"])
+    edit_study("study", formats=["as-is"], stop=None)
     provider.script = lambda request: as_reply(REPLIES[request.messages[0][1].count("i")][1])
     result = run("study", provider, adapter)
     kinds = {each["task"]: each["kind"] for each in result["agreement"]["disagreements"]}

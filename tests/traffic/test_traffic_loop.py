@@ -252,7 +252,7 @@ def test_a_study_grows_from_a_longer_log_and_pays_only_for_the_new_tasks(provide
     urusilla_core.init("study", from_logs=log)
     provider.script = router
     arms, first = len(run("study", provider)["arms"]), tasks_in("study")
-    assert "init STUDY --from LOG --add" in cli("report", "study").out
+    assert "init study --from LOG --add" in cli("report", "study").out
     assert "no further conversation" in cli("init", "study", "--from", log, "--add", 9).err
 
     write_log(log, [call for n in range(7, 0, -1) for call in conversation(n)])

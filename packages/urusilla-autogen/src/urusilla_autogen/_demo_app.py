@@ -16,6 +16,7 @@ from urusilla_core.demos.demo_app import SYSTEM, get_orders, is_right, question
 
 async def main(job: dict[str, Any]) -> None:
     client = AutoGenAdapter().build_client(ClientSettings(**job["client"]))
+    client.model_info["function_calling"] = True  # a study's own client offers no tool this way
     if job["policy"]:
         client = urusilla_autogen.with_policy(client, Policy.load(job["policy"]))
     with urusilla_autogen.record(job["recording"]):

@@ -14,7 +14,7 @@ _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator
 
 
 def _tool_to_call(body: dict[str, Any]) -> dict[str, Any] | None:
-    """So small a model cannot choose. It is made to call the first tool, and writes the arguments."""
+    """So small a model cannot choose. It must call the first tool, and writes the arguments."""
     is_asked = body.get("tools") and body["messages"][-1]["role"] == "user"
     return body["tools"][0]["function"] if is_asked else None
 

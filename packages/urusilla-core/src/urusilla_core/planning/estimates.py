@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from urusilla_core import canonical, tokens
 from urusilla_core.analysis.decision import sample_size, stopping
-from urusilla_core.analysis.decision.standing import MOST_RISK, Weighing
+from urusilla_core.analysis.decision.standing import MOST_RISK, TaskRecord, Weighing
 from urusilla_core.analysis.decision.statistics import typical_size
 from urusilla_core.errors import InputError
 from urusilla_core.planning.summary import ArmEstimate, Outlook, Reach
@@ -30,14 +30,20 @@ def tasks_for_a_saving(margin_points: float) -> int:
     return sample_size.tasks_for_success(0, margin_points / 100) or MAX_TASKS + 1
 
 
+def _weighing(plan: Plan) -> Weighing:
+    plain = Weighing(plan.scoring.success_margin / 100, max(len(plan.contests()[0].candidates), 1))
+    return stopping.at_look(plain, len(LOOKS)) if plan.rules.stop == "early" else plain
+
+
+def smallest_loss(plan: Plan) -> float:
+    """In points: the worst case that is left if a candidate never differs from the baseline."""
+    flawless = [TaskRecord(1, size, size, tasks=size) for size in Counter(plan.units()).values()]
+    return round(-100 * _weighing(plan).weigh(flawless, flawless).success_at_worst, 1)
+
+
 def reach(plan: Plan) -> list[Reach]:
     """What this many tasks can show about a candidate that is as successful as the baseline."""
-    weighing = Weighing(
-        plan.scoring.success_margin / 100, max(len(plan.contests()[0].candidates), 1)
-    )
-    margin, tests, *_ = (
-        stopping.at_look(weighing, len(LOOKS)) if plan.rules.stop == "early" else weighing
-    )
+    margin, tests, *_ = _weighing(plan)
     # At temperature 0 a repetition gives the same reply, and adds nothing.
     repetitions = plan.repetitions if all(model.temperature != 0 for model in plan.models) else 1
     found = []
@@ -46,15 +52,18 @@ def reach(plan: Plan) -> list[Reach]:
 
     def tasks_for(disagreement: float, loss: float) -> int | None:
         needed = sample_size.tasks_for_success(disagreement, loss, tests)
+        if needed and plan.rules.stop == "early":
+            needed = max(needed, sample_size.tasks_for_exact_bound(loss))
         return needed and math.ceil(needed * size)
 
+    least = -smallest_loss(plan) if plan.rules.stop == "early" else 0
     for rate in _SUCCESS_RATES:
         # If the arms fail independently.
         disagreement = 2 * rate * (1 - rate) / repetitions / size
         found.append(
             Reach(
                 round(100 * rate),
-                round(100 * sample_size.success_bound(units, disagreement, tests), 1),
+                min(round(100 * sample_size.success_bound(units, disagreement, tests), 1), least),
                 tasks_for(disagreement, margin),
                 tasks_for(disagreement, max(margin, MOST_RISK)),
             )
@@ -85,6 +94,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         format=rendering.format,
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
+        leaves_out=rendering.as_policy().losses(),
     )
     if count is None:
         return shown

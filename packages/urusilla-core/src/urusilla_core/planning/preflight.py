@@ -43,6 +43,13 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     arms = {arm.name: estimates.arm_estimate(plan, arm, count) for arm in plan.arms}
     needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
     likely = estimates.likely_spend(plan, arms, count) if count else None
+    loss = estimates.smallest_loss(plan)
+    if plan.rules.stop == "early" and loss > plan.scoring.success_margin:
+        notes.append(
+            f"Even a flawless arm would keep a risk of {loss:g} points here, over your "
+            f"`success_margin` of {plan.scoring.success_margin:g}. For an outright switch, add "
+            "tasks from more conversations, try fewer arms, or raise the margin."
+        )
     work = new_work(folder, stored, adapters)
 
     if not kept:
@@ -71,8 +78,8 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         tasks_for_a_saving=needed,
         large_enough=len(plan.tasks) >= needed,
         success_margin_points=plan.scoring.success_margin,
-        reach=(reach := estimates.reach(plan)),
-        smallest_loss_points=-max(each.success_points_at_worst for each in reach),
+        reach=estimates.reach(plan),
+        smallest_loss_points=loss,
         stop=plan.rules.stop,
         likely_tokens=likely.tokens if likely else None,
         likely_cost=money(round(likely.cost, 6)) if likely and plan.priced else None,

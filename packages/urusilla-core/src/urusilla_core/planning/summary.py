@@ -15,6 +15,7 @@ class ArmEstimate(Closed, frozen=True, kw_only=True):
     format: str
     dropped_fields: tuple[str, ...]
     sent_as_json: int
+    leaves_out: list[str]
     system_tokens: int | None = None
     tool_tokens: int | None = None
     teaching_tokens: float | None = None

@@ -12,7 +12,7 @@ from urusilla_core.analysis.result import Candidate, Recommendation, Result
 HEIGHT, TOP, BOTTOM = 300, 26, 256
 LEFT, RIGHT, LABELS = 14.0, 60.0, 65.0
 _LABEL_GAP = 17
-_LABEL_LENGTH = 14
+_LABEL_LENGTH = 13
 _LOWEST_SAVING = -100  # a dearer arm lies on the edge, rather than squeeze every other
 _BASELINE = Candidate("open", 0, (0, 0), 0, 0)
 
@@ -61,7 +61,7 @@ def _saving(candidate: Candidate) -> tuple[float, float, float] | None:
 def chart(result: Result, advice: Recommendation) -> Chart | None:
     every = {advice.baseline: _BASELINE, **advice.candidates}
     savings = {name: saving for name, each in every.items() if (saving := _saving(each))}
-    if len(savings) < 2:
+    if not result.arms[advice.baseline].safe_successes:
         return None
     margin = -result.success_margin_points
     heights = [max(end, _LOWEST_SAVING) for each in savings.values() for end in each]
@@ -85,9 +85,7 @@ def chart(result: Result, advice: Recommendation) -> Chart | None:
         points.append(
             Point(
                 name,
-                f"{_label(shown, _LABEL_LENGTH - 7)} unsafe"
-                if is_unsafe
-                else _label(shown, _LABEL_LENGTH),
+                f"{_label(shown, 7)} unsafe" if is_unsafe else _label(shown, _LABEL_LENGTH),
                 "unsafe" if is_unsafe else roles.get(name, "other"),
                 x(every[name].success_points),
                 y(value),

@@ -62,6 +62,10 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
     _show_estimates(out, summary)
     _show_reach(out, summary)
     out.facts(_likely(summary) | receipt_facts(summary))
+    out.prose(
+        "The worst case counts every byte as a token, and every retry and reply at its limit.",
+        "dim",
+    )
     for change in summary.changes:
         out.say(f"Since the last run: {change}.")
     for warning in summary.warnings:
@@ -69,7 +73,7 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
     if summary.preregistration:
         out.say(f"Post {folder}/{summary.preregistration} before you run.")
     out.say(f"\nApproval code: {summary.approval_code}", "bold")
-    if new := ", ".join(f"{n:,} through {name}" for name, n in summary.new_calls.items()):
+    if new := ", or ".join(f"{n:,} through {name}" for name, n in summary.new_calls.items()):
         out.say(f"New calls to pay for: {new}.")
     adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default="NAME")
     command = f"run {shlex.quote(folder)} --adapter {adapter} --approve {summary.approval_code}"
@@ -84,7 +88,7 @@ def _likely(summary: Preflight) -> dict[str, str]:
         if summary.likely_cost
         else ""
     )
-    less = ", or less if an arm stops early" if summary.stop == "early" else ""
+    less = ", or less if a candidate stops early" if summary.stop == "early" else ""
     return {"Likely cost": f"about {roughly(summary.likely_tokens)} tokens{cost}{less}"}
 
 
@@ -101,7 +105,8 @@ def _show_prompts(out: Terminal, summary: Preflight) -> None:
             out.say(f"  {name}'s sender")
             out.quote(clip(arm.first_sender_prompt, 4 * _SAMPLE_CHARACTERS))
         taught = ", after its teaching" if arm.first_prompt_taught else ""
-        out.say(f"  {arm_label(name, arm.format)}{taught}")
+        lossy = f". It leaves out {listed(arm.leaves_out)}" if arm.leaves_out else ""
+        out.prose(f"  {arm_label(name, arm.format)}{taught}{lossy}")
         out.quote("\n".join(excerpt(part, questions) for part in arm.first_prompt.values()))
     if any(arm.first_prompt_taught for arm in summary.arms.values()):
         out.prose(TEACHING_KEY, "dim")

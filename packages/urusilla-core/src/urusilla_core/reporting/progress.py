@@ -67,4 +67,6 @@ class ReadingProgress:
         if time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + _READING_INTERVAL_S
             with _unseen:
-                Terminal(stderr=True).say(f"Read {calls:,} calls, {share:.0%} of the logs")
+                # One JSON array is read whole before its first call is counted.
+                part = f", {share:.0%} of the logs" if share < 0.995 else ""
+                Terminal(stderr=True).say(f"Read {calls:,} calls so far{part}")

@@ -25,7 +25,8 @@ KEY = (
 )
 AGREEMENT_KEY = (
     "The baseline is the logged call sent again. Judge each arm against the baseline's column, and "
-    "not against a full score."
+    "not against a full score. Prose agrees with prose unless it invents a code or a number, so "
+    "the rows of tools are the harder test."
 )
 
 

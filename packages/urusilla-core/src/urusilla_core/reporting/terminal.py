@@ -11,7 +11,7 @@ from rich.text import Text
 from urusilla_core.canonical import one_line
 from urusilla_core.reporting.text import visible
 
-_PIPE_WIDTH = 100
+_PIPE_WIDTH, _WIDEST_TABLE = 100, 1000
 
 
 class Terminal:
@@ -44,15 +44,16 @@ class Terminal:
             self.say(f"{label + ':':<{width + 2}}{value}")
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        rows = list(rows)
-        # Names are copied into files, so other columns give way first.
-        names = min(max((len(row[0]) for row in rows), default=0), self.console.width // 3)
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index, title in enumerate(header):
             table.add_column(
-                Text(visible(title)), justify="right" if index else "left", overflow="fold", min_width=None if index else names
+                Text(visible(title)), justify="right" if index else "left", overflow="fold"
             )
         for row in rows:
             table.add_row(*(Text(visible(one_line(cell))) for cell in row))
+        # A pipe has no edge, so its tables are never folded.
+        width = self.console.width
+        self.console.width = width if self.console.is_terminal else _WIDEST_TABLE
         self.console.print(table)
+        self.console.width = width
         self.say()

@@ -157,10 +157,10 @@ def recommend(
         found = replace(found, less_successful_than=tuple(ahead))
     if unsettled := (found.arm if found.action == "switch-with-risk" else found.leader):
         goal = margin if found.arm else max(margin, MOST_RISK)  # the next firmer action
-        next_tests = _at_its_last_look(
-            plan, weighing_of(plan, (counted[0], counted[1] + 1)), None
-        ).tests
-        needed = _units_needed(records[unsettled], records[baseline], goal, next_tests)
+        next_time = _at_its_last_look(plan, weighing_of(plan, (counted[0], counted[1] + 1)), None)
+        needed = _units_needed(
+            records[unsettled], records[baseline], next_time._replace(margin=goal)
+        )
         tasks = sum(each.tasks for each in records[baseline])
         needed = needed and math.ceil(needed * tasks / len(records[baseline]))
         found = _with_cost_of_more(found, needed, tasks, [arms[n] for n in contest.arms])
@@ -217,9 +217,10 @@ def _likely_cost(arm: ArmResult, records: list[TaskRecord], in_money: bool) -> f
 
 
 def _units_needed(
-    ours: list[TaskRecord], theirs: list[TaskRecord], margin: float, tests: float
+    ours: list[TaskRecord], theirs: list[TaskRecord], weighing: Weighing
 ) -> int | None:
     """If the saving is as seen, and the two are in truth equally successful."""
+    margin, tests = weighing.margin, weighing.tests
     candidate, baseline = map(tallies, answered(ours, theirs))
     if len(candidate) < 2 or (ratio := statistics.log_ratio(candidate, baseline)) is None:
         return None
@@ -231,6 +232,10 @@ def _units_needed(
         needs.append(
             sample_size.tasks_for_success(fmean(d * d for d in differences), margin, tests)
         )
+    if ratio.value < 0 and weighing.exact_tests:
+        needs.append(sample_size.tasks_for_exact_bound(margin))
+        worth = statistics.effective_units(candidate) / len(candidate)
+        needs = [each and math.ceil(each / worth) for each in needs]
     # Where these tasks should have been enough, unknown calls or lower success stand in the way.
     return None if None in needs or (most := max(filter(None, needs))) <= len(ours) else most
 

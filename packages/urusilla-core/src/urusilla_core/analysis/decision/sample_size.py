@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from statistics import NormalDist
 
-from urusilla_core.analysis.decision.statistics import ONE_SIDED
+from urusilla_core.analysis.decision.statistics import EXACT_TAIL, ONE_SIDED
 from urusilla_core.student import TWO_SIDED, t_quantile
 from urusilla_core.tasks.task import MAX_TASKS
 
@@ -36,6 +36,11 @@ def tasks_for_success(disagreement: float, margin: float, tests: float = 1) -> i
             success_bound(n, disagreement, tests) - _LUCK * math.sqrt(disagreement / n) >= -margin
         )
     )
+
+
+def tasks_for_exact_bound(margin: float) -> int:
+    """For an arm that loses none of them."""
+    return math.ceil(-math.log(EXACT_TAIL) / max(margin, 1 / MAX_TASKS))
 
 
 def tasks_for_cost(

@@ -85,12 +85,10 @@ def weigh(
     at_worst = min(each.lower_bound for each in successes)
     if exact_tests:
         arms = tallies(candidate), tallies(baseline)
-        if any(statistics.success_differences(*arms)) or len(
-            answered(candidate, baseline)[0]
-        ) < len(baseline):
-            at_worst = min(at_worst, statistics.exact_bound(*arms, tests))
-        else:
-            at_worst = statistics.exact_bound(*arms, exact_tests)
+        is_all_answered = len(answered(candidate, baseline)[0]) == len(baseline)
+        if is_all_answered and not any(statistics.success_differences(*arms)):
+            at_worst = max(at_worst, statistics.flawless_bound(len(baseline), exact_tests))
+        at_worst = min(at_worst, statistics.exact_bound(*arms))
     best_cases = [each.interval[1] for each in successes]
 
     standing: Standing = "open"
@@ -118,7 +116,7 @@ class Weighing(NamedTuple):
     margin: float
     tests: float  # what the error rate is divided by
     in_money: bool = False
-    # With it, rare losses get an exact bound. It takes the place of `tests` where none was lost.
+    # With it, rare losses get an exact bound. An arm that lost nothing may use it for `tests`.
     exact_tests: float | None = None
 
     def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:

@@ -17,6 +17,7 @@ Interval = tuple[float, float]
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
 ONE_SIDED = 0.05
+EXACT_TAIL = 0.045  # which leaves some of the error rate to further looks
 
 
 class Tally(NamedTuple):
@@ -195,7 +196,7 @@ def success_difference(
     return SuccessDifference(fmean(differences, sizes), interval, lower_bound)
 
 
-def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float) -> float:
+def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> float:
     """Clopper and Pearson's bound, where the candidate won no unit and lost two at most.
 
     A t-interval is too hopeful there. Elsewhere this is 1, which bounds nothing.
@@ -203,11 +204,16 @@ def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally], tests: fl
     lost = round(-len(candidate) * mean_difference(candidate, baseline))
     if max(success_differences(candidate, baseline)) > 0 or lost > 2:
         return 1
-    return -max(
-        _highest_rate(lost, len(candidate), ONE_SIDED / tests),
-        # In case long conversations are the likelier to be harmed.
-        _highest_rate(lost, _degrees(_sizes(candidate)) + 1, ONE_SIDED),
-    )
+    return -_highest_rate(lost, effective_units(candidate), EXACT_TAIL)
+
+
+def flawless_bound(units: int, tests: float) -> float:
+    """The exact bound after so many units without a loss."""
+    return -_highest_rate(0, units, ONE_SIDED / tests)
+
+
+def effective_units(arm: Sequence[Tally]) -> int:
+    return _degrees(_sizes(arm)) + 1
 
 
 def _highest_rate(lost: int, units: int, tail: float) -> float:

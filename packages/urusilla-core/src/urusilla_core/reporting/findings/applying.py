@@ -48,9 +48,15 @@ def _lines(
     if arm.format == AS_IS and not arm.losses and not (arm.policy and arm.policy.tools):
         return
     file, values = _usage(arm, policy_file)
-    for framework in [traffic.framework] if traffic.framework in installed else installed:
+    is_known = traffic.framework in installed
+    for framework in [traffic.framework] if is_known else installed:
         if usage := adapter.packaged_file(framework, file):
+            if not is_known:
+                yield f"# With {framework}:"
             yield from Template(files.read_text(usage)).safe_substitute(values).splitlines()
+    if "policy" in values and not is_known:
+        yield "# With any other SDK, on each chat-completions request:"
+        yield f"body = {values['policy']}.apply(body)"
 
 
 def _usage(arm: ArmResult, policy_file: str | Path | None) -> tuple[str, dict[str, str]]:

@@ -36,7 +36,8 @@ def next_step(result: Result, study: str = "STUDY", policy_file: str | None = No
         return f"Next, to check this run before you switch: urusilla-lab verify {study}"
     if policy_file:
         return (
-            "Next, apply it with share=0.1, record each `conversation` with its outcome, and run: "
-            "urusilla-lab compare LOG"
+            "Next, try it on a tenth of your users: pass share=0.1 to with_policy, and record each "
+            "conversation with its outcome, as docs/compare.md shows. Then: urusilla-lab compare "
+            "LOG"
         )
     return f"Next, to write the policy: urusilla-lab report {study} --policy policy.toml"
