@@ -8,7 +8,7 @@ MANIFESTS := constraints.txt $(wildcard packages/*/pyproject.toml)
 setup: .venv/.dev
 
 test: setup
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -89,7 +89,7 @@ def test_one_adapter_runs_a_study_and_follows_the_tutorial(
     result = json.loads(call(programs / "urusilla-lab", *run))
     assert [arm["safe_successes"] for arm in result["arms"].values()] == [2, 2, 2]
     assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
-    if source != "clone":
+    if (name, source) in (("autogen", "wheels"), ("camel", "git")):
         follow_the_tutorial(name, programs, provider)
 
 

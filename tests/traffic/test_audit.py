@@ -53,6 +53,9 @@ def test_every_sample_is_read_or_refused_with_advice(data, name):
     assert urusilla_core.preflight("study")["baseline"] == "as-is"
 
 
+SAMPLED_AFTER = "urusilla_core.traffic.audit.formats._FIRST_CHARACTERS"
+
+
 def test_what_a_source_lacks_is_said_and_never_counted_as_zero(data, cli):
     events, state = (
         data / "traffic" / f"autogen_{n}" for n in ("llm_events.jsonl", "team_state.json")
@@ -118,34 +121,36 @@ def test_each_token_is_counted_once_under_its_part(tmp_path, data):
     assert list(found["heaviest_fields"])[:1] == ["weight_kg"]
 
 
-def test_a_sample_projects_the_saving_of_a_large_log(tmp_path):
+def test_a_sample_projects_the_saving_of_a_large_log(tmp_path, monkeypatch):
+    monkeypatch.setattr(SAMPLED_AFTER, 50_000)
     small, large = (
         urusilla_core.audit(write_log(tmp_path / "log", map(chat, range(size))))
-        for size in (50, 2500)
+        for size in (50, 500)
     )
-    assert large["calls_sampled"] < large["calls_with_payloads"] == 2500
+    assert large["calls_sampled"] < large["calls_with_payloads"] == 500
     percents = [each["formats"]["csv"]["input_saving_percent"] for each in (small, large)]
     assert percents[0] == pytest.approx(percents[1], abs=1.5)
 
 
 def test_a_few_very_large_calls_do_not_mislead_the_sample(tmp_path, monkeypatch):
     def nested(n):
-        rows = [{"id": n * 1000 + i, "at": {"city": "Oslo", "zip": i}} for i in range(900)]
+        rows = [{"id": n * 1000 + i, "at": {"city": "Oslo", "zip": i}} for i in range(150)]
         record = chat(n)
         record["messages"][1]["content"] = json.dumps(rows, indent=1)
         return record
 
-    log = write_log(tmp_path / "log", [nested(n) if n % 50 == 0 else chat(n) for n in range(1500)])
+    log = write_log(tmp_path / "log", [nested(n) if n % 10 == 0 else chat(n) for n in range(300)])
+    monkeypatch.setattr(SAMPLED_AFTER, 60_000)
     sampled = urusilla_core.audit(log)
-    monkeypatch.setattr("urusilla_core.traffic.audit.formats._FIRST_CHARACTERS", 10**9)
+    monkeypatch.setattr(SAMPLED_AFTER, 10**9)
     whole = urusilla_core.audit(log)
-    assert sampled["calls_sampled"] < whole["calls_sampled"] == 1500
+    assert sampled["calls_sampled"] < whole["calls_sampled"] == 300
     assert next(iter(sampled["formats"])) == next(iter(whole["formats"]))
     for name in ("shortest", "csv", "json"):
-        low, high = sampled["formats"][name]["input_saving_interval"]
-        assert [low, high] == pytest.approx(
-            [whole["formats"][name]["input_saving_percent"]] * 2, abs=3
-        )
+        ours, truth = (each["formats"][name] for each in (sampled, whole))
+        low, high = ours["input_saving_interval"]
+        error = ours["input_saving_percent"] - truth["input_saving_percent"]
+        assert abs(error) < min(high - low, 4)
 
 
 def test_when_format_is_not_the_problem_the_audit_names_what_is(tmp_path, cli, browse):

@@ -31,6 +31,8 @@ def _unsafe(result: Result, names: list[str]) -> Iterator[str]:
 
 def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
     names = [advice.baseline, *advice.candidates]
+    if advice.objective == "tokens":
+        yield from _raises_the_bill(result, advice)
     yield from traffic.method_note(result, advice)
     yield from _unsafe(result, names)
     if len(result.recommendations) > 1 and advice.arm:
@@ -64,7 +66,6 @@ def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
         )
     yield from sender_warnings(result, advice)
     if advice.objective == "tokens":
-        yield from _raises_the_bill(result, advice)
         yield from _other_order_in_money(result, advice, names)
     if not result.arms[advice.baseline].projected:
         yield from _other_order_as_billed(result, advice)
