@@ -245,3 +245,9 @@ def test_the_airline_agent_against_itself(data):
         assert verdicts["unclear"] >= 950, stage
         for each in spent:
             each.task_id, each.success = None, each.success if stage == "as logged" else None
+
+
+def test_a_task_id_pairs_however_its_number_is_written():
+    assert (
+        urusilla_core.compare(log("a", 2, task_id=7), log("b", 2, task_id=7.0))["paired_tasks"] == 1
+    )

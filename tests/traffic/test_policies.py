@@ -110,6 +110,9 @@ def test_a_file_holds_the_same_keys_and_reads_its_prompt_from_beside_it():
     Path("conf/p.toml").write_text('keep_results = 1\nsystem_file = "prompt.txt"\n')
     same = Policy(keep_results=1, system="Be brief.")
     assert Policy.load("conf/p.toml").apply(request()) == same.apply(request()) != request()
+    Path("conf/p.toml").write_text("")
+    with pytest.raises(InputError, match="is empty"):
+        Policy.load("conf/p.toml")
 
 
 @pytest.mark.parametrize(

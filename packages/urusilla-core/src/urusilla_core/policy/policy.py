@@ -38,6 +38,8 @@ class Policy:
     def load(cls, path: str | Path) -> "Policy":
         """From a TOML file, such as `report --policy` writes."""
         file = TomlFile(Path(path))
+        if not file.data:
+            raise InputError(f'{path} is empty. Give it a setting, such as format = "shortest".')
         settings = file.convert(PolicySettings).with_files_read(file.path.parent)
         try:
             return cls(**settings.as_data())

@@ -30,4 +30,6 @@ def success_of(record: Record) -> bool | None:
 
 
 def _name(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer():  # as pandas writes a column with gaps
+        value = int(value)
     return str(value) if type(value) in (str, int) and value != "" else None
