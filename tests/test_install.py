@@ -71,7 +71,7 @@ def frameworks_in(programs):
 @pytest.mark.parametrize("source", ["wheels", "git", "clone"])
 @pytest.mark.parametrize("name", ADAPTERS)
 def test_one_adapter_runs_a_study_and_follows_the_tutorial(
-    name, source, clone, wheels, install, study, provider
+    name, source, clone, wheels, install, study, provider, request
 ):
     packages = ("core", name)
     url = f"git+file://localhost{clone}#subdirectory=packages"
@@ -90,6 +90,8 @@ def test_one_adapter_runs_a_study_and_follows_the_tutorial(
     assert [arm["safe_successes"] for arm in result["arms"].values()] == [2, 2, 2]
     assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
     if (name, source) in (("autogen", "wheels"), ("camel", "git")):
+        if name == "camel":  # whose own token counter needs the tokenizer
+            request.getfixturevalue("data")
         follow_the_tutorial(name, programs, provider)
 
 

@@ -166,7 +166,7 @@ def test_autogen_applies_it_after_a_reloaded_config_and_keeps_the_originals(prov
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_camel_applies_it_after_a_clone_and_keeps_the_originals(provider, stream):
+def test_camel_applies_it_after_a_clone_and_keeps_the_originals(provider, stream, data):
     from camel.agents import ChatAgent
 
     provider.script = look_up_then_answer
