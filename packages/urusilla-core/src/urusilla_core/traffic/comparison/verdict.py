@@ -72,6 +72,12 @@ def judge(
     )
 
 
+def _growth_for_success(error: float, added: float, margin: float) -> float:
+    """The error falls with the root of the growth, and the added conversations' weight with it."""
+    spread, shift, room = _ERRORS_APART * error, _HALF_WIDTH * added, max(margin, 1e-9)
+    return ((spread + math.sqrt(spread**2 + 4 * shift * room)) / (2 * room)) ** 2
+
+
 def _log_ratio(
     before: Sequence[Spent], after: Sequence[Spent], cost: Measure, has_outcomes: bool
 ) -> Estimate | None:
