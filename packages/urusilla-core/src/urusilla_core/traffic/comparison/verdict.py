@@ -51,9 +51,8 @@ def judge(
             success_interval=(round(100 * worst, 2), round(100 * best, 2)),
         )
         if change and change.value < 0:  # a dearer side is settled by its cost alone
-            needs.append(
-                (_ERRORS_APART / _HALF_WIDTH * 50 * (best - worst) / (margin or 1e-9)) ** 2
-            )
+            added = 1 / len(known(after)) + 1 / len(known(before))
+            needs.append(_growth_for_success(ours.minus(theirs).error, added, margin / 100))
     if low > 0 or best < 0:
         return replace(found, verdict="worse", unclear_because=None)
     # A change that makes conversations crash would hide its failures among the unknown.
