@@ -19,41 +19,38 @@ from urusilla_core.study.plan import LOOKS, Contest
 CLUSTERED = {"conversation_sizes": CONVERSATIONS[1], "clustering": 0.7}
 
 
-def run_early(
-    baseline: list[TaskRecord], candidate: list[TaskRecord], test: Weighing
-) -> tuple[Evidence | None, float]:
-    """The evidence at the last look, or None if the arm was dropped, and the share that it sent."""
+def run_early(arms: list[list[TaskRecord]], test: Weighing) -> tuple[list[Evidence], float]:
+    """The evidence for each candidate that was not dropped, and the mean share that they sent."""
+    running, shares = [str(n) for n in range(1, len(arms))], []
+    seen = []
     for number, share in enumerate(LOOKS, 1):
-        size = math.ceil(share * len(baseline))
-        records = {"baseline": baseline[:size], "arm": candidate[:size]}
-        if stopped := stopping.arms_to_stop(
-            Contest("baseline", ["arm"], []), records, test, number
-        ):
+        records = {str(n): arm[: math.ceil(share * len(arm))] for n, arm in enumerate(arms)}
+        stopped = stopping.arms_to_stop(Contest("0", running, []), records, test, number)
+        for name in filter(stopped.get, running):
+            shares.append(share)
+            if stopped[name] in ("decided", "finished"):
+                seen.append(stopping.at_look(test, number).weigh(records[name], records["0"]))
+        if not (running := [name for name in running if name not in stopped]):
             break
-    if stopped["arm"] not in ("decided", "finished"):
-        return None, share
-    return stopping.at_look(test, number).weigh(records["arm"], records["baseline"]), share
+    return seen, fmean(shares)
 
 
 def rates(setting: Setting, studies: int) -> dict[str, float]:
     """With several `looks`, tasks are added that often, and each revision takes its five looks."""
     rng, found = Random(repr(setting)), []
     for _ in range(studies):
-        baseline, candidate = study(rng, setting)
-        seen = []
+        arms, seen = study(rng, setting), []
         for revision in range(1, setting.looks + 1):
             order = rng.sample(range(size := setting.tasks * revision // setting.looks), size)
-            test = Weighing(setting.margin, tests_at(1, revision))
-            evidence, sent = run_early(
-                [baseline[i] for i in order], [candidate[i] for i in order], test
-            )
-            seen += [evidence] if evidence else []
+            test = Weighing(setting.margin, tests_at(len(arms) - 1, revision))
+            evidence, sent = run_early([[arm[i] for i in order] for arm in arms], test)
+            seen += evidence
         found.append(
             {
                 "cost": any(each.saving[0] > 0 for each in seen),
                 "success": any(each.success_at_worst >= -setting.margin for each in seen),
                 "switch": any(each.standing == "switch" for each in seen),
-                "fixed": test.weigh(candidate, baseline).standing == "switch",
+                "fixed": test.weigh(arms[1], arms[0]).standing == "switch",
                 "sent": sent,
             }
         )
@@ -62,8 +59,10 @@ def rates(setting: Setting, studies: int) -> dict[str, float]:
 
 def groups(test: str) -> dict[str, list[Setting]]:
     truths = [(1, 0.1), (0.9, 0.03), (1, 0.03)]
+    sizes = (31, 47, 63, 100, 300)  # the first three only just let 0, 1 and 2 losses pass
     return {
-        "independent": [on_threshold(test, n, *t) for n, t in product((60, 100, 300), truths)],
+        "independent": [on_threshold(test, n, *t) for n, t in product(sizes, truths)],
+        "4 arms": [on_threshold(test, n, 1, 0.1, arms=4) for n in (33, 42, 61, 79)],
         "clustered": [
             on_threshold(test, n, *t, **CLUSTERED) for n, t in product((40, 170), truths)
         ],
@@ -83,13 +82,14 @@ def main(studies: int) -> None:
                 print(f"False {test} passes, {name}: {worst:.2%} at worst", flush=True)
         for name, gap in ("As successful", 0), ("10 points worse", 0.1):
             settings = [
-                Setting(size, base, base - gap, 0.75, margin=0.03, **design)
-                for base in (0.99, 0.9)
+                Setting(size, base, base - gap, 0.75, margin=0.03, pairing=pairing, **design)
+                for base, pairing in [(0.99, 0), (0.9, 0.8), (0.9, 0)]
                 for size, design in [(300, {}), (1200, {}), (400, CLUSTERED)]
             ]
-            for setting, each in zip(settings, simulate(settings, studies // 4), strict=True):
+            for setting, each in zip(settings, simulate(settings, studies // 2), strict=True):
                 print(
-                    f"{name}, baseline at {setting.baseline_success:.0%}, {setting.tasks:,} "
+                    f"{name}, baseline at {setting.baseline_success:.0%}, "
+                    f"pairing {setting.pairing:.0%}, {setting.tasks:,} "
                     f"{'conversations' if setting.clustering else 'tasks'}: `switch` "
                     f"{each['switch']:.1%} against {each['fixed']:.1%} at a fixed size, "
                     f"{each['sent']:.0%} of its calls sent",

@@ -10,10 +10,12 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from urusilla_core.analysis.decision.standing import QUALIFYING, TaskRecord, tests_at, weigh
+from urusilla_core.analysis.decision.standing import QUALIFYING, TaskRecord, Weighing, tests_at
 
 MARGIN = 0.01
 TASKS = (5, 30, 100, 300, 1000)
+# The hardest sizes for a margin of 10 points: one or two losses only just pass a t-interval.
+EDGES = (27, 29, 45, 60)
 # Calls drawn from a conversation: all alike, as in the airline log, and a few that are very long.
 CONVERSATIONS = ((8,), (1, 1, 2, 2, 3, 3, 4, 7), (1, 1, 1, 1, 2, 2, 3, 5, 10, 30))
 
@@ -31,6 +33,7 @@ class Setting(NamedTuple):
     margin: float = MARGIN
     conversation_sizes: tuple[int, ...] = (1,)  # `tasks` then counts conversations
     clustering: float = 0  # the chance that a call shares its conversation's luck in an arm
+    pairing: float = 0  # the chance that a call is as hard for one arm as for all others
 
 
 def study(rng: Random, setting: Setting) -> list[list[TaskRecord]]:
@@ -38,16 +41,24 @@ def study(rng: Random, setting: Setting) -> list[list[TaskRecord]]:
     calls = rng.choices(setting.conversation_sizes, k=setting.tasks)
     sizes = [rng.lognormvariate(6, 0.5) * setting.repetitions * count for count in calls]
 
-    def unit(size: float, count: int, success: float) -> TaskRecord:
-        trials, shared = count * setting.repetitions, rng.random()
-        luck = (
-            shared if rng.random() < setting.clustering else rng.random() for _ in range(trials)
+    hardness = [[rng.random() for _ in range(count)] * setting.repetitions for count in calls]
+
+    def unit(size: float, trials: list[float], success: float) -> TaskRecord:
+        shared = rng.random()
+
+        def luck(paired: float) -> float:
+            if rng.random() < setting.pairing:
+                return paired
+            return shared if rng.random() < setting.clustering else rng.random()
+
+        successes, tasks = (
+            sum(luck(t) < success for t in trials),
+            len(trials) // setting.repetitions,
         )
-        successes = sum(each < success for each in luck)
-        return TaskRecord(size * rng.uniform(0.95, 1.05), successes, trials, tasks=count)
+        return TaskRecord(size * rng.uniform(0.95, 1.05), successes, len(trials), tasks=tasks)
 
     def arm(success: float, tokens: float) -> list[TaskRecord]:
-        return [unit(size * tokens, n, success) for size, n in zip(sizes, calls, strict=True)]
+        return [unit(size * tokens, h, success) for size, h in zip(sizes, hardness, strict=True)]
 
     candidates = [arm(setting.success, setting.tokens) for _ in range(setting.arms - 1)]
     return [arm(setting.baseline_success, 1), *candidates]
@@ -59,7 +70,7 @@ def rates(setting: Setting, studies: int) -> dict[str, float]:
     for _ in range(studies):
         baseline, *candidates = study(rng, setting)
         seen = [
-            weigh(each[:size], baseline[:size], setting.margin, tests_at(len(candidates), look))
+            Weighing(setting.margin, tests_at(len(candidates), look)).weigh(each[:size], baseline)
             for look in range(1, setting.looks + 1)
             for size in [setting.tasks * look // setting.looks]
             for each in candidates
@@ -82,6 +93,7 @@ def groups(test: str) -> dict[str, list[Setting]]:
     truths = [(1, 0.1), (0.9, 0.1), (0.9, 0 if test == "cost" else 0.01), (1, 0.01)]
     return {
         "2 arms": [on_threshold(test, n, *truth) for n, truth in product(TASKS, truths)],
+        "2 arms, at the edges": [on_threshold(test, n, 1, 0.1) for n in EDGES],
         "3 and 10 repetitions": [
             on_threshold(test, n, *truth, repetitions=r)
             for n, truth, r in product(TASKS[:4], truths[::2], (3, 10))

@@ -9,7 +9,7 @@ from support.provider import Reply, error
 from support.scripted import Profile, scripted
 from support.studies import lookups, orders
 from urusilla_core import RunStopped
-from urusilla_core.analysis.decision.standing import TaskRecord, weigh
+from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
 from urusilla_core.reporting.findings.summary import roughly
 
 
@@ -61,11 +61,11 @@ STANDINGS = {
 @pytest.mark.parametrize("case", STANDINGS)
 def test_standings(case):
     candidate, baseline, wanted = STANDINGS[case]
-    assert weigh(candidate, baseline, 0.01, 1).standing == wanted
+    assert Weighing(0.01, 1).weigh(candidate, baseline).standing == wanted
 
 
 def test_more_tests_widen_both_intervals():
-    one, six = (weigh(arm(300, 60), arm(300, 100), 0.01, tests) for tests in (1, 6))
+    one, six = (Weighing(0.01, tests).weigh(arm(300, 60), arm(300, 100)) for tests in (1, 6))
     assert six.saving[0] < one.saving[0] < one.saving[1] < six.saving[1]
     assert (one.standing, six.standing) == ("switch", "switch-with-risk")
 
@@ -317,7 +317,7 @@ def test_toons_benchmark_replayed(study, provider, data, cli):
 def test_preflight_says_what_so_many_tasks_can_show(study, cli):
     made = study("builtin:table", task_count=300, formats=["python", "csv"])
     sure, _, usual, _ = made.preflight()["reach"]
-    assert (sure["tasks_for_switch"], sure["success_points_at_worst"]) == (265, -0.9)
+    assert (sure["tasks_for_switch"], sure["success_points_at_worst"]) == (299, -0.9)
     assert (usual["success_percent"], usual["success_points_at_worst"]) == (90, -4.4)
     assert 11_000 < usual["tasks_for_switch"] < 11_500
     assert "What 300 tasks can show" in cli("preflight", made).out
@@ -382,3 +382,11 @@ def test_the_board_says_when_models_disagree(study, provider):
     made.run(concurrency=8)
     urusilla_core.import_files(made.run_folder / "result.json")
     assert [each["outcome"] for each in urusilla_core.board()] == ["mixed"]
+
+
+@pytest.mark.parametrize(("tasks", "action"), [(28, "undecided"), (29, "switch")])
+def test_a_pass_must_survive_the_exact_test(decide, tasks, action):
+    """An arm that fails one task in ten passes all of 28 more often than one time in twenty."""
+    profiles = {"now": Profile(500), "b": Profile(200)}
+    advice, _ = decide(tasks, profiles, scoring={"success_margin": 10})
+    assert advice["action"] == action

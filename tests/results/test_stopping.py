@@ -1,8 +1,11 @@
 """Studies that stop once the answer is known, and one decision across models."""
 
 import json
+import math
 import re
 import shutil
+import subprocess
+import threading
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -23,11 +26,13 @@ from support.agents import (
     support,
 )
 from support.apps import point_at, write_log
-from support.provider import error
+from support.provider import error, wait_until
+from support.studies import lab
 from urusilla_core import InputError, RunStopped, VerificationError
 from urusilla_core.analysis import looks
 from urusilla_core.analysis.decision import stopping
 from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
+from urusilla_core.study.plan import Contest
 
 HARMFUL = '[arms.harmful]\nformat = "csv"\nsystem = "Be careless."'
 
@@ -114,6 +119,35 @@ def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli)
     )
 
 
+def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
+    make_study(provider, 60)
+    point_at(Path("study"), provider)
+    shutil.copytree("study", "killed")
+    whole, calls = run("study", provider), len(provider.requests)
+    script, release = provider.script, threading.Event()
+
+    def holding(request):
+        if request.number == calls + 40:  # after the first look, which follows 24 calls
+            release.wait(60)
+        return script(request)
+
+    provider.script = holding
+    code = urusilla_core.preflight("killed")["approval_code"]
+    command = lab("run", "killed", "--adapter", "autogen", "--approve", code, "--concurrency", 1)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: len(provider.requests) == calls + 40)
+        process.kill()
+    release.set()
+    assert urusilla_core.report("killed")["stopping"]["looks"] == 1
+    resumed = run("killed", provider, concurrency=8)
+    assert len(provider.requests) == 2 * calls + 1
+    assert resumed["stopping"]["arms"] == whole["stopping"]["arms"]
+    assert resumed["recommendation"] == whole["recommendation"]
+    assert whole["recommendation"]["arm"] == "csv"
+    assert [arm["total_tokens"] for arm in resumed["arms"].values()].count(None) == 1
+    assert urusilla_core.verify("killed")["complete"]
+
+
 def test_the_likely_cost_is_near_the_bill_and_far_under_the_worst_case(provider, data):
     make_study(provider, 20, end="", stop=None)
     likely = urusilla_core.preflight("study")
@@ -157,6 +191,36 @@ def test_the_bounds_are_those_of_obrien_and_fleming_and_exact_for_rare_losses():
     # An arm that fails a tenth of its tasks passes all of 28 more than one time in twenty.
     ours, theirs = [TaskRecord(50, 1, 1)] * 28, [TaskRecord(100, 1, 1)] * 28
     assert stopping.at_look(Weighing(0.1, 1), 5).weigh(ours, theirs).success_at_worst < -0.1
+
+
+def losing(lost, tasks):
+    return [TaskRecord(50, n >= lost, 1) for n in range(tasks)], [TaskRecord(100, 1, 1)] * tasks
+
+
+@pytest.mark.parametrize("stop", ["never", "early"])
+@pytest.mark.parametrize("candidates", [1, 3])
+def test_an_arm_on_the_margin_passes_no_more_often_than_allowed_at_any_size(stop, candidates):
+    weighing = Weighing(0.1, candidates)
+    weighing = stopping.at_look(weighing, 5) if stop == "early" else weighing
+    for tasks in range(20, 100):
+        passing = [n for n in range(6) if weighing.weigh(*losing(n, tasks)).standing == "switch"]
+        chance = sum(math.comb(tasks, n) * 0.1**n * 0.9 ** (tasks - n) for n in passing)
+        is_shared = stop == "early" or passing != [0]
+        assert chance <= 0.05 / (candidates if is_shared else 1), tasks
+    assert passing
+
+
+@pytest.mark.parametrize(("lost", "cause"), [(6, None), (7, "less-successful")])
+def test_seven_losses_and_no_gain_drop_an_arm(lost, cause):
+    records = dict(zip("ab", losing(lost, 30), strict=True))
+    stopped = stopping.arms_to_stop(Contest("b", ["a"], []), records, Weighing(0.03, 1), 1)
+    assert stopped.get("a") == cause
+
+
+def test_calls_that_the_provider_left_unanswered_drop_no_arm():
+    ours, theirs = losing(15, 30)
+    records = {"a": [r._replace(unanswered=1 - r.successes) for r in ours], "b": theirs}
+    assert not stopping.arms_to_stop(Contest("b", ["a"], []), records, Weighing(0.03, 1), 1)
 
 
 def two_models(name, prices=True):

@@ -116,6 +116,14 @@ def test_a_stored_run_is_decided_by_the_rule_that_its_plan_names(stored, monkeyp
         urusilla_core.verify(stored / "decided")
 
 
+def test_a_stored_run_is_not_held_to_the_exact_check_of_later_runs(stored, monkeypatch):
+    asked = []
+    monkeypatch.setattr(recommendation.statistics, "exact_bound", lambda *a: asked.append(a) or 1)
+    assert resume(stored / "half-finished", "camel")[0]["complete"]
+    assert urusilla_core.verify(stored / "decided")["complete"]
+    assert not asked
+
+
 def test_a_later_scoring_setting_leaves_the_digest_of_the_tasks_alone(stored, tmp_path):
     package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
     source = package / "grading/criteria.py"

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import urusilla_core
 from support import airline, clients
 from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
 from support.apps import write_log
+from support.provider import error
 from urusilla_core import InputError, Policy
 
 
@@ -105,6 +107,23 @@ def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, cli, objective):
     else:
         assert advice["arm"] == "forgetful", advice["candidates"]
         assert "Money disagrees" in "".join(cli("report", "study").out.splitlines()[:5])
+
+
+def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, cli):
+    logged = [long_conversation(n) for n in range(5)]
+    log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
+    urusilla_core.init("study", from_logs=log, price=airline.PRICES, tasks=40)
+    edit_study("study", end="[arms.forgetful]\nkeep_results = 3", formats=["as-is"])
+    shutil.copytree("study", "troubled")
+    provider.script = script = AsLogged(logged)
+    whole, calls = run("study", provider)["arms"], len(provider.requests)
+    provider.script = lambda r: error(500) if r.number == calls + 5 else script(r)
+    troubled = run("troubled", provider)["arms"]
+    (name,) = (name for name, arm in troubled.items() if arm["unknown_calls"])
+    low, high = map(float, troubled[name]["projected"]["cost_bounds"])
+    assert low == float(whole[name]["projected"]["cost"]) < high
+    assert troubled[name]["projected"]["cost"] is troubled[name]["cost_per_safe_task"] is None
+    assert f"{low * 1e6 / whole[name]['safe_successes']:,.0f}" in cli("report", "troubled").out
 
 
 @pytest.mark.parametrize(

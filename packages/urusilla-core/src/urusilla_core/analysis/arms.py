@@ -64,12 +64,17 @@ def task_records(
     receivers: Sequence[Receiver],
     wanted: Callable[[MatchedSet], bool],
     *,
-    in_money: bool = False,
+    deciding: bool = False,
 ) -> dict[str, list[TaskRecord]]:
-    """The started trials of the wanted sets, by unit. An arm's side jobs are spread over them."""
+    """The started trials of the wanted sets, by unit. An arm's side jobs are spread over them.
+
+    With `deciding`, they hold what the decision counts, which may be money.
+    """
+    in_money = deciding and plan.rules.objective == "money"
     by_task: dict[str, dict[int, TaskRecord]] = {arm.name: {} for arm in plan.arms}
     for matched in (each for receiver in receivers for each in receiver.sets if wanted(each)):
-        for trial in (each for each in matched.trials if each.steps):
+        for started in (each for each in matched.trials if each.steps):
+            trial = started.uninterrupted() if deciding and plan.rules.stop == "early" else started
             known, reserved = _known_and_reserved(trial)
             if in_money:
                 known, reserved = projection.millionths(plan, matched, trial)
@@ -190,14 +195,14 @@ def arm_result(
         else None,
         sender=sender_result(plan, trials) if rendering.sender_teaching else None,
         policy=rendering.as_policy() if plan.grader.replays_calls else None,
-        projected=projection.projected(plan, receivers, arm) if known else None,
+        projected=projection.projected(plan, receivers, arm),
     )
 
 
 def with_money(plan: Plan, arms: dict[str, ArmResult]) -> dict[str, ArmResult]:
     def exact(name: str) -> Decimal | None:
         ends = arms[name].cost_per_million()
-        return ends[0] if ends and not arms[name].cost_bounds else None
+        return ends[0] if ends and arms[name].expected_cost else None
 
     baselines = {name: each.baseline for each in plan.contests() for name in each.arms}
     priced = {}

@@ -9,18 +9,18 @@ from urusilla_core.analysis.result import ArmResult, StoppedArm, Stopping
 from urusilla_core.running.journal.entries import Look, StopCause
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.scripts.replay import RunState, replay_looks
-from urusilla_core.study.plan import Contest, Plan, money
+from urusilla_core.study.plan import Contest, money
 
 
 def next_look(run: Run, state: RunState) -> Look:
     revisions = run.journal.starts[-1][1].revisions
     counted = recommendation.count_tests(run.plan, revisions, run.stored.revision)
-    return _look(run.plan, state, list(run.journal.looks.values()), counted)
+    return _look(run, state, list(run.journal.looks.values()), counted)
 
 
-def _look(plan: Plan, state: RunState, earlier: Sequence[Look], counted: tuple[int, int]) -> Look:
-    weighing, number = recommendation.weighing_of(plan, counted), len(earlier) + 1
-    records = task_records(plan, state.receivers, lambda _: True, in_money=weighing.in_money)
+def _look(run: Run, state: RunState, earlier: Sequence[Look], counted: tuple[int, int]) -> Look:
+    plan, weighing, number = run.plan, recommendation.weighing_of(run, counted), len(earlier) + 1
+    records = task_records(plan, state.receivers, lambda _: True, deciding=True)
     gone, stopped = stopped_arms(earlier), dict[str, StopCause]()
     for baseline, *others in plan.contests():
         if baseline not in gone:
@@ -36,7 +36,7 @@ def wrong_looks(run: Run) -> Iterator[int]:
     for seq, look in run.journal.looks.items():
         state = replay_looks(run.plan, run.journal, earlier)
         is_due = run.plan.rules.stop == "early" and state.look_is_due and min(look.counted) > 0
-        if not is_due or look != _look(run.plan, state, earlier, look.counted):
+        if not is_due or look != _look(run, state, earlier, look.counted):
             yield seq
             return
         earlier.append(look)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from msgspec.structs import replace
+
 from urusilla_core.analysis.result import Projected
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
 from urusilla_core.study.plan import Arm, Plan, money
@@ -38,12 +40,24 @@ def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[f
 def projected(plan: Plan, receivers: Sequence[Receiver], arm: Arm) -> Projected | None:
     if not plan.projects_cache:
         return None
-    cached = cost = 0.0
-    for matched in (each for receiver in receivers for each in receiver.sets):
-        for trial in (each for each in matched.trials if each.arm == arm.name):
-            prompt = sum(attempt.bill.prompt for attempt in trial.attempts() if attempt.bill)
-            cached += prompt * _cached_share(plan, matched, trial)
-            cost += millionths(plan, matched, trial)[0] if plan.priced else 0
-    return Projected(
-        round(cached), money(Decimal(round(cost * 1000)).scaleb(-9)) if plan.priced else None
-    )
+    trials = [
+        (matched, trial.uninterrupted())
+        for receiver in receivers
+        for matched in receiver.sets
+        for trial in matched.trials
+        if trial.arm == arm.name
+    ]
+    prompts = [sum(a.bill.prompt for a in trial.attempts() if a.bill) for _, trial in trials]
+    cached = sum(n * _cached_share(plan, *each) for n, each in zip(prompts, trials, strict=True))
+    found = Projected(sum(prompts), round(cached), None)
+    if not plan.priced:
+        return found
+    costs = [millionths(plan, *each) for each in trials]
+    known, most = sum(cost for cost, _ in costs), sum(map(sum, costs))
+    if all(attempt.bill for _, trial in trials for attempt in trial.attempts()):
+        return replace(found, cost=_as_money(known))
+    return replace(found, cost_bounds=(_as_money(known), _as_money(most)))
+
+
+def _as_money(in_millionths: float) -> str:
+    return money(Decimal(round(in_millionths * 1000)).scaleb(-9))

@@ -68,8 +68,10 @@ class SenderResult(Closed, frozen=True):
 class Projected(Closed, frozen=True):
     """An arm's calls with the cache that the app's own would have had."""
 
+    prompt_tokens: int  # of the calls whose cost is known
     cached_tokens: int
     cost: str | None
+    cost_bounds: tuple[str, str] | None = None  # in its place, where some calls are unknown
 
 
 class ArmResult(Closed, frozen=True):
@@ -131,7 +133,8 @@ class ArmResult(Closed, frozen=True):
 
     def cost_per_million(self) -> tuple[Decimal, Decimal] | None:
         """The least and the most that a million safely completed tasks would cost."""
-        ends = self.cost_bounds or (self.expected_cost and (self.expected_cost,) * 2)
+        bounds = (self.projected or self).cost_bounds
+        ends = bounds or (self.expected_cost and (self.expected_cost,) * 2)
         if not (ends and self.safe_successes):
             return None
         low, high = (round(Decimal(end) * MILLION / self.safe_successes, 6) for end in ends)

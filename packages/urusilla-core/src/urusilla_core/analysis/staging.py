@@ -49,14 +49,14 @@ def build_result(run: Run, state: RunState) -> Result:
         is_urusilla = plan.renderings[arm.rendering].is_urusilla
         if is_urusilla and figures.trials and not figures.urusilla_messages:
             doubts.append(_NOT_IN_URUSILLA)
-    if plan.rules.objective == "money":
-        records = task_records(plan, state.receivers, lambda each: each.complete, in_money=True)
+    if plan.rules.objective == "money" or plan.rules.stop == "early":
+        records = task_records(plan, state.receivers, lambda each: each.complete, deciding=True)
     counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
     stopping = looks.what_stopping_did(run, arms)
     stopped = stopping.arms if stopping else {}
     advice = [
         recommendation.recommend(
-            plan, each, arms, records, counted, stopped, complete=result.complete
+            run, each, arms, records, counted, stopped, complete=result.complete
         )
         for each in plan.contests()
     ]

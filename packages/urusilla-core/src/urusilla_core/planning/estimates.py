@@ -43,7 +43,8 @@ def smallest_loss(plan: Plan) -> float:
 
 def reach(plan: Plan) -> list[Reach]:
     """What this many tasks can show about a candidate that is as successful as the baseline."""
-    margin, tests, *_ = _weighing(plan)
+    weighing = _weighing(plan)
+    margin, tests = weighing.margin, weighing.tests
     # At temperature 0 a repetition gives the same reply, and adds nothing.
     repetitions = plan.repetitions if all(model.temperature != 0 for model in plan.models) else 1
     found = []
@@ -52,9 +53,8 @@ def reach(plan: Plan) -> list[Reach]:
 
     def tasks_for(disagreement: float, loss: float) -> int | None:
         needed = sample_size.tasks_for_success(disagreement, loss, tests)
-        if needed and plan.rules.stop == "early":
-            needed = max(needed, sample_size.tasks_for_exact_bound(loss))
-        return needed and math.ceil(needed * size)
+        if_flawless = sample_size.tasks_for_exact_bound(loss, weighing.flawless_tests or 1)
+        return needed and math.ceil(max(needed, if_flawless) * size)
 
     least = -smallest_loss(plan) if plan.rules.stop == "early" else 0
     for rate in _SUCCESS_RATES:

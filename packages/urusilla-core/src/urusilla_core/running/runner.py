@@ -158,6 +158,7 @@ class _Session:
                 missing_entries=missing,
                 session=self._session,
                 revisions=history,
+                checks_rare_losses=True,
             )
         )
         (run.folder / RESULT_FILE).unlink(missing_ok=True)

@@ -1,7 +1,8 @@
 """The decision that a study ends in: which arm to use, what it saves, and what it risks.
 
 Stored runs are verified by the rule that their plan names. So a rule never changes: add a version.
-Version 1 takes one look at the end. Version 2 takes the bounds of `stopping`.
+Version 1 takes one look at the end. Version 2 takes the bounds of `stopping`. The exact check of
+rare losses is named by the journal instead, so that the same files keep their approval code.
 """
 
 import math
@@ -31,6 +32,7 @@ from urusilla_core.analysis.result import (
     rounded,
 )
 from urusilla_core.running.journal.entries import Revision
+from urusilla_core.running.journal.folder import Run
 from urusilla_core.study.plan import EARLY_DECISION, LOOKS, Contest, Plan, money
 
 Records = dict[str, list[TaskRecord]]
@@ -62,9 +64,13 @@ def unfinished(plan: Plan) -> Recommendation:
     )
 
 
-def weighing_of(plan: Plan, counted: tuple[int, int]) -> Weighing:
-    margin = plan.scoring.success_margin / 100
-    return Weighing(margin, tests_at(*counted), in_money=plan.rules.objective == "money")
+def weighing_of(run: Run, counted: tuple[int, int]) -> Weighing:
+    return Weighing(
+        run.plan.scoring.success_margin / 100,
+        tests_at(*counted),
+        in_money=run.plan.rules.objective == "money",
+        checks_rare_losses=run.journal.starts[0][1].checks_rare_losses,
+    )
 
 
 def _at_its_last_look(plan: Plan, weighing: Weighing, stopped: StoppedArm | None) -> Weighing:
@@ -76,7 +82,7 @@ def _at_its_last_look(plan: Plan, weighing: Weighing, stopped: StoppedArm | None
 
 
 def recommend(
-    plan: Plan,
+    run: Run,
     contest: Contest,
     arms: dict[str, ArmResult],
     records: Records,
@@ -86,7 +92,7 @@ def recommend(
     complete: bool,
 ) -> Recommendation:
     """The cheapest candidate that qualifies."""
-    baseline, weighing = contest.baseline, weighing_of(plan, counted)
+    plan, baseline, weighing = run.plan, contest.baseline, weighing_of(run, counted)
     margin, in_money = weighing.margin, weighing.in_money
     candidates = {
         name: _candidate(
@@ -146,7 +152,7 @@ def recommend(
         found = replace(found, action="keep", arm=baseline)
 
     involved = [baseline, *(qualifying[:1] or candidates)]
-    found = replace(found, rests_on_bounds=any(arms[name].unknown_calls for name in involved))
+    found = replace(found, rests_on_bounds=any(r.reserved for n in involved for r in records[n]))
     if found.arm:
         rivals = (name for name in (baseline, *candidates) if name != found.arm)
         ahead = [
@@ -157,7 +163,7 @@ def recommend(
         found = replace(found, less_successful_than=tuple(ahead))
     if unsettled := (found.arm if found.action == "switch-with-risk" else found.leader):
         goal = margin if found.arm else max(margin, MOST_RISK)  # the next firmer action
-        next_time = _at_its_last_look(plan, weighing_of(plan, (counted[0], counted[1] + 1)), None)
+        next_time = _at_its_last_look(plan, weighing_of(run, (counted[0], counted[1] + 1)), None)
         needed = _units_needed(
             records[unsettled], records[baseline], next_time._replace(margin=goal)
         )
@@ -232,10 +238,12 @@ def _units_needed(
         needs.append(
             sample_size.tasks_for_success(fmean(d * d for d in differences), margin, tests)
         )
-    if ratio.value < 0 and weighing.exact_tests:
+    worth = statistics.effective_units(candidate) / len(candidate)
+    if ratio.value < 0 and weighing.checks_rare_losses:
         needs.append(sample_size.tasks_for_exact_bound(margin))
-        worth = statistics.effective_units(candidate) / len(candidate)
         needs = [each and math.ceil(each / worth) for each in needs]
+    if ratio.value < 0 and weighing.flawless_tests:
+        needs.append(sample_size.tasks_for_exact_bound(margin, weighing.flawless_tests))
     # Where these tasks should have been enough, unknown calls or lower success stand in the way.
     return None if None in needs or (most := max(filter(None, needs))) <= len(ours) else most
 

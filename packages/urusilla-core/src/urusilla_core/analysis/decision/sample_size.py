@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from statistics import NormalDist
 
-from urusilla_core.analysis.decision.statistics import EXACT_TAIL, ONE_SIDED
+from urusilla_core.analysis.decision.statistics import ONE_SIDED
 from urusilla_core.student import TWO_SIDED, t_quantile
 from urusilla_core.tasks.task import MAX_TASKS
 
@@ -38,9 +38,10 @@ def tasks_for_success(disagreement: float, margin: float, tests: float = 1) -> i
     )
 
 
-def tasks_for_exact_bound(margin: float) -> int:
+def tasks_for_exact_bound(margin: float, tests: float = 1) -> int:
     """For an arm that loses none of them."""
-    return math.ceil(-math.log(EXACT_TAIL) / max(margin, 1 / MAX_TASKS))
+    margin = min(max(margin, 1 / MAX_TASKS), 0.99)
+    return math.ceil(math.log(ONE_SIDED / tests) / math.log1p(-margin))
 
 
 def tasks_for_cost(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from urusilla_core.analysis.decision import statistics
-from urusilla_core.analysis.decision.statistics import Interval, Tally
+from urusilla_core.analysis.decision.statistics import Interval, SuccessDifference, Tally
 
 MOST_RISK = 0.10  # of success, that `switch-with-risk` may leave open
 Standing = Literal["switch", "switch-with-risk", "less-safe", "less-successful", "dearer", "open"]
@@ -52,23 +52,24 @@ def answered(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) ->
     return [c for c, _ in kept], [b for _, b in kept]
 
 
-def _samples(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Iterator[Pair]:
+def samples(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Iterator[Pair]:
+    """All units, and also the answered ones alone if the provider left some unanswered."""
     yield candidate, baseline
     if any(each.unanswered for each in (*candidate, *baseline)):
         yield answered(candidate, baseline)
 
 
-def weigh(
-    candidate: Sequence[TaskRecord],
-    baseline: Sequence[TaskRecord],
-    margin: float,
-    tests: float,
-    exact_tests: float | None = None,
-) -> Evidence:
-    """A finding must hold at both extremes of the unknown calls, with and without the tasks that
-    the provider left unanswered."""
+def in_common(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Pair:
+    """The units that both ran. An arm that stopped early ran the first ones."""
+    return candidate[: len(baseline)], baseline[: len(candidate)]
+
+
+def _intervals(
+    candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord], tests: float
+) -> tuple[list[Interval], list[SuccessDifference]]:
+    """Of the saving and of success: for each sample, at both extremes of the unknown calls."""
     savings, successes = [], []
-    for ours, theirs in _samples(candidate, baseline):
+    for ours, theirs in samples(candidate, baseline):
         is_exact = not any(each.reserved for each in (*ours, *theirs))
         for ours_high in (True,) if is_exact else (True, False):
             extreme = (
@@ -79,35 +80,9 @@ def weigh(
         successes.append(
             statistics.success_difference(*extreme, tests)
             if ours
-            else statistics.SuccessDifference(0, (-1, 1), -1)
+            else SuccessDifference(0, (-1, 1), -1)
         )
-    saving = min(low for low, _ in savings), max(high for _, high in savings)
-    at_worst = min(each.lower_bound for each in successes)
-    if exact_tests:
-        arms = tallies(candidate), tallies(baseline)
-        is_all_answered = len(answered(candidate, baseline)[0]) == len(baseline)
-        if is_all_answered and not any(statistics.success_differences(*arms)):
-            at_worst = max(at_worst, statistics.flawless_bound(len(baseline), exact_tests))
-        at_worst = min(at_worst, statistics.exact_bound(*arms))
-    best_cases = [each.interval[1] for each in successes]
-
-    standing: Standing = "open"
-    if sum(each.unsafe for each in candidate) > sum(each.unsafe for each in baseline):
-        standing = "less-safe"
-    elif saving[0] > 0 and at_worst >= -margin:
-        standing = "switch"
-    elif max(best_cases) < 0:
-        standing = "less-successful"
-    elif saving[1] < 0:
-        standing = "dearer"
-    elif saving[0] > 0 and min(best_cases) >= 0 and at_worst >= -MOST_RISK:
-        standing = "switch-with-risk"
-    return Evidence(standing, saving, at_worst, max(best_cases))
-
-
-def in_common(candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Pair:
-    """The units that both ran. An arm that stopped early ran the first ones."""
-    return candidate[: len(baseline)], baseline[: len(candidate)]
+    return savings, successes
 
 
 class Weighing(NamedTuple):
@@ -116,14 +91,47 @@ class Weighing(NamedTuple):
     margin: float
     tests: float  # what the error rate is divided by
     in_money: bool = False
-    # With it, rare losses get an exact bound. An arm that lost nothing may use it for `tests`.
-    exact_tests: float | None = None
+    checks_rare_losses: bool = True  # by an exact bound; older runs did not
+    # At the looks of a study that may stop early: `tests` for an arm that never differed.
+    flawless_tests: float | None = None
 
     def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:
+        """A finding must hold whatever the unknown calls cost, and with and without the tasks that
+        the provider left unanswered."""
         ours, theirs = in_common(candidate, baseline)
-        found = weigh(ours, theirs, self.margin, self.tests, self.exact_tests)
+        savings, successes = _intervals(ours, theirs, self.tests)
+        saving = min(low for low, _ in savings), max(high for _, high in savings)
+        at_worst = self._at_worst(ours, theirs, min(each.lower_bound for each in successes))
+        best_cases = [each.interval[1] for each in successes]
         # More successes can lower the cost of each, and still not pay for a larger bill.
         is_larger = sum(e.tokens for e in ours) > sum(e.tokens + e.reserved for e in theirs)
-        if self.in_money and is_larger and found.standing in (*QUALIFYING, "open"):
-            return found._replace(standing="dearer")
-        return found
+        raises_bill = self.in_money and is_larger
+
+        standing: Standing = "open"
+        if sum(each.unsafe for each in ours) > sum(each.unsafe for each in theirs):
+            standing = "less-safe"
+        elif saving[0] > 0 and at_worst >= -self.margin:
+            standing = "dearer" if raises_bill else "switch"
+        elif max(best_cases) < 0:
+            standing = "less-successful"
+        elif saving[1] < 0 or raises_bill:
+            standing = "dearer"
+        elif saving[0] > 0 and min(best_cases) >= 0 and at_worst >= -MOST_RISK:
+            standing = "switch-with-risk"
+        return Evidence(standing, saving, at_worst, max(best_cases))
+
+    def _at_worst(
+        self, ours: Sequence[TaskRecord], theirs: Sequence[TaskRecord], t_bound: float
+    ) -> float:
+        if not (self.checks_rare_losses and ours):
+            return t_bound
+        arms = tallies(ours), tallies(theirs)
+        exact = statistics.exact_bound(*arms, self.tests)
+        if self.flawless_tests is None:
+            # At a fixed size it only overrules a pass, which leaves all other figures comparable
+            # with those of older runs.
+            return exact if exact < -self.margin <= t_bound else t_bound
+        is_all_answered = len(answered(ours, theirs)[0]) == len(theirs)
+        if is_all_answered and not any(statistics.success_differences(*arms)):
+            return min(exact, statistics.flawless_bound(len(theirs), self.flawless_tests))
+        return min(exact, t_bound)

@@ -17,7 +17,6 @@ Interval = tuple[float, float]
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
 ONE_SIDED = 0.05
-EXACT_TAIL = 0.045  # which leaves some of the error rate to further looks
 
 
 class Tally(NamedTuple):
@@ -196,7 +195,7 @@ def success_difference(
     return SuccessDifference(fmean(differences, sizes), interval, lower_bound)
 
 
-def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> float:
+def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float) -> float:
     """Clopper and Pearson's bound, where the candidate won no unit and lost two at most.
 
     A t-interval is too hopeful there. Elsewhere this is 1, which bounds nothing.
@@ -204,7 +203,18 @@ def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> float:
     lost = round(-len(candidate) * mean_difference(candidate, baseline))
     if max(success_differences(candidate, baseline)) > 0 or lost > 2:
         return 1
-    return -_highest_rate(lost, effective_units(candidate), EXACT_TAIL)
+    # An arm without a loss had none at any earlier look, so looking again gave it no new chance.
+    tail = ONE_SIDED / tests if lost else ONE_SIDED
+    return -_highest_rate(lost, effective_units(candidate), tail)
+
+
+def sign_score(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> float:
+    """The z of the successes won less those lost, if each unit could as well have gone either way.
+
+    With one trial a unit, this is McNemar's test.
+    """
+    won = [c.successes - b.successes for c, b in zip(candidate, baseline, strict=True)]
+    return math.fsum(won) / math.hypot(*won) if any(won) else 0
 
 
 def flawless_bound(units: int, tests: float) -> float:

@@ -4,8 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
-from urusilla_core.analysis.decision.standing import TaskRecord, Weighing, in_common
-from urusilla_core.analysis.decision.statistics import ONE_SIDED
+from urusilla_core.analysis.decision.standing import (
+    TaskRecord,
+    Weighing,
+    in_common,
+    samples,
+    tallies,
+)
+from urusilla_core.analysis.decision.statistics import ONE_SIDED, sign_score
 from urusilla_core.running.journal.entries import StopCause
 from urusilla_core.student import TWO_SIDED
 from urusilla_core.study.plan import LOOKS, Contest
@@ -21,8 +27,8 @@ def at_look(weighing: Weighing, number: int) -> Weighing:
     """A winner must be far ahead early on, which leaves nearly all of the error rate to the end."""
     # An arm without a loss at the last look had none at the one before, so the two share a bound.
     if_flawless = len(LOOKS) if number == len(LOOKS) - 1 else number
-    tests, exact_tests = (_tests_at(weighing.tests, each) for each in (number, if_flawless))
-    return weighing._replace(tests=tests, exact_tests=exact_tests)
+    tests, flawless_tests = (_tests_at(weighing.tests, each) for each in (number, if_flawless))
+    return weighing._replace(tests=tests, flawless_tests=flawless_tests)
 
 
 def _tests_at(tests: float, number: int) -> float:
@@ -43,14 +49,11 @@ def arms_to_stop(
         return dict.fromkeys(running.arms, "finished")
     baseline, stopped = records[running.baseline], dict[str, StopCause]()
     for name in running.candidates:
-        evidence = for_dropping(weighing).weigh(records[name], baseline)
-        if evidence.success_at_best < 0:
+        if _is_less_successful(records[name], baseline):
             stopped[name] = "less-successful"
-        elif evidence.saving[1] < 0:
+        elif for_dropping(weighing).weigh(records[name], baseline).saving[1] < 0:
             stopped[name] = "dearer"
-    is_unproven = bool(running.controls) and not _shows_harm(
-        records[running.controls[0]], baseline, weighing
-    )
+    is_unproven = bool(running.controls) and not _shows_harm(records[running.controls[0]], baseline)
     if not is_unproven:
         stopped |= dict.fromkeys(running.controls, "harm-is-seen")
     rest = sorted(
@@ -65,12 +68,17 @@ def arms_to_stop(
     return stopped
 
 
-def _shows_harm(
-    control: Sequence[TaskRecord], baseline: Sequence[TaskRecord], weighing: Weighing
-) -> bool:
+def _is_less_successful(arm: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> bool:
+    bound = NormalDist().inv_cdf(_DROPPING_TAIL)
+    return all(
+        sign_score(tallies(ours), tallies(theirs)) < bound
+        for ours, theirs in samples(*in_common(arm, baseline))
+    )
+
+
+def _shows_harm(control: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> bool:
     ours, theirs = (sum(each.successes for each in arm) for arm in in_common(control, baseline))
-    is_shown = for_dropping(weighing).weigh(control, baseline).success_at_best < 0
-    return is_shown and ours < ABOUT_AS_WELL * theirs
+    return _is_less_successful(control, baseline) and ours < ABOUT_AS_WELL * theirs
 
 
 def _cost_of_a_success(records: Sequence[TaskRecord]) -> float:

@@ -78,8 +78,8 @@ def _raises_the_bill(result: Result, advice: Recommendation) -> Iterator[str]:
     if ours.projected.cost and theirs.projected.cost:
         new, old, bill = float(ours.projected.cost), float(theirs.projected.cost), "your bill"
     else:
-        new = AT_A_TENTH.input_cost(ours.prompt_tokens or 0, ours.projected.cached_tokens)
-        old = AT_A_TENTH.input_cost(theirs.prompt_tokens or 0, theirs.projected.cached_tokens)
+        new = AT_A_TENTH.input_cost(ours.projected.prompt_tokens, ours.projected.cached_tokens)
+        old = AT_A_TENTH.input_cost(theirs.projected.prompt_tokens, theirs.projected.cached_tokens)
         bill = "your input bill, with cached tokens at a tenth of the price,"
     if new > old > 0:
         yield (

@@ -96,6 +96,7 @@ class Start(Closed, frozen=True, tag="start"):
     missing_entries: int
     session: str | None = None  # under which a shared ceiling books its calls; else `run_id`
     revisions: tuple[Revision, ...] = ()
+    checks_rare_losses: bool = False  # in the decision; the first start settles it for the run
 
     def __post_init__(self) -> None:
         msgspec.convert(self.stored_terms, Terms)

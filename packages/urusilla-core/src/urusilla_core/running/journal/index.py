@@ -56,6 +56,10 @@ class Attempt:
     excused: bool = False  # it failed, and that is not held against its trial
 
     @property
+    def is_lost(self) -> bool:
+        return self.settled is not None and self.settled.outcome == "lost"
+
+    @property
     def uses_a_try(self) -> bool:
         return not self.excused and not (self.settled and self.settled.outcome in STOPS_THE_RUN)
 

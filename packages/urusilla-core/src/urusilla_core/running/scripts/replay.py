@@ -1,7 +1,7 @@
 """Replays a whole study against its journal: what has happened, and what is to be done next."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -35,6 +35,17 @@ class Job(Generic[T]):
 
     def attempts(self) -> Iterator[Attempt]:
         return (attempt for step in self.steps for attempt in step.attempts)
+
+    def uninterrupted(self) -> "Job[T]":
+        """Without the attempts that were sent again because a run was killed.
+
+        They may have been billed, but say nothing of what the arm costs.
+        """
+        steps = [
+            Step(step.ask, [*(a for a in step.attempts[:-1] if not a.is_lost), step.attempts[-1]])
+            for step in self.steps
+        ]
+        return replace(self, steps=steps)
 
     def replay(self, journal: JournalIndex, retries: int) -> "Job[T]":
         if not journal.step(self.key, 0):
