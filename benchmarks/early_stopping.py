@@ -42,7 +42,7 @@ def rates(setting: Setting, studies: int) -> dict[str, float]:
         arms, seen = study(rng, setting), []
         for revision in range(1, setting.looks + 1):
             order = rng.sample(range(size := setting.tasks * revision // setting.looks), size)
-            test = Weighing(setting.margin, tests_at(len(arms) - 1, revision))
+            test = Weighing(setting.margin, tests_at(len(arms) - 1, revision), revisions=revision)
             evidence, sent = run_early([[arm[i] for i in order] for arm in arms], test)
             seen += evidence
         found.append(

@@ -274,3 +274,16 @@ def test_preflight_foresees_the_risk_that_a_flawless_arm_keeps(provider):
     assert advice["action"] == "switch-with-risk"
     assert round(-advice["success_points_at_worst"], 1) == preview["smallest_loss_points"]
     assert advice["tasks_needed"] > 80
+
+
+def test_the_tasks_asked_for_settle_the_risk_if_they_bring_new_conversations(provider, cli):
+    make_study(provider, 60, end="", formats=["as-is", "csv"], success_margin=5)
+    first = run("study", provider)["recommendation"]
+    assert first["action"] == "switch-with-risk"
+    assert "new conversations" in cli("report", "study").out
+    more = [support(n) for n in range(100, 400)]
+    records = [{"messages": each, "tools": TOOLS} for each in more]
+    added = first["tasks_needed"] - 60
+    urusilla_core.init("study", from_logs=write_log(Path("more.jsonl"), records), add=added)
+    provider.script = AsLogged([*map(support, range(1, 61)), *more])
+    assert run("study", provider)["recommendation"]["action"] == "switch"

@@ -251,3 +251,50 @@ def test_a_task_id_pairs_however_its_number_is_written():
     assert (
         urusilla_core.compare(log("a", 2, task_id=7), log("b", 2, task_id=7.0))["paired_tasks"] == 1
     )
+
+
+def edited(path, change):
+    """`change` gives the fields that a record gets, or None to leave it out."""
+    records = enumerate(map(json.loads, path.read_text().splitlines()))
+    changes = ((record, change(n)) for n, record in records)
+    return write_log(path, [record | fields for record, fields in changes if fields is not None])
+
+
+def usage(prompt, **more):
+    return {"usage": {"prompt_tokens": prompt, "completion_tokens": 10, **more}}
+
+
+def test_a_run_that_stopped_after_its_cheap_tasks_is_judged_on_those(cli):
+    before = edited(log("a"), lambda n: {"task_id": n} | usage(990 if n < 200 else 5000))
+    after = edited(log("b"), lambda n: {"task_id": n} | usage(1190) if n < 200 else None)
+    found = urusilla_core.compare(before, after)
+    assert (found["verdict"], found["growth_percent"]) == ("worse", 20)
+    assert found["warnings"][0].startswith("200 conversation(s) are of tasks that only one")
+    assert cli("compare", before, after, "--max-growth", 5).status == 1
+
+
+def test_the_same_calls_with_and_without_usage_do_not_differ():
+    found = urusilla_core.compare(log("a"), edited(log("b"), lambda _: {"usage": None}))
+    assert (found["verdict"], found["growth_percent"]) == ("unclear", 0)
+    assert "our own count" in found["warnings"][0]
+
+
+def test_each_model_needs_its_own_prices(cli):
+    logs = log("a", model="big-2026-01-05"), log("b", tokens=1100, model="mini")
+    price = "input=2,output=0"
+    assert urusilla_core.compare(*logs, price=price)["unclear_because"] == "other-model"
+    assert "--price-after" in cli("compare", *logs, "--price", price).out.splitlines()[-1]
+    found = urusilla_core.compare(*logs, price=price, price_after="input=0.2,output=0")
+    assert (found["verdict"], round(found["saving_percent"])) == ("better", 89)
+    same = urusilla_core.compare(logs[0], log("c", tokens=800, model="big"), price=price)
+    assert same["verdict"] == "better"
+    assert "needs two logs" in cli("compare", *logs, "--price-after", price).err
+
+
+def test_a_saving_that_unknown_outcomes_eat_up_is_none():
+    def success(n):
+        return n % 4 > 0 or None
+
+    after = edited(log("b", 800, success=success), lambda n: usage(800 if n % 4 else 5000))
+    found = urusilla_core.compare(log("a", 800, success=success), after)
+    assert (found["verdict"], found["unclear_because"]) == ("unclear", "unknown-dearer")

@@ -185,3 +185,18 @@ def test_a_bad_file_of_definitions_is_refused(content, words):
 )
 def test_only_a_sentence_is_excused_from_matching(text, is_sentence):
     assert prose.is_sentence(text) == is_sentence
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("field", ["conversation_id", "reward"])
+def test_a_conversation_that_failed_early_is_no_copy_of_one_that_went_on(field, order):
+    records = [{"messages": support(1), field: 1}, {"messages": support(1)[:5], field: 0}]
+    assert counts(records[::order]) == (5, 2)
+
+
+def test_adding_tasks_needs_no_tools_file_again():
+    log = write_log(Path("log.jsonl"), [{"messages": support(n)} for n in (1, 2, 3)])
+    Path("tools.json").write_text(json.dumps(TOOLS))
+    urusilla_core.init("study", from_logs=log, tools="tools.json", tasks=4)
+    urusilla_core.init("study", from_logs=log, add=3)
+    assert [task["tools"] for task in tasks_in("study")] == [TOOLS] * 7

@@ -173,3 +173,47 @@ def test_an_unknown_shape_is_named_and_no_name_forges_a_line(cli):
     for command in (["audit", "log"], ["init", "study", "--from", "log", "--agent", "x"]):
         done = cli(*command)
         assert "a\\nForged" in done.out + done.err
+
+
+def rows_of(name):
+    text = (LOGS / name).read_text()
+    return json.loads(text) if name.endswith("json") else list(map(json.loads, text.splitlines()))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda rows: f"[{(',' + chr(10)).join(map(json.dumps, rows))}]",
+        lambda rows: json.dumps(rows, indent=0),
+        lambda rows: json.dumps({"data": rows, "error": None}),
+    ],
+)
+def test_a_list_of_records_in_any_layout(data, spell):
+    Path("log.json").write_text(spell(rows_of("helicone-requests.jsonl")))
+    found = urusilla_core.audit("log.json")
+    assert (found["calls"], found["skipped"]) == (3, [])
+
+
+def test_calls_that_failed_are_not_billed(data):
+    chats, runs = rows_of("chat-reference.jsonl"), rows_of("langsmith-runs.jsonl")
+    run = next(each for each in runs if each["run_type"] == "llm")
+    counts = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens", "outputs"))
+    for rows in (
+        [*chats, chats[0] | {"response": {"error": {"code": 429}}, "usage": None}],
+        [*runs, run | counts | {"id": "other", "status": "error"}],
+    ):
+        found = urusilla_core.audit(write_log(Path("log.jsonl"), rows))
+        assert (found["calls"], "a call that failed" in found["skipped"][0]) == (3, True)
+
+
+def test_a_span_keeps_its_outcome_while_it_waits_for_its_parent(data):
+    rows = rows_of("langfuse-observations.json")
+    calls = [row | {"success": True} for row in rows if row["type"] == "GENERATION"]
+    log = write_log(Path("log.jsonl"), [*calls, *(r for r in rows if r["type"] != "GENERATION")])
+    assert urusilla_core.compare(log, log)["before"]["successes"] == 1
+
+
+def test_equal_calls_with_other_ids_are_no_copies():
+    call = {"messages": support(1)[:2], "response": "Hello."}
+    logs = [write_log(Path(name), [call | {"conversation_id": name}]) for name in ("a", "b")]
+    assert urusilla_core.audit(*logs)["calls"] == 2

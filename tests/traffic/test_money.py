@@ -130,3 +130,37 @@ def test_each_tool_is_counted_and_one_that_was_never_called_is_named():
 def test_a_price_that_cannot_be_used_is_refused(price):
     with pytest.raises(InputError, match="--price"):
         urusilla_core.audit(calls(1), price=price)
+
+
+def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data, cli):
+    log = calls(usage=usage(0))
+    audit = urusilla_core.audit(log, price=PRICES)
+    for each in audit["policies"].values():
+        assert each["input_cost_saving_percent"] == each["input_saving_percent"] > 0
+    tool = audit["tools"]["get_orders"]
+    assert tool["definition_cost"] == pytest.approx(tool["definition_tokens"] * 2.5e-6, abs=1e-6)
+    assert cli("audit", log).out.splitlines()[2].startswith("First switch on")
+    urusilla_core.init("study", from_logs=log, price=PRICES)
+    assert "sent_before" not in Path("study/tasks.jsonl").read_text()
+
+
+def test_a_break_costs_what_mending_it_saves(data, cli):
+    def with_clock(record, number):
+        return record | {"messages": [said("system", f"{RULES}{number}"), *record["messages"][1:]]}
+
+    mended = urusilla_core.audit(calls(), price=PRICES)["cost"]["total"]
+    broken = urusilla_core.audit(log := calls(change=with_clock), price=PRICES)
+    saving = broken["cost"]["total"] - mended
+    assert broken["cache"]["breaks"][0]["cost"] == pytest.approx(saving, rel=0.03)
+    assert cli("audit", log).out.splitlines()[2].startswith("First mend the prompt cache")
+
+
+@pytest.mark.parametrize(("total", "cached", "output"), [(4010, 0, 2010), (2510, 500, 10)])
+def test_reasoning_that_only_the_total_shows_is_billed(total, cached, output):
+    audit = urusilla_core.audit(calls(usage=usage(cached) | {"total_tokens": total}), price=PRICES)
+    assert audit["cost"]["by_part"]["replies"] == pytest.approx(18 * output * 10 / 1e6)
+
+
+def test_one_price_for_two_models_is_warned_of():
+    log = calls(change=lambda record, number: record | {"model": f"m{number % 2}"})
+    assert "calls to 2 models" in urusilla_core.audit(log, price=PRICES)["warnings"][-1]

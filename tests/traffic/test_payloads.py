@@ -3,10 +3,12 @@
 import dataclasses
 import enum
 import json
+import tracemalloc
 import uuid
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from itertools import count
+from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
@@ -23,6 +25,29 @@ from urusilla_core.policy.policy import Policy
 
 ROWS = [{"id": 1, "city": "Lyon"}, {"id": 2, "city": "It's"}]
 CSV = render("csv", ROWS)
+CODE = [
+    "jobs:\n  test:\n    include: DATA\n",
+    "cat > a.json <<'END'\nDATA\nEND\n",
+    "  def sites\n    DATA\n  end\n",
+    ">>> sites()\nDATA\n",
+    "body := `\nDATA\n`\n",
+    '<script type="application/json">\nDATA\n</script>',
+    "FROM python\nENV SITES DATA\n",
+    "data/a.json: DATA\ndata/b.json: DATA",
+    "*** Begin Patch\n DATA\n",
+    "- DATA\n+ DATA\n",
+]
+SHAPES = [
+    "I need the result in the following format:\nDATA",
+    "Extract the sites into this structure:\n```json\nDATA\n```",
+    "Return your answer as:\nDATA",
+    "Reply in the format below. Add nothing else.\nDATA",
+    "<output_format>\nDATA\n</output_format>",
+    "Input: Lyon\nOutput: DATA\n\nInput: Rome\nOutput:",
+    "Reply with one of these:\nDATA\nor\nDATA",
+    "Mein Antwortformat:\nDATA",
+    "请按以下格式输出:\nDATA",
+]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +99,9 @@ CSV = render("csv", ROWS)
         (f"Example output:\n\n{json.dumps(ROWS)}", None),
         (f"{json.dumps(ROWS)}\nGive the result in the same format.", None),
         (json.dumps([{"id": 1, "city": "Lyon\n2,Evil"}, {"id": 3, "city": "Oslo"}]), None),
+        (f"The API's response:\n{ROWS!r}", f"The API's response:\n{CSV}"),
+        (f"Information: {ROWS!r}", f"Information:\n{CSV}"),
+        *((text.replace("DATA", json.dumps(ROWS)), None) for text in (*CODE, *SHAPES)),
         ("[" * 100_000 + repr(ROWS) + "]" * 100_000, None),
     ],
     ids=count(),
@@ -234,3 +262,49 @@ def test_no_history_is_too_long_to_be_remembered(monkeypatch):
     for length in (4990, 4995, 5000):
         policy.rewrite(Request(history[:length]))
     assert len(searched) == 5000
+
+
+def test_a_shape_that_the_part_before_asks_for_is_left_alone():
+    parts = [{"type": "text", "text": text} for text in ("Reply in this format:", repr(ROWS))]
+    assert sent("csv", parts, "user") == f"Reply in this format:{ROWS!r}"
+
+
+def test_a_file_that_travels_in_a_field_stays_a_text():
+    given = {"path": "a.json", "content": json.dumps(ROWS, indent=1)}
+    assert json.loads(sent("json", json.dumps(given))) == given
+
+
+def test_a_field_beside_mcps_content_is_kept_though_it_is_false():
+    given = {"content": [{"type": "text", "text": json.dumps(ROWS)}], "approved": False}
+    assert json.loads(sent("json", json.dumps(given)))["approved"] is False
+
+
+def test_a_repr_keeps_an_enums_name_and_a_times_zone():
+    @dataclasses.dataclass
+    class Ticket:
+        state: enum.Enum
+        at: datetime
+
+    state = enum.Enum("State", "OPEN SHUT")
+    zones = timezone(timedelta(hours=-5)), ZoneInfo("Europe/Oslo")
+    rows = [Ticket(s, datetime(2026, 1, 2, tzinfo=z)) for s, z in zip(state, zones, strict=True)]
+    assert json.loads(sent("json", repr(rows)))["Ticket"] == [
+        {"state": "OPEN (1)", "at": "2026-01-02T00:00:00-05:00"},
+        {"state": "SHUT (2)", "at": "2026-01-02T00:00:00[Europe/Oslo]"},
+    ]
+
+
+def test_a_path_to_drop_passes_through_the_name_of_a_class():
+    text = "Customer(history='kept', cards=[Card(id=1, history='x'), Card(id=2, history='y')])"
+    wanted = {"Customer": {"history": "kept", "cards": {"Card": [{"id": 1}, {"id": 2}]}}}
+    assert json.loads(Formatting("json", ("cards.history",)).rewrite(text).text) == wanted
+
+
+def test_no_long_cell_outlives_its_policy():
+    tracemalloc.start()
+    for number in range(20):
+        rows = [{"id": 1, "text": f"{number}{'x' * 100_000}"}, {"id": 2, "text": "y"}]
+        assert len(Formatting("shortest").rewrite(json.dumps(rows)).text) < len(json.dumps(rows))
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 1_000_000

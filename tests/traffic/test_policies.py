@@ -176,3 +176,26 @@ def test_an_installed_transform_is_applied_and_priced_and_cannot_break_a_call(mo
     mine = urusilla_core.audit(log, policy="mine.toml")["policies"]["mine"]
     assert mine["input_tokens_saved"] > 0
     assert mine["leaves_out"] == ["whatever the transform squeeze removes"]
+
+
+def test_no_system_prompt_is_added_before_a_later_system_message():
+    body = {
+        "messages": [{"role": "user", "content": "Hi."}, {"role": "system", "content": "Notes."}]
+    }
+    assert Policy(system="New.").apply(body) == body
+
+
+def test_messages_keep_their_spelling_when_a_prompt_is_added_and_may_come_from_a_generator():
+    messages = [
+        {"role": "assistant", "content": None, "function_call": {"name": "f", "arguments": "{}"}},
+        {"role": "function", "name": "f", "content": "1"},
+    ]
+    sent = Policy(system="New.").apply({"messages": iter(messages)})
+    assert sent["messages"] == [{"role": "system", "content": "New."}, *messages]
+
+
+def test_a_blank_system_prompt_is_refused(tmp_path):
+    (tmp_path / "empty.txt").write_text("\n")
+    for settings in ({"system": " "}, {"system_file": tmp_path / "empty.txt"}):
+        with pytest.raises(InputError, match=r"blank|empty"):
+            Policy(**settings)

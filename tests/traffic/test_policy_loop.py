@@ -123,7 +123,7 @@ def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, c
     low, high = map(float, troubled[name]["projected"]["cost_bounds"])
     assert low == float(whole[name]["projected"]["cost"]) < high
     assert troubled[name]["projected"]["cost"] is troubled[name]["cost_per_safe_task"] is None
-    assert f"{low * 1e6 / whole[name]['safe_successes']:,.0f}" in cli("report", "troubled").out
+    assert f"{low * 1e6 / whole[name]['safe_successes']:,.2f} to" in cli("report", "troubled").out
 
 
 @pytest.mark.parametrize(
@@ -195,3 +195,25 @@ def test_camel_applies_it_after_a_clone_and_keeps_the_originals(provider, stream
     assert "Done.".endswith(agent.step("Go.").msg.content)  # a stream ends in its last piece
     assert_applied(provider)
     assert get_orders(1) in [each["content"] for each in agent.memory.get_context()[0]]
+
+
+def test_camels_wrapper_follows_its_own_settings_and_stacks(provider, data):
+    provider.script = lambda _: "Done."
+    backend = clients.build("camel", "openai", provider.origin, "gpt-4o", tool_choice="required")
+    inner = urusilla_camel.with_format(backend, "csv")
+    wrapped = urusilla_camel.with_policy(inner, Policy(drop_tools=["get_orders"]))
+    wrapped.model_type = "other"
+    wrapped.run([said("user", get_orders(1))], tools=TOOLS[:1])
+    body = provider.requests[0].body
+    assert (body["model"], body.keys() & {"tools", "tool_choice"}) == ("other", set())
+    assert len(body["messages"][0]["content"]) < len(get_orders(1)) / 2
+
+
+def test_autogen_sends_no_setting_for_tools_once_all_are_dropped(provider):
+    from autogen_agentchat.agents import AssistantAgent
+
+    provider.script = lambda _: "Done."
+    client = clients.build("autogen", "openai", provider.origin, parallel_tool_calls=False)
+    wrapped = urusilla_autogen.with_policy(client, Policy(drop_tools=["get_orders"]))
+    asyncio.run(AssistantAgent("a", wrapped, tools=[get_orders]).run(task="Go."))
+    assert not provider.requests[0].body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import json
 import logging
+import re
 import stat
 from pathlib import Path
 
@@ -220,6 +221,40 @@ def test_a_format_hides_no_password_from_the_mask(provider, adapter, format):
     assert lines()[1]["messages"][-1]["content"].count("[REDACTED]") == 2
 
 
+def test_each_recorded_call_has_its_own_messages_and_no_password(provider):
+    from autogen_core.models import SystemMessage, UserMessage
+
+    def asking(content):
+        return UserMessage(content=content, source="user")
+
+    def client(kind="openai", **settings):
+        made = clients.build("autogen", kind, provider.origin)
+        made._model_info = clients.INFO | {"vision": True}
+        return urusilla_autogen.with_policy(made, Policy(format="csv", **settings))
+
+    async def drain(stream):
+        return [piece async for piece in stream]
+
+    async def calls():
+        users = json.dumps(get_users(1))
+        await client(system="First.").create([asking(users)])
+        await client().create([SystemMessage(content="Second."), asking(users), asking("Who?")])
+        for kind in ("ollama", "openai"):
+            await client(kind).create([asking(["Look.", users, "Who?"])])
+        shared = client()
+        streams = [shared.create_stream([asking(users.replace("u2", n))]) for n in ("x", "y")]
+        await asyncio.gather(*map(drain, streams))
+
+    provider.script = lambda _: "Done."
+    with record("autogen"):
+        asyncio.run(calls())
+    assert "hunter" not in Path("log.jsonl").read_text()
+    for index in (0, 1, 3):
+        received = json.dumps(provider.requests[index].body["messages"])
+        assert lines()[index]["messages"] == json.loads(re.sub("hunter.", "[REDACTED]", received))
+    assert [len(line["rewritten"]) for line in lines()[4:]] == [1, 1]
+
+
 def test_after_any_fault_the_original_goes_out_with_one_warning(
     provider, adapter, caplog, monkeypatch
 ):
@@ -280,6 +315,28 @@ def test_data_is_masked_at_any_depth_of_quoting_and_still_parses(spell, depth):
         ("export DB_PASSWORD=hunter2", True),
         ("postgres://app:hunter2@db/x", True),
         ("Authorization: Basic hunter2==", True),
+        ("password: p@ss(hunter2)x", True),
+        ("DB_PASSWORD=Xy7[hunter2", True),
+        ("password: str = 'hunter2'", True),
+        ('os.environ["DB_PASSWORD"] = "hunter2"', True),
+        ('password := "hunter2"', True),
+        ("**Password:** hunter2", True),
+        ("<password>hunter2</password>", True),
+        ('[{"name": "DB_PASSWORD", "value": "hunter2"}]', True),
+        ('{"Private Key": "hunter2"}', True),
+        ('{"api_key_prod": "hunter2"}', True),
+        ("OPENAI_KEY=hunter2hunter2hunter2", True),
+        ("Cookie: theme=dark; id=hunter2", True),
+        ("Authorization: Token hunter2", True),
+        ("postgres://app:p@hunter2@db/x", True),
+        ('user,password\n"Lee, A",hunter2', True),
+        ("| user | password |\n|---|---|\n| ann | hunter2 |", True),
+        ("user,password\nhunter2,x", False),
+        ("Server=db;Password=x1;User Id=hunter2", False),
+        ('{"paid_token": "hunter2"}', False),
+        ('{"has_password": "hunter2"}', False),
+        ("PWD=/home/hunter2", False),
+        ("The bearer presented hunter2", False),
         ("?page_token=hunter2000&x=1", False),
         ("Forgot your password: ask hunter2", False),
         ("password = hunter2(user)", False),
@@ -287,3 +344,4 @@ def test_data_is_masked_at_any_depth_of_quoting_and_still_parses(spell, depth):
 )
 def test_other_spellings(text, is_secret):
     assert ("hunter2" not in masked(text)) == is_secret
+    assert is_secret or "assword" in text or masked(text) == text

@@ -1,6 +1,7 @@
 """A model client that applies a policy to what it sends. Agents' contexts keep the originals."""
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Any, Self
 
 from autogen_core import Component, ComponentModel
@@ -17,9 +18,10 @@ from urusilla_autogen.messages import read_messages, write_messages
 from urusilla_core import InputError
 from urusilla_core.chat import Request
 from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import AppliedPolicy
+from urusilla_core.traffic.applying import AppliedPolicy, Rewrites, one_call, recent_rewrites
 
 _Call = tuple[Sequence[LLMMessage], dict[str, Any]]  # the messages, and the keyword arguments
+_Stream = AsyncGenerator[str | CreateResult, None]
 
 
 def with_policy(
@@ -34,6 +36,17 @@ def with_policy(
             f"with_policy takes an AutoGen model client, and was given a {type(client).__name__}."
         )
     return PolicyClient(client, policy, share)
+
+
+async def _opened_under(rewrites: Rewrites, stream: _Stream) -> _Stream:
+    """A stream sends its request when it is first read, perhaps after other calls were made."""
+    async with aclosing(stream):
+        with one_call(rewrites):
+            first = await anext(stream, None)
+        if first is not None:
+            yield first
+        async for piece in stream:
+            yield piece
 
 
 class PolicyClientConfig(BaseModel):
@@ -53,14 +66,15 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
         self._wrapped, self._applied = client, AppliedPolicy(policy, share)
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        messages, options = self._to_send(messages, options)
-        return await self._wrapped.create(messages, **options)
+        with one_call():
+            messages, options = self._to_send(messages, options)
+            return await self._wrapped.create(messages, **options)
 
-    def create_stream(
-        self, messages: Sequence[LLMMessage], **options: Any
-    ) -> AsyncGenerator[str | CreateResult, None]:
-        messages, options = self._to_send(messages, options)
-        return self._wrapped.create_stream(messages, **options)
+    def create_stream(self, messages: Sequence[LLMMessage], **options: Any) -> _Stream:
+        with one_call():
+            messages, options = self._to_send(messages, options)
+            stream = self._wrapped.create_stream(messages, **options)
+            return _opened_under(recent_rewrites.get(), stream)
 
     def _to_send(self, messages: Sequence[LLMMessage], options: dict[str, Any]) -> _Call:
         def read() -> Request:
@@ -78,9 +92,18 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
                 changed["tools"] = [tool["function"] for tool in sent.tools]
             if request.tools and not sent.tools:
                 changed.pop("tool_choice", None)
+                self._leave_out_parallel_calls(changed)
             return write_messages(messages, request.messages, sent.messages), changed
 
         return self._applied.to_send((messages, options), read, write)
+
+    def _leave_out_parallel_calls(self, options: dict[str, Any]) -> None:
+        """OpenAI refuses this setting in a request without tools."""
+        extra = options.get("extra_create_args", {})
+        if "parallel_tool_calls" in (*extra, *getattr(self._wrapped, "_create_args", ())):
+            from openai import NOT_GIVEN
+
+            options["extra_create_args"] = {**extra, "parallel_tool_calls": NOT_GIVEN}
 
     async def close(self) -> None:
         await self._wrapped.close()

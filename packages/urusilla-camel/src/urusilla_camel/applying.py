@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from urusilla_camel.threads import carry_conversations
 from urusilla_core import InputError
 from urusilla_core.chat import Body, Request, openai
 from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import AppliedPolicy
+from urusilla_core.traffic.applying import AppliedPolicy, one_call
 
 Backend = TypeVar("Backend")
 
@@ -25,33 +26,45 @@ def with_policy(backend: Backend, policy: Policy, *, share: float = 1) -> Backen
     With a `share` below 1, only that share of conversations get it.
     """
     _check(backend, "with_policy")
-    applied, inner, outer = AppliedPolicy(policy, share), copy.copy(backend), copy.copy(backend)
+    wrapped = copy.copy(backend)
+    policies = AppliedPolicy(policy, share), *vars(backend).get("_urusilla_policies", ())
     if share < 1:
         carry_conversations()
+    # A method that the app has put on this one object is kept.
+    patched = vars(backend).get("_urusilla_patched", dict(vars(backend)))
+    patched = {name: patched[name] for name in ("run", "arun") if name in patched}
 
-    def to_send(messages: list[Any], tools: list[Any] | None) -> _Call:
-        settings = vars(inner)["model_config_dict"] = vars(outer)["model_config_dict"]
-        body = {
-            "messages": messages,
-            "tools": settings.get("tools") if tools is None else tools,
-            "tool_choice": settings.get("tool_choice"),
-        }
-        return applied.to_send(
-            _Call(inner, messages, tools),
-            lambda: openai.OpenAi().read_request(body),
-            lambda read, sent: _changed(inner, body, read, sent),
-        )
+    def send(method: str, messages: list[Any], response_format: Any, tools: Any) -> Any:
+        call = _Call(wrapped, messages, tools)
+        for each in policies:
+            call = _to_send(each, call)
+        function = patched.get(method) or partial(getattr(type(wrapped), method), call.backend)
+        return function(call.messages, response_format, call.tools)
 
     def run(messages: list[Any], response_format: Any = None, tools: Any = None) -> Any:
-        call = to_send(messages, tools)
-        return call.backend.run(call.messages, response_format, call.tools)
+        with one_call():
+            return send("run", messages, response_format, tools)
 
     async def arun(messages: list[Any], response_format: Any = None, tools: Any = None) -> Any:
-        call = to_send(messages, tools)
-        return await call.backend.arun(call.messages, response_format, call.tools)
+        with one_call():
+            return await send("arun", messages, response_format, tools)
 
-    vars(outer).update(run=run, arun=arun)
-    return outer
+    vars(wrapped).update(run=run, arun=arun, _urusilla_policies=policies, _urusilla_patched=patched)
+    return wrapped
+
+
+def _to_send(applied: AppliedPolicy, call: _Call) -> _Call:
+    settings = call.backend.model_config_dict
+    body = {
+        "messages": call.messages,
+        "tools": settings.get("tools") if call.tools is None else call.tools,
+        "tool_choice": settings.get("tool_choice"),
+    }
+    return applied.to_send(
+        call,
+        lambda: openai.OpenAi().read_request(body),
+        lambda read, sent: _changed(call.backend, body, read, sent),
+    )
 
 
 def _changed(backend: Any, body: Body, read: Request, sent: Request) -> _Call:

@@ -63,12 +63,13 @@ def compare(
     html: PathLike | None = None,
     tools: PathLike | None = None,
     price: Price = None,
+    price_after: Price = None,
     margin: float = 3,
 ) -> dict[str, Any]:
     """Whole conversations in two logs, before and after, or in the two sides of one rollout."""
     from urusilla_core import files, workflows
 
-    return files.as_document(workflows.compare(logs, html, tools, price, margin))
+    return files.as_document(workflows.compare(logs, html, tools, price, margin, price_after))
 
 
 def fetch(*, capsule_url: str | None = None, tokenizer_url: str | None = None) -> list[Path]:

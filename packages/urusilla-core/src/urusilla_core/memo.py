@@ -1,12 +1,26 @@
 """Remembers what a function made of each text, for texts that an app sends again and again."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from functools import lru_cache, wraps
+from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _MOST_CHARACTERS = 8_000_000
 _ENTRY_CHARACTERS = 200  # what an entry costs beside its text
+_LONGEST_WORD = 100
+
+
+def for_short_texts(function: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
+    """Remembers words that recur, such as a table's cells, and holds on to no long text."""
+    remembering: Callable[..., T] = lru_cache(maxsize=4096)(function)
+
+    @wraps(function)
+    def either(text: str, /, *others: P.args, **named: P.kwargs) -> T:
+        return (remembering if len(text) <= _LONGEST_WORD else function)(text, *others, **named)
+
+    return either
 
 
 class Memo(Generic[T]):

@@ -12,13 +12,14 @@ _SECRET_WORD = (
     "authorization|cookies?|credentials?|passwords?|passwd|secrets?|token"
     "|(?:api|private|secret|access)[-_ ]?keys?"
 )
+_PLAIN_WORD = r"[a-z]{1,15}(?![\w~+/=-]|\.\w)"  # as in "the bearer presented it"
 # What a pattern has in its one group is kept.
 _KEY_SHAPES = {
     "private key": re.compile(
         r"()-----BEGIN [A-Z ]{0,40}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,40}PRIVATE KEY-----|\Z)",
         re.DOTALL,
     ),
-    "bearer value": re.compile(rf"{_START}((?i:bearer) )[A-Za-z0-9._~+/=-]{{8,}}"),
+    "bearer value": re.compile(rf"{_START}((?i:bearer) )(?!{_PLAIN_WORD})[A-Za-z0-9._~+/=-]{{8,}}"),
     "API key": re.compile(rf"{_START}()sk-[A-Za-z0-9_*-]{{8,}}"),
     "GitHub key": re.compile(rf"{_START}()(?:gh[pousr]_|github_pat_)[A-Za-z0-9_]{{16,}}"),
     "Stripe key": re.compile(rf"{_START}()(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{{10,}}"),
@@ -30,7 +31,7 @@ _KEY_SHAPES = {
     ),
     "other vendor's key": re.compile(rf"{_START}()(?:hf_|gsk_|npm_|glpat-|xai-)[A-Za-z0-9]{{20,}}"),
     "JWT": re.compile(rf"(?<![_-]){_START}()eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*+", re.ASCII),
-    "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/@\"]{1,256}(?=@)"),
+    "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/?\"]{1,256}(?=@)"),
 }
 # Each shape above holds one of these, and most texts hold none.
 _KEY_MARKS = re.compile(

@@ -117,6 +117,7 @@ def compare(
     tools: str | Path | None,
     price: Price,
     margin: float,
+    price_after: Price = None,
     progress: Progress = None,
 ) -> "Comparison":
     from urusilla_core.traffic.comparison import compare
@@ -127,7 +128,10 @@ def compare(
         )
     if not (isinstance(margin, int | float) and 0 <= margin <= 100):
         raise InputError("--margin is in points of success, from 0 to 100.")
-    found = compare([open_logs([each], tools, progress) for each in logs], prices_of(price), margin)
+    if price_after is not None and (price is None or len(logs) != 2):
+        raise InputError("--price-after needs two logs, and --price for the first.")
+    opened = [open_logs([each], tools, progress) for each in logs]
+    found = compare(opened, prices_of(price), margin, prices_of(price_after))
     if html:
         from urusilla_core.reporting import comparison_view, pages
 

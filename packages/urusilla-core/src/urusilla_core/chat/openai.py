@@ -200,11 +200,16 @@ def write_request(request: Request) -> Body:
 def with_changes(body: Body, read: Request, changed: Request) -> Body:
     """`body`, which reads as `read`, saying `changed`. What is the same keeps its own spelling."""
     new = dict(body)
-    if len(changed.messages) == len(read.messages):
-        pairs = zip(body["messages"], read.messages, changed.messages, strict=True)
-        new["messages"] = [_changed_message(*each) for each in pairs]
-    else:
-        new["messages"] = [write_message(message) for message in changed.messages]
+    # Paired from the end, since what a policy adds is a system prompt.
+    added = max(len(changed.messages) - len(read.messages), 0)
+    removed = max(len(read.messages) - len(changed.messages), 0)
+    pairs = zip(
+        body["messages"][removed:], read.messages[removed:], changed.messages[added:], strict=True
+    )
+    new["messages"] = [
+        *map(write_message, changed.messages[:added]),
+        *(_changed_message(*each) for each in pairs),
+    ]
     if changed.tools != read.tools:
         key = "tools" if body.get("tools") or not body.get("functions") else "functions"
         new[key] = [tool if key == "tools" else tool["function"] for tool in changed.tools]

@@ -47,8 +47,15 @@ class Message(Struct, frozen=True):
     @property
     def text(self) -> str:
         if isinstance(self.content, list):
-            return "".join(part["text"] for part in self.content if part["type"] == "text")
+            return "".join(self.texts)
         return self.content if isinstance(self.content, str) else ""
+
+    @property
+    def texts(self) -> list[str]:
+        """Its text, part by part."""
+        if isinstance(self.content, list):
+            return [part["text"] for part in self.content if part["type"] == "text"]
+        return [self.text]
 
     @property
     def has_media(self) -> bool:
@@ -113,6 +120,15 @@ class Usage(Struct, frozen=True):
     cached: int | None = None
     cache_written: int | None = None
     cost: Decimal | None = None  # in USD
+
+    @property
+    def output(self) -> int | None:
+        """With the reasoning that some providers count in the total alone."""
+        if not (self.prompt and self.completion and self.total):
+            return self.completion
+        excess = self.total - self.prompt - self.completion
+        is_the_cache = excess == (self.cached or 0) + (self.cache_written or 0)
+        return self.completion if is_the_cache else self.completion + max(excess, 0)
 
 
 class Response(Struct, frozen=True):

@@ -122,6 +122,7 @@ def compare_command(arguments: Namespace) -> None:
         arguments.tools,
         arguments.price,
         arguments.margin,
+        arguments.price_after,
         _progress(),
     )
     if arguments.html:

@@ -55,6 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--margin", metavar="POINTS", type=float, default=3, help="of success that may be lost (3)"
     )
+    compare.add_argument("--price-after", metavar="PRICES", help="of AFTER, if its model differs")
     compare.add_argument(
         "--max-growth",
         metavar="PERCENT",

@@ -100,7 +100,7 @@ def facts_then_instruction(facts: str, instruction: str) -> str:
 def without_fields(value: Any, names: tuple[str, ...]) -> Any:
     """`value` with every field of these names left out, at any depth.
 
-    A dotted name is also a path, such as `orders.notes`. Lists need no step, and `*` is any field.
+    A dotted name is also a path, such as `orders.notes`. Lists need no step. `*` is any field.
     """
     return _without(value, _paths(names), ()) if names else value
 
@@ -123,6 +123,8 @@ def _without(value: Any, paths: tuple[_Path, ...], begun: tuple[_Path, ...]) -> 
     kept = {}
     for key, item in value.items():
         rests = tuple(path[1:] for path in (*paths, *begun) if path[0] in (key, "*"))
+        if len(value) == 1 and key[:1].isupper():  # the name of a record's class needs no step
+            rests += begun
         if () not in rests:
             kept[key] = _without(item, paths, rests)
     return kept

@@ -2,10 +2,9 @@
 
 import re
 from abc import abstractmethod
-from functools import lru_cache
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core import canonical, memo
 from urusilla_core.formats.base import CannotCarry, Format
 
 # Unquoted, these would be taken for a number, a boolean or null, by us or by a model.
@@ -76,7 +75,7 @@ class Tabular(Format):
         return [dict(zip(header, row, strict=True)) for row in table[1:]], end
 
 
-@lru_cache(maxsize=4096)
+@memo.for_short_texts
 def is_plain(text: str, special: str) -> bool:
     """Whether it can stand without quotes."""
     return (

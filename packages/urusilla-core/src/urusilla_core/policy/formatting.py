@@ -1,5 +1,6 @@
 """Writes the payloads in a request's messages in another format, without the dropped fields."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from urusilla_core.formats import registry
 from urusilla_core.formats.base import CannotCarry, Format, without_fields
 from urusilla_core.memo import Memo
 from urusilla_core.policy import payloads
+from urusilla_core.policy.payloads import shapes
 from urusilla_core.policy.payloads.digits import StandIns
 from urusilla_core.policy.payloads.splicing import Rendered, spliced
 from urusilla_core.policy.transform import Notes
@@ -95,8 +97,11 @@ class PayloadFormats:
 
 def _rewritten(message: Message, formatting: Formatting, notes: Notes, taught: set[str]) -> Message:
     """Teaching goes before the first text that needs it."""
+    shown_as_shapes = [b for a, b in pairwise(message.texts) if shapes.introduces_a_shape(a)]
 
     def rewrite(text: str) -> str:
+        if text in shown_as_shapes:
+            return text
         result, teaching = formatting.rewrite_text(text), formatting.teaching
         notes.left_unchanged += result.left_unchanged
         if teaching and result.is_in_format and teaching not in taught:

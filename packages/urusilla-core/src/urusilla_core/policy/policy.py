@@ -1,6 +1,7 @@
 """A policy: settings that build one pure function from a request to a request."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,8 @@ class Policy:
 
         After any fault it is the same request, and one warning is logged.
         """
+        if isinstance(body.get("messages"), Iterator):  # which can be read only once
+            body = body | {"messages": list(body["messages"])}
         try:
             messages = [_as_dict(each) for each in body["messages"]]
             request = openai.OpenAi().read_request(body | {"messages": messages})

@@ -8,6 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from urusilla_core import files
+from urusilla_core.errors import InputError
 from urusilla_core.files import Closed
 
 Name = Annotated[str, Meta(min_length=1)]
@@ -37,6 +38,8 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if self.keep_results is None and self.mask_batch != 1:
             raise ValueError("`mask_batch` needs `keep_results`")
+        if self.system and self.system.isspace():
+            raise ValueError("`system` is blank")
         if self.system and self.system_file:
             raise ValueError("give `system` or `system_file`, not both")
 
@@ -49,6 +52,8 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
         if not self.system_file:
             return self
         text = files.read_text(folder / self.system_file, files.MIB)
+        if not text.strip():
+            raise InputError(f"The `system_file` {folder / self.system_file} is empty.")
         return replace(self, system=text, system_file=None)
 
     def as_data(self) -> dict[str, Any]:

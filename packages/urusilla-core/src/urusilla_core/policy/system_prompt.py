@@ -16,6 +16,9 @@ class ReplaceSystemPrompt:
     def __call__(self, request: Request, notes: Notes) -> Request:
         first, *rest = request.messages
         if first.role != "system":
+            # Some providers take one system message only, and a later one is no prompt to replace.
+            if any(message.role == "system" for message in rest):
+                return request
             return replace(request, messages=(Message("system", self.text), *request.messages))
         if not rest:  # a request's only message is its prompt
             return request

@@ -8,7 +8,9 @@ from urusilla_core.reporting.findings.explanations import arm_label
 from urusilla_core.reporting.findings.summary import amount, counted, listed, number
 from urusilla_core.reporting.tables import Grid
 from urusilla_core.reporting.terminal import Terminal
-from urusilla_core.traffic.audit.result import PARTS, Audit, Cost, Interval, PolicySaving
+from urusilla_core.traffic.audit.candidates import BUILT_IN_NAMES
+from urusilla_core.traffic.audit.result import PARTS, Audit, Break, Cost, Interval, PolicySaving
+from urusilla_core.traffic.calls import UNNAMED
 from urusilla_core.traffic.readers import unanswered_note
 
 _WORTH_A_STUDY_PERCENT = 5
@@ -64,12 +66,40 @@ def headline(audit: Audit) -> Iterator[str]:
             f"bill by a projected {abs(bill):.0f}%."
         )
     best = best_policy(audit)
-    if not (best or applied):
+    cache_first = list(_cache_first(audit, best[1].input_cost_saving_percent if best else 0))
+    if not (best or applied or cache_first):
         yield _nothing_to_try(audit)
     yield _what_it_costs(audit)
     yield _what_for(audit)
+    yield from cache_first[:1]
     if best:
         yield from _what_to_try(audit, *best)
+
+
+def _cache_first(audit: Audit, best_percent: float) -> Iterator[str]:
+    """Where the cache is worth more than any policy. Mending it also changes what they save."""
+    cache, least = audit.cache, max(best_percent, _WORTH_A_STUDY_PERCENT)
+    again = "Then record and audit again, since the policies' savings will change."
+    if cache.reported_percent is not None and (cache.unused_saving_percent or 0) >= least:
+        yield (
+            "First switch on your provider's prompt cache: that could cut the input bill by up to "
+            f"{cache.unused_saving_percent:.0f}%. {again}"
+        )
+    for each in sorted(cache.breaks, key=lambda each: -each.input_cost_percent):
+        if each.input_cost_percent >= least:
+            yield (
+                f"First mend the prompt cache{_of_agent(each)}, which breaks because {each.cause}. "
+                f"{_break_cost(each)} {again}"
+            )
+
+
+def _of_agent(each: Break) -> str:
+    return "" if each.agent == UNNAMED else f" of {each.agent}"
+
+
+def _break_cost(each: Break) -> str:
+    money = "" if each.cost is None else f" ({_money(each.cost)} in this log)"
+    return f"That costs up to {each.input_cost_percent:.0f}% of the input bill{money}."
 
 
 def _nothing_to_try(audit: Audit) -> str:
@@ -98,8 +128,9 @@ def _what_it_costs(audit: Audit) -> str:
         )
     if cost.calls_with_projected_cache and audit.cache.cacheable_percent:
         basis += ", with the cache's discount projected"
+    these = "These" if audit.calls > 1 else "This"
     return (
-        f"These {log} cost {_money(cost.total)} at your prices, or "
+        f"{these} {log} cost {_money(cost.total)} at your prices, or "
         f"{_money(cost.per_conversation)} a conversation ({basis})."
     )
 
@@ -189,8 +220,9 @@ def cache_lines(audit: Audit) -> Iterator[str]:
     )
     for each in cache.breaks[:_MOST_BREAKS]:
         yield (
-            f"The cache breaks in {counted(each.calls, 'call')} of {each.agent}, because "
-            f'{each.cause}. It first differs at "{each.now}", which was "{each.was}".'
+            f"The cache breaks in {counted(each.calls, 'call')}{_of_agent(each)}, because "
+            f'{each.cause}. It first differs at "{each.now}", which was "{each.was}". '
+            + _break_cost(each)
         )
 
 
@@ -296,8 +328,11 @@ def next_step(audit: Audit, source: str) -> str:
     """`source` is how the command line named the logs."""
     if audit.applied:
         return "Next, to judge whole conversations: urusilla-lab compare BEFORE AFTER"
-    if best_policy(audit):
-        return f"Next, to test it on your model: urusilla-lab init my-study --from {source}"
+    if best := best_policy(audit):
+        command = f"urusilla-lab init my-study --from {source}"
+        if best[0] not in BUILT_IN_NAMES:
+            return f"Next, run this, and add its keys to study.toml as [arms.mine]: {command}"
+        return f"Next, to test it on your model: {command}"
     return f"Next, to price a policy of your own: urusilla-lab audit {source} --policy FILE"
 
 

@@ -24,6 +24,11 @@ _FIGURES = {
 }
 _DOUBTS = {
     "unrelated": "These logs seem to be of two different apps.",
+    "other-model": "The model changed, and one list of prices cannot serve both sides.",
+    "unknown-dearer": (
+        "A success seems cheaper, but conversations whose outcome is unknown grew so much dearer "
+        "that nothing is saved."
+    ),
     "outcomes-missing": (
         "Outcomes are unknown more often after the change than before, which could hide failures."
     ),
@@ -119,6 +124,8 @@ def next_step(found: Comparison) -> str:
         return "Next: to find a further saving, run: urusilla-lab audit AFTER"
     if found.verdict == "worse":
         return "Next: undo the change. To see what else to try, run: urusilla-lab audit LOG"
+    if found.unclear_because == "other-model":
+        return "Next: urusilla-lab compare BEFORE AFTER --price … --price-after …"
     logs = "LOG" if found.randomised else "BEFORE AFTER"
     return (
         f"Next: record more conversations with their outcomes, and run: urusilla-lab compare {logs}"

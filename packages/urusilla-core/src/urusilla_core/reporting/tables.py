@@ -34,8 +34,7 @@ def money_key(result: Result) -> str:
     if any(arm.projected for arm in result.arms.values()):
         return (
             "Amounts per million and per month are a projection: each call is priced with the "
-            "cache "
-            "that it would get in your app, going by the log."
+            "cache that it would get in your app, going by the log."
         )
     return "Amounts per million and per month are at full prices, with no cache discount."
 

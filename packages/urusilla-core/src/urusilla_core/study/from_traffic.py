@@ -164,7 +164,9 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     if agent is None and len(settings.traffic.agents) == 1:
         (agent,) = settings.traffic.agents
     seed = settings.seed if seed is None else seed
-    meter = Meter()
+    meter, offers = Meter(), [call.tools for task in tasks if (call := task.turns[0].brief.call)]
+    if not logs.tools and offers and offers.count(offers[0]) == len(tasks):
+        logs.tools, logs.tools_were_named = offers[0], False  # so --tools need not be given again
     found = selection.select(logs, meter, Auditor(meter), agent, grader, most, seed, tasks)
     ids = {task.id for task in tasks}
     new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]

@@ -23,6 +23,7 @@ from urusilla_core.traffic.prefix_cache import Match
 from urusilla_core.traffic.readers import Logs
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
+_LEAST_HIT_RATE = 0.5  # below it, the provider did not serve a call from its cache
 _REPEATS = "repeat a call"
 _SHARES_A_CONVERSATION = "repeat a call, or share a conversation with one"
 
@@ -146,6 +147,7 @@ def _candidate(
     position: int, call: LoggedCall, size: CallSize, match: Match, agent: str | None
 ) -> _Candidate:
     request, reply = call.request, call.response.message
+    is_cached = match.held >= max(len(request.tools), 1) and match.hit_rate >= _LEAST_HIT_RATE
     reason = None
     if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
@@ -162,7 +164,7 @@ def _candidate(
         size.parts["tools"],
         size.payload_tokens,
         bool(reply and reply.tool_calls),
-        match.held - len(request.tools) if match.held >= max(len(request.tools), 1) else None,
+        match.held - len(request.tools) if is_cached else None,
         {
             method: reason or grader.why_unusable(request, reply, bool(size.payload_tokens))
             for method, grader in LOG_GRADERS.items()

@@ -1,34 +1,42 @@
 """A policy inside a running app, where a fault must cost a saving and never a call."""
 
 import logging
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
-from msgspec.structs import replace
-
-from urusilla_core import redaction
-from urusilla_core.chat import Body, Message, Request, openai
+from urusilla_core.chat import Request
 from urusilla_core.errors import InputError
 from urusilla_core.policy.policy import Policy
 from urusilla_core.traffic import rollout
-from urusilla_core.traffic.masking import masked, masked_request
 
 T = TypeVar("T")
 
 _MOST_REWRITES = 3  # one call may pass through several policies
 
 
-class _Rewrite(NamedTuple):
+class Rewrite(NamedTuple):
     policy: Policy
     original: Request
     sent: Request
 
 
-Rewrites = tuple[_Rewrite, ...]
+Rewrites = tuple[Rewrite, ...]
 # The latest of this task or thread, so that a recording can say what a request was before.
 recent_rewrites: ContextVar[Rewrites] = ContextVar("urusilla_rewrites", default=())
+
+
+@contextmanager
+def one_call(rewrites: Rewrites | None = None) -> Iterator[None]:
+    """The rewrites made inside, or those given, describe this call and no later one."""
+    token = recent_rewrites.set(recent_rewrites.get() if rewrites is None else rewrites)
+    try:
+        yield
+    finally:
+        # A task that is dropped unfinished is closed in another context, where none were set.
+        with suppress(ValueError):
+            recent_rewrites.reset(token)
 
 
 class Circumstances(NamedTuple):
@@ -85,83 +93,5 @@ class AppliedPolicy:
         except Exception as error:
             self.policy.warn_of(error)
             return original
-        recent_rewrites.set((_Rewrite(self.policy, request, sent), *others)[:_MOST_REWRITES])
+        recent_rewrites.set((Rewrite(self.policy, request, sent), *others)[:_MOST_REWRITES])
         return result
-
-
-def safe_to_record(sent: Request, rewrites: Rewrites) -> tuple[Request, Body]:
-    """The request without the credentials that a format has put out of a mask's reach.
-
-    Also the fields of a recording that say, masked, what the request was before.
-    """
-    messages, originals = list(sent.messages), dict[int, tuple[str, str]]()
-    before: Body = {}
-    for policy, unmasked, rewritten in rewrites:
-        original = masked_request(unmasked)
-        safe = rewritten if original.messages == unmasked.messages else policy.rewrite(original)
-        if len(rewritten.messages) == len(unmasked.messages) == len(safe.messages):
-            changes = _changes(unmasked, rewritten, safe, original)
-            _find_again(changes, policy.name, messages, originals)
-        elif _texts(rewritten) == _texts(sent):
-            before["original_messages"] = list(map(openai.write_message, original.messages))
-            messages = messages if safe is rewritten else list(safe.messages)
-        elif safe is not rewritten and set(_texts(rewritten)[1:]) <= set(_texts(sent)):
-            messages = list(safe.messages)
-        if original.tools != safe.tools and rewritten.tool_names == sent.tool_names:
-            before["original_tools"] = _as_first_sent(original.tools, safe.tools, sent)
-    listed = [(index, name, masked(text)) for index, (name, text) in sorted(originals.items())]
-    return replace(sent, messages=tuple(messages)), {"rewritten": listed, **before}
-
-
-def _texts(request: Request) -> list[str]:
-    return [message.text.strip() for message in request.messages]
-
-
-def _as_first_sent(original: tuple[Body, ...], safe: tuple[Body, ...], sent: Request) -> list[Body]:
-    """A client adds fields such as `strict` to every definition, under a policy or not."""
-    added = (
-        sent.tools[0].get("function", {}).keys() - safe[0].get("function", {}).keys()
-        if safe
-        else ()
-    )
-    own = {name: sent.tools[0]["function"][name] for name in added}
-    return [tool | {"function": tool["function"] | own} if own else tool for tool in original]
-
-
-class _Change(NamedTuple):
-    safe: str  # what would have been sent, had the credentials been masked first
-    original: str  # masked
-
-
-def _changes(*versions: Request) -> dict[str, deque[_Change]]:
-    """By the text that was sent, in order: old results all become one and the same note."""
-    changes: dict[str, deque[_Change]] = defaultdict(deque)
-    for unmasked, sent, safe, original in zip(*map(_texts, versions), strict=True):
-        if sent and sent != unmasked:
-            changes[sent].append(_Change(safe, original))
-    return changes
-
-
-def _find_again(
-    changes: dict[str, deque[_Change]],
-    name: str,
-    messages: list[Message],
-    originals: dict[int, tuple[str, str]],
-) -> None:
-    """Notes each changed message in `originals`, and makes it safe in `messages`."""
-    texts = [originals[i][1] if i in originals else each.text for i, each in enumerate(messages)]
-    # A framework may put a message inside another, as a selector's prompt does.
-    unseen = changes.keys() - {text.strip() for text in texts}
-    for index, text in enumerate(texts):
-        for piece in (
-            [text.strip()] if text.strip() in changes else [t for t in unseen if t in text]
-        ):
-            safe, original = changes[piece][0]
-            changes[piece].rotate(-1)
-            if safe != piece:
-                sent = messages[index].text
-                # Without the piece, a later policy has rewritten it again.
-                content = sent.replace(piece, safe) if piece in sent else redaction.MASK
-                messages[index] = replace(messages[index], content=content)
-            text = text.replace(piece, original)
-            originals[index] = name, text

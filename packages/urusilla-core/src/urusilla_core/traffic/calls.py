@@ -1,5 +1,6 @@
 """One logged model call, in the same shape whichever program logged it."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -8,6 +9,7 @@ from urusilla_core import canonical
 from urusilla_core.chat import Body, Request, Response, shapes
 
 UNNAMED = "(unnamed)"
+_SNAPSHOT = re.compile(r"-(?:20[0-9-]{6,8}|latest)\Z")
 
 
 @dataclass(slots=True)
@@ -31,6 +33,11 @@ class LoggedCall:
     @property
     def model(self) -> str | None:
         return as_name(self.request.model or self.response.model)
+
+    @property
+    def model_family(self) -> str | None:
+        """Its model, without a gateway's prefix or the date of a snapshot."""
+        return self.model and _SNAPSHOT.sub("", self.model.rpartition("/")[2])
 
 
 def logged_call(

@@ -9,13 +9,17 @@ from msgspec.structs import replace
 from urusilla_core import canonical, redaction
 from urusilla_core.chat import Body, Message, Request, ToolCall
 from urusilla_core.memo import Memo
-from urusilla_core.traffic import named_secrets
+from urusilla_core.traffic import named_secrets, secret_columns, secret_names
 from urusilla_core.traffic.calls import LoggedCall
 
 # A provider checks these when they are sent back, and they hold nothing of the app's.
 _SIGNATURES = ("signature", "thought_signature")
 
-_text = Memo(lambda text: redaction.mask_keys(named_secrets.mask_named(canonical.as_unicode(text))))
+
+@Memo
+def _text(text: str) -> str:
+    text = secret_columns.mask_columns(canonical.as_unicode(text))
+    return redaction.mask_keys(named_secrets.mask_named(text))
 
 
 def masked(value: Any) -> Any:
@@ -30,7 +34,7 @@ def masked(value: Any) -> Any:
 def _under(name: str, value: Any) -> Any:
     if isinstance(value, str) and name in _SIGNATURES:
         return canonical.as_unicode(value)
-    if isinstance(value, str) and named_secrets.is_secret(str(name), value):
+    if isinstance(value, str) and secret_names.is_secret(str(name), value):
         return redaction.MASK
     return masked(value)
 

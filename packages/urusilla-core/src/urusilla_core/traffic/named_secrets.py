@@ -1,4 +1,4 @@
-"""Masks a value because of its name, in JSON at any depth of quoting, Python, YAML or a URL.
+"""Masks a value because of its name, in JSON at any depth of quoting, Python, YAML, XML or a URL.
 
 Data that parsed before still parses.
 """
@@ -6,45 +6,31 @@ Data that parsed before still parses.
 import re
 
 from urusilla_core.redaction import MASK
+from urusilla_core.traffic.secret_names import is_secret
 
 _STEM = re.compile(r"pass|pwd|secret|key|token|cookie|credential|authorization")
-_REST_OF_NAME = re.compile(r"""([a-z0-9_-]{0,16}+)(\\*+["'])?[ \t]{0,8}+(:|=>?(?!=))\s{0,40}+""")
-_START_OF_NAME = re.compile(r"[a-z0-9_.-]{0,40}\Z|\Z")
-_OPENING_QUOTE = re.compile(r"""(\[\s*+(?:\\+n\s*+)?|SecretStr\(|b)?(\\*+)(["'])""")
+_REST_OF_NAME = re.compile(
+    r"""(?x) ([a-z0-9_-]{0,16}+) (\\*+["'])?
+    (?: (?:\]|\*\*)? [ \t]{0,40}+ (?::\ \w{1,12}\ (?==))? (:=|:|=>?(?!=)|>(?=[^<]{1,500}</))
+        (?:\*\*\ )? \s{0,40}+ (?:\{\s*+\\*+["']value\\*+["']:\s*+)?
+      | ,(?:\s|\\+n){0,40}+\\*+["']value\\*+["']:\s*+ )  # {"name": "DB_PASSWORD", "value": …}"""
+)
+_START_OF_NAME = re.compile(r"(?:(?:api|access|private|secret) )?[a-z0-9_.-]{0,40}\Z")
+_OPENING_QUOTE = re.compile(r"""(\[\s*+(?:\\+n\s*+)?|SecretStr\(|[bru]|"{2}(?="))?(\\*+)(["'`])""")
 _NEXT_ITEM = re.compile(r"""\s*+,\s*+(?:\\+n\s*+)?()(\\*+)(["'])""")
-_BARE_VALUE = re.compile(r"""(?i:(?:basic|bearer) )?[^\s"'\\,;&()\[\]{}<>]++""")
-_LONGEST_VALUE = 8192
+_PLAIN_VALUE = re.compile(r"""[^\s"'\\,;&()\[\]{}<>]++""")
+# A password may hold any mark, so it ends only at a space or a quote, or where a next field begins.
+_BARE_VALUE = re.compile(
+    r"""(?x) (?i:(?:basic|bearer|token|apikey)\ )? [^\s"'\\,;&()\[\]{}<>]
+    (?: [^\s"'\\,;&)\]}<]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|[\s"'\\]|\Z) )*+"""
+)
+_COOKIES = re.compile(r"""[\w.-]++=[^\s"'\\;]*+(?:; ?[\w.-]++=[^\s"'\\;]*+)*+""")
+_CALL_OR_INDEX = re.compile(
+    r"""[A-Za-z_][\w.]*+[(\[](?:\\*["']|[^\n()\[\]]{0,80}+[()\[\]](?!\w))"""
+)
+_LONGEST_VALUE = 65_536
 
-_ALWAYS = re.compile(
-    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|(?:db|user|admin|smtp|mail)pass"
-    r"|(?:api|private|secret|access|auth|signing|encryption|account|master|client)key"
-    r"|(?:access|auth|api|refresh|id|bearer|session|bot|secret|private|jwt|csrf|personal)token)"
-    r"s?(?:hash|value|confirm(?:ation)?|[0-9])?\Z"
-)
-_NEVER = re.compile(
-    r"(?:page|paging|pagination|next|prev(?:ious)?|continuation|cursor|sync)token\Z"
-)
-_IF_IT_LOOKS_SECRET = re.compile(r"(?:token|cookies?|credentials?|authorization|\Apass)\Z")
-_PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[0-9.:T-]{1,19}")  # a contract's address, a count, a date
 _NO_VALUE = {"none", "null", "true", "false", "str", "string", "undefined", ""}
-
-
-def is_secret(name: str, value: str) -> bool:
-    """A `password` is always one. A `token` may be a currency, so its value must look like one."""
-    name = re.sub(r"[_. -]", "", name.lower())
-    if value == MASK or not value or _NEVER.search(name):
-        return False
-    if _ALWAYS.search(name):
-        return True
-    return bool(_IF_IT_LOOKS_SECRET.search(name)) and _looks_secret(value)
-
-
-def _looks_secret(value: str) -> bool:
-    if _PUBLIC.fullmatch(value):
-        return False
-    if re.match(r"(?i)(?:basic|bearer|token) \S|[\w-]+=\S", value):
-        return True
-    return " " not in value and len(value) >= (8 if re.search(r"[0-9]", value) else 16)
 
 
 def mask_named(text: str) -> str:
@@ -55,9 +41,7 @@ def mask_named(text: str) -> str:
         if stem.start() < at or not (rest := _REST_OF_NAME.match(lower, stem.end())):
             continue
         before = _START_OF_NAME.search(lower, max(stem.start() - 40, 0), stem.start())
-        name = lower[before.start() if before else stem.start() : rest.end(1)]
-        if name == "key" and lower.endswith("api ", 0, stem.start()):
-            name = "apikey"
+        name = text[before.start() if before else stem.start() : rest.end(1)]
         for start, end, mask in _values(text, name, rest):
             pieces += [text[at:start], mask]
             at = end
@@ -79,20 +63,24 @@ def _values(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, int, s
 
 def _closing(text: str, start: int, escapes: str, quote: str) -> int | None:
     """Each level of quoting doubles the backslashes, and adds one before a quote."""
-    window = text[start : start + _LONGEST_VALUE]
-    for found in re.finditer(rf"(?<!\\)(\\*+){quote}|\n", window):
+    quote_or_break = re.compile(rf"(?<!\\)(\\*+){quote}|\n")
+    for found in quote_or_break.finditer(text, start, start + _LONGEST_VALUE):
         if found[0] == "\n":
             break
         if len(found[1]) % (2 * len(escapes) + 2) == len(escapes):
-            return start + found.end() - 1 - len(escapes)
+            return found.end() - 1 - len(escapes)
     return None
 
 
 def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, int, str]]:
-    if not (value := _BARE_VALUE.match(text, rest.end())) or not is_secret(name, value[0]):
+    pattern = _COOKIES if name.lower().endswith("cookie") else _BARE_VALUE
+    # After a name in quotes the text is data, whose marks are its own.
+    value = (_PLAIN_VALUE if rest[2] else pattern).match(text, rest.end())
+    if not value or not is_secret(name, value[0]):
         return []
     following = text[value.end() : value.end() + 1]
-    if value[0].lower() in _NO_VALUE or following in ("(", "[") or "\n" in rest[0]:  # code
+    is_code = _CALL_OR_INDEX.match(text, value.start())
+    if value[0].lower() in _NO_VALUE or is_code or "\n" in rest[0]:
         return []
     if rest[3] == ":" and not rest[2] and value[0].isalpha() and following in (" ", ","):  # prose
         return []

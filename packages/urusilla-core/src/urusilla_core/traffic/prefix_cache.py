@@ -1,9 +1,10 @@
 """A provider's prompt cache, as a rule: it holds whole definitions and messages, from the start."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from urusilla_core.chat import Message
+from urusilla_core.chat import Message, Usage
 from urusilla_core.chat.prices import CACHE_SECONDS, LEAST_CACHED_TOKENS
 
 _MOST_PREFIXES = 100_000  # twice over; what has not been used for that long is forgotten
@@ -14,6 +15,7 @@ class Match(NamedTuple):
 
     repeated: int  # that an earlier call had sent
     held: int  # and that has not expired since
+    hit_rate: float = 1  # the share of those that the provider did serve from its cache
 
 
 def message_mark(message: Message) -> int:
@@ -47,3 +49,22 @@ class PrefixCache:
                     held = depth
             recent[prefix] = now
         return Match(repeated, held)
+
+
+class HitRates:
+    """Checks the rule against the provider's own counts, since its cache may be off or may miss."""
+
+    def __init__(self) -> None:
+        self._served: dict[str | None, float] = defaultdict(float)  # by model
+        self._expected: dict[str | None, float] = defaultdict(float)
+
+    def of(self, model: str | None, usage: Usage, expected_share: float) -> float:
+        """For a call that shows nothing, it is the rate of its model's calls so far."""
+        if usage.prompt and usage.cached is not None and expected_share:
+            served_share = min(usage.cached / usage.prompt, expected_share)
+            self._served[model] += served_share
+            self._expected[model] += expected_share
+            return served_share / expected_share
+        if usage.cached is None or model not in self._expected:
+            return 1
+        return self._served[model] / self._expected[model]

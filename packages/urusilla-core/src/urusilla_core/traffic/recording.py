@@ -17,7 +17,7 @@ import msgspec
 
 from urusilla_core import canonical
 from urusilla_core.chat import openai
-from urusilla_core.traffic import applying
+from urusilla_core.traffic import applying, originals
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.masking import masked, masked_call
 from urusilla_core.traffic.rollout import Conversation
@@ -175,7 +175,7 @@ def _labels(conversation: Conversation | None) -> dict[str, str]:
 
 def _line(call: LoggedCall, framework: str, circumstances: applying.Circumstances) -> bytes:
     rewrites, conversation = circumstances
-    call.request, before = applying.safe_to_record(call.request, rewrites)
+    call.request, before = originals.safe_to_record(call.request, rewrites)
     request, response = masked_call(call).request, call.response
     usage, at = response.usage, datetime.fromtimestamp(call.at or time.time(), UTC)
     fields = {
@@ -196,6 +196,7 @@ def _line(call: LoggedCall, framework: str, circumstances: applying.Circumstance
         "usage": {
             "prompt_tokens": usage.prompt,
             "completion_tokens": usage.completion,
+            "total_tokens": usage.total,
             "cached_tokens": usage.cached,
             "cache_write_tokens": usage.cache_written,
             "reasoning_tokens": usage.reasoning,

@@ -70,6 +70,7 @@ def weighing_of(run: Run, counted: tuple[int, int]) -> Weighing:
         tests_at(*counted),
         in_money=run.plan.rules.objective == "money",
         checks_rare_losses=run.journal.starts[0][1].checks_rare_losses,
+        revisions=counted[1],
     )
 
 

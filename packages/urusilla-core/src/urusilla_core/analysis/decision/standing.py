@@ -94,6 +94,7 @@ class Weighing(NamedTuple):
     checks_rare_losses: bool = True  # by an exact bound; older runs did not
     # At the looks of a study that may stop early: `tests` for an arm that never differed.
     flawless_tests: float | None = None
+    revisions: int = 1  # that showed results on more data, which `tests` counts too
 
     def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:
         """A finding must hold whatever the unknown calls cost, and with and without the tasks that
@@ -133,5 +134,9 @@ class Weighing(NamedTuple):
             return exact if exact < -self.margin <= t_bound else t_bound
         is_all_answered = len(answered(ours, theirs)[0]) == len(theirs)
         if is_all_answered and not any(statistics.success_differences(*arms)):
-            return min(exact, statistics.flawless_bound(len(theirs), self.flawless_tests))
+            among_all = statistics.flawless_bound(len(theirs), self.flawless_tests)
+            # Only an outright pass needs the exact bound to hold for all candidates together.
+            if self.margin < MOST_RISK and min(exact, t_bound) >= -MOST_RISK:
+                among_all = max(among_all, -MOST_RISK)
+            return min(exact, among_all)
         return min(exact, t_bound)

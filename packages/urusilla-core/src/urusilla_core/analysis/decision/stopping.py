@@ -10,6 +10,7 @@ from urusilla_core.analysis.decision.standing import (
     in_common,
     samples,
     tallies,
+    tests_at,
 )
 from urusilla_core.analysis.decision.statistics import ONE_SIDED, sign_score
 from urusilla_core.running.journal.entries import StopCause
@@ -28,6 +29,8 @@ def at_look(weighing: Weighing, number: int) -> Weighing:
     # An arm without a loss at the last look had none at the one before, so the two share a bound.
     if_flawless = len(LOOKS) if number == len(LOOKS) - 1 else number
     tests, flawless_tests = (_tests_at(weighing.tests, each) for each in (number, if_flawless))
+    if number == len(LOOKS):  # nor had it a loss in an earlier revision
+        flawless_tests = _tests_at(weighing.tests / tests_at(1, weighing.revisions), number)
     return weighing._replace(tests=tests, flawless_tests=flawless_tests)
 
 

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core import canonical, memo
 from urusilla_core.formats.base import Format, Position
 from urusilla_core.formats.tabular import typed
 
@@ -39,7 +38,7 @@ class Raw(Format):
         return f"{facts if isinstance(facts, str) else self.render(facts)}\n{instruction}"
 
 
-@lru_cache(maxsize=1024)
+@memo.for_short_texts
 def _word(text: str, nested: bool) -> str:
     plain = _PLAIN_TEXT.fullmatch(text) and canonical.scalar(text) is text and text != "null"
     return text if plain and not (nested and "," in text) else canonical.minified(text)

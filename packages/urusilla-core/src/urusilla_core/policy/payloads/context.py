@@ -7,13 +7,22 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from urusilla_core.policy.payloads import shapes
+
 Span = tuple[int, int]
 
 _FENCE = re.compile(r"```+([\w+-]{0,20})")
 _DATA_TAGS = ("", "json", "jsonc", "jsonl", "text")
 _BLANK = re.compile(r"\s{0,200}+")
 _LINE_OF_CODE = re.compile(
-    r"""(?mx)^(?: @@\ -\d | diff\ --git\  | \#!/ | \#include\b | [<>]{7}[ ]
+    r"""(?mx)^(?: @@\ -\d | diff\ --git\  | \#!/ | \#include\b | [<>]{7}[ ] | \+\+\+\ \S
+    | \+\ ?[\[{]  # a diff without its header
+    | \*\*\*\ (?:Begin|Update)\  | (?:>>>|FROM|RUN)\ \S | package\ [\w.]+;?$ | (?:EOF|esac)$
+    | [\w-]{1,40}:\n\ {2,8}(?:-\ )?[\w-]{1,40}:\n  # nested YAML
+    # A line that opens a block, a text of many lines or a script, or that closes a block.
+    | [^\n]{0,200}?(?: <<[-~]?['"]?[A-Z]+['"]?$ | [=(]\ ?(?:"{3}|'{3}|`)$ | <script\b
+        | \);$ )
+    | \ {0,40}+(?: (?:public|private|class|struct|resource)\ [^\n]{0,200}\{$ | (?:end|fi)$ )
     | [ \t]{0,40}+(?:\d{1,7}[\t:|\u2192]\s{0,40}+)?
       (?: import\ [\w.{*"'][^\n]{0,200}(?:from\ ["']|;$) | import\ [\w.]+(?:,\ [\w.]+|\ as\ \w+)*$
         | from\ [\w.]+\ import\  | (?:async\ )?(?:def|function|func|fn)\ \w+\( | class\ \w+\ ?[:({]
@@ -23,44 +32,23 @@ _LINE_OF_CODE = re.compile(
 _PROSE_LEAD = re.compile(r".*(?:[\w.!?:*\])\"']\s+|[\uff1a\u3002]\s*)|[A-Za-z ]+:|[-*\u2022] ")
 _CODE_LEAD = re.compile(
     r"""(?x) (?:\b(?:return|yield|await|assert|in|default|echo|VALUES)|["']:)\s+\Z
-    | \A(?:\S*[./]\S*[:-])?\d+[:-]\s | \A\S+\.\w+:\d+ | \A\d+\t"""
+    | \A(?:\S*[./]\S*[:-])?\d+[:-]\s | \A\S+\.\w+:\d+ | \A\d+\t | \A\S*(?:/\S*|\.[a-z]{1,5}):\s+\Z
+    | (?:\A|\s)(?:\$\$|ENV\ \w+)\s+\Z"""
 )
 _CONTINUES_CODE = re.compile(r"[=(\[\\]\s*\Z|,\s*\n[ \t]+\Z")
 # A row of some larger thing that could not be read is no payload of its own.
 _CODE_TRAIL = re.compile(r"""\s*+[\]})]|;|\.\w|\[\w*\]|, ?\n? *+(?:[\[{'"]|[\w.]+[(=])""")
-
-_SHAPE = r"(?:format|structure|shape|schema|template|layout|form|example|pattern)s?\b"
-_MAKE = "return|produce|give|emit|write|generate"
-_ANSWER = rf"(?:repl(?:y|ies)|respond|responses?|answers?|outputs?|{_MAKE})\b"
-_ASKS_FOR_SHAPE = re.compile(
-    rf"""(?ix)
-    (?: (?:\A|[.!?:,\n]|\b(?:please|and|then|must|should|to|always|only))\s*+
-        (?:{_ANSWER}|use\b|follow\b|match\b|provide\b|format\b|your\ {_ANSWER})
-        [^.!?\n]{{0,120}}? \b(?:{_SHAPE}|like\b|as\ follows|such\ as|exactly\b|as\ in\b|JSON\b)
-      | \b(?:{_ANSWER}|expected|desired|required)\ {_SHAPE}
-      | \b(?:example|sample|expected|desired)\ {_ANSWER}
-      | \b(?:must|should)\ (?:look|be|match|follow|have)\b
-      | (?:\A|[.!?\n])\W{{0,4}}(?:for\ )?{_SHAPE}
-    ) [^.!?\n]{{0,60}} \W{{0,12}} (?:(?:json|e\.g)\W{{0,8}})? \Z"""
-)
-_POINTS_BACK = re.compile(
-    rf"(?i)\b(?:{_SHAPE} (?:shown |given )?above"
-    rf"|(?:the above|the same|this|that) (?:\w+ )?{_SHAPE})"
-)
-_PLACEHOLDER = re.compile(r"""["'](?:<[\w ]{1,40}>|\.\.\.)["']""")
-_NEARBY = 240
 
 
 def free_to_rewrite(text: str, spans: list[Span]) -> set[int]:
     """The start of each span that is plain data."""
     if len(spans) == 1 and not (text[: spans[0][0]].strip() or text[spans[0][1] :].strip()):
         return {spans[0][0]}
-    found, previous_end = set(), 0
+    found, previous_end, is_a_shape = set(), 0, False
     for start, end in _outside_code(text, spans):
-        before = text[max(start - _NEARBY, previous_end) : start]
-        if not (
-            _is_part_of_a_line_of_code(text, before, end) or _is_a_shape(text, before, start, end)
-        ):
+        before = text[max(start - shapes.NEARBY, previous_end) : start]
+        is_a_shape = shapes.is_a_shape(text, before, (start, end), follows_one=is_a_shape)
+        if not (is_a_shape or _is_part_of_a_line_of_code(text, before, end)):
             found.add(start)
         previous_end = end
     return found
@@ -90,11 +78,3 @@ def _is_part_of_a_line_of_code(text: str, before: str, end: int) -> bool:
         return True
     lead = before.rpartition("\n")[2].lstrip()
     return bool(lead) and (not _PROSE_LEAD.fullmatch(lead) or bool(_CODE_LEAD.search(lead)))
-
-
-def _is_a_shape(text: str, before: str, start: int, end: int) -> bool:
-    return bool(
-        _ASKS_FOR_SHAPE.search(before)
-        or _POINTS_BACK.search(text, end, end + _NEARBY)
-        or _PLACEHOLDER.search(text, start, end)
-    )

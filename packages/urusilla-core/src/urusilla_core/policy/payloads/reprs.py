@@ -6,7 +6,7 @@ It reads token by token. Nothing is evaluated, and a call that it does not know 
 import json
 import re
 from collections.abc import Callable
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta, timezone
 from typing import TypeVar
 
 from urusilla_core import canonical
@@ -17,12 +17,18 @@ T = TypeVar("T")
 _MAX_DEPTH = 24
 _MARK = re.compile(r"\s*+(\S)")
 _TOKEN = re.compile(
-    rf"\s*+({python_literals.STRING}|-?[0-9][0-9.]*+(?:e[-+]?[0-9]++)?|[A-Za-z_][\w.]*+|\S)"
+    rf"\s*+({python_literals.STRING}|-?[0-9][0-9.]*+(?:e[-+]?[0-9]++)?"
+    r"|[A-Za-z_](?:[\w.]++|<locals>)*+|\S)"
 )
 _FIELD_NAME = re.compile(r"\s*+([A-Za-z_]\w*+)=")
 _MODEL_AS_TEXT = re.compile(r"\s*+[a-z_]\w*+=\S")
 _CONSTANTS = {"None": "null", "True": "true", "False": "false"}
 _UTC = re.compile(r"\s*+tzinfo=(?:(?:datetime\.)?(?:timezone\.utc|UTC)|TzInfo\((?:UTC|0)\)|<UTC>)")
+_NAMED_ZONE = re.compile(r"\s*+tzinfo=(?:zoneinfo\.)?ZoneInfo\(key='([\w/+-]{1,60})'\)")
+_OFFSET = re.compile(
+    r"\s*+tzinfo=(?:datetime\.timezone\(datetime\.timedelta\((?:days=(-1), )?seconds=(\d{1,5})\)\)"
+    r"|TzInfo\((-?\d{1,5})\))"
+)
 _MOMENTS: dict[str, Callable[..., date | time]] = {"date": date, "datetime": datetime, "time": time}
 _TEXTS = ("UUID", "PosixPath", "AnyUrl", "HttpUrl", "Url")
 
@@ -75,12 +81,8 @@ class _Reader:
             return self._list("]" if token == "[" else ")", depth)
         if token == "{":
             return None, f"{{{','.join(self._items('}', lambda: self._pair(depth)))}}}"
-        if token == "<":  # an enum's member, as <Colour.RED: 'red'>
-            self._next()
-            self._expect(":")
-            spelled = self.value(depth + 1)
-            self._expect(">")
-            return None, spelled
+        if token == "<":
+            return None, self._member(depth)
         if len(token) > 1 and token[0] in "'\"":
             return None, json.dumps(python_literals.unquoted(token), ensure_ascii=False)
         if token in _CONSTANTS or canonical.NUMBER.fullmatch(token):
@@ -89,6 +91,17 @@ class _Reader:
             raise ValueError
         self.at += 1
         return self._call(token.rpartition(".")[2], depth)
+
+    def _member(self, depth: int) -> str:
+        """Of an enum, as <Colour.RED: 'red'>. Its name is kept unless its value says the same."""
+        name = self._next().rpartition(".")[2]
+        self._expect(":")
+        spelled = self.value(depth + 1)
+        self._expect(">")
+        if spelled.casefold() == f'"{name}"'.casefold():
+            return spelled
+        value = json.loads(spelled) if spelled[0] == '"' else spelled
+        return json.dumps(f"{name} ({value})", ensure_ascii=False)
 
     def _list(self, closing: str, depth: int) -> tuple[str | None, str]:
         """Records of one class are a table, which is named once."""
@@ -110,23 +123,31 @@ class _Reader:
             self._expect(")")
             is_number = name == "Decimal" and canonical.NUMBER.fullmatch(spelled[1:-1])
             return None, spelled[1:-1] if is_number and spelled[0] == '"' else spelled
-        if not (name[:1].isupper() and name.isascii()):
+        if not ((name[:1].isupper() and name.isascii()) or name == "timedelta"):
             raise ValueError
         return name, f"{{{','.join(self._items(')', lambda: self.field(depth)))}}}"
 
     def _moment(self, name: str, depth: int) -> str:
-        def part() -> str:
-            if utc := _UTC.match(self._text, self.at):
-                self.at = utc.end()
-                return "Z"
-            return self.value(depth + 1)
-
-        parts = self._items(")", part)
-        zone = parts.pop() if parts[-1:] == ["Z"] else ""
+        parts = self._items(")", lambda: self._zone() or int(self.value(depth + 1)))
+        zone = parts.pop() if parts and isinstance(parts[-1], str) else ""
         try:
-            return f'"{_MOMENTS[name](*map(int, parts)).isoformat()}{zone}"'
+            return f'"{_MOMENTS[name](*parts).isoformat()}{zone}"'
         except (TypeError, OverflowError):
             raise ValueError from None
+
+    def _zone(self) -> str | None:
+        """As it follows a time in ISO 8601, or for a named zone in RFC 9557."""
+        if found := _UTC.match(self._text, self.at):
+            zone = "Z"
+        elif found := _NAMED_ZONE.match(self._text, self.at):
+            zone = f"[{found[1]}]"
+        elif found := _OFFSET.match(self._text, self.at):
+            offset = timedelta(int(found[1] or 0), int(found[2] or found[3]))
+            zone = time(tzinfo=timezone(offset)).isoformat().removeprefix("00:00:00")
+        else:
+            return None
+        self.at = found.end()
+        return zone
 
     def _items(self, closing: str, item: Callable[[], T]) -> list[T]:
         items: list[T] = []

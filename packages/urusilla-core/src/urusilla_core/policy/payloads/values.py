@@ -11,6 +11,11 @@ from urusilla_core.policy.payloads import reprs
 MAX_DEPTH = 32
 _SHORTEST_INNER_DATA = 40
 _MAY_HOLD_DATA = re.compile(r"""["'](?:\s|\\n)*+[\[{]""")
+# Beside such a field, a text is that file's content, whose spelling is the point.
+_NAMES_A_FILE = re.compile(
+    r'(?i)"(?:file_?)?(?:path|name|file)": ?"[^"]{1,300}\.(?:json|py|[jt]s)\w?"'
+)
+_MCP_FIELDS = {"annotations", "meta", "iserror", "structuredcontent"}
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*+:)?')
 _MAY_BE_A_WRAPPER = re.compile(r"""\s*+(?:"|.{0,200}?\btype['"]?\s?[:=]\s?['"]text['"])""", re.S)
 
@@ -19,7 +24,7 @@ def read(spelled: str) -> tuple[Any, str] | None:
     """The value of JSON or a plain `repr`, and the same as JSON text. None for anything else."""
     if not (found := _plain(spelled)):
         return None
-    if not _MAY_HOLD_DATA.search(found[1]):
+    if not _MAY_HOLD_DATA.search(found[1]) or _NAMES_A_FILE.search(found[1]):
         return found
     opened = _STRING.sub(_with_data_unquoted, found[1])
     return found if opened == found[1] else _plain(opened, is_checked=True) or found
@@ -74,4 +79,9 @@ def _is_bare_text_part(part: Any) -> bool:
 
 
 def _others(fields: dict[str, Any], *known: str) -> bool:
-    return any(value for name, value in fields.items() if name not in known)
+    """Whether it says more than `known` and MCP's own fields left empty."""
+    return any(
+        value or name.lower().replace("_", "") not in _MCP_FIELDS
+        for name, value in fields.items()
+        if name not in known
+    )

@@ -34,6 +34,12 @@ def next_step(result: Result, study: str = "STUDY", policy_file: str | None = No
         )
     if not result.traffic:
         return f"Next, to check this run before you switch: urusilla-lab verify {study}"
+    if policy_file and result.arms[advice.arm or ""].model != result.arms[advice.baseline].model:
+        return (
+            "Next, record your app on each model, with each conversation's outcome, as "
+            "docs/compare.md shows. Then: urusilla-lab compare BEFORE AFTER --price … "
+            "--price-after …"
+        )
     if policy_file:
         return (
             "Next, try it on a tenth of your users: pass share=0.1 to with_policy, and record each "

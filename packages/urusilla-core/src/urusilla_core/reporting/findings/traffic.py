@@ -1,5 +1,6 @@
 """What a study of an app's own traffic adds to its report: what it covers, and how to apply it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -72,6 +73,12 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
     if advice.tasks_needed and advice.arm:
         more = rounded_up(advice.tasks_needed - result.tasks)
         yield f"To add tasks from a longer log: urusilla-lab init STUDY --from LOG --add {more}"
+    if advice.tasks_needed and result.conversations:
+        more = math.ceil(result.conversations * (advice.tasks_needed / result.tasks - 1))
+        yield (
+            f"The added tasks must come from about {rounded_up(more):,} new conversations. "
+            "More calls from the same ones settle little."
+        )
     if result.conversations:
         yield (
             f"The {result.tasks:,} tasks come from "

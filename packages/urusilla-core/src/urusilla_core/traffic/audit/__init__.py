@@ -1,10 +1,9 @@
 """Where a log's money goes, and what each change could save. Offline, in one pass."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from urusilla_core.chat.prices import AT_A_TENTH, Prices
-from urusilla_core.chat.types import tools_answered
 from urusilla_core.policy.policy import Policy
 from urusilla_core.traffic.audit import warnings
 from urusilla_core.traffic.audit.breaks import Breaks
@@ -28,11 +27,18 @@ from urusilla_core.traffic.audit.result import (
     ToolAudit,
     percent,
 )
+from urusilla_core.traffic.audit.tools import ToolUse
 from urusilla_core.traffic.audit.totals import Totals
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import CallSize, Meter
-from urusilla_core.traffic.prefix_cache import Match, PrefixCache, message_mark
+from urusilla_core.traffic.prefix_cache import (
+    HitRates,
+    Match,
+    PrefixCache,
+    cached_tokens,
+    message_mark,
+)
 from urusilla_core.traffic.readers import Logs
 
 _MOST_AGENTS, _OTHER_AGENTS = 1000, "(all others)"
@@ -54,7 +60,7 @@ class Auditor:
         self._bill, self._before_policy = Bill(), Stream(Policy(), meter)
         self._applied_names: set[str] = set()
         self._counts: Counter[str] = Counter()
-        self._tools: dict[str, Counter[str]] = defaultdict(Counter)
+        self._tools, self._hit_rates, self._models = ToolUse(), HitRates(), Counter[str]()
 
     def add(self, call: LoggedCall) -> tuple[CallSize, Match]:
         """Returns the call's size, and how much of it an earlier call had sent."""
@@ -64,8 +70,17 @@ class Auditor:
         marks = [message_mark(each) for each in call.request.messages]
         match = self._cache.send(call.model, [*size.definitions.marks, *marks], call.at)
         tokens = [each.tokens for each in size.messages]
-        cached = round(self._bill.add(size.definitions, tokens, match.held))
-        self._counts["repeated"] += sum([*size.definitions.tokens, *tokens][: match.repeated])
+        blocks = [*size.definitions.tokens, *tokens]
+        cached = round(cached_tokens(sum(blocks[: match.held])))  # by the rule alone
+        hit_rate = self._hit_rates.of(call.model, usage, cached / max(sum(blocks), 1))
+        match, held = match._replace(hit_rate=hit_rate), match.held if cached else 0
+        self._bill.add(size.definitions, tokens, held, hit_rate)
+        self._bill.add_by_tool(size.definitions, held, hit_rate)
+        self._counts.update(repeated=sum(blocks[: match.repeated]), cacheable=cached)
+        reply = call.response.message
+        self._counts["undefined"] += bool(reply and reply.tool_calls and not call.request.tools)
+        if call.model_family and len(self._models) < _MOST_AGENTS:
+            self._models[call.model_family] += 1
         saved, shortest = self._format_savings(call, size)
         if (own := self._agents.get(call.agent)) is None:
             own = self._agents[call.agent] = Totals()
@@ -73,11 +88,11 @@ class Auditor:
         own.add(size, cached, usage, saved)
         self._agent_of_call.append(own)
         self._conversations.add(call)
-        self._breaks.add(call, match.repeated)
-        self._candidates.add(Baseline(call, size, marks, match.held, shortest))
-        self._add_tools(call, size, match.held if cached else 0)
+        self._breaks.add(call, blocks, match)
+        self._candidates.add(Baseline(call, size, marks, match, shortest))
+        self._tools.add(call, size, held, hit_rate)
         self._add_reported(call, size, cached, own)
-        self._add_original(call, size, match.held)
+        self._add_original(call, size, match)
         return size, match
 
     def _format_savings(
@@ -100,19 +115,6 @@ class Auditor:
                 saved[index] -= teaching
         return saved, shortest
 
-    def _add_tools(self, call: LoggedCall, size: CallSize, held: int) -> None:
-        self._bill.add_by_tool(size.definitions, held)
-        first_message = len(size.definitions.tokens)
-        for index, name in enumerate(tools_answered(call.request.messages)):
-            if name:
-                tool, tokens = self._tools[name], size.messages[index].tokens
-                tool["results"] += tokens
-                tool["cached"] += tokens if first_message + index < held else 0
-        for each in call.response.message.tool_calls if call.response.message else ():
-            self._tools[each.name]["calls"] += 1
-        reply = call.response.message
-        self._counts["undefined"] += bool(reply and reply.tool_calls and not call.request.tools)
-
     def _add_reported(self, call: LoggedCall, size: CallSize, cached: int, own: Totals) -> None:
         usage, messages, counts = call.response.usage, call.request.messages, self._counts
         if not usage.prompt:
@@ -126,19 +128,21 @@ class Auditor:
             own.theirs += usage.prompt
             own.ours += size.input_tokens + _TEMPLATE_TOKENS * (len(messages) + 1)
 
-    def _add_original(self, call: LoggedCall, size: CallSize, held: int) -> None:
+    def _add_original(self, call: LoggedCall, size: CallSize, match: Match) -> None:
         """Keeps the bill that the app would have had without the policy that it applies."""
         if call.original:
             self._counts["applied"] += 1
             self._applied_names.update(call.rewritten.values() or ["a policy"])
         if call.may_be_rewritten:
-            self._before_policy.send(call, call.original or call.request)
+            self._before_policy.send(call, call.original or call.request, match.hit_rate)
         else:
-            self._before_policy.bill.add(size.definitions, [m.tokens for m in size.messages], held)
+            tokens = [each.tokens for each in size.messages]
+            self._before_policy.bill.add(size.definitions, tokens, match.held, match.hit_rate)
 
     def result(self, logs: Logs) -> Audit:
         totals, counts, prices = self._all, self._counts, self._prices
-        tools, cache, formats = self._tool_audits(), self._cache_audit(), self._savings(totals)
+        tools = self._tools.audits(self._bill, prices)
+        cache, formats = self._cache_audit(), self._savings(totals)
         # Without replies, a tool that has results in the history was still called.
         unused = sorted(
             name for name, each in tools.items() if not (each.calls or each.result_tokens)
@@ -217,37 +221,16 @@ class Auditor:
             )
         return audits
 
-    def _tool_audits(self) -> dict[str, ToolAudit]:
-        """The dearest first."""
-        bill, prices = self._bill, self._prices
-
-        def cost(tokens: int, cached: int) -> float | None:
-            return round(prices.projected_input_cost(tokens, cached), 6) if prices else None
-
-        def total(name: str) -> int:
-            return bill.by_tool[name] + self._tools[name]["results"]
-
-        return {
-            name: ToolAudit(
-                bill.by_tool[name],
-                self._tools[name]["calls"],
-                self._tools[name]["results"],
-                cost(bill.by_tool[name], bill.cached_by_tool[name]),
-                cost(self._tools[name]["results"], self._tools[name]["cached"]),
-            )
-            for name in sorted({*bill.by_tool, *self._tools}, key=lambda name: (-total(name), name))
-        }
-
     def _cache_audit(self) -> Cache:
         counts, bill, prices = self._counts, self._bill, self._prices
-        cacheable, is_reported = percent(bill.cached, bill.tokens), "cached" in counts
+        cacheable, is_reported = percent(counts["cacheable"], bill.tokens), "cached" in counts
         is_unused = (
             counts["reported"] and not counts["cached"] and cacheable >= _WORTH_CACHING_PERCENT
         )
         has_cache_price = prices is not None and prices.cached_input is not None
         used = prices if prices and has_cache_price else AT_A_TENTH
         full = used.input_cost(bill.tokens)
-        share = (full - bill.cost(used)) / full if full else 0
+        share = 1 - Bill(bill.tokens, counts["cacheable"]).cost(used) / full if full else 0
         return Cache(
             percent(counts["repeated"], bill.tokens),
             cacheable,
@@ -259,7 +242,7 @@ class Auditor:
             round(share * used.input_cost(self._all.billed["input"]), 6)
             if is_unused and has_cache_price
             else None,
-            self._breaks.found(),
+            self._breaks.found(bill, prices),
         )
 
     def _applied(self) -> Applied | None:
@@ -284,6 +267,8 @@ class Auditor:
         if self._meter.tokenizer:
             yield from warnings.about_counts(self._agents)
         yield from warnings.about_the_cache(cache)
+        if self._prices:
+            yield from warnings.about_models(self._models)
         for name, policy in self._policies.items():
             for tool in sorted(
                 {*policy.settings.drop_tools, *policy.settings.tools} - tools.keys()

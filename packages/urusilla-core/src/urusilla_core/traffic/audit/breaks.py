@@ -5,10 +5,13 @@ from collections import Counter
 
 from urusilla_core import canonical
 from urusilla_core.chat import Message, Request
+from urusilla_core.chat.prices import AT_A_TENTH, Prices
 from urusilla_core.chat.types import definitions_text, end_of_history
+from urusilla_core.traffic.audit.candidates import Bill, cost_saving_percent
 from urusilla_core.traffic.audit.result import Break
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.masking import masked
+from urusilla_core.traffic.prefix_cache import Match, cached_tokens
 
 _MOST_OPEN_CONVERSATIONS = 300
 _LEAST_CALLS, _LEAST_SHARE = 2, 0.02  # fewer are a new version of the prompt, not a habit
@@ -21,11 +24,12 @@ class Breaks:
         self._by_ending: dict[int, Request] = {}
         self._calls: Counter[str] = Counter()
         self._counts: Counter[tuple[str, str]] = Counter()
+        self._missed: Counter[tuple[str, str]] = Counter()  # tokens that a cache would have held
         self._examples: dict[tuple[str, str], tuple[str, str, str]] = {}
 
-    def add(self, call: LoggedCall, repeated: int) -> None:
-        """`repeated` is how many of its definitions and messages an earlier call had sent."""
-        request, messages = call.request, call.request.messages
+    def add(self, call: LoggedCall, blocks: list[int], match: Match) -> None:
+        """`blocks` are the tokens of its definitions and messages."""
+        request, messages, repeated = call.request, call.request.messages, match.repeated
         earlier, at = self._latest.get((call.agent, call.model)), repeated - len(request.tools)
         last_turn = end_of_history(message.role for message in messages)
         part = None
@@ -37,6 +41,9 @@ class Breaks:
             part = "system" if messages[at].role == "system" else "history"
         if part and earlier:
             self._counts[call.agent, part] += 1
+            sent_before = sum(blocks[: len(request.tools) + max(last_turn, 1)])
+            missed = cached_tokens(sent_before) - cached_tokens(sum(blocks[:repeated]))
+            self._missed[call.agent, part] += round(match.hit_rate * max(missed, 0))
             if (call.agent, part) not in self._examples:
                 self._examples[call.agent, part] = _example(part, earlier, request)
         self._calls[call.agent] += 1
@@ -45,12 +52,15 @@ class Breaks:
         if len(self._by_ending) > _MOST_OPEN_CONVERSATIONS:
             del self._by_ending[next(iter(self._by_ending))]
 
-    def found(self) -> list[Break]:
-        return [
-            Break(agent, part, calls, *self._examples[agent, part])
-            for (agent, part), calls in self._counts.most_common()
-            if calls >= max(_LEAST_CALLS, _LEAST_SHARE * self._calls[agent])
-        ]
+    def found(self, bill: Bill, prices: Prices | None) -> list[Break]:
+        found, used = [], prices or AT_A_TENTH
+        for (agent, part), calls in self._counts.most_common():
+            if calls >= max(_LEAST_CALLS, _LEAST_SHARE * self._calls[agent]):
+                mended = Bill(bill.tokens, bill.cached + self._missed[agent, part])
+                share = cost_saving_percent(mended, bill, used)
+                cost = round(bill.cost(used) - mended.cost(used), 6) if prices else None
+                found.append(Break(agent, part, calls, *self._examples[agent, part], share, cost))
+        return found
 
 
 def _ending(call: LoggedCall, end: int) -> int:

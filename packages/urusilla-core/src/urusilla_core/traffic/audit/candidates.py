@@ -1,6 +1,7 @@
 """Prices each policy, by rewriting every call and sending it through the rule of the cache."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import Interval, PolicySaving, percent
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import CallSize, Definitions, Meter
-from urusilla_core.traffic.prefix_cache import PrefixCache, cached_tokens, message_mark
+from urusilla_core.traffic.prefix_cache import Match, PrefixCache, cached_tokens, message_mark
 
 _SHORTEST, _SHORT = {"format": "shortest"}, {"tool_definitions": "short"}
 _MASKINGS: dict[str, dict[str, Any]] = {
@@ -31,6 +32,7 @@ _BUILT_IN: dict[str, tuple[bool, bool, str | None]] = {
 }
 # The same with `drop_tools`. Which tools were never called is known only at the end.
 _WITHOUT_UNUSED = {"no-unused-tools": None, "short-and-no-unused-tools": "shortest-and-definitions"}
+BUILT_IN_NAMES = (*_BUILT_IN, *_WITHOUT_UNUSED)
 _MOST_TOOLSETS = 500
 _SHORTEST_VALUE = 3  # characters
 
@@ -43,20 +45,22 @@ class Bill:
     cached: float = 0
     calls_losing_a_value: int = 0
     by_tool: Counter[str] = field(default_factory=Counter)  # of the definitions
-    cached_by_tool: Counter[str] = field(default_factory=Counter)
+    cached_by_tool: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
-    def add(self, tools: Definitions, messages: list[float] | list[int], held: int) -> float:
+    def add(
+        self, tools: Definitions, messages: Sequence[float], held: int, hit_rate: float
+    ) -> float:
         """Returns the call's cached tokens."""
         blocks = [*tools.tokens, *messages]
         self.tokens += sum(blocks)
-        self.cached += (cached := cached_tokens(sum(blocks[:held])))
+        self.cached += (cached := hit_rate * cached_tokens(sum(blocks[:held])))
         return cached
 
-    def add_by_tool(self, tools: Definitions, held: int) -> None:
+    def add_by_tool(self, tools: Definitions, held: int, hit_rate: float) -> None:
         for index, (name, tokens) in enumerate(zip(tools.names, tools.tokens, strict=True)):
             self.by_tool[name] += tokens
             if index < held:
-                self.cached_by_tool[name] += tokens
+                self.cached_by_tool[name] += hit_rate * tokens
 
     def without(self, tools: list[str]) -> "Bill":
         tokens = self.tokens - sum(self.by_tool[name] for name in tools)
@@ -72,7 +76,7 @@ class Baseline(NamedTuple):
     call: LoggedCall
     size: CallSize
     marks: list[int]  # of its messages
-    held: int
+    match: Match
     shortest: list[float]  # for each message, the tokens that this format saves
 
 
@@ -83,11 +87,12 @@ class Stream:
         self.policy, self._meter, self._cache = policy, meter, PrefixCache()
         self.bill = Bill()
 
-    def send(self, call: LoggedCall, request: Request) -> None:
+    def send(self, call: LoggedCall, request: Request, hit_rate: float) -> None:
         tools = self._meter.definitions(request.tools)
         marks = [*tools.marks, *map(message_mark, request.messages)]
         held = self._cache.send(call.model, marks, call.at).held
-        self.bill.add(tools, [self._meter.message(each).tokens for each in request.messages], held)
+        sizes = [self._meter.message(each).tokens for each in request.messages]
+        self.bill.add(tools, sizes, held, hit_rate)
 
 
 class Candidates:
@@ -99,7 +104,7 @@ class Candidates:
         self._short_tools: dict[tuple[int, ...], tuple[Definitions, Request]] = {}
 
     def add(self, logged: Baseline) -> None:
-        call, size = logged.call, logged.size
+        call, size, hit_rate = logged.call, logged.size, logged.match.hit_rate
         values = _values_used(call)
         short, short_request = self._shortened(call.request, size.definitions)
         lost_in_short = bool(values) and _loses(
@@ -114,16 +119,16 @@ class Candidates:
                 if is_shortest
                 else tokens
             )
-            cached = bill.add(tools, sizes, held)
+            cached = bill.add(tools, sizes, held, hit_rate)
             if name in _WITHOUT_UNUSED.values():
-                bill.add_by_tool(tools, held if cached else 0)
+                bill.add_by_tool(tools, held if cached else 0, hit_rate)
             if values and messages is not call.request.messages:
                 offered = short_request if is_short else call.request
                 bill.calls_losing_a_value += _loses(values, call.request, messages, offered)
             else:
                 bill.calls_losing_a_value += is_short and lost_in_short
         for stream in self._own.values():
-            stream.send(call, request := stream.policy.rewrite(call.request))
+            stream.send(call, request := stream.policy.rewrite(call.request), hit_rate)
             lacks_tool = set(call.request.tool_names) - set(request.tool_names)
             is_called = any(each.name in lacks_tool for each in _tool_calls(call))
             loses = is_called or _loses(values, call.request, request.messages, request)
@@ -144,7 +149,7 @@ class Candidates:
         call, original = logged.call, logged.call.request.messages
         tokens: list[float] = [each.tokens for each in logged.size.messages]
         if masking is None or not (call.request.tools or any(m.role == "tool" for m in original)):
-            return original, tokens, logged.shortest, logged.held
+            return original, tokens, logged.shortest, logged.match.held
         policy, cache = self._maskings[masking]
         messages = policy.rewrite(call.request).messages
         marks, saved = list(logged.marks), list(logged.shortest)

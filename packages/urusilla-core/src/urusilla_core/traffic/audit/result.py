@@ -88,6 +88,8 @@ class Break(Closed, frozen=True):
     cause: str
     was: str
     now: str
+    input_cost_percent: float  # the most that it adds, as a share of the input bill
+    cost: float | None
 
 
 class Cache(Closed, frozen=True):

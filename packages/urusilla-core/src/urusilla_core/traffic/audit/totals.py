@@ -41,7 +41,7 @@ class Totals:
             left -= taken
         billed, ours = self.billed, size.input_tokens
         billed["input"] += (prompt := usage.prompt or ours)
-        billed["output"] += usage.completion or size.parts["replies"]
+        billed["output"] += usage.output or size.parts["replies"]
         billed["counted by us"] += not (usage.prompt and usage.completion)
         if usage.cached is None:
             billed["projected"] += 1

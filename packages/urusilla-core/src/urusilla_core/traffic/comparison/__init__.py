@@ -3,14 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from urusilla_core.chat.prices import Prices
 from urusilla_core.errors import InputError
-from urusilla_core.traffic.comparison import statistics
-from urusilla_core.traffic.comparison.result import COMPARISON_FORMAT, Change, Comparison, Side
+from urusilla_core.traffic.comparison import fairness, statistics
+from urusilla_core.traffic.comparison.result import (
+    COMPARISON_FORMAT,
+    Change,
+    Comparison,
+    Doubt,
+    Judgement,
+    Side,
+)
 from urusilla_core.traffic.comparison.sides import Place, Spent, tally
 from urusilla_core.traffic.comparison.statistics import Measure
 from urusilla_core.traffic.comparison.verdict import judge, known
@@ -29,10 +37,15 @@ class _Half(NamedTuple):
     tokens: Counter[Place]
 
 
-def compare(logs: Sequence[Logs], prices: Prices | None, margin: float) -> Comparison:
+def compare(
+    logs: Sequence[Logs], prices: Prices | None, margin: float, prices_after: Prices | None = None
+) -> Comparison:
     """`logs` are those of before and after, or the one of a rollout."""
     meter, is_rollout = Meter(), len(logs) == 1
-    read = [tally(each, meter, prices, by_conversation=is_rollout) for each in logs]
+    read = [
+        tally(each, meter, own_prices, by_conversation=is_rollout)
+        for each, own_prices in zip(logs, (prices, prices_after or prices), strict=False)
+    ]
     warnings = [line for each in logs for line in (*each.warnings(), *each.skipped_lines())]
     if is_rollout:
         before, after = (
@@ -45,33 +58,46 @@ def compare(logs: Sequence[Logs], prices: Prices | None, margin: float) -> Compa
         warnings += _about_the_rollout(read[0].conversations, before, after)
     else:
         before, after = (_Half(each.conversations, each.tokens[None]) for each in read)
-    found = judge(before.conversations, after.conversations, margin, in_money=prices is not None)
+    sides = fairness.Matched(before.conversations, after.conversations, warnings)
+    if not is_rollout:  # chance alone decides a rollout's sides
+        sides = fairness.on_common_tasks(sides)
+    old, new, warnings = fairness.on_one_count(sides, in_money=prices is not None)
+    found = judge(old, new, margin, in_money=prices is not None)
+    if not prices_after and (models := fairness.change_of_model(before.tokens, after.tokens)):
+        warnings.append(
+            f"Calls moved from the model {models[0]} to {models[1]}. To judge their cost, name two "
+            "logs, and give each its prices with --price and --price-after."
+        )
+        is_less_successful = found.success_interval and found.success_interval[1] < 0
+        if prices and not is_less_successful:
+            found = _unclear(found, "other-model")
     tasks = [{c.task_id for c in each.conversations if c.task_id} for each in (before, after)]
-    names = [{place for place in each.tokens if place[0] != "part"} for each in (before, after)]
+    names = [
+        {place for place in each.tokens if place[0] in ("agent", "tool")}
+        for each in (before, after)
+    ]
     if not (names[0] & names[1] or tasks[0] & tasks[1] or read[0].openings & read[-1].openings):
         warnings.append(_UNRELATED)
         if all(names):
-            found = replace(
-                found, verdict="unclear", unclear_because="unrelated", conversations_needed=None
-            )
-    old, new = (_side(each.conversations, prices) for each in (before, after))
-    growth = None
-    if old.tokens:
-        growth = round(
-            100 * (new.tokens * old.conversations / (old.tokens * new.conversations) - 1), 2
-        )
+            found = _unclear(found, "unrelated")
+    tokens, grown = (fmean(each.tokens for each in side) for side in (old, new))
     return Comparison(
         **asdict(found),
         format=COMPARISON_FORMAT,
         randomised=is_rollout,
         paired_tasks=len(tasks[0] & tasks[1]),
         prices=prices,
-        before=old,
-        after=new,
-        growth_percent=growth,
+        prices_after=prices_after,
+        before=_side(before.conversations, prices),
+        after=_side(after.conversations, prices),
+        growth_percent=round(100 * (grown / tokens - 1), 2) if tokens else None,
         changes=list(_changes(before, after)),
         warnings=warnings,
     )
+
+
+def _unclear(found: Judgement, doubt: Doubt) -> Judgement:
+    return replace(found, verdict="unclear", unclear_because=doubt, conversations_needed=None)
 
 
 def _about_the_rollout(every: list[Spent], before: _Half, after: _Half) -> Iterator[str]:

@@ -8,7 +8,9 @@ from urusilla_core.traffic.comparison.statistics import Interval
 
 COMPARISON_FORMAT = "urusilla-lab-comparison/1"
 Verdict = Literal["better", "worse", "unclear"]
-Doubt = Literal["too-few", "unrelated", "outcomes-missing", "no-success"]
+Doubt = Literal[
+    "too-few", "unrelated", "other-model", "outcomes-missing", "unknown-dearer", "no-success"
+]
 
 
 class Side(Closed, frozen=True, kw_only=True):
@@ -60,6 +62,7 @@ class Comparison(Judgement, frozen=True, kw_only=True):
     randomised: bool
     paired_tasks: int
     prices: Prices | None
+    prices_after: Prices | None  # where the second log has its own
     before: Side
     after: Side
     growth_percent: float | None  # of tokens a conversation

@@ -13,7 +13,7 @@ from urusilla_core.traffic.prefix_cache import PrefixCache, cached_tokens, messa
 from urusilla_core.traffic.readers import Logs
 
 _MOST_NAMES = 1000  # of agents, and of tools
-Place = tuple[str, str]  # "agent", "part" or "tool", and its name
+Place = tuple[str, str]  # "agent", "model", "part" or "tool", and its name
 
 
 @dataclass(slots=True)
@@ -27,12 +27,17 @@ class Spent:
     cost: float = 0
     counted_by_us: float = 0  # calls
     projected: float = 0  # calls whose cached tokens come from the rule
+    own_tokens: float = 0  # by our count and the rule alone, whatever the log says
+    own_cost: float = 0
     success: bool | None = None
     task_id: str | None = None
     side: str | None = None
 
 
-_SUMS = ("calls", "tokens", "input", "cached", "cost", "counted_by_us", "projected")
+_SUMS = (
+    *("calls", "tokens", "input", "cached", "cost", "counted_by_us", "projected"),
+    *("own_tokens", "own_cost"),
+)
 
 
 @dataclass
@@ -95,15 +100,17 @@ def _measure(
     )
     ours, written = sum(tools.tokens) + sum(sizes), meter.message(reply).tokens if reply else 0
     held = cache.send(call.model, [*tools.marks, *map(message_mark, messages)], call.at).held
-    prompt, completion = usage.prompt or ours, usage.completion or written
+    prompt, completion = usage.prompt or ours, usage.output or written
+    by_rule = cached_tokens(sum([*tools.tokens, *sizes][:held]))
     if usage.cached is None:
-        cached = prompt * cached_tokens(sum([*tools.tokens, *sizes][:held])) / max(ours, 1)
+        cached = prompt * by_rule / max(ours, 1)
         stored = prompt - cached
     else:
         cached, stored = min(usage.cached, prompt), usage.cache_written or 0
-    cost = (
-        prices.input_cost(prompt, cached, stored) + prices.output_cost(completion) if prices else 0
-    )
+    cost = own_cost = 0.0
+    if prices:
+        cost = prices.input_cost(prompt, cached, stored) + prices.output_cost(completion)
+        own_cost = prices.projected_input_cost(ours, by_rule) + prices.output_cost(written)
 
     def add(kind: str, name: str, tokens: int) -> None:
         if (kind, name) in places or len(places) < 2 * _MOST_NAMES:
@@ -120,5 +127,7 @@ def _measure(
         add("tool", name, tokens)
     if call.agent != UNNAMED:
         add("agent", call.agent, ours + written)
-    is_ours = not (usage.prompt and usage.completion)
-    return 1, prompt + completion, prompt, cached, cost, is_ours, usage.cached is None
+    if call.model_family:
+        add("model", call.model_family, ours + written)
+    bases = not (usage.prompt and usage.completion), usage.cached is None
+    return 1, prompt + completion, prompt, cached, cost, *bases, ours + written, own_cost

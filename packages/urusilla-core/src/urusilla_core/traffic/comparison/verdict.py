@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -39,7 +40,7 @@ def judge(
         found = replace(found, saving_percent=_saved(change.value), saving_interval=interval)
     worst = best = 0.0
     # How many times today's conversations each open question would take.
-    needs = [(_ERRORS_APART * change.error / (abs(change.value) or 1e-9)) ** 2] if change else []
+    needs = [_growth_for_cost(change)] if change else []
     if has_outcomes:
         ours, theirs = (statistics.ratio(known(side), succeeded) for side in (after, before))
         assert ours and theirs
@@ -56,19 +57,29 @@ def judge(
     if low > 0 or best < 0:
         return replace(found, verdict="worse", unclear_because=None)
     # A change that makes conversations crash would hide its failures among the unknown.
-    if statistics.rate_difference(after, before, lambda each: each.success is None)[
-        0
-    ] > 0 and known(before):
+    more_unknown, _ = statistics.rate_difference(after, before, lambda each: each.success is None)
+    if more_unknown > 0 and known(before):
         return replace(found, unclear_because="outcomes-missing")
     if high < 0 and 100 * worst >= -margin:
+        if has_outcomes and _all_in(after, cost) >= _all_in(before, cost):
+            return replace(found, unclear_because="unknown-dearer")
         return replace(found, verdict="better", unclear_because=None)
     if not change:
         return replace(found, unclear_because="no-success" if has_outcomes else "too-few")
-    needed = math.ceil(total * max(*needs, 1.25))
+    needed = math.ceil(min(total * max(*needs, 1.25), _MOST_NEEDED + 1))
     return replace(
         found,
         conversations_needed=needed if needed <= _MOST_NEEDED and change.clusters > 1 else None,
     )
+
+
+def _all_in(side: Sequence[Spent], cost: Measure) -> float:
+    """The cost of a success, if conversations of unknown outcome succeed as often as the rest."""
+    return fmean(map(cost, side)) / fmean(map(succeeded, known(side)))
+
+
+def _growth_for_cost(change: Estimate) -> float:
+    return (_ERRORS_APART * change.error / change.value) ** 2 if change.value else math.inf
 
 
 def _growth_for_success(error: float, added: float, margin: float) -> float:

@@ -85,6 +85,7 @@ class Logs:
     progress: Callable[[int, float], None] | None = (
         None  # told the calls read, and the share of all
     )
+    tools_were_named: bool = True  # by --tools
     calls_given_tools: int = 0
     sources: dict[str, Source] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
@@ -124,7 +125,7 @@ class Logs:
         return "\n".join([*lines, _HOW_TO_RECORD])
 
     def warnings(self) -> list[str]:
-        if self.tools and not self.calls_given_tools:
+        if self.tools and self.tools_were_named and not self.calls_given_tools:
             return ["--tools was not used, since every call is logged with its own definitions."]
         return []
 
@@ -145,6 +146,9 @@ class Logs:
             for call in self._counted(reader, reader.read(record), path, line):
                 labels.label(call, record)
                 yield call
+        elif isinstance(page := record.get("data"), list) and page:  # as an API lists them
+            for row in page:
+                yield from self._read(readers, row, path, line)
         else:
             self._skip(_NOT_A_CALL, path, line)
             for key in islice(record, max(_MOST_KEYS_NAMED - len(self._unknown_keys), 0)):

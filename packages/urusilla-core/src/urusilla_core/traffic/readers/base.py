@@ -13,6 +13,7 @@ class Skip(NamedTuple):
     reason: str
 
 
+FAILED = Skip("a call that failed")
 Found = Iterator[LoggedCall | Skip]
 
 

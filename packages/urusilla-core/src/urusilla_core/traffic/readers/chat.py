@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from urusilla_core.chat.shapes import is_chat, read_messages, read_tools
 from urusilla_core.chat.wire import as_text
 from urusilla_core.traffic.calls import as_name, logged_call
-from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
+from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
+from urusilla_core.traffic.readers.labels import conversation_of
 from urusilla_core.traffic.recording import TRAFFIC_FORMAT
 
 _MOST_HELD_CHARACTERS = 50_000_000
@@ -64,10 +65,15 @@ class ChatLines(Reader):
             response = {"message": last, "usage": record.get("usage")}
         elif response is None:
             response = {}
+        error = response.get("error") or (not response and record.get("error"))
+        if error and not (response.get("usage") or record.get("usage")):
+            yield FAILED
+            return
         if not response.get("usage"):
             response = response | {"usage": record.get("usage")}
         at = next(filter(None, map(record.get, _TIME_FIELDS)), None)
-        yield logged_call(request, response, agent=record.get("agent"), at=at)
+        key = response.get("id"), conversation_of(record)
+        yield logged_call(request, response, agent=record.get("agent"), at=at, key=key)
 
 
 class Batches(Reader):

@@ -4,9 +4,7 @@ from typing import Any
 
 from urusilla_core.chat.shapes import loaded
 from urusilla_core.traffic.calls import logged_call
-from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
-
-_FAILED = Skip("a call that failed")
+from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
 
 
 class LiteLlm(Reader):
@@ -25,7 +23,7 @@ class LiteLlm(Reader):
             {"messages": messages} if isinstance(messages, list) and messages else {}
         )
         if record.get("status") == "failure":
-            yield _FAILED
+            yield FAILED
         elif "embedding" in record["call_type"] or str(record.get("cache_hit")) == "True":
             yield Skip("a call that no chat model was billed for")
         elif not (prompt := request.get("messages") or request.get("input")):
@@ -64,7 +62,7 @@ class Helicone(Reader):
     def read(self, record: Record) -> Found:
         request = loaded(record.get("request_body"))
         if not 200 <= float(record.get("response_status") or 200) < 300:
-            yield _FAILED
+            yield FAILED
         elif not (isinstance(request, dict) and request.keys() & {"messages", "input"}):
             yield Skip(
                 "a Helicone request without its body. Export with --include-body, and do not send "

@@ -10,10 +10,17 @@ _TRUTHS = {"true": True, "false": False}
 
 
 def label(call: LoggedCall, record: Record) -> None:
-    if (name := conversation_of(record)) is not None:
+    """What the call's own record has already said stands."""
+    if (name := conversation_of(record)) is not None and not isinstance(call.conversation, str):
         call.conversation = name
-    call.task_id, call.side = _name(record.get("task_id")), _name(record.get("side"))
-    call.success = success_of(record)
+    call.task_id = call.task_id or task_of(record)
+    call.side = call.side or _name(record.get("side"))
+    if call.success is None:
+        call.success = success_of(record)
+
+
+def task_of(record: Record) -> str | None:
+    return _name(record.get("task_id"))
 
 
 def conversation_of(record: Record) -> str | None:

@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from urusilla_core.traffic.readers.base import Skip
 
 MAX_RECORD_CHARACTERS = 32 * files.MIB
 _TOO_LARGE = Skip("a record of over 32 MiB. Export such a log with one record a line")
-_HEAD_BYTES = 4096
+_HEAD_BYTES, _LINE_OVERHEAD = 4096, 50
 _TABLE_HEADER = re.compile(r'(?:"?[\w. -]*"?(?P<delimiter>[,;\t]))+"?[\w. -]+"?\r?\n')
 _BROKEN = Skip("a line that is torn, or is not JSON")
 
@@ -100,10 +101,26 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str | None]:
 
 
 def _values(text: io.TextIOWrapper) -> Iterator[tuple[int, Any]]:
+    """A file that is one value, on many lines, may be laid out in any way."""
+    lines = _lines(text)
+    head, size = list(islice(lines, 1)), 0
+    if head and head[0] and head[0].lstrip().startswith(("[", "{")) and _parse(head[0]) is _BROKEN:
+        for line in lines:
+            head.append(line)
+            if line is None or (size := size + len(line) + _LINE_OVERHEAD) > MAX_RECORD_CHARACTERS:
+                break
+        else:
+            if (whole := _parse("".join(filter(None, head)))) is not _BROKEN:
+                yield 1, whole
+                return
+    yield from _by_lines(chain(head, lines))
+
+
+def _by_lines(lines: Iterator[str | None]) -> Iterator[tuple[int, Any]]:
     """One value a line, perhaps after a logger's prefix; or indented values, one after another."""
     block: list[str] = []
     start = size = 0
-    for number, line in enumerate(_lines(text), 1):
+    for number, line in enumerate(lines, 1):
         if line is None:
             yield number, _TOO_LARGE
         elif start and (line[0] != "{" or block[0][0] == "["):

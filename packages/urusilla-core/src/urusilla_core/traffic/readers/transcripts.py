@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request, Response, shapes
 from urusilla_core.traffic.calls import UNNAMED, LoggedCall, as_name
+from urusilla_core.traffic.readers import labels
 from urusilla_core.traffic.readers.base import Found, Reader, Record
 
 _KEYS = ("messages", "traj")
@@ -18,6 +19,7 @@ class _Ending:
     """Where a record ended. One later record may go on from there."""
 
     conversation: object
+    success: bool | None
     is_open: bool = True
 
 
@@ -29,7 +31,7 @@ class Transcripts(Reader):
     def __init__(self) -> None:
         self._endings: dict[int, list[_Ending]] = defaultdict(list)
         # How many records passed through a turn, and were not yet matched by one that ends there.
-        self._passed: dict[int, int] = defaultdict(int)
+        self._passed: dict[tuple[int, bool | None], int] = defaultdict(int)
         self._whole_records: set[int] = set()
 
     def claims(self, record: Record) -> bool:
@@ -39,14 +41,17 @@ class Transcripts(Reader):
         listed = next(record[key] for key in _KEYS if shapes.is_chat(record.get(key)))
         request = shapes.read_request(record | {"messages": listed})
         agent, messages = as_name(record.get("agent")) or UNNAMED, request.messages
-        wholes, tails = _marks(agent, messages)
+        # Records with other ids or other outcomes are other conversations, however alike they run.
+        success = labels.success_of(record)
+        ids = labels.conversation_of(record), labels.task_of(record)
+        wholes, tails = _marks(hash((agent, *ids, str(record.get("trial")))), messages)
         turns = _turns(messages, listed)
-        if turns and self._passed.get(wholes[turns[-1]]):  # a longer copy came first
-            self._passed[wholes[turns[-1]]] -= 1
+        if turns and self._passed.get((wholes[turns[-1]], success)):  # a longer copy came first
+            self._passed[wholes[turns[-1]], success] -= 1
             return
         conversation: object = object() if len(turns) > 1 else None
         is_a_request = not turns
-        if earlier := self._earlier(turns, wholes, tails):
+        if earlier := self._earlier(turns, wholes, tails, success):
             ending, at = earlier
             conversation, is_a_request = ending.conversation, at not in turns
             turns = [turn for turn in turns if turn > at + is_a_request]
@@ -58,14 +63,15 @@ class Transcripts(Reader):
         for asked, response in [*calls, (request, Response())] if is_a_request else calls:
             yield LoggedCall(asked, response, agent, key=wholes[-1], conversation=conversation)
         for turn in turns[:-1]:
-            self._passed[wholes[turn]] += 1
+            for outcome in {None, success}:
+                self._passed[wholes[turn], outcome] += 1
         if is_a_request or turns:
-            last, ending = -1 if is_a_request else turns[-1], _Ending(conversation)
+            last, ending = -1 if is_a_request else turns[-1], _Ending(conversation, success)
             for mark in {wholes[last], tails[last]}:
                 self._endings[mark].append(ending)
 
     def _earlier(
-        self, turns: list[int], wholes: list[int], tails: list[int]
+        self, turns: list[int], wholes: list[int], tails: list[int], success: bool | None
     ) -> tuple[_Ending, int] | None:
         """The record that this one goes on from, and the message in which that one ended."""
         # It ended in one of the turns, or in the request for one.
@@ -77,8 +83,9 @@ class Transcripts(Reader):
         # Two conversations may well close alike, so only a tail that more turns follow counts.
         candidates += [(at, tails[at]) for at in places if at < turns[-1]]
         for at, mark in candidates:
-            while self._endings.get(mark):
-                if (ending := self._endings[mark].pop()).is_open:
+            endings = self._endings.get(mark, [])
+            while endings and endings[-1].success in (None, success):
+                if (ending := endings.pop()).is_open:
                     ending.is_open = False
                     return ending, at
         return None
@@ -98,17 +105,17 @@ def _before(request: Request, turn: int) -> Request:
     return replace(request, messages=request.messages[:turn])
 
 
-def _marks(agent: str, messages: tuple[Message, ...]) -> tuple[list[int], list[int]]:
+def _marks(seed: int, messages: tuple[Message, ...]) -> tuple[list[int], list[int]]:
     """For each message, a hash of all up to it, and one of the last few.
 
     A system prompt may hold a clock, and is skipped.
     """
-    wholes, tails, said, whole = [], [], [], hash(agent)
+    wholes, tails, said, whole = [], [], [], seed
     for message in messages:
         if message.role != "system":
             calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
             said.append(hash((message.role, message.text, *calls)))
             whole = hash((whole, said[-1]))
         wholes.append(whole)
-        tails.append(hash((agent, *said[-_TAIL:])) if len(said) >= _TAIL else whole)
+        tails.append(hash((seed, *said[-_TAIL:])) if len(said) >= _TAIL else whole)
     return wholes, tails

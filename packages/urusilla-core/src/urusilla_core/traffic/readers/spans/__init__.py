@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from urusilla_core.chat import Body
 from urusilla_core.chat.wire import MISSHAPEN
 from urusilla_core.traffic.calls import LoggedCall, as_name, as_time
-from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
+from urusilla_core.traffic.readers import labels
+from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
 from urusilla_core.traffic.readers.spans import dialects, exports
 
 _MOST_WAITING, _MOST_REMEMBERED = 2_000, 50_000
@@ -52,7 +53,10 @@ class Spans(Reader):
             self._calls += found is not None
             if isinstance(found, Skip):
                 yield found
+            elif found and span.has_failed and not found.response.usage.prompt:
+                yield FAILED
             elif found:
+                labels.label(found, record)  # now, since it may wait for a later record
                 found.at, found.key = as_time(span.at), span.id
                 calls.append(found)
             yield from self._named(calls, span.id)

@@ -12,6 +12,7 @@ _PARENT_FIELDS = (
     *("parentObservationId", "parent_observation_id"),
 )
 _TIME_FIELDS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
+_FAILURES = ("ERROR", "STATUS_CODE_ERROR", "2")
 
 
 class Span(NamedTuple):
@@ -20,6 +21,7 @@ class Span(NamedTuple):
     name: Any
     at: Any
     attributes: Record  # of a row that is not OpenTelemetry's, all its fields
+    has_failed: bool
 
 
 def holds_spans(record: Record) -> bool:
@@ -52,9 +54,17 @@ def spans_in(record: Record) -> Iterator[Span]:
             record.get("name"),
             _first(record, _TIME_FIELDS),
             _attributes(record),
+            _has_failed(record),
         )
     for inner in _listed(record):
         yield from spans_in(inner)
+
+
+def _has_failed(record: Record) -> bool:
+    status = record.get("status")
+    marks = [*status.values()] if isinstance(status, dict) else [status]
+    marks += [record.get("level"), record.get("status_code")]
+    return bool(record.get("error")) or any(str(mark).upper() in _FAILURES for mark in marks)
 
 
 def _first(record: Record, names: tuple[str, ...]) -> Any:
