@@ -71,8 +71,7 @@ def init(
     if lab or not logs:
         raise InputError(
             "--agent, --score, --tasks, --seed, --add, --tools and --price go with --from, and "
-            "--lab does "
-            "not."
+            "--lab does not."
         )
     if add is not None:
         if (score, tasks, price) != (None, None, None):

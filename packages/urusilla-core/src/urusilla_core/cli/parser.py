@@ -4,8 +4,7 @@ import argparse
 
 _EXIT_STATUS = (
     "Exit status: 0 done, whatever the result; 1 over --max-growth; 2 bad input or a failed "
-    "check; 3 the gate is "
-    "closed; 4 the run stopped early and can be resumed."
+    "check; 3 the gate is closed; 4 the run stopped early and can be resumed."
 )
 
 

@@ -9,7 +9,7 @@ from urusilla_core.demos import demo_study, process
 from urusilla_core.demos.demo_app import APP_FILE, App
 from urusilla_core.demos.demo_study import PRICES
 from urusilla_core.errors import InputError
-from urusilla_core.reporting import audit_view, comparison_view, tables
+from urusilla_core.reporting import audit_headline, audit_view, comparison_view, tables
 from urusilla_core.reporting.findings.decision import decisions
 from urusilla_core.reporting.findings.explanations import is_control
 from urusilla_core.reporting.terminal import Terminal
@@ -40,7 +40,7 @@ def run_demo(folder: Path, tasks: int, model: str | None) -> dict[str, Analysed]
         out.say(f"\n2. See its bill: urusilla-lab audit {before} --price {PRICES}", "bold")
         out.prose("A local model is free, so these are example prices, in USD per million tokens.")
         audit = workflows.audit([before], price=PRICES)
-        for line in audit_view.headline(audit):
+        for line in audit_headline.headline(audit):
             out.prose(line)
         out.table(*audit_view.policies(audit))
 

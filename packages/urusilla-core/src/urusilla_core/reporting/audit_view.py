@@ -1,38 +1,28 @@
-"""An audit, in a terminal and as a page: what do I pay, for what, and what should I try?"""
+"""An audit's tables, charts and notes, in a terminal and as a page."""
 
 from collections.abc import Iterator
-from decimal import Decimal
 
 from urusilla_core.canonical import clip, one_line, toml
+from urusilla_core.reporting.audit_headline import (
+    PART_NAMES,
+    best_policy,
+    bill_shares,
+    break_cost,
+    headline,
+    money,
+    of_agent,
+)
 from urusilla_core.reporting.findings.explanations import arm_label
-from urusilla_core.reporting.findings.summary import amount, counted, listed, number
+from urusilla_core.reporting.findings.summary import counted, listed, number
 from urusilla_core.reporting.tables import Grid
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.traffic.audit.candidates import BUILT_IN_NAMES
-from urusilla_core.traffic.audit.result import PARTS, Audit, Break, Cost, Interval, PolicySaving
-from urusilla_core.traffic.calls import UNNAMED
+from urusilla_core.traffic.audit.result import PARTS, Audit, Cost, Interval, PolicySaving
 from urusilla_core.traffic.readers import unanswered_note
 
-_WORTH_A_STUDY_PERCENT = 5
 _MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS = 12, 15, 5
 _UUID_LENGTH = 36
 Bars = list[tuple[str, list[tuple[str, float, str]]]]  # as `bars` in parts.html takes them
-PART_NAMES = {
-    "system": "system prompts",
-    "tools": "tool definitions",
-    "history": "resent history",
-    "payloads": "new data",
-    "prose": "new prose",
-    "replies": "replies",
-}
-_ADVICE = {
-    "system": "Test a shorter one with the policy key `system`.",
-    "tools": "Give each agent fewer tools, with the policy key `drop_tools`.",
-    "history": "Trim or summarise it.",
-    "payloads": "It is already compact, so send fewer rows, or fewer fields with `drop`.",
-    "prose": "Only shorter wording would help.",
-    "replies": "Ask for shorter ones.",
-}
 CAUTION = (
     "These savings are offline projections. Only a study shows whether the model still does its "
     "job."
@@ -43,140 +33,14 @@ POLICY_KEY = (
 )
 
 
-def _money(value: float | None) -> str:
-    return "unknown" if value is None else amount(Decimal(str(value)))
-
-
-def best_policy(audit: Audit) -> tuple[str, PolicySaving] | None:
-    """The one that saves the most money, if that is worth a study."""
-    for name, each in audit.policies.items():
-        if each.input_cost_saving_percent >= _WORTH_A_STUDY_PERCENT:
-            return name, each
-    return None
-
-
-def headline(audit: Audit) -> Iterator[str]:
-    if applied := audit.applied:
-        verb = "saved" if applied.input_tokens_saved >= 0 else "added"
-        bill = applied.input_cost_saving_percent
-        yield (
-            f"Applying {listed(applied.formats)} {verb} {abs(applied.input_saving_percent):.0f}% "
-            f"of the input tokens in this log ({abs(applied.input_tokens_saved):,}), over "
-            f"{counted(applied.calls, 'call')}. That {'cut' if bill >= 0 else 'raised'} the input "
-            f"bill by a projected {abs(bill):.0f}%."
-        )
-    best = best_policy(audit)
-    cache_first = list(_cache_first(audit, best[1].input_cost_saving_percent if best else 0))
-    if not (best or applied or cache_first):
-        yield _nothing_to_try(audit)
-    yield _what_it_costs(audit)
-    yield _what_for(audit)
-    yield from cache_first[:1]
-    if best:
-        yield from _what_to_try(audit, *best)
-
-
-def _cache_first(audit: Audit, best_percent: float) -> Iterator[str]:
-    """Where the cache is worth more than any policy. Mending it also changes what they save."""
-    cache, least = audit.cache, max(best_percent, _WORTH_A_STUDY_PERCENT)
-    again = "Then record and audit again, since the policies' savings will change."
-    if cache.reported_percent is not None and (cache.unused_saving_percent or 0) >= least:
-        yield (
-            "First switch on your provider's prompt cache: that could cut the input bill by up to "
-            f"{cache.unused_saving_percent:.0f}%. {again}"
-        )
-    for each in sorted(cache.breaks, key=lambda each: -each.input_cost_percent):
-        if each.input_cost_percent >= least:
-            yield (
-                f"First mend the prompt cache{_of_agent(each)}, which breaks because {each.cause}. "
-                f"{_break_cost(each)} {again}"
-            )
-
-
-def _of_agent(each: Break) -> str:
-    return "" if each.agent == UNNAMED else f" of {each.agent}"
-
-
-def _break_cost(each: Break) -> str:
-    money = "" if each.cost is None else f" ({_money(each.cost)} in this log)"
-    return f"That costs up to {each.input_cost_percent:.0f}% of the input bill{money}."
-
-
-def _nothing_to_try(audit: Audit) -> str:
-    total, part = sum(audit.tokens.values()), max(PARTS, key=audit.tokens.__getitem__)
-    most = max([0, *(each.input_cost_saving_percent for each in audit.policies.values())])
-    return (
-        f"Format is not your problem: no change that we know would save over {max(most, 1):.0f}% "
-        "of "
-        f"your input bill. The largest share goes to {PART_NAMES[part]} "
-        f"({audit.tokens[part] / max(total, 1):.0%} of all tokens). {_ADVICE[part]}"
-    )
-
-
-def _what_it_costs(audit: Audit) -> str:
-    log = f"{counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
-    if not (cost := audit.cost):
-        return (
-            f"This log holds {log}, with {audit.input_tokens:,} input tokens. For its cost in "
-            "money, "
-            "add --price input=…,cached_input=…,output=… per million tokens."
-        )
-    basis = "by the provider's counts"
-    if cost.calls_counted_by_us:
-        basis = (
-            "by our own count" if cost.calls_counted_by_us == audit.calls else "partly by our count"
-        )
-    if cost.calls_with_projected_cache and audit.cache.cacheable_percent:
-        basis += ", with the cache's discount projected"
-    these = "These" if audit.calls > 1 else "This"
-    return (
-        f"{these} {log} cost {_money(cost.total)} at your prices, or "
-        f"{_money(cost.per_conversation)} a conversation ({basis})."
-    )
-
-
-def bill_shares(audit: Audit) -> dict[str, float]:
-    """In percent: of the whole bill, or without prices of the input's."""
-    if not (audit.cost and audit.cost.total):
-        return audit.input_cost_percent
-    return {part: 100 * each / audit.cost.total for part, each in audit.cost.by_part.items()}
-
-
-def _what_for(audit: Audit) -> str:
-    shares = sorted(bill_shares(audit).items(), key=lambda each: -each[1])
-    named = [f"{PART_NAMES[part]} {share:.0f}%" for part, share in shares if share >= 0.5]
-    bill = (
-        "That pays for" if audit.cost else "With cached tokens at a tenth, the input bill goes to"
-    )
-    return f"{bill}: {', '.join(named) or 'nothing that we can count'}."
-
-
-def _what_to_try(audit: Audit, name: str, best: PolicySaving) -> Iterator[str]:
-    def saves(each: PolicySaving) -> str:
-        money = ""
-        if each.cost_saved is not None and audit.cost and audit.cost.total:
-            whole = each.cost_saved / audit.cost.total
-            money = f" ({_money(each.cost_saved)} in this log, or {whole:.0%} of the whole bill)"
-        return f"could cut the input bill by {each.input_cost_saving_percent:.0f}%{money}"
-
-    if not best.leaves_out:
-        yield f"Try {name}: it {saves(best)}, and loses nothing."
-        return
-    yield f"Try {name}: it {saves(best)}. It leaves out {listed(best.leaves_out, 4)}."
-    for other, each in audit.policies.items():
-        if not each.leaves_out and each.input_cost_saving_percent >= 1:
-            yield f"Or {other}, which loses nothing: it {saves(each)}."
-            return
-
-
 def _with_range(value: float, interval: Interval | None) -> str:
     return f"{value:.1f}%" + (f" ({interval[0]:.1f} to {interval[1]:.1f})" if interval else "")
 
 
 def policies(audit: Audit) -> Grid:
-    def money(each: PolicySaving) -> list[str]:
+    def savings(each: PolicySaving) -> list[str]:
         if audit.prices:
-            return [f"{each.input_cost_saving_percent:.1f}%", _money(each.cost_saved)]
+            return [f"{each.input_cost_saving_percent:.1f}%", money(each.cost_saved)]
         cases = each.input_cost_saving_percent_at_a_half, each.input_cost_saving_percent_at_a_tenth
         return [f"{case:.1f}%" for case in cases]
 
@@ -194,7 +58,7 @@ def policies(audit: Audit) -> Grid:
             [
                 clip(name, 40),
                 _with_range(each.input_saving_percent, each.input_saving_interval),
-                *money(each),
+                *savings(each),
                 number(each.calls_losing_a_value),
                 mark(each),
             ]
@@ -220,9 +84,9 @@ def cache_lines(audit: Audit) -> Iterator[str]:
     )
     for each in cache.breaks[:_MOST_BREAKS]:
         yield (
-            f"The cache breaks in {counted(each.calls, 'call')}{_of_agent(each)}, because "
+            f"The cache breaks in {counted(each.calls, 'call')}{of_agent(each)}, because "
             f'{each.cause}. It first differs at "{each.now}", which was "{each.was}". '
-            + _break_cost(each)
+            + break_cost(each)
         )
 
 
@@ -232,7 +96,7 @@ def agents(audit: Audit) -> Grid:
     def row(name: str, calls: int, tokens: dict[str, int], cost: Cost | None) -> list[str]:
         parts = cost.by_part if cost else tokens
         total = sum(parts.values())
-        sums = [_money(cost.total), _money(cost.per_conversation)] if cost else [number(total)]
+        sums = [money(cost.total), money(cost.per_conversation)] if cost else [number(total)]
         shares = (f"{parts[part] / (total or 1):.0%}" for part in PARTS)
         return [clip(name, 14 if len(name) == _UUID_LENGTH else 30), number(calls), *sums, *shares]
 
@@ -254,7 +118,7 @@ def tools(audit: Audit) -> Grid:
             [clip(name, 40), *map(number, (each.calls, each.definition_tokens, each.result_tokens))]
         )
         if audit.prices:
-            rows[-1] += [_money(each.definition_cost), _money(each.result_cost)]
+            rows[-1] += [money(each.definition_cost), money(each.result_cost)]
     header = ["Tool", "Called", "Definition tokens", "Result tokens"]
     return Grid([*header, "Definition cost", "Result cost"] if audit.prices else header, rows)
 
@@ -293,7 +157,7 @@ def data_share(audit: Audit) -> str:
 def part_bars(audit: Audit) -> Bars:
     def words(part: str, share: float) -> str:
         return (
-            f"{_money(audit.cost.by_part[part])} ({share:.0f}%)" if audit.cost else f"{share:.0f}%"
+            f"{money(audit.cost.by_part[part])} ({share:.0f}%)" if audit.cost else f"{share:.0f}%"
         )
 
     shares = sorted(bill_shares(audit).items(), key=lambda each: -each[1])
@@ -302,15 +166,15 @@ def part_bars(audit: Audit) -> Bars:
 
 def policy_bars(audit: Audit) -> Bars:
     return [
-        (clip(name, 40), [("second", tokens, f"{tokens:.1f}%"), ("", money, f"{money:.1f}%")])
+        (clip(name, 40), [("second", tokens, f"{tokens:.1f}%"), ("", bill, f"{bill:.1f}%")])
         for name, each in audit.policies.items()
-        for tokens, money in [(each.input_saving_percent, each.input_cost_saving_percent)]
+        for tokens, bill in [(each.input_saving_percent, each.input_cost_saving_percent)]
     ]
 
 
 def tool_bars(audit: Audit) -> Bars:
     def bar(kind: str, tokens: int, cost: float | None) -> tuple[str, float, str]:
-        return (kind, tokens, f"{tokens:,} tokens") if cost is None else (kind, cost, _money(cost))
+        return (kind, tokens, f"{tokens:,} tokens") if cost is None else (kind, cost, money(cost))
 
     return [
         (

@@ -177,9 +177,8 @@ def _show_reach(out: Terminal, summary: Preflight) -> None:
     out.prose(
         f"The smallest loss that this study could rule out is {summary.smallest_loss_points:.1f} "
         "points. A cheaper arm is recommended with a stated risk at 10 points, and outright at "
-        "your "
-        "margin. These counts get there four times in five, if the arms fail on unrelated tasks. "
-        "Fewer do if they fail on the same ones.",
+        "your margin. These counts get there four times in five, if the arms fail on unrelated "
+        "tasks. Fewer do if they fail on the same ones.",
         "dim",
     )
     out.say()

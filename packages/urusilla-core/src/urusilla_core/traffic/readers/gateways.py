@@ -29,8 +29,7 @@ class LiteLlm(Reader):
         elif not (prompt := request.get("messages") or request.get("input")):
             yield Skip(
                 "LiteLLM's spend logs, which hold no prompts. Set store_prompts_in_spend_logs: "
-                "true "
-                "under general_settings"
+                "true under general_settings"
             )
         elif "redacted-by-litellm" in str(prompt[-1] if isinstance(prompt, list) else prompt):
             yield Skip(
