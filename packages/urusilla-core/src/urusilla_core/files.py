@@ -108,13 +108,13 @@ def as_document(record: object) -> dict[str, Any]:
     return document
 
 
-def write(path: Path, content: str | bytes) -> None:
+def write(path: Path, *pieces: str | bytes) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     temporary = path.parent / f".{path.name}.{os.getpid()}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.writelines(each.encode() if isinstance(each, str) else each for each in pieces)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -150,4 +150,4 @@ def pretty_json(value: Any) -> bytes:
 
 def write_json(path: Path, value: Any) -> None:
     """One of our own files. These can be large, and are not copied as plain data first."""
-    write(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    write(path, msgspec.json.format(msgspec.json.encode(value)), b"\n")

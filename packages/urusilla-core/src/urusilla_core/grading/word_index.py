@@ -32,7 +32,7 @@ def spell(value: Any) -> str:
     return str(value) if type(value) in (str, int) else canonical.minified(value)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)  # a task's checks read the same texts many times
 def words_of(text: str) -> tuple[str, ...]:
     """Lower-case words and numbers. Quoting, escapes and `1.50` for `1.5` make no difference."""
     if "\\" in text:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -93,7 +94,11 @@ def _clean(value: Any, secrets: list[str], depth: int = 0) -> Any:
     if depth > _MAX_DEPTH:
         return None
     if isinstance(value, dict):
-        return {_clean(k, secrets): _clean(v, secrets, depth + 1) for k, v in value.items()}
+        # Every reply's usage stays in memory, and has the same keys.
+        return {
+            sys.intern(_clean(key, secrets)): _clean(item, secrets, depth + 1)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [_clean(item, secrets, depth + 1) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
