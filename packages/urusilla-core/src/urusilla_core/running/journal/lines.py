@@ -23,8 +23,8 @@ def entry_line(event: Event, head: Stamp | None, at: str) -> tuple[Stamp, bytes]
     fields["previous_digest"] = head.digest if head else None
     material = canonical.dumps(fields)
     stamp = Stamp(seq, at, canonical.sha256(material))
-    line = canonical.minified(fields | {"digest_material": material, "digest": stamp.digest})
-    return stamp, line.encode() + b"\n"
+    line = msgspec.json.encode(fields | {"digest_material": material, "digest": stamp.digest})
+    return stamp, line + b"\n"
 
 
 def _spells(material: str, fields: dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Holds the request that is about to leave against the plan."""
 
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -70,6 +71,7 @@ def check(url: str, content: bytes, wanted: Wanted) -> Seen:
     return Seen(api.name, path, _check_settings({"model": sent.model} | settings, wanted))
 
 
+@lru_cache(maxsize=32)
 def _check_endpoint(url: str, base_url: str) -> tuple[Api, str]:
     sent, planned = urlsplit(url), urlsplit(base_url)
     origins = [
