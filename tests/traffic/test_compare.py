@@ -298,3 +298,15 @@ def test_a_saving_that_unknown_outcomes_eat_up_is_none():
     after = edited(log("b", 800, success=success), lambda n: usage(800 if n % 4 else 5000))
     found = urusilla_core.compare(log("a", 800, success=success), after)
     assert (found["verdict"], found["unclear_because"]) == ("unclear", "unknown-dearer")
+
+
+@pytest.mark.parametrize(("common", "others"), [(200, None), (5, "new")])
+def test_dear_conversations_are_not_left_out_for_want_of_a_pair(common, others):
+    def after(n):
+        task = n if n < common else others and f"{others}{n}"
+        return {"task_id": task} | usage(800 if n < common else 5000)
+
+    before = edited(log("a"), lambda n: {"task_id": n} | usage(990) if n < 2 * common else None)
+    found = urusilla_core.compare(before, edited(log("b"), after))
+    assert found["verdict"] == "worse"
+    assert found["growth_percent"] > 100

@@ -164,3 +164,11 @@ def test_reasoning_that_only_the_total_shows_is_billed(total, cached, output):
 def test_one_price_for_two_models_is_warned_of():
     log = calls(change=lambda record, number: record | {"model": f"m{number % 2}"})
     assert "calls to 2 models" in urusilla_core.audit(log, price=PRICES)["warnings"][-1]
+
+
+def test_a_break_costs_nothing_where_the_provider_cached_past_it(data):
+    def with_clock(record, number):
+        return record | {"messages": [said("system", f"{RULES}{number}"), *record["messages"][1:]]}
+
+    audit = urusilla_core.audit(calls(change=with_clock, usage=usage(1990)), price=PRICES)
+    assert audit["cache"]["breaks"][0]["cost"] == 0

@@ -36,8 +36,18 @@ CODE = [
     "data/a.json: DATA\ndata/b.json: DATA",
     "*** Begin Patch\n DATA\n",
     "- DATA\n+ DATA\n",
+    "console.log(sites);\nDATA\n",
+]
+PLAIN_LEADS = [
+    "The API response came back with:",
+    "Query on schema public returned:",
+    "I checked the schema. Here are the rows:",
+    "FROM ann@example.org",
+    "RUN 3 gave:",
+    "Check them (twice);\nthen sum:",
 ]
 SHAPES = [
+    "This is the format to be returned:\nDATA",
     "I need the result in the following format:\nDATA",
     "Extract the sites into this structure:\n```json\nDATA\n```",
     "Return your answer as:\nDATA",
@@ -100,6 +110,7 @@ SHAPES = [
         (f"{json.dumps(ROWS)}\nGive the result in the same format.", None),
         (json.dumps([{"id": 1, "city": "Lyon\n2,Evil"}, {"id": 3, "city": "Oslo"}]), None),
         (f"The API's response:\n{ROWS!r}", f"The API's response:\n{CSV}"),
+        *((f"{lead}\n{ROWS!r}", f"{lead}\n{CSV}") for lead in PLAIN_LEADS),
         (f"Information: {ROWS!r}", f"Information:\n{CSV}"),
         *((text.replace("DATA", json.dumps(ROWS)), None) for text in (*CODE, *SHAPES)),
         ("[" * 100_000 + repr(ROWS) + "]" * 100_000, None),

@@ -1,6 +1,7 @@
 """From a recording to a policy in the app, and what it does to the bill."""
 
 import asyncio
+import copy
 import importlib
 import json
 import re
@@ -217,3 +218,28 @@ def test_autogen_sends_no_setting_for_tools_once_all_are_dropped(provider):
     wrapped = urusilla_autogen.with_policy(client, Policy(drop_tools=["get_orders"]))
     asyncio.run(AssistantAgent("a", wrapped, tools=[get_orders]).run(task="Go."))
     assert not provider.requests[0].body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
+
+
+def test_a_cache_gets_no_setting_that_it_cannot_store(provider):
+    from autogen_core.models import UserMessage
+    from autogen_ext.models.cache import ChatCompletionCache
+
+    provider.script = lambda _: "Done."
+    cache = ChatCompletionCache(clients.build("autogen", "openai", provider.origin))
+    wrapped = urusilla_autogen.with_policy(cache, Policy(drop_tools=["get_orders"]))
+    options = {"tools": [TOOLS[0]["function"]], "extra_create_args": {"parallel_tool_calls": False}}
+    asyncio.run(wrapped.create([UserMessage(content="Go.", source="user")], **options))
+    assert not provider.requests[0].body.keys() & {"tools", "parallel_tool_calls"}
+
+
+def test_a_copy_of_camels_wrapper_has_its_own_settings_and_keeps_the_apps_guard(provider, data):
+    provider.script = lambda _: "Done."
+    backend = clients.build("camel", "openai", provider.origin, "gpt-4o", temperature=0)
+    copied = copy.copy(urusilla_camel.with_format(backend, "csv"))
+    copied.model_config_dict = {"temperature": 1}
+    guarded, send = [], copied.run
+    copied.run = lambda messages, **options: guarded.append(1) or send(messages, **options)
+    urusilla_camel.with_policy(copied, Policy()).run([said("user", get_orders(1))])
+    body = provider.requests[0].body
+    assert (guarded, body["temperature"]) == ([1], 1)
+    assert len(body["messages"][0]["content"]) < len(get_orders(1)) / 2

@@ -331,6 +331,16 @@ def test_data_is_masked_at_any_depth_of_quoting_and_still_parses(spell, depth):
         ("postgres://app:p@hunter2@db/x", True),
         ('user,password\n"Lee, A",hunter2', True),
         ("| user | password |\n|---|---|\n| ann | hunter2 |", True),
+        ("users[1]{id,password}:\n  7,hunter2", True),
+        ("SESSION_COOKIE=hunter2hunter2", True),
+        ("postgres://app:a?hunter2@db/x", True),
+        ('{"__password__": "hunter2"}', True),
+        ('{"password__c": "hunter2"}', True),
+        (f"password={'x' * 300}hunter2", True),
+        ("<auth:password>hunter2</auth:password>", True),
+        ('<label for="password">hunter2</label>', False),
+        ("f(password=x).hunter2()", False),
+        ("http://host:80?to=hunter2@b.org", False),
         ("user,password\nhunter2,x", False),
         ("Server=db;Password=x1;User Id=hunter2", False),
         ('{"paid_token": "hunter2"}', False),
@@ -345,3 +355,32 @@ def test_data_is_masked_at_any_depth_of_quoting_and_still_parses(spell, depth):
 def test_other_spellings(text, is_secret):
     assert ("hunter2" not in masked(text)) == is_secret
     assert is_secret or "assword" in text or masked(text) == text
+
+
+def test_a_bearer_value_of_letters_is_masked_and_a_signature_is_kept():
+    assert masked('{"X-Auth": "Bearer mysecret"}') == '{"X-Auth": "Bearer [REDACTED]"}'
+    assert masked(code := "def login(password: str = None):") == code
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_stream_that_is_sent_after_run_returned_keeps_its_original(provider, is_async):
+    class Answer(BaseModel):
+        count: int
+
+    provider.script = lambda _: '{"count": 2}'
+    model = urusilla_camel.with_format(backend(provider, stream=True), "toon")
+    messages = [{"role": "user", "content": json.dumps(get_users(1))}]
+
+    async def read():
+        async with await model.arun(messages, Answer) as stream:
+            return await stream.get_final_completion()
+
+    with record("camel"):
+        if is_async:
+            reply = asyncio.run(read())
+        else:
+            with model.run(messages, Answer) as stream:
+                reply = stream.get_final_completion()
+    assert reply.choices[0].message.parsed == Answer(count=2)
+    assert len(lines()[0]["rewritten"]) == 1
+    assert "hunter" not in Path("log.jsonl").read_text()

@@ -38,14 +38,14 @@ def with_policy(
     return PolicyClient(client, policy, share)
 
 
-async def _opened_under(rewrites: Rewrites, stream: _Stream) -> _Stream:
-    """A stream sends its request when it is first read, perhaps after other calls were made."""
+async def _read_under(rewrites: Rewrites, stream: _Stream) -> _Stream:
+    """A stream is sent and recorded while it is read, perhaps after other calls were made."""
     async with aclosing(stream):
-        with one_call(rewrites):
-            first = await anext(stream, None)
-        if first is not None:
-            yield first
-        async for piece in stream:
+        while True:
+            with one_call(rewrites):  # not across a yield, where the app's own code runs
+                piece = await anext(stream, None)
+            if piece is None:
+                return
             yield piece
 
 
@@ -74,7 +74,7 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
         with one_call():
             messages, options = self._to_send(messages, options)
             stream = self._wrapped.create_stream(messages, **options)
-            return _opened_under(recent_rewrites.get(), stream)
+            return _read_under(recent_rewrites.get(), stream)
 
     def _to_send(self, messages: Sequence[LLMMessage], options: dict[str, Any]) -> _Call:
         def read() -> Request:
@@ -99,11 +99,13 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
 
     def _leave_out_parallel_calls(self, options: dict[str, Any]) -> None:
         """OpenAI refuses this setting in a request without tools."""
-        extra = options.get("extra_create_args", {})
-        if "parallel_tool_calls" in (*extra, *getattr(self._wrapped, "_create_args", ())):
+        extra = dict(options.get("extra_create_args", {}))
+        extra.pop("parallel_tool_calls", None)
+        if "parallel_tool_calls" in getattr(self._wrapped, "_create_args", ()):
             from openai import NOT_GIVEN
 
-            options["extra_create_args"] = {**extra, "parallel_tool_calls": NOT_GIVEN}
+            extra["parallel_tool_calls"] = NOT_GIVEN
+        options["extra_create_args"] = extra
 
     async def close(self) -> None:
         await self._wrapped.close()

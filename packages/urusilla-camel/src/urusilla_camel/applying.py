@@ -1,15 +1,17 @@
 """Model backends that apply a policy to what they send. The agent's memory keeps the originals."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
+from urusilla_camel.deferred import sent_under
 from urusilla_camel.threads import carry_conversations
 from urusilla_core import InputError
 from urusilla_core.chat import Body, Request, openai
 from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import AppliedPolicy, one_call
+from urusilla_core.traffic.applying import AppliedPolicy, one_call, recent_rewrites
 
 Backend = TypeVar("Backend")
 
@@ -20,37 +22,69 @@ class _Call(NamedTuple):
     tools: list[Any] | None
 
 
+class _Route(NamedTuple):
+    """What a wrapped `run` or `arun` does: apply these, and then call the method."""
+
+    policies: tuple[AppliedPolicy, ...]
+    patched: Callable[..., Any] | None  # a method that the app had put on this one object
+
+
+_routes: WeakKeyDictionary[Callable[..., Any], _Route] = WeakKeyDictionary()
+
+
 def with_policy(backend: Backend, policy: Policy, *, share: float = 1) -> Backend:
     """A copy of `backend` that applies `policy` to every request, of any agent that shares it.
 
     With a `share` below 1, only that share of conversations get it.
     """
     _check(backend, "with_policy")
-    wrapped = copy.copy(backend)
-    policies = AppliedPolicy(policy, share), *vars(backend).get("_urusilla_policies", ())
+    applied = AppliedPolicy(policy, share)
     if share < 1:
         carry_conversations()
-    # A method that the app has put on this one object is kept.
-    patched = vars(backend).get("_urusilla_patched", dict(vars(backend)))
-    patched = {name: patched[name] for name in ("run", "arun") if name in patched}
+    return _wrap(copy.copy(backend), applied)
 
-    def send(method: str, messages: list[Any], response_format: Any, tools: Any) -> Any:
-        call = _Call(wrapped, messages, tools)
-        for each in policies:
-            call = _to_send(each, call)
-        function = patched.get(method) or partial(getattr(type(wrapped), method), call.backend)
-        return function(call.messages, response_format, call.tools)
 
-    def run(messages: list[Any], response_format: Any = None, tools: Any = None) -> Any:
+def _wrap(backend: Backend, *added: AppliedPolicy) -> Backend:
+    def run(*arguments: Any, **options: Any) -> Any:
         with one_call():
-            return send("run", messages, response_format, tools)
+            result = _send(backend, "run", _routes[run], *arguments, **options)
+            return sent_under(recent_rewrites.get(), result)
 
-    async def arun(messages: list[Any], response_format: Any = None, tools: Any = None) -> Any:
+    async def arun(*arguments: Any, **options: Any) -> Any:
         with one_call():
-            return await send("arun", messages, response_format, tools)
+            result = await _send(backend, "arun", _routes[arun], *arguments, **options)
+            return sent_under(recent_rewrites.get(), result)
 
-    vars(wrapped).update(run=run, arun=arun, _urusilla_policies=policies, _urusilla_patched=patched)
-    return wrapped
+    fields = vars(backend)
+    for name, method in ("run", run), ("arun", arun):
+        present = fields.get(name)
+        policies, patched = _routes[present] if present and present in _routes else ((), present)
+        fields[name], _routes[method] = method, _Route((*added, *policies), patched)
+    # `copy` calls this, so that a copy sends with its own settings and not with these.
+    fields["__reduce_ex__"] = lambda _: (_copied, (type(backend), fields))
+    return backend
+
+
+def _copied(kind: type[Backend], fields: dict[str, Any]) -> Backend:
+    backend = object.__new__(kind)
+    vars(backend).update(fields)
+    return _wrap(backend)
+
+
+def _send(
+    backend: Any, name: str, route: _Route, /, messages: list[Any], *arguments: Any, **options: Any
+) -> Any:
+    """Arguments go on as they came, since the app's own method may take them in no other way."""
+    tools = arguments[1] if len(arguments) > 1 else options.get("tools")
+    call = _Call(backend, messages, tools)
+    for each in route.policies:
+        call = _to_send(each, call)
+    if len(arguments) > 1:
+        arguments = arguments[0], call.tools, *arguments[2:]
+    elif call.tools is not tools:
+        options["tools"] = call.tools
+    method = route.patched or partial(getattr(type(backend), name), call.backend)
+    return method(call.messages, *arguments, **options)
 
 
 def _to_send(applied: AppliedPolicy, call: _Call) -> _Call:

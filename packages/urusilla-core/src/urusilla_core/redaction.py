@@ -12,7 +12,7 @@ _SECRET_WORD = (
     "authorization|cookies?|credentials?|passwords?|passwd|secrets?|token"
     "|(?:api|private|secret|access)[-_ ]?keys?"
 )
-_PLAIN_WORD = r"[a-z]{1,15}(?![\w~+/=-]|\.\w)"  # as in "the bearer presented it"
+_PLAIN_WORD = r"[a-z]{1,15}(?:[.,;]? \w|\.(?!\S))"  # as in "the bearer presented it"
 # What a pattern has in its one group is kept.
 _KEY_SHAPES = {
     "private key": re.compile(
@@ -31,7 +31,9 @@ _KEY_SHAPES = {
     ),
     "other vendor's key": re.compile(rf"{_START}()(?:hf_|gsk_|npm_|glpat-|xai-)[A-Za-z0-9]{{20,}}"),
     "JWT": re.compile(rf"(?<![_-]){_START}()eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*+", re.ASCII),
-    "URL password": re.compile(r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\])[^\s/?\"]{1,256}(?=@)"),
+    "URL password": re.compile(
+        r"(://[^\s/:@\"]{0,256}:)(?!\[REDACTED\]|\d+\?)[^\s/\"]{1,256}(?=@)"
+    ),
 }
 # Each shape above holds one of these, and most texts hold none.
 _KEY_MARKS = re.compile(

@@ -22,13 +22,14 @@ _PLAIN_VALUE = re.compile(r"""[^\s"'\\,;&()\[\]{}<>]++""")
 # A password may hold any mark, so it ends only at a space or a quote, or where a next field begins.
 _BARE_VALUE = re.compile(
     r"""(?x) (?i:(?:basic|bearer|token|apikey)\ )? [^\s"'\\,;&()\[\]{}<>]
-    (?: [^\s"'\\,;&)\]}<]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|[\s"'\\]|\Z) )*+"""
+    (?: [^\s"'\\,;&)\]}<]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|:?[\s"'\\]|:?\Z|\.\w+\() )*+"""
 )
-_COOKIES = re.compile(r"""[\w.-]++=[^\s"'\\;]*+(?:; ?[\w.-]++=[^\s"'\\;]*+)*+""")
+_COOKIES = re.compile(r"""[\w.-][^\s"'\\;]*+(?:; ?[\w.-]++=[^\s"'\\;]*+)*+""")
 _CALL_OR_INDEX = re.compile(
     r"""[A-Za-z_][\w.]*+[(\[](?:\\*["']|[^\n()\[\]]{0,80}+[()\[\]](?!\w))"""
 )
 _LONGEST_VALUE = 65_536
+_ENOUGH_TO_JUDGE = 200  # or a text of many names and no spaces would be read again for each
 
 _NO_VALUE = {"none", "null", "true", "false", "str", "string", "undefined", ""}
 
@@ -41,7 +42,10 @@ def mask_named(text: str) -> str:
         if stem.start() < at or not (rest := _REST_OF_NAME.match(lower, stem.end())):
             continue
         before = _START_OF_NAME.search(lower, max(stem.start() - 40, 0), stem.start())
-        name = text[before.start() if before else stem.start() : rest.end(1)]
+        begins = before.start() if before else stem.start()
+        if rest[3] == ">" and text[begins - 1 : begins] not in ("<", ":"):  # an attribute, no tag
+            continue
+        name = text[begins : rest.end(1)]
         for start, end, mask in _values(text, name, rest):
             pieces += [text[at:start], mask]
             at = end
@@ -73,9 +77,11 @@ def _closing(text: str, start: int, escapes: str, quote: str) -> int | None:
 
 
 def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, int, str]]:
-    pattern = _COOKIES if name.lower().endswith("cookie") else _BARE_VALUE
-    # After a name in quotes the text is data, whose marks are its own.
-    value = (_PLAIN_VALUE if rest[2] else pattern).match(text, rest.end())
+    if rest[2]:  # after a name in quotes the text is data, whose marks are its own
+        pattern = _PLAIN_VALUE
+    else:
+        pattern = _COOKIES if name.lower().endswith("cookie") else _BARE_VALUE
+    value = pattern.match(text, rest.end(), rest.end() + _ENOUGH_TO_JUDGE)
     if not value or not is_secret(name, value[0]):
         return []
     following = text[value.end() : value.end() + 1]
@@ -85,4 +91,4 @@ def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, in
     if rest[3] == ":" and not rest[2] and value[0].isalpha() and following in (" ", ","):  # prose
         return []
     quote = rest[2] or ""  # a number becomes text, in the quotes that its name has
-    return [(value.start(), value.end(), f"{quote}{MASK}{quote}")]
+    return [(*(pattern.match(text, rest.end()) or value).span(), f"{quote}{MASK}{quote}")]

@@ -1,12 +1,13 @@
-"""Masks a column such as `password` in a table of CSV, tab-separated or Markdown text."""
+"""Masks a column such as `password` in a table of CSV, tab-separated, Markdown or TOON text."""
 
 import re
 
 from urusilla_core.redaction import MASK
 from urusilla_core.traffic.secret_names import is_secret
 
-_MAY_HAVE_ONE = re.compile(r"(?i)(?:pass[a-z]{0,6}|pwd|secret|key|token)\"? ?(?:[,|\t]|\r?\n)")
+_MAY_HAVE_ONE = re.compile(r"(?i)(?:pass[a-z]{0,6}|pwd|secret|key|token)\"? ?(?:[,|\t}]|\r?\n)")
 _HEADER = re.compile(r'[\w .|,\t"-]{3,2000}\r?')
+_TOON_HEADER = re.compile(r"\[\d+[|\t]?\]\{([^{}]*+)\}:\s*\Z")
 _CELLS = {
     ",": re.compile(r'(?:\A|,)("(?:[^"]|"")*+"|[^,]*+)'),
     "|": re.compile(r"(?:\A|\|)((?:\\.|[^|])*+)"),
@@ -29,6 +30,8 @@ def mask_columns(text: str) -> str:
 
 def _header(line: str, delimiter: str) -> list[str]:
     """The names of the columns, if the line is a header and one of them holds secrets."""
+    if toon := _TOON_HEADER.search(line):
+        line = toon[1]
     if not _HEADER.fullmatch(line) or (delimiter == "," and ", " in line):  # prose
         return []
     names = [name.strip('" \r') for name in line.split(delimiter)]

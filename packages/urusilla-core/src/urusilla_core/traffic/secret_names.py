@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from urusilla_core.redaction import MASK
 
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[. -]")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[._ -]+")
 _SUFFIX = (
-    r"s?(?:_?(?:hash|value|confirm(?:ation)?|[0-9]|plain|new|old|base|b64"
+    r"s?(?:_c|_?(?:hash|value|confirm(?:ation)?|[0-9]|plain|new|old|base|b64"
     r"|prod(?:uction)?|live|dev|test|staging))?\Z"
 )
 _ALWAYS = re.compile(
@@ -18,7 +18,7 @@ _ALWAYS = re.compile(
 )
 _NEVER = re.compile(
     r"(?:page|paging|pagination|next|prev(?:ious)?|continuation|resumption|cursor|sync)_?token\Z"
-    r"|\A(?:has|is|needs|requires?|uses?)_|prior_authorization"
+    r"|\A(?:has|is|needs|requires?|uses?)_|prior_authorization|(?:sort|partition|foreign)_key\Z"
 )
 _IF_IT_LOOKS_SECRET = re.compile(
     r"(?:token|cookies?|credentials?|authorization|\Apass|(?:account|client)_?key)\Z"
@@ -29,7 +29,7 @@ _PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[0-9.:T-]{1,19}")  # a contract's addre
 
 @lru_cache(maxsize=1024)
 def _in_words(name: str) -> str:
-    return _WORD_BREAK.sub("_", name).lower()
+    return _WORD_BREAK.sub("_", name).strip("_").lower()
 
 
 def is_secret(name: str, value: str) -> bool:

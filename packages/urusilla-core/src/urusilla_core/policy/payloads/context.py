@@ -17,11 +17,12 @@ _BLANK = re.compile(r"\s{0,200}+")
 _LINE_OF_CODE = re.compile(
     r"""(?mx)^(?: @@\ -\d | diff\ --git\  | \#!/ | \#include\b | [<>]{7}[ ] | \+\+\+\ \S
     | \+\ ?[\[{]  # a diff without its header
-    | \*\*\*\ (?:Begin|Update)\  | (?:>>>|FROM|RUN)\ \S | package\ [\w.]+;?$ | (?:EOF|esac)$
+    | \*\*\*\ (?:Begin|Update)\  | (?:>>>|RUN)\ [a-z_] | FROM\ [\w./:-]+(?:\ AS\ \w+)?$
+    | package\ [\w.]+;?$ | (?:EOF|esac)$
     | [\w-]{1,40}:\n\ {2,8}(?:-\ )?[\w-]{1,40}:\n  # nested YAML
     # A line that opens a block, a text of many lines or a script, or that closes a block.
-    | [^\n]{0,200}?(?: <<[-~]?['"]?[A-Z]+['"]?$ | [=(]\ ?(?:"{3}|'{3}|`)$ | <script\b
-        | \);$ )
+    | [^\n]{0,200}?(?: <<[-~]?['"]?[A-Z]+['"]?$ | [=(]\ ?(?:"{3}|'{3}|`)$ | <script\b )
+    | [ \t]{0,40}+(?: (?:\w{1,12}\ )?[\w.$]{1,80}+\([^\n]{0,200} | [\]})]{0,3} )\);$  # a call
     | \ {0,40}+(?: (?:public|private|class|struct|resource)\ [^\n]{0,200}\{$ | (?:end|fi)$ )
     | [ \t]{0,40}+(?:\d{1,7}[\t:|\u2192]\s{0,40}+)?
       (?: import\ [\w.{*"'][^\n]{0,200}(?:from\ ["']|;$) | import\ [\w.]+(?:,\ [\w.]+|\ as\ \w+)*$

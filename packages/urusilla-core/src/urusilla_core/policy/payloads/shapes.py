@@ -29,6 +29,10 @@ _SHAPE_WORD = re.compile(
     r"|형식|формат|структур"
 )
 _ONLY_DESCRIBES = re.compile(r"(?i)(?:\bin|\() ?(?:json|dict|python|list) format\W*\Z")
+_REPORTS_DATA = re.compile(
+    r"(?i)\b(?:(?<!\bbe )(?:returned|found|came back with)"
+    r"|here (?:are|is) the (?:rows|records|results|data))\W*\Z"
+)
 _ASKS_IN_SHORT = re.compile(
     rf"(?i)\b{_ANSWER}[^.!?\n]{{0,80}}\b(?:as|with|in|one of (?:these|the following))\W{{0,12}}\Z"
 )
@@ -45,11 +49,10 @@ def introduces_a_shape(before: str) -> bool:
     """Whether these words, which data follows, ask for it as an answer."""
     before = before[-NEARBY:]
     last_line = before.removesuffix("json\n").rstrip("` \r\n").rpartition("\n")[2]
-    return bool(
-        _ASKS_FOR_SHAPE.search(before)
-        or _ASKS_IN_SHORT.search(last_line)
-        or _WORKED_EXAMPLE.search(before)
-        or _SHAPE_WORD.search(_ONLY_DESCRIBES.sub("", last_line))
+    if _ASKS_FOR_SHAPE.search(before) or _WORKED_EXAMPLE.search(before):
+        return True
+    return not _REPORTS_DATA.search(last_line) and bool(
+        _ASKS_IN_SHORT.search(last_line) or _SHAPE_WORD.search(_ONLY_DESCRIBES.sub("", last_line))
     )
 
 

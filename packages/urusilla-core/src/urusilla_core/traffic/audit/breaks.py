@@ -42,7 +42,9 @@ class Breaks:
         if part and earlier:
             self._counts[call.agent, part] += 1
             sent_before = sum(blocks[: len(request.tools) + max(last_turn, 1)])
-            missed = cached_tokens(sent_before) - cached_tokens(sum(blocks[:repeated]))
+            # A provider's cache can end inside a message, and so hold more than our rule does.
+            held = max(cached_tokens(sum(blocks[:repeated])), _cached_share(call) * sum(blocks))
+            missed = cached_tokens(sent_before) - held
             self._missed[call.agent, part] += round(match.hit_rate * max(missed, 0))
             if (call.agent, part) not in self._examples:
                 self._examples[call.agent, part] = _example(part, earlier, request)
@@ -61,6 +63,11 @@ class Breaks:
                 cost = round(bill.cost(used) - mended.cost(used), 6) if prices else None
                 found.append(Break(agent, part, calls, *self._examples[agent, part], share, cost))
         return found
+
+
+def _cached_share(call: LoggedCall) -> float:
+    usage = call.response.usage
+    return usage.cached / usage.prompt if usage.cached and usage.prompt else 0
 
 
 def _ending(call: LoggedCall, end: int) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urusilla_core.traffic.comparison.sides import Place, Spent
 
 _WIDEST_GAP = 0.2  # between two sides' shares, beyond which they differ in kind
+_LEAST_COMMON_TASKS = 10  # fewer cannot stand for the rest
 
 
 class Matched(NamedTuple):
@@ -20,9 +21,12 @@ def on_common_tasks(sides: Matched) -> Matched:
     """Where two logs are of one set of tasks, a task that only one of them ran is no evidence."""
     before, after, warnings = sides
     common = {c.task_id for c in before if c.task_id} & {c.task_id for c in after}
-    old, new = ([c for c in side if c.task_id in common] for side in (before, after))
-    left_out = len(before) + len(after) - len(old) - len(new)
-    if not left_out or (2 * len(old) < len(before) and 2 * len(new) < len(after)):
+    is_one_set = len(common) >= _LEAST_COMMON_TASKS and any(
+        2 * sum(c.task_id in common for c in side) >= len(side) for side in (before, after)
+    )
+    # A conversation that names no task may be of any, such as one that crashed early.
+    old, new = ([c for c in e if c.task_id in common or not c.task_id] for e in (before, after))
+    if not (is_one_set and (left_out := len(before) + len(after) - len(old) - len(new))):
         return sides
     warning = (
         f"{left_out:,} conversation(s) are of tasks that only one log has. The table counts them, "
