@@ -107,15 +107,19 @@ def test_an_undecided_report_asks_for_as_many_tasks_as_its_command_adds(provider
         assert first_screen(page).startswith("No decision yet.")
 
 
-def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli):
+@pytest.mark.parametrize(
+    ("margin", "failing", "risk"),
+    [(3, [7], "stays within your margin"), (1, [7, 8, 9], "risks only 3.0 points")],
+)
+def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, margin, failing, risk):
     def script(request):
-        return is_rewritten(request) and customer(request) == 7 and "Sorry, ZZ9999."
+        return is_rewritten(request) and customer(request) in failing and "Sorry, ZZ9999."
 
     arm = '[arms.slim]\ntool_definitions = "short"'
-    advice = studied(provider, 100, script, arm, success_margin=3)["recommendation"]
+    advice = studied(provider, 100, script, arm, success_margin=margin)["recommendation"]
     assert (advice["action"], advice["arm"]) == ("switch-with-risk", "csv")
     report = cli("report", "study").out
-    assert "Or switch to slim, which stays within your margin" in report.splitlines()[2]
+    assert f"Or switch to slim, which {risk}" in report.splitlines()[2]
     assert "tool_definitions='short')" in report
 
 

@@ -320,9 +320,9 @@ def test_a_study_of_actions_grows_and_keeps_its_conversations(cli):
     make_study([support(n) for n in range(1, 4)], tasks=4)
     before = tasks_in("study")
     write_log(Path("log.jsonl"), [{"messages": support(n), "tools": TOOLS} for n in (4, 3, 2, 1)])
-    assert (
-        "Added 8 task(s) to the 4" in cli("init", "study", "--from", "log.jsonl", "--add", 50).out
-    )
+    printed = cli("init", "study", "--from", "log.jsonl", "--add", 50).out
+    assert "Added 8 task(s) to the 4" in printed
+    assert f"bring {4 - len({row['conversation'] for row in before})} new conversation" in printed
     after = tasks_in("study")
     pairs = {(row["conversation"], row["messages"][1]["content"]) for row in after}
     assert (after[:4], len(pairs), len(dict(pairs))) == (before, 4, 4)

@@ -243,3 +243,23 @@ def test_a_copy_of_camels_wrapper_has_its_own_settings_and_keeps_the_apps_guard(
     body = provider.requests[0].body
     assert (guarded, body["temperature"]) == ([1], 1)
     assert len(body["messages"][0]["content"]) < len(get_orders(1)) / 2
+
+
+def test_what_a_policy_hides_is_shown_before_it_is_approved(cli, data):
+    def looking_up(n):
+        messages = [said("system", "Help."), said("user", f"I am customer {n}.")]
+        for turn in range(6):
+            first_order = {"order": f"ORDER{n}A0"} if turn == 5 else {"customer": n}
+            messages += [
+                acting(call("get_orders", first_order, f"c{turn}")),
+                said("tool", f"ORDER{n}A{turn} is late. " * 10, tool_call_id=f"c{turn}"),
+            ]
+        return {"messages": [*messages, said("assistant", "Done.")], "tools": TOOLS}
+
+    log = write_log(Path("log.jsonl"), [looking_up(n) for n in range(3)])
+    assert "In this log, 3 calls used a value" in cli("audit", log).out
+    urusilla_core.init("study", from_logs=log)
+    assert "# 3 logged call(s) used a value" in Path("study/study.toml").read_text()
+    edit_study("study", end="[arms.late]\nkeep_results = 4")
+    preview = urusilla_core.preflight("study")["arms"]["late"]["first_prompt"]
+    assert preview["message"] == "[Old tool result left out]"

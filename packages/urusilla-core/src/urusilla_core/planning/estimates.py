@@ -51,12 +51,15 @@ def reach(plan: Plan) -> list[Reach]:
     size = typical_size(list(Counter(plan.units()).values()))  # of a conversation, in tasks
     units = max(round(len(plan.tasks) / size), 1)
 
+    least = -smallest_loss(plan) if plan.rules.stop == "early" else 0
+
     def tasks_for(disagreement: float, loss: float) -> int | None:
         needed = sample_size.tasks_for_success(disagreement, loss, tests)
         if_flawless = sample_size.tasks_for_exact_bound(loss, weighing.flawless_tests or 1)
-        return needed and math.ceil(max(needed, if_flawless) * size)
+        tasks = needed and math.ceil(max(needed, if_flawless) * size)
+        is_enough = not disagreement and 0 < -least <= 100 * loss  # by the exact figure
+        return min(tasks, len(plan.tasks)) if tasks and is_enough else tasks
 
-    least = -smallest_loss(plan) if plan.rules.stop == "early" else 0
     for rate in _SUCCESS_RATES:
         # If the arms fail independently.
         disagreement = 2 * rate * (1 - rate) / repetitions / size
@@ -144,15 +147,13 @@ def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter
 
 
 def _previewed(plan: Plan) -> PlannedTask:
-    """The first task. Of logged calls, the first that some candidate changes."""
-    changed = (
-        task
-        for task in plan.tasks
-        if any(
-            task.history.get(name) != task.history.get(plan.baseline) for name in plan.candidates
-        )
-    )
-    return next(changed, plan.tasks[0]) if plan.grader.replays_calls else plan.tasks[0]
+    """The first task. Of logged calls, the first that the most arms send differently."""
+
+    def versions(task: PlannedTask) -> int:
+        sent = [task.history.get(name) for name in (plan.baseline, *plan.candidates)]
+        return sum(each not in sent[:index] for index, each in enumerate(sent))
+
+    return max(plan.tasks, key=versions) if plan.grader.replays_calls else plan.tasks[0]
 
 
 def shared_system(plan: Plan) -> str:

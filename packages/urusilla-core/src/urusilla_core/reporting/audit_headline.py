@@ -144,6 +144,8 @@ def _what_to_try(audit: Audit, name: str, best: PolicySaving) -> Iterator[str]:
         yield f"Try {name}: it {saves(best)}, and loses nothing."
         return
     yield f"Try {name}: it {saves(best)}. It leaves out {listed(best.leaves_out, 4)}."
+    if lost := best.calls_losing_a_value:
+        yield f"In this log, {counted(lost, 'call')} used a value that it would have left out."
     for other, each in audit.policies.items():
         if not each.leaves_out and each.input_cost_saving_percent >= 1:
             yield f"Or {other}, which loses nothing: it {saves(each)}."

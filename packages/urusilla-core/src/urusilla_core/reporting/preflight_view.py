@@ -75,6 +75,8 @@ def show(out: Terminal, summary: Preflight, folder: str) -> None:
     out.say(f"\nApproval code: {summary.approval_code}", "bold")
     if new := ", or ".join(f"{n:,} through {name}" for name, n in summary.new_calls.items()):
         out.say(f"New calls to pay for: {new}.")
+    if summary.changes:
+        out.say("The costs above are for the whole study. Only the new calls are paid for.")
     adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default="NAME")
     command = f"run {shlex.quote(folder)} --adapter {adapter} --approve {summary.approval_code}"
     out.say(f"Nothing was sent. To run: urusilla-lab {command}")

@@ -34,7 +34,8 @@ def money_key(result: Result) -> str:
     if any(arm.projected for arm in result.arms.values()):
         return (
             "Amounts per million and per month are a projection: each call is priced with the "
-            "cache that it would get in your app, going by the log."
+            "cache that it would get in your app, going by the log. A month's bill counts failed "
+            "calls too, and a control's bill is not listed."
         )
     return "Amounts per million and per month are at full prices, with no cache discount."
 
@@ -169,6 +170,12 @@ def money(result: Result, tasks_per_month: int | None) -> Grid:
             return f"at most {amount(ends[1])}"
         return " to ".join(map(amount, dict.fromkeys(ends))) if ends else "no success"
 
+    failing = {
+        name: f" ({STANDINGS[each.standing]})"
+        for advice in result.each_recommendation()
+        for name, each in advice.candidates.items()
+        if each.standing == "less-successful"
+    }
     monthly = per_month(result, tasks_per_month) if tasks_per_month else {}
     return Grid(
         [
@@ -182,7 +189,7 @@ def money(result: Result, tasks_per_month: int | None) -> Grid:
         ],
         [
             [
-                marked(name, arm),
+                marked(name, arm) + failing.get(name, ""),
                 per_million(arm),
                 shown(arm, arm.saving_per_million_safe_tasks),
                 *(shown(arm, value) for value in monthly.get(name, {}).values()),

@@ -138,6 +138,8 @@ def _arms(audit: Audit, rows: list[Body], grader: LogGrader) -> tuple[list[str],
             note = (
                 f"# The audit projects that this cuts the input bill by {saving:.0f}%. It is lossy."
             )
+            if lost := each.calls_losing_a_value:
+                note += f"\n# {lost:,} logged call(s) used a value that it leaves out."
             tables.append([note, *table_lines(each.settings, f"arms.{name}")])
             taken.append(saving)
     return formats[:1], tables
@@ -175,8 +177,10 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
         problem = f"These logs hold no further {what} that can become a task. Record more."
         raise InputError("\n  ".join([problem, *_left_out(found)]))
     files.write(path, _checked(files.read_text(path).rstrip("\n") + "\n" + _lines(new)))
+    unseen = {row.get("conversation", row["id"]) for row in new} - {t.conversation for t in tasks}
     notes = [
         f"Added {len(new):,} task(s) to the {len(tasks):,} that the study had.",
+        f"They bring {len(unseen):,} new conversation(s), which count for more than new calls.",
         *_left_out(found),
         *_about_the_logs(logs),
     ]

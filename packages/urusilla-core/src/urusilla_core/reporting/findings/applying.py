@@ -30,7 +30,7 @@ def lines_to_paste(result: Result, policy_file: str | Path | None = None) -> lis
             lines += _lines(result, advice.arm, advice.baseline, own_file)
         if safe := safe_choice(advice):
             lines += [
-                f"# Or {safe}, within your margin.",
+                f"# Or {safe}, with less risk.",
                 *_lines(result, safe, advice.baseline, None),
             ]
     return lines

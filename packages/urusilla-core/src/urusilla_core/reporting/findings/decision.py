@@ -19,8 +19,7 @@ STANDINGS = {
     "dearer": "costs more",
     "open": "not settled",
 }
-
-
+_CLEARLY_SAFER_POINTS = 2
 _STOP_CAUSES = {
     "less-successful": "it was shown to be less successful",
     "dearer": "it was shown to cost more",
@@ -87,21 +86,32 @@ def _headline(result: Result, advice: Recommendation) -> str:
             f"Switch to {advice.arm}{', if you can accept some risk' if risky else ''}. "
             f"It {_saving(advice.candidates[advice.arm], advice, words)}. "
             f"{_risk(advice.success_points_at_worst or 0, words)}"
-        ) + (
-            f" Or switch to {safe}, which stays within your margin: it "
-            f"{_saving(advice.candidates[safe], advice, words)}."
-            if (safe := safe_choice(advice))
-            else ""
-        )
+        ) + _other_choice(advice, words)
     return f"No decision{' yet' if advice.leader else ''}. {_why_undecided(result, advice)}"
 
 
 def safe_choice(advice: Recommendation) -> str | None:
-    """The cheapest arm without a stated risk, where the one that is named has some."""
-    safe = {name: each for name, each in advice.candidates.items() if each.standing == "switch"}
-    if advice.action != "switch-with-risk" or not safe:
+    """Where the named arm has a risk: the cheapest that has none, or else clearly less."""
+    if advice.action != "switch-with-risk":
         return None
-    return max(safe, key=lambda name: safe[name].saving_percent or 0)
+    least = (advice.success_points_at_worst or 0) + _CLEARLY_SAFER_POINTS
+    ranks = {
+        name: (each.standing == "switch", each.saving_percent or 0)
+        for name, each in advice.candidates.items()
+        if each.standing == "switch"
+        or (each.standing == "switch-with-risk" and each.success_points_at_worst >= least)
+    }
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _other_choice(advice: Recommendation, words: Wording) -> str:
+    if not (name := safe_choice(advice)):
+        return ""
+    safe = advice.candidates[name]
+    risk = f"risks only {-safe.success_points_at_worst:.1f} points"
+    if safe.standing == "switch":
+        risk = "stays within your margin"
+    return f" Or switch to {name}, which {risk}: it {_saving(safe, advice, words)}."
 
 
 def _saving(candidate: Candidate, advice: Recommendation, words: Wording) -> str:

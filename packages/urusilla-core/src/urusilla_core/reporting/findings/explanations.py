@@ -67,7 +67,8 @@ def arm_notes(result: Result) -> Iterator[str]:
     for name, arm in result.arms.items():
         if arm.format == LEAN_URUSILLA:
             yield f"{name} is our own variant of Urusilla, which that project does not define."
-        if arm.losses:
+        is_advised = any(name == each.arm for each in result.each_recommendation())
+        if arm.losses and not is_advised:  # the headline says it of the advised arm
             yield f"{name} is lossy: it leaves out {listed(arm.losses)}."
         if arm.left_unchanged:
             yield (

@@ -65,9 +65,12 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
         is_comparable = ours is not theirs and ours.model == theirs.model
         if is_comparable and ours.prompt_tokens and theirs.prompt_tokens:
             saved = 1 - ours.prompt_tokens / theirs.prompt_tokens
+            text += f" {advice.arm} cut those {sent} by {saved:.0%}"
             text += (
-                f" {advice.arm} cut those {sent} by {saved:.0%}, which would be "
-                f"{saved * share:.0%} of all logged input. Nothing is projected for the rest."
+                f", which would be {saved * share:.0%} of all logged input. Nothing is projected "
+                "for the rest."
+                if round(share, 2) < 1
+                else "."
             )
         yield text
     if advice.tasks_needed and advice.arm:
@@ -76,7 +79,7 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
     if advice.tasks_needed and result.conversations:
         more = math.ceil(result.conversations * (advice.tasks_needed / result.tasks - 1))
         yield (
-            f"The added tasks must come from about {rounded_up(more):,} new conversations. "
+            f"That count assumes about {rounded_up(more):,} new conversations. "
             "More calls from the same ones settle little."
         )
     if result.conversations:
