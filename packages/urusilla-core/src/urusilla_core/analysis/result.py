@@ -7,11 +7,12 @@ from decimal import Decimal
 from typing import Literal
 
 from urusilla_core.analysis.decision.standing import Standing
-from urusilla_core.analysis.decision.statistics import Interval, Verdict
+from urusilla_core.analysis.decision.statistics import Verdict
 from urusilla_core.chat.prices import MILLION
 from urusilla_core.compat import documents
 from urusilla_core.files import Closed
 from urusilla_core.grading.graders import ANSWERS, GRADERS, Grader
+from urusilla_core.intervals import Interval
 from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision, StopCause
 from urusilla_core.running.scripts.trial import Grade

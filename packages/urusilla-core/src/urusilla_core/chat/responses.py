@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core.chat import openai
+from urusilla_core.chat.parts import TEXT_PARTS
 from urusilla_core.chat.types import Body, Content, Message, Request
 from urusilla_core.chat.wire import as_text, others, tool_call
 
-_TEXT_PARTS = ("input_text", "output_text", "text")
 _OWN_FIELDS = ("input", "instructions", "text")
 
 
@@ -48,6 +48,6 @@ def read_items(items: list[Body]) -> list[Message]:
 def _content(content: Any) -> Content:
     if not isinstance(content, list):
         return as_text(content)
-    text = "".join(as_text(part["text"]) for part in content if part["type"] in _TEXT_PARTS)
-    media = [part for part in content if part["type"] not in (*_TEXT_PARTS, "refusal")]
+    text = "".join(as_text(part["text"]) for part in content if part["type"] in TEXT_PARTS)
+    media = [part for part in content if part["type"] not in (*TEXT_PARTS, "refusal")]
     return [{"type": "text", "text": text}, *media] if media else text

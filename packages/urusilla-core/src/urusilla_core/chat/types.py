@@ -142,6 +142,10 @@ class Response(Struct, frozen=True):
     has_reasoning: bool = False
     other_choices: tuple[Message, ...] = ()
 
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return self.message.tool_calls if self.message else ()
+
 
 def is_function(tool: Body) -> bool:
     """False for a tool such as web search, which the provider itself would run."""

@@ -61,7 +61,7 @@ def task_warnings(inputs: Inputs) -> list[str]:
 
 def _unsent(inputs: Inputs) -> Iterator[str]:
     settings = inputs.settings
-    calls = [call for task in inputs.task_set.tasks if (call := task.turns[0].brief.call)]
+    calls = [call for task in inputs.task_set.tasks if (call := task.call)]
     if settings.system and (own := sum(call.messages[0].role == "system" for call in calls)):
         yield f"`system` is not sent with the {own:,} task(s) that have their own system prompt."
     if not settings.show_tools and (count := sum(bool(call.tools) for call in calls)):

@@ -68,7 +68,7 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
             lost.append("the descriptions of tools' parameters")
         lost += [f"the tool {name}" for name in self.drop_tools]
         if self.keep_results is not None:
-            batches = f" ({self.mask_batch} at a time)" if (self.mask_batch or 1) > 1 else ""
+            batches = f" ({self.mask_batch} at a time)" if self.mask_batch > 1 else ""
             lost.append(f"tools' results older than the last {self.keep_results}{batches}")
         if self.system:
             lost.append("your system prompt (it sends another)")

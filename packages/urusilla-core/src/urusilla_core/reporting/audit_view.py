@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from urusilla_core.canonical import clip, one_line, toml
+from urusilla_core.intervals import Interval
 from urusilla_core.reporting.audit_headline import (
     PART_NAMES,
     best_policy,
@@ -17,7 +18,7 @@ from urusilla_core.reporting.findings.summary import counted, listed, number
 from urusilla_core.reporting.tables import Grid
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.traffic.audit.candidates import BUILT_IN_NAMES
-from urusilla_core.traffic.audit.result import PARTS, Audit, Cost, Interval, PolicySaving
+from urusilla_core.traffic.audit.result import PARTS, Audit, Cost, PolicySaving
 from urusilla_core.traffic.readers import unanswered_note
 
 _MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS = 12, 15, 5

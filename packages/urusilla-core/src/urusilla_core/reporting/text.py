@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from urusilla_core.analysis.decision.statistics import Interval
 from urusilla_core.analysis.result import Result
+from urusilla_core.intervals import Interval
 from urusilla_core.reporting.findings.summary import amount, counted, teaching
 from urusilla_core.running.journal.entries import Amount, Settled
 from urusilla_core.study.plan import money

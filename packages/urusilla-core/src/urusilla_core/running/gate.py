@@ -36,9 +36,8 @@ def open_gate(
     again = f"Nothing was sent. Run `urusilla-lab preflight {folder}` and approve its code."
     settings = study_file.load_settings(folder)
     if not (folder / RECEIPT_FILE).exists():
-        extension.freeze(
-            extension.load(folder)
-        )  # a fault in the study is the better thing to report
+        # A fault in the study is the better thing to report.
+        extension.freeze(extension.load(folder))
         raise GateClosed(f"{folder} has no {RECEIPT_FILE}. {again}")
     try:
         stored_receipt, stored = read_receipt(folder), read_plan(folder)

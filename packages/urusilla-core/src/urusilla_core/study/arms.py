@@ -177,7 +177,7 @@ def _policy(inputs: Inputs, name: str, rendering: Rendering) -> Policy:
 def _check_tools(inputs: Inputs, name: str, chosen: PolicySettings) -> None:
     if chosen.is_only_a_format:
         return
-    calls = [call for task in inputs.task_set.tasks if (call := task.turns[0].brief.call)]
+    calls = [call for task in inputs.task_set.tasks if (call := task.call)]
     answered = {tool for call in calls for tool in tools_answered(call.messages)}
     known = {tool for call in calls for tool in call.tool_names} | set(filter(None, answered))
     if unknown := sorted({*chosen.drop_tools, *chosen.tools} - known):

@@ -119,7 +119,7 @@ def _rules(settings: Settings, versions: Rules) -> Rules:
 
 
 def _check_settings_are_used(inputs: Inputs) -> None:
-    settings, calls = inputs.settings, [task.turns[0].brief.call for task in inputs.task_set.tasks]
+    settings, calls = inputs.settings, [task.call for task in inputs.task_set.tasks]
     problem = None
     have_systems = all(call and call.messages[0].role == "system" for call in calls)
     if settings.system and have_systems and settings.grader.replays_calls:

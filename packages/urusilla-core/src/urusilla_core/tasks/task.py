@@ -67,6 +67,11 @@ class Task:
     conversation: str | None = None  # tasks of one conversation are not independent
     sent_before: int | None = None  # messages that, after its tools, an earlier call had sent
 
+    @property
+    def call(self) -> Request | None:
+        """The request that it brings with it. Only a first turn can have one."""
+        return self.turns[0].brief.call
+
 
 @dataclass(frozen=True)
 class TaskSet:

@@ -21,9 +21,8 @@ class LoggedCall:
     at: float | None = None  # seconds since 1970
     key: object = None  # what tells it from another call with the same content
     conversation: object = None  # the same for all its calls, where the log says which they are
-    rewritten: dict[int, str] = field(
-        default_factory=dict
-    )  # by a message's index, the policy's name
+    # By a message's index, the name of the policy that changed it.
+    rewritten: dict[int, str] = field(default_factory=dict)
     original: Request | None = None  # as it was before a policy, if one changed it
     may_be_rewritten: bool = False  # only our own recordings can show a policy
     task_id: str | None = None

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from urusilla_core import tokens
-from urusilla_core.chat import Body, Message, Request
+from urusilla_core.chat import Body, Message
 from urusilla_core.chat.types import definitions_text, end_of_history, tool_name
 from urusilla_core.policy import payloads
 from urusilla_core.traffic.calls import LoggedCall
@@ -104,10 +104,6 @@ class Meter:
         if reply:
             parts["replies"] = self.message(reply).tokens
         return CallSize(parts, sum(each.payload_tokens for each in sizes), definitions, sizes)
-
-    def input_tokens(self, request: Request) -> int:
-        tools = sum(self.definitions(request.tools).tokens)
-        return tools + sum(self.message(each).tokens for each in request.messages)
 
     def _tool_calls(self, message: Message) -> int:
         return sum(self.text(f"{c.name} {c.arguments}").tokens for c in message.tool_calls)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from statistics import NormalDist
 
 from urusilla_core.analysis.decision.statistics import ONE_SIDED
-from urusilla_core.student import TWO_SIDED, t_quantile
+from urusilla_core.intervals import TWO_SIDED, t_quantile
 from urusilla_core.tasks.task import MAX_TASKS
 
 POWER = 0.8

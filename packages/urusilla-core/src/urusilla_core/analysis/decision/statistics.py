@@ -11,9 +11,8 @@ from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
 from urusilla_core.compat import methods
-from urusilla_core.student import TWO_SIDED, t_quantile
+from urusilla_core.intervals import TWO_SIDED, Interval, t_quantile, wilson
 
-Interval = tuple[float, float]
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
 ONE_SIDED = 0.05
@@ -241,9 +240,7 @@ def success_interval(arm: Sequence[Tally]) -> Interval:
     sizes, z = _sizes(arm), NormalDist().inv_cdf(1 - TWO_SIDED)
     n = math.fsum(sizes) / typical_size(sizes)
     rate = fmean([t.successes / t.trials for t in arm], sizes)
-    centre, scale = rate + z * z / (2 * n), 1 + z * z / n
-    half = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
-    return max((centre - half) / scale, 0), min((centre + half) / scale, 1)
+    return wilson(rate, n, z)
 
 
 def verdict(saved: Estimate | None, success: SuccessDifference, margin: float) -> Verdict:

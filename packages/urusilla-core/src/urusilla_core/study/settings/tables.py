@@ -84,9 +84,8 @@ class Traffic(Closed, frozen=True):
     logged_tokens: Positive | None = None
     covered_tokens: Annotated[int, Meta(ge=0)] | None = None
     model: str | UnsetType = UNSET  # that wrote the log, where it says
-    calls_per_conversation: Annotated[float, Meta(gt=0, le=1e9)] | UnsetType = (
-        UNSET  # of those covered
-    )
+    # Of the calls that are covered.
+    calls_per_conversation: Annotated[float, Meta(gt=0, le=1e9)] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if self.method not in LOG_GRADERS:

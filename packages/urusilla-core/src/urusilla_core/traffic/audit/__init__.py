@@ -77,8 +77,7 @@ class Auditor:
         self._bill.add(size.definitions, tokens, held, hit_rate)
         self._bill.add_by_tool(size.definitions, held, hit_rate)
         self._counts.update(repeated=sum(blocks[: match.repeated]), cacheable=cached)
-        reply = call.response.message
-        self._counts["undefined"] += bool(reply and reply.tool_calls and not call.request.tools)
+        self._counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
         if call.model_family and len(self._models) < _MOST_AGENTS:
             self._models[call.model_family] += 1
         saved, shortest = self._format_savings(call, size)

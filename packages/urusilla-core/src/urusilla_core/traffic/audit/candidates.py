@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from urusilla_core import canonical
-from urusilla_core.chat import Message, Request, ToolCall
+from urusilla_core.chat import Message, Request
 from urusilla_core.chat.prices import AT_A_HALF, AT_A_TENTH, Prices
 from urusilla_core.chat.types import definitions_text
+from urusilla_core.intervals import Interval
 from urusilla_core.policy.policy import Policy
 from urusilla_core.policy.settings import PolicySettings
-from urusilla_core.traffic.audit.result import Interval, PolicySaving, percent
+from urusilla_core.traffic.audit.result import PolicySaving, percent
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import CallSize, Definitions, Meter
 from urusilla_core.traffic.prefix_cache import Match, PrefixCache, cached_tokens, message_mark
@@ -130,7 +131,7 @@ class Candidates:
         for stream in self._own.values():
             stream.send(call, request := stream.policy.rewrite(call.request), hit_rate)
             lacks_tool = set(call.request.tool_names) - set(request.tool_names)
-            is_called = any(each.name in lacks_tool for each in _tool_calls(call))
+            is_called = any(each.name in lacks_tool for each in call.response.tool_calls)
             loses = is_called or _loses(values, call.request, request.messages, request)
             stream.bill.calls_losing_a_value += loses
 
@@ -216,13 +217,9 @@ def _saving(
     )
 
 
-def _tool_calls(call: LoggedCall) -> tuple[ToolCall, ...]:
-    return call.response.message.tool_calls if call.response.message else ()
-
-
 def _values_used(call: LoggedCall) -> set[str]:
     """The texts among the arguments of its logged tool calls."""
-    arguments = [each.parsed_arguments() for each in _tool_calls(call)]
+    arguments = [each.parsed_arguments() for each in call.response.tool_calls]
     texts = (each for each in canonical.leaves(arguments) if isinstance(each, str))
     return {text for text in texts if len(text) >= _SHORTEST_VALUE}
 

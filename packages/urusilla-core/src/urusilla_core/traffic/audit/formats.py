@@ -12,9 +12,9 @@ from random import Random
 
 from urusilla_core import canonical
 from urusilla_core.formats import registry
+from urusilla_core.intervals import Interval
 from urusilla_core.policy import payloads
 from urusilla_core.policy.formatting import Formatting
-from urusilla_core.traffic.audit.result import Interval
 from urusilla_core.traffic.counting import Meter
 
 FORMATS = registry.data_formats()

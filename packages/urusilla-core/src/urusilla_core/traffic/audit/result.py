@@ -4,12 +4,12 @@ from typing import Any
 
 from urusilla_core.chat.prices import Prices
 from urusilla_core.files import Closed
+from urusilla_core.intervals import Interval
 from urusilla_core.traffic.counting import INPUT_PARTS
 from urusilla_core.traffic.readers import Source
 
 AUDIT_FORMAT = "urusilla-lab-audit/1"
 PARTS = (*INPUT_PARTS, "replies")
-Interval = tuple[float, float]
 
 
 def percent(part: float, whole: float) -> float:

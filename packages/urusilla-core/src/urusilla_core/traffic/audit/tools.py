@@ -22,7 +22,7 @@ class ToolUse:
                 self._results[name] += (tokens := size.messages[index].tokens)
                 if first_message + index < held:
                     self._cached_results[name] += hit_rate * tokens
-        for each in call.response.message.tool_calls if call.response.message else ():
+        for each in call.response.tool_calls:
             self._calls[each.name] += 1
 
     def audits(self, bill: Bill, prices: Prices | None) -> dict[str, ToolAudit]:

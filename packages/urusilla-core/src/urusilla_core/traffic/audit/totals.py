@@ -7,6 +7,7 @@ from urusilla_core.chat import Usage
 from urusilla_core.chat.prices import Prices
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import PARTS, Cost
+from urusilla_core.traffic.billed import as_billed
 from urusilla_core.traffic.counting import IN_ORDER_SENT, INPUT_PARTS, CallSize
 
 
@@ -39,17 +40,14 @@ class Totals:
         for part in IN_ORDER_SENT if cached else ():
             self.cached_parts[part] += (taken := min(left, size.parts[part]))
             left -= taken
-        billed, ours = self.billed, size.input_tokens
-        billed["input"] += (prompt := usage.prompt or ours)
-        billed["output"] += usage.output or size.parts["replies"]
-        billed["counted by us"] += not (usage.prompt and usage.completion)
-        if usage.cached is None:
-            billed["projected"] += 1
-            billed["cached"] += (held := round(prompt * cached / max(ours, 1)))
-            billed["written"] += prompt - held
-        else:
-            billed["cached"] += min(usage.cached, prompt)
-            billed["written"] += usage.cache_written or 0
+        call = as_billed(usage, size.input_tokens, size.parts["replies"], cached)
+        call = call._replace(cached=round(call.cached))
+        self.billed["input"] += call.input
+        self.billed["output"] += call.output
+        self.billed["cached"] += int(call.cached)
+        self.billed["written"] += int(call.cache_written)
+        self.billed["counted by us"] += call.is_counted_by_us
+        self.billed["projected"] += call.is_cache_projected
 
     def input_shares(self, prices: Prices) -> dict[str, float]:
         """Each part's share of the input bill."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from urusilla_core.chat.prices import Prices
 from urusilla_core.chat.types import tools_answered
+from urusilla_core.traffic.billed import as_billed
 from urusilla_core.traffic.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
@@ -100,16 +101,12 @@ def _measure(
     )
     ours, written = sum(tools.tokens) + sum(sizes), meter.message(reply).tokens if reply else 0
     held = cache.send(call.model, [*tools.marks, *map(message_mark, messages)], call.at).held
-    prompt, completion = usage.prompt or ours, usage.output or written
     by_rule = cached_tokens(sum([*tools.tokens, *sizes][:held]))
-    if usage.cached is None:
-        cached = prompt * by_rule / max(ours, 1)
-        stored = prompt - cached
-    else:
-        cached, stored = min(usage.cached, prompt), usage.cache_written or 0
+    billed = as_billed(usage, ours, written, by_rule)
     cost = own_cost = 0.0
     if prices:
-        cost = prices.input_cost(prompt, cached, stored) + prices.output_cost(completion)
+        cost = prices.input_cost(billed.input, billed.cached, billed.cache_written)
+        cost += prices.output_cost(billed.output)
         own_cost = prices.projected_input_cost(ours, by_rule) + prices.output_cost(written)
 
     def add(kind: str, name: str, tokens: int) -> None:
@@ -129,5 +126,6 @@ def _measure(
         add("agent", call.agent, ours + written)
     if call.model_family:
         add("model", call.model_family, ours + written)
-    bases = not (usage.prompt and usage.completion), usage.cached is None
-    return 1, prompt + completion, prompt, cached, cost, *bases, ours + written, own_cost
+    counts = billed.input + billed.output, billed.input, billed.cached
+    bases = billed.is_counted_by_us, billed.is_cache_projected
+    return 1, *counts, cost, *bases, ours + written, own_cost

@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from urusilla_core.student import TWO_SIDED, t_quantile
+from urusilla_core.intervals import TWO_SIDED, Interval, t_quantile, wilson
 from urusilla_core.traffic.comparison.sides import Spent
 
 # Cost and success are both tested, so each gets half of the error rate.
 DECIDING_TAIL = TWO_SIDED / 2
-Interval = tuple[float, float]
 Measure = Callable[[Spent], float]
 
 
@@ -79,11 +78,10 @@ def rate_difference(after: Sequence[Spent], before: Sequence[Spent], rate: Measu
 
 def rate_interval(rate: Estimate, conversations: int) -> Interval:
     """Wilson's, for as many independent conversations as would give this error."""
-    p, z = rate.value, 1.96
+    p = rate.value
     n = (
         min(p * (1 - p) / rate.error**2, conversations)
         if 0 < p < 1 and rate.error
         else rate.clusters
     )
-    centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
-    return max((centre - half) / (1 + z * z / n), 0), min((centre + half) / (1 + z * z / n), 1)
+    return wilson(p, n, z=1.96)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from urusilla_core import canonical
 from urusilla_core.chat import Body
+from urusilla_core.chat.wire import MISSHAPEN
 from urusilla_core.errors import InputError
 from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.readers import (
@@ -82,9 +83,8 @@ class Logs:
 
     paths: Iterable[Path]
     tools: tuple[Body, ...] = ()  # for the calls that are logged without any
-    progress: Callable[[int, float], None] | None = (
-        None  # told the calls read, and the share of all
-    )
+    # It is told the calls read, and their share of all.
+    progress: Callable[[int, float], None] | None = None
     tools_were_named: bool = True  # by --tools
     calls_given_tools: int = 0
     sources: dict[str, Source] = field(default_factory=dict)
@@ -162,7 +162,7 @@ class Logs:
                 call = next(found)
             except StopIteration:
                 return
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            except (*MISSHAPEN, RecursionError):
                 call = Skip(f"a misshapen record among {reader.name}")
             if isinstance(call, LoggedCall) and self._copies.is_copy(call, reader.has_unique_keys):
                 call = _COPY

@@ -124,9 +124,8 @@ class Langfuse(GenAi):
                 "`capture_input` and `mask` in the SDK"
             )
         usage = loaded(_first(fields, "usageDetails", "usage_details", "usage")) or {}
-        if (
-            "input" in usage
-        ):  # Langfuse's own names, under which each kind of input is counted apart
+        # Langfuse's own names, under which each kind of input is counted apart.
+        if "input" in usage:
             counts = {name: whole_number(value) or 0 for name, value in usage.items()}
             cached = [n for name, n in counts.items() if "cached" in name or "cache_read" in name]
             usage = {

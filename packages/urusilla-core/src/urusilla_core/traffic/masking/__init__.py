@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from urusilla_core import canonical, redaction
 from urusilla_core.chat import Body, Message, Request, ToolCall
 from urusilla_core.memo import Memo
-from urusilla_core.traffic import named_secrets, secret_columns, secret_names
 from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.traffic.masking import named_secrets, secret_columns, secret_names
 
 # A provider checks these when they are sent back, and they hold nothing of the app's.
 _SIGNATURES = ("signature", "thought_signature")

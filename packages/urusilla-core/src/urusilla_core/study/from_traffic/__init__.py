@@ -15,9 +15,9 @@ from urusilla_core.errors import InputError
 from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.redaction import MASK
-from urusilla_core.study import selection
+from urusilla_core.study.from_traffic import selection
+from urusilla_core.study.from_traffic.selection import Selection
 from urusilla_core.study.logged_tasks import call_fields, logged_tasks
-from urusilla_core.study.selection import Selection
 from urusilla_core.study.settings.scaffold import (
     NewStudy,
     check_is_new,
@@ -166,7 +166,7 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     if agent is None and len(settings.traffic.agents) == 1:
         (agent,) = settings.traffic.agents
     seed = settings.seed if seed is None else seed
-    meter, offers = Meter(), [call.tools for task in tasks if (call := task.turns[0].brief.call)]
+    meter, offers = Meter(), [call.tools for task in tasks if (call := task.call)]
     if not logs.tools and offers and offers.count(offers[0]) == len(tasks):
         logs.tools, logs.tools_were_named = offers[0], False  # so --tools need not be given again
     found = selection.select(logs, meter, Auditor(meter), agent, grader, most, seed, tasks)

@@ -6,7 +6,7 @@ Data that parsed before still parses.
 import re
 
 from urusilla_core.redaction import MASK
-from urusilla_core.traffic.secret_names import is_secret
+from urusilla_core.traffic.masking.secret_names import is_secret
 
 _STEM = re.compile(r"pass|pwd|secret|key|token|cookie|credential|authorization")
 _REST_OF_NAME = re.compile(

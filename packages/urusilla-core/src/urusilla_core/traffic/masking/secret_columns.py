@@ -3,7 +3,7 @@
 import re
 
 from urusilla_core.redaction import MASK
-from urusilla_core.traffic.secret_names import is_secret
+from urusilla_core.traffic.masking.secret_names import is_secret
 
 _MAY_HAVE_ONE = re.compile(r"(?i)(?:pass[a-z]{0,6}|pwd|secret|key|token)\"? ?(?:[,|\t}]|\r?\n)")
 _HEADER = re.compile(r'[\w .|,\t"-]{3,2000}\r?')

@@ -163,7 +163,7 @@ def _candidate(
         size.input_tokens - size.parts["tools"],
         size.parts["tools"],
         size.payload_tokens,
-        bool(reply and reply.tool_calls),
+        bool(call.response.tool_calls),
         match.held - len(request.tools) if is_cached else None,
         {
             method: reason or grader.why_unusable(request, reply, bool(size.payload_tokens))
@@ -217,7 +217,7 @@ def _taken(
     positions = {each.identity: each.position for each in reversed(calls)}
     places, identities, added = [], set(), len(calls)
     for task in tasks:
-        request = task.turns[0].brief.call or Request()
+        request = task.call or Request()
         identities.add(identity := _identity(request))
         if identity not in positions:  # the log may still hold other calls of its conversation
             conversations.add(LoggedCall(request))

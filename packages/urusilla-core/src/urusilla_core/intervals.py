@@ -1,9 +1,11 @@
-"""Student's t distribution."""
+"""What a study's intervals and a comparison's share: Student's t, and Wilson's interval."""
 
 import math
 from functools import lru_cache
 
 from urusilla_core.compat import methods
+
+Interval = tuple[float, float]
 
 TWO_SIDED = 0.025  # in each tail of a 95% interval
 _MAX_EXACT_DEGREES = 5000
@@ -29,3 +31,9 @@ def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
     while central_mass(high) < 1 - 2 * tail:
         high *= 2
     return methods.bisect(lambda t: central_mass(t) < 1 - 2 * tail, 0, high)
+
+
+def wilson(rate: float, n: float, z: float) -> Interval:
+    centre, scale = rate + z * z / (2 * n), 1 + z * z / n
+    half = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
+    return max((centre - half) / scale, 0), min((centre + half) / scale, 1)
