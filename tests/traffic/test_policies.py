@@ -121,6 +121,8 @@ def test_a_file_holds_the_same_keys_and_reads_its_prompt_from_beside_it():
         ({"keep_result": 1}, "keep_result"),
         ({"keep_results": -1}, "keep_results"),
         ({"mask_batch": 4}, "needs `keep_results`"),
+        ({"tools": {"f": {"keep": True}}}, "`keep` needs `keep_results`"),
+        ({"teaching": "Rows follow."}, "needs the `format`"),
         ({"format": "tooon"}, "tooon"),
         ({"transforms": ["absent"]}, "No transform named 'absent'"),
         ({"tools": {"f": {"formats": "csv"}}}, "formats"),

@@ -31,6 +31,9 @@ class Policy:
         if isinstance(settings.get("system_file"), Path):
             settings["system_file"] = str(settings["system_file"])
         given = GivenSettings(settings, "Policy").convert(PolicySettings)
+        # Not with the settings' own checks: in a study, an arm's name may be its format.
+        if given.teaching and not given.format:
+            raise InputError("`teaching` needs the `format` that it explains.")
         self.settings = given.with_files_read(Path())
         self._transforms = _transforms(self.settings)
         self._has_warned = False

@@ -38,6 +38,8 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if self.keep_results is None and self.mask_batch != 1:
             raise ValueError("`mask_batch` needs `keep_results`")
+        if self.keep_results is None and any(rule.keep for rule in self.tools.values()):
+            raise ValueError("a tool's `keep` needs `keep_results`")
         if self.system and self.system.isspace():
             raise ValueError("`system` is blank")
         if self.system and self.system_file:
