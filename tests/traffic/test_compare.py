@@ -279,6 +279,22 @@ def test_the_same_calls_with_and_without_usage_do_not_differ():
     assert "our own count" in found["warnings"][0]
 
 
+@pytest.mark.parametrize("price", [None, "input=2,output=10"])
+@pytest.mark.parametrize("counts", [{}, {"prompt_tokens": 9, "completion_tokens": 1}])
+def test_replies_that_one_log_lacks_are_no_saving(price, counts):
+    before = log("a", usage={}, response="A long reply. " * 20)
+    found = urusilla_core.compare(before, log("b", usage=counts, response=None), price=price)
+    assert (found["verdict"], found["growth_percent"]) == ("unclear", 0)
+    assert "input alone" in found["warnings"][-1]
+    assert found["after"]["calls_without_output"] == (0 if counts else 400)
+
+
+def test_max_growth_does_not_pass_a_growth_that_is_unknown(cli):
+    blank = log("a", usage={}, messages=[said("user", "")], response=None)
+    done = cli("compare", blank, log("b", usage={}), "--max-growth", 5)
+    assert (done.status, "cannot be checked" in done.err) == (2, True)
+
+
 def test_each_model_needs_its_own_prices(cli):
     logs = log("a", model="big-2026-01-05"), log("b", tokens=1100, model="mini")
     price = "input=2,output=0"

@@ -66,6 +66,24 @@ def test_a_clock_in_the_airline_agents_prompt_is_named(data, cli):
     assert "Now: 09:0001" in cli("audit", log, "--tools", AIRLINE_TOOLS).out
 
 
+@pytest.mark.parametrize("lacking", [0, 6, 18])
+def test_output_that_a_log_lacks_is_unknown_and_not_free(cli, lacking):
+    def change(record, number):
+        return record | ({"response": None, "usage": {}} if number < lacking else {})
+
+    log, price = calls(change=change), "input=2.5,cached_input=0.25,output=10"
+    audit = urusilla_core.audit(log, price=price)
+    assert (audit["calls"], audit["cost"]["calls_without_output"]) == (18, lacking)
+    seen_in_replies = [
+        audit["cost"]["by_part"]["replies"],
+        audit["tools"]["get_orders"]["calls"],
+        *(each["calls_losing_a_value"] for each in audit["policies"].values()),
+    ]
+    assert {each is None for each in seen_in_replies} == {lacking == 18}
+    shown = " ".join(cli("audit", log, "--price", price, "--html", "a.html").out.split())
+    assert ("cost at least" in shown) == ("of the whole bill" not in shown) == bool(lacking)
+
+
 def shuffled(record, number):
     tools = [*TOOLS, *(tool(f"t{n}") for n in range(6))]
     return record | {"tools": Random(number).sample(tools, len(tools))}

@@ -131,7 +131,11 @@ def compare_command(arguments: Namespace) -> None:
         _print_json(found)
     else:
         comparison_view.show(Terminal(), found)
-    if limit is not None and (growth := found.growth_percent or 0) > limit:
+    if limit is None:
+        return
+    if (growth := found.growth_percent) is None:
+        raise InputError("--max-growth cannot be checked: the earlier calls hold no tokens.")
+    if growth > limit:
         raise _GrewTooMuch(
             f"Tokens a conversation grew by {growth:g}%, over --max-growth {limit:g}."
         )

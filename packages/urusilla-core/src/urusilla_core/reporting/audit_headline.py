@@ -110,9 +110,16 @@ def _what_it_costs(audit: Audit) -> str:
     if cost.calls_with_projected_cache and audit.cache.cacheable_percent:
         basis += ", with the cache's discount projected"
     these = "These" if audit.calls > 1 else "This"
+    at_least = unpriced = ""
+    if cost.calls_without_output:
+        at_least = "at least "
+        unpriced = (
+            f" The output of {counted(cost.calls_without_output, 'call')} is not priced, since the "
+            "log has neither the reply nor its token count."
+        )
     return (
-        f"{these} {log} cost {money(cost.total)} at your prices, or "
-        f"{money(cost.per_conversation)} a conversation ({basis})."
+        f"{these} {log} cost {at_least}{money(cost.total)} at your prices, or "
+        f"{money(cost.per_conversation)} a conversation ({basis}).{unpriced}"
     )
 
 
@@ -120,7 +127,8 @@ def bill_shares(audit: Audit) -> dict[str, float]:
     """In percent: of the whole bill, or without prices of the input's."""
     if not (audit.cost and audit.cost.total):
         return audit.input_cost_percent
-    return {part: 100 * each / audit.cost.total for part, each in audit.cost.by_part.items()}
+    known = {part: each for part, each in audit.cost.by_part.items() if each is not None}
+    return {part: 100 * each / audit.cost.total for part, each in known.items()}
 
 
 def _what_for(audit: Audit) -> str:
@@ -136,8 +144,9 @@ def _what_to_try(audit: Audit, name: str, best: PolicySaving) -> Iterator[str]:
     def saves(each: PolicySaving) -> str:
         sums = ""
         if each.cost_saved is not None and audit.cost and audit.cost.total:
-            whole = each.cost_saved / audit.cost.total
-            sums = f" ({money(each.cost_saved)} in this log, or {whole:.0%} of the whole bill)"
+            whole = f", or {each.cost_saved / audit.cost.total:.0%} of the whole bill"
+            is_whole = not audit.cost.calls_without_output
+            sums = f" ({money(each.cost_saved)} in this log{whole if is_whole else ''})"
         return f"could cut the input bill by {each.input_cost_saving_percent:.0f}%{sums}"
 
     if not best.leaves_out:

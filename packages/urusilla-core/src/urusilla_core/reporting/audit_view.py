@@ -95,10 +95,14 @@ def agents(audit: Audit) -> Grid:
     """In money where there are prices, and in tokens where not."""
 
     def row(name: str, calls: int, tokens: dict[str, int], cost: Cost | None) -> list[str]:
-        parts = cost.by_part if cost else tokens
-        total = sum(parts.values())
+        # Replies without a single token are replies that the log lacks.
+        parts = cost.by_part if cost else {**tokens, "replies": tokens["replies"] or None}
+        total = sum(filter(None, parts.values()))
         sums = [money(cost.total), money(cost.per_conversation)] if cost else [number(total)]
-        shares = (f"{parts[part] / (total or 1):.0%}" for part in PARTS)
+        shares = [
+            "unknown" if (own := parts[part]) is None else f"{own / (total or 1):.0%}"
+            for part in PARTS
+        ]
         return [clip(name, 14 if len(name) == _UUID_LENGTH else 30), number(calls), *sums, *shares]
 
     shown = list(audit.agents.items())[:_MOST_AGENTS]

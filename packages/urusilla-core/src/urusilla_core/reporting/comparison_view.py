@@ -113,6 +113,8 @@ def details(found: Comparison) -> Iterator[str]:
         yield f"Tokens are our own count for {ours:,} of the {calls:,} calls, which have no usage."
     else:
         yield "Tokens are the provider's own counts."
+    if unlogged := sum(each.calls_without_output for each in sides):
+        yield f"The output of {counted(unlogged, 'call')} is unknown, and is left out of the table."
     if projected := sum(each.calls_with_projected_cache for each in sides):
         yield f"For {counted(projected, 'call')}, the cached share is our projection."
 

@@ -8,7 +8,7 @@ from urusilla_core.chat import Usage
 class Billed(NamedTuple):
     usage: Usage
     input: int
-    output: int
+    output: int | None  # None where the log has neither the reply nor its count
     cached: float
 
     @property
@@ -27,7 +27,9 @@ class Billed(NamedTuple):
         return self.usage.cache_written or 0
 
 
-def as_billed(usage: Usage, own_input: int, own_output: int, cached_by_rule: float) -> Billed:
+def as_billed(
+    usage: Usage, own_input: int, own_output: int | None, cached_by_rule: float
+) -> Billed:
     """`cached_by_rule` is a part of `own_input`."""
     prompt = usage.prompt or own_input
     if usage.cached is None:

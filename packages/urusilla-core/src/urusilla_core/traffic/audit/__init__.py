@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from urusilla_core.chat.prices import AT_A_TENTH, Prices
 from urusilla_core.policy.policy import Policy
 from urusilla_core.traffic.audit import warnings
@@ -83,8 +85,8 @@ class Auditor:
         saved, shortest = self._format_savings(call, size)
         if (own := self._agents.get(call.agent)) is None:
             own = self._agents[call.agent] = Totals()
-        self._all.add(size, cached, usage, saved)
-        own.add(size, cached, usage, saved)
+        self._all.add(size, cached, call.response, saved)
+        own.add(size, cached, call.response, saved)
         self._agent_of_call.append(own)
         self._conversations.add(call)
         self._breaks.add(call, blocks, match)
@@ -142,14 +144,21 @@ class Auditor:
         totals, counts, prices = self._all, self._counts, self._prices
         tools = self._tools.audits(self._bill, prices)
         cache, formats = self._cache_audit(), self._savings(totals)
-        # Without replies, a tool that has results in the history was still called.
+        has_replies = any(each.calls > each.without_reply for each in logs.sources.values())
+        # Where some replies are lacking, a tool that has results in the history was still called.
         unused = sorted(
-            name for name, each in tools.items() if not (each.calls or each.result_tokens)
+            name
+            for name, each in tools.items()
+            if has_replies and not (each.calls or each.result_tokens)
         )
-        if not any(source.calls > source.without_reply for source in logs.sources.values()):
-            unused = []
         interval = formats["shortest"].input_saving_interval
         doubt = interval and (interval[1] - interval[0]) / 2
+        policies = self._candidates.result(self._bill, unused, prices, doubt)
+        if not has_replies:
+            tools = {name: replace(each, calls=None) for name, each in tools.items()}
+            policies = {
+                name: replace(each, calls_losing_a_value=None) for name, each in policies.items()
+            }
         conversations, fields = self._conversations.count(), self._formats.fields()
         return Audit(
             format=AUDIT_FORMAT,
@@ -174,7 +183,7 @@ class Auditor:
             tools=tools,
             never_called=unused,
             cache=cache,
-            policies=self._candidates.result(self._bill, unused, prices, doubt),
+            policies=policies,
             formats=formats,
             heaviest_fields={
                 name: percent(count, fields.total())

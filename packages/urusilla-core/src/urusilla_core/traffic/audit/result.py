@@ -33,7 +33,7 @@ class PolicySaving(Closed, frozen=True):
     input_cost_saving_percent_at_a_half: float
     input_cost_saving_percent_at_a_tenth: float
     cost_saved: float | None
-    calls_losing_a_value: int  # whose logged tool call used a text that would no longer be sent
+    calls_losing_a_value: int | None  # whose logged tool call used a text that is no longer sent
     costs_money: bool  # although it saves tokens
 
 
@@ -53,9 +53,10 @@ class Cost(Closed, frozen=True):
 
     total: float
     per_conversation: float
-    by_part: dict[str, float]
+    by_part: dict[str, float | None]
     calls_counted_by_us: int
     calls_with_projected_cache: int
+    calls_without_output: int  # with neither a reply nor its count: only their input is priced
 
 
 class AgentAudit(Closed, frozen=True):
@@ -73,7 +74,7 @@ class ToolAudit(Closed, frozen=True):
     """Tokens are over the whole log, with every resend."""
 
     definition_tokens: int
-    calls: int
+    calls: int | None
     result_tokens: int
     definition_cost: float | None
     result_cost: float | None

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from urusilla_core.chat import Usage
+from urusilla_core.chat import Response
 from urusilla_core.chat.prices import Prices
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import PARTS, Cost
@@ -28,7 +28,9 @@ class Totals:
     def input_tokens(self) -> int:
         return sum(self.parts[name] for name in INPUT_PARTS)
 
-    def add(self, size: CallSize, cached: int, usage: Usage, saved: list[float] | None) -> None:
+    def add(
+        self, size: CallSize, cached: int, response: Response, saved: list[float] | None
+    ) -> None:
         self.calls += 1
         self.payload_tokens += size.payload_tokens
         if saved:
@@ -40,10 +42,12 @@ class Totals:
         for part in IN_ORDER_SENT if cached else ():
             self.cached_parts[part] += (taken := min(left, size.parts[part]))
             left -= taken
-        call = as_billed(usage, size.input_tokens, size.parts["replies"], cached)
+        written = size.parts["replies"] if response.message else None
+        call = as_billed(response.usage, size.input_tokens, written, cached)
         call = call._replace(cached=round(call.cached))
         self.billed["input"] += call.input
-        self.billed["output"] += call.output
+        self.billed["output"] += call.output or 0
+        self.billed["without output"] += call.output is None
         self.billed["cached"] += int(call.cached)
         self.billed["written"] += int(call.cache_written)
         self.billed["counted by us"] += call.is_counted_by_us
@@ -65,12 +69,14 @@ class Totals:
         billed = self.billed
         read = prices.input_cost(billed["input"], billed["cached"], billed["written"])
         by_part = {part: read * share for part, share in self.input_shares(prices).items()}
-        by_part["replies"] = prices.output_cost(billed["output"])
-        total = read + by_part["replies"]
+        total = read + (written := prices.output_cost(billed["output"]))
+        if billed["without output"] < self.calls:
+            by_part["replies"] = written
         return Cost(
             round(total, 6),
             round(total / conversations, 6),
-            {part: round(by_part[part], 6) for part in PARTS},
+            {part: round(by_part[part], 6) if part in by_part else None for part in PARTS},
             billed["counted by us"],
             billed["projected"],
+            billed["without output"],
         )

@@ -61,7 +61,8 @@ def compare(
     sides = fairness.Matched(before.conversations, after.conversations, warnings)
     if not is_rollout:  # chance alone decides a rollout's sides
         sides = fairness.on_common_tasks(sides)
-    old, new, warnings = fairness.on_one_count(sides, in_money=prices is not None)
+    sides = fairness.on_one_count(sides, in_money=prices is not None)
+    old, new, warnings = fairness.on_known_output(sides)
     found = judge(old, new, margin, in_money=prices is not None)
     if not prices_after and (models := fairness.change_of_model(before.tokens, after.tokens)):
         warnings.append(
@@ -151,6 +152,7 @@ def _side(side: list[Spent], prices: Prices | None) -> Side:
         unknown_outcomes=len(side) - len(known(side)),
         calls_counted_by_us=round(sum(each.counted_by_us for each in side)),
         calls_with_projected_cache=round(sum(each.projected for each in side)),
+        calls_without_output=round(sum(each.without_output for each in side)),
         **{name: figures.get(name) for name in Side.__struct_fields__ if "_per" in name},
         intervals=intervals,
     )

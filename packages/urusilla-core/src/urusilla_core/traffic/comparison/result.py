@@ -24,6 +24,7 @@ class Side(Closed, frozen=True, kw_only=True):
     unknown_outcomes: int
     calls_counted_by_us: int
     calls_with_projected_cache: int
+    calls_without_output: int  # with neither a reply nor its count: only their input is counted
     calls_per_conversation: float | None
     tokens_per_conversation: float | None
     cost_per_conversation: float | None

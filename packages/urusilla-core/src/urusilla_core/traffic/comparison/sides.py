@@ -30,6 +30,11 @@ class Spent:
     projected: float = 0  # calls whose cached tokens come from the rule
     own_tokens: float = 0  # by our count and the rule alone, whatever the log says
     own_cost: float = 0
+    input_cost: float = 0
+    own_input: float = 0
+    own_input_cost: float = 0
+    without_output: float = 0  # calls with neither a reply nor its count
+    without_reply: float = 0  # calls
     success: bool | None = None
     task_id: str | None = None
     side: str | None = None
@@ -37,7 +42,8 @@ class Spent:
 
 _SUMS = (
     *("calls", "tokens", "input", "cached", "cost", "counted_by_us", "projected"),
-    *("own_tokens", "own_cost"),
+    *("own_tokens", "own_cost", "input_cost", "own_input", "own_input_cost"),
+    *("without_output", "without_reply"),
 )
 
 
@@ -102,12 +108,14 @@ def _measure(
     ours, written = sum(tools.tokens) + sum(sizes), meter.message(reply).tokens if reply else 0
     held = cache.send(call.model, [*tools.marks, *map(message_mark, messages)], call.at).held
     by_rule = cached_tokens(sum([*tools.tokens, *sizes][:held]))
-    billed = as_billed(usage, ours, written, by_rule)
-    cost = own_cost = 0.0
+    billed = as_billed(usage, ours, written if reply else None, by_rule)
+    output = billed.output or 0
+    cost = own_cost = input_cost = own_input_cost = 0.0
     if prices:
-        cost = prices.input_cost(billed.input, billed.cached, billed.cache_written)
-        cost += prices.output_cost(billed.output)
-        own_cost = prices.projected_input_cost(ours, by_rule) + prices.output_cost(written)
+        input_cost = prices.input_cost(billed.input, billed.cached, billed.cache_written)
+        own_input_cost = prices.projected_input_cost(ours, by_rule)
+        cost = input_cost + prices.output_cost(output)
+        own_cost = own_input_cost + prices.output_cost(written)
 
     def add(kind: str, name: str, tokens: int) -> None:
         if (kind, name) in places or len(places) < 2 * _MOST_NAMES:
@@ -126,6 +134,7 @@ def _measure(
         add("agent", call.agent, ours + written)
     if call.model_family:
         add("model", call.model_family, ours + written)
-    counts = billed.input + billed.output, billed.input, billed.cached
+    counts = billed.input + output, billed.input, billed.cached
     bases = billed.is_counted_by_us, billed.is_cache_projected
-    return 1, *counts, cost, *bases, ours + written, own_cost
+    inputs, lacks = (input_cost, ours, own_input_cost), (billed.output is None, reply is None)
+    return 1, *counts, cost, *bases, ours + written, own_cost, *inputs, *lacks
