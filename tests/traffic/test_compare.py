@@ -189,6 +189,14 @@ def test_without_outcomes_only_cost_is_judged_and_the_first_line_says_so(cli):
     assert cli("compare", *logs).out.startswith("Better, on cost alone")
 
 
+def test_the_conversation_added_against_a_change_is_paired_across_the_sides():
+    found = urusilla_core.compare(log("a", 20, success=lambda n: False), log("b", 20))
+    # With it, 20 of 21 succeed against 1 of 21. Student's t is 2.423 at 20 degrees of freedom.
+    spread = (2 * 20 / 21**2) ** 2 + 40 / 21**4
+    low = 19 / 21 - 2.423 * (spread * 21 / 20) ** 0.5
+    assert found["success_interval"][0] == pytest.approx(100 * low, abs=0.01)
+
+
 def test_the_conversations_asked_for_do_settle_it():
     needed = urusilla_core.compare(log("a", 30), log("b", 30, 800))["conversations_needed"]
     assert 60 < needed < 2000

@@ -64,9 +64,9 @@ def cost_per_success(side: Sequence[Spent], cost: Measure) -> Estimate | None:
 
 def rate_difference(after: Sequence[Spent], before: Sequence[Spent], rate: Measure) -> Interval:
     """Each end is computed as if one more conversation on each side had gone against it."""
+    extra = Spent()  # one for both sides, which pairs them and gives the wider interval
 
     def with_one_more(side: Sequence[Spent], value: int) -> Estimate:
-        extra = Spent()
         found = ratio([*side, extra], lambda each: value if each is extra else rate(each))
         assert found
         return found
