@@ -71,8 +71,8 @@ def test_output_that_a_log_lacks_is_unknown_and_not_free(cli, lacking):
     def change(record, number):
         return record | ({"response": None, "usage": {}} if number < lacking else {})
 
-    log, price = calls(change=change), "input=2.5,cached_input=0.25,output=10"
-    audit = urusilla_core.audit(log, price=price)
+    log = calls(change=change)
+    audit = urusilla_core.audit(log, price=PRICES)
     assert (audit["calls"], audit["cost"]["calls_without_output"]) == (18, lacking)
     seen_in_replies = [
         audit["cost"]["by_part"]["replies"],
@@ -80,7 +80,7 @@ def test_output_that_a_log_lacks_is_unknown_and_not_free(cli, lacking):
         *(each["calls_losing_a_value"] for each in audit["policies"].values()),
     ]
     assert {each is None for each in seen_in_replies} == {lacking == 18}
-    shown = " ".join(cli("audit", log, "--price", price, "--html", "a.html").out.split())
+    shown = " ".join(cli("audit", log, "--price", PRICES, "--html", "a.html").out.split())
     assert ("cost at least" in shown) == ("of the whole bill" not in shown) == bool(lacking)
 
 
@@ -162,10 +162,11 @@ def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data, cli):
     assert "sent_before" not in Path("study/tasks.jsonl").read_text()
 
 
-def test_a_break_costs_what_mending_it_saves(data, cli):
-    def with_clock(record, number):
-        return record | {"messages": [said("system", f"{RULES}{number}"), *record["messages"][1:]]}
+def with_clock(record, number):
+    return record | {"messages": [said("system", f"{RULES}{number}"), *record["messages"][1:]]}
 
+
+def test_a_break_costs_what_mending_it_saves(data, cli):
     mended = urusilla_core.audit(calls(), price=PRICES)["cost"]["total"]
     broken = urusilla_core.audit(log := calls(change=with_clock), price=PRICES)
     saving = broken["cost"]["total"] - mended
@@ -185,8 +186,5 @@ def test_one_price_for_two_models_is_warned_of():
 
 
 def test_a_break_costs_nothing_where_the_provider_cached_past_it(data):
-    def with_clock(record, number):
-        return record | {"messages": [said("system", f"{RULES}{number}"), *record["messages"][1:]]}
-
     audit = urusilla_core.audit(calls(change=with_clock, usage=usage(1990)), price=PRICES)
     assert audit["cache"]["breaks"][0]["cost"] == 0

@@ -81,7 +81,7 @@ def compare(
         warnings.append(_UNRELATED)
         if all(names):
             found = _unclear(found, "unrelated")
-    tokens, grown = (fmean(each.tokens for each in side) for side in (old, new))
+    tokens, grown = (fmean(each.billed.tokens for each in side) for side in (old, new))
     return Comparison(
         **asdict(found),
         format=COMPARISON_FORMAT,
@@ -121,11 +121,13 @@ def _about_the_rollout(every: list[Spent], before: _Half, after: _Half) -> Itera
 
 
 def _side(side: list[Spent], prices: Prices | None) -> Side:
-    measures: dict[str, Measure] = {"calls": lambda c: c.calls, "tokens": lambda c: c.tokens}
+    measures: dict[str, Measure] = {"calls": lambda c: c.calls, "tokens": lambda c: c.billed.tokens}
     if prices:
-        measures["cost"] = lambda c: c.cost
+        measures["cost"] = lambda c: c.billed.cost
     estimates = {
-        "cached_percent": statistics.ratio(side, lambda c: 100 * c.cached, lambda c: c.input),
+        "cached_percent": statistics.ratio(
+            side, lambda c: 100 * c.billed.cached, lambda c: c.billed.input
+        ),
     }
     for name, measure in measures.items():
         estimates[f"{name}_per_conversation"] = statistics.ratio(side, measure)
@@ -146,13 +148,13 @@ def _side(side: list[Spent], prices: Prices | None) -> Side:
     return Side(
         conversations=len(side),
         calls=round(sum(each.calls for each in side)),
-        tokens=round(sum(each.tokens for each in side)),
-        cost=round(sum(each.cost for each in side), 6) if prices else None,
+        tokens=round(sum(each.billed.tokens for each in side)),
+        cost=round(sum(each.billed.cost for each in side), 6) if prices else None,
         successes=sum(bool(each.success) for each in side) if rate else None,
         unknown_outcomes=len(side) - len(known(side)),
         calls_counted_by_us=round(sum(each.counted_by_us for each in side)),
         calls_with_projected_cache=round(sum(each.projected for each in side)),
-        calls_without_output=round(sum(each.without_output for each in side)),
+        calls_without_output=round(sum(each.billed.without_output for each in side)),
         **{name: figures.get(name) for name in Side.__struct_fields__ if "_per" in name},
         intervals=intervals,
     )

@@ -50,7 +50,7 @@ def on_one_count(sides: Matched, *, in_money: bool) -> Matched:
         lacking = "cached counts"
     else:
         return sides
-    old, new = (list(map(_by_our_count, side)) for side in (before, after))
+    old, new = ([replace(c, billed=c.by_our_count) for c in side] for side in (before, after))
     warning = (
         f"One side has the provider's {lacking} for far more of its calls. So the verdict and the "
         "growth use our own count and cache rule for both, and may not follow from the table."
@@ -58,27 +58,15 @@ def on_one_count(sides: Matched, *, in_money: bool) -> Matched:
     return Matched(old, new, [*warnings, warning])
 
 
-def _by_our_count(spent: Spent) -> Spent:
-    return replace(
-        spent,
-        tokens=spent.own_tokens,
-        cost=spent.own_cost,
-        input=spent.own_input,
-        input_cost=spent.own_input_cost,
-        without_output=spent.without_reply,
-    )
-
-
 def on_known_output(sides: Matched) -> Matched:
     """Output that a log lacks would pass for a saving."""
     before, after, warnings = sides
-    shares = (sum(c.without_output for c in e) / sum(c.calls for c in e) for e in (before, after))
+    shares = (
+        sum(c.billed.without_output for c in e) / sum(c.calls for c in e) for e in (before, after)
+    )
     if max(shares) <= _MOST_WITHOUT_OUTPUT:
         return sides
-    old, new = (
-        [replace(each, tokens=each.input, cost=each.input_cost) for each in side]
-        for side in (before, after)
-    )
+    old, new = ([replace(c, billed=c.billed.input_alone()) for c in e] for e in (before, after))
     warning = (
         "The replies of some calls are not in the log. So the verdict and the growth are of the "
         "input alone, on both sides, and would miss longer replies."

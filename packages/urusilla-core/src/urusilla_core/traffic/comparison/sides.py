@@ -1,12 +1,16 @@
 """Reads a log into one small record for each conversation. No text is kept."""
 
+import operator
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from urusilla_core.chat import Usage
 from urusilla_core.chat.prices import Prices
 from urusilla_core.chat.types import tools_answered
-from urusilla_core.traffic.billed import as_billed
+from urusilla_core.traffic.billed import Billed, as_billed
 from urusilla_core.traffic.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
@@ -17,34 +21,39 @@ _MOST_NAMES = 1000  # of agents, and of tools
 Place = tuple[str, str]  # "agent", "model", "part" or "tool", and its name
 
 
+class Amounts(NamedTuple):
+    """Of some calls, by one way of counting."""
+
+    tokens: float = 0
+    cost: float = 0
+    input: float = 0
+    input_cost: float = 0
+    cached: float = 0
+    without_output: float = 0  # calls
+
+    def plus(self, more: Iterable[float]) -> "Amounts":
+        return Amounts._make(map(operator.add, self, more))
+
+    def input_alone(self) -> "Amounts":
+        return self._replace(tokens=self.input, cost=self.input_cost)
+
+
 @dataclass(slots=True)
 class Spent:
     """By one conversation."""
 
     calls: float = 0
-    tokens: float = 0
-    input: float = 0
-    cached: float = 0
-    cost: float = 0
     counted_by_us: float = 0  # calls
     projected: float = 0  # calls whose cached tokens come from the rule
-    own_tokens: float = 0  # by our count and the rule alone, whatever the log says
-    own_cost: float = 0
-    input_cost: float = 0
-    own_input: float = 0
-    own_input_cost: float = 0
-    without_output: float = 0  # calls with neither a reply nor its count
-    without_reply: float = 0  # calls
+    billed: Amounts = field(default_factory=Amounts)
+    by_our_count: Amounts = field(default_factory=Amounts)  # whatever the log says
     success: bool | None = None
     task_id: str | None = None
     side: str | None = None
 
 
-_SUMS = (
-    *("calls", "tokens", "input", "cached", "cost", "counted_by_us", "projected"),
-    *("own_tokens", "own_cost", "input_cost", "own_input", "own_input_cost"),
-    *("without_output", "without_reply"),
-)
+_AMOUNTS = len(Amounts._fields)
+_FIGURES = 2 + 2 * _AMOUNTS  # that `_measure` gives for a call
 
 
 @dataclass
@@ -73,8 +82,12 @@ def tally(logs: Logs, meter: Meter, prices: Prices | None, *, by_conversation: b
     named: dict[object, Spent] = {}
     for index, number in enumerate(conversations.numbers()):
         own = spent[number]
-        for offset, name in enumerate(_SUMS, index * len(_SUMS)):
-            setattr(own, name, getattr(own, name) + sums[offset])
+        is_counted_by_us, is_projected, *amounts = sums[index * _FIGURES : (index + 1) * _FIGURES]
+        own.calls += 1
+        own.counted_by_us += is_counted_by_us
+        own.projected += is_projected
+        own.billed = own.billed.plus(amounts[:_AMOUNTS])
+        own.by_our_count = own.by_our_count.plus(amounts[_AMOUNTS:])
         if index in labels:
             key, success, task_id, side = labels[index]
             named[key] = own
@@ -99,7 +112,7 @@ def _measure(
     prices: Prices | None,
     places: Counter[Place],
 ) -> tuple[float, ...]:
-    """The call's share of each of `_SUMS`. It adds our own counts to `places`."""
+    """The call's share of `Spent`, flat so that it stays small. It adds our counts to `places`."""
     messages, usage, reply = call.request.messages, call.response.usage, call.response.message
     tools, sizes = (
         meter.definitions(call.request.tools),
@@ -108,14 +121,6 @@ def _measure(
     ours, written = sum(tools.tokens) + sum(sizes), meter.message(reply).tokens if reply else 0
     held = cache.send(call.model, [*tools.marks, *map(message_mark, messages)], call.at).held
     by_rule = cached_tokens(sum([*tools.tokens, *sizes][:held]))
-    billed = as_billed(usage, ours, written if reply else None, by_rule)
-    output = billed.output or 0
-    cost = own_cost = input_cost = own_input_cost = 0.0
-    if prices:
-        input_cost = prices.input_cost(billed.input, billed.cached, billed.cache_written)
-        own_input_cost = prices.projected_input_cost(ours, by_rule)
-        cost = input_cost + prices.output_cost(output)
-        own_cost = own_input_cost + prices.output_cost(written)
 
     def add(kind: str, name: str, tokens: int) -> None:
         if (kind, name) in places or len(places) < 2 * _MOST_NAMES:
@@ -134,7 +139,25 @@ def _measure(
         add("agent", call.agent, ours + written)
     if call.model_family:
         add("model", call.model_family, ours + written)
-    counts = billed.input + output, billed.input, billed.cached
-    bases = billed.is_counted_by_us, billed.is_cache_projected
-    inputs, lacks = (input_cost, ours, own_input_cost), (billed.output is None, reply is None)
-    return 1, *counts, cost, *bases, ours + written, own_cost, *inputs, *lacks
+    billed, by_our_count = (
+        as_billed(counts, ours, written if reply else None, by_rule) for counts in (usage, Usage())
+    )
+    return (
+        billed.is_counted_by_us,
+        billed.is_cache_projected,
+        *_amounts(billed, prices),
+        *_amounts(by_our_count, prices),
+    )
+
+
+def _amounts(call: Billed, prices: Prices | None) -> Amounts:
+    output = call.output or 0
+    input_cost = prices.input_cost(call.input, call.cached, call.cache_written) if prices else 0
+    return Amounts(
+        tokens=call.input + output,
+        cost=input_cost + prices.output_cost(output) if prices else 0,
+        input=call.input,
+        input_cost=input_cost,
+        cached=call.cached,
+        without_output=call.output is None,
+    )

@@ -32,7 +32,9 @@ def judge(
         has_outcomes=has_outcomes,
         margin_points=margin,
     )
-    cost: Measure = (lambda each: each.cost) if in_money else (lambda each: each.tokens)
+    cost: Measure = (
+        (lambda each: each.billed.cost) if in_money else (lambda each: each.billed.tokens)
+    )
     change = _log_ratio(before, after, cost, has_outcomes)
     low, high = change.interval(statistics.DECIDING_TAIL) if change else (-math.inf, math.inf)
     if change:
