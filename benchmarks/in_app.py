@@ -15,9 +15,10 @@ from pathlib import Path
 
 import openai
 
-from urusilla_core import Policy, tokens
-from urusilla_core.traffic import recording
-from urusilla_core.traffic.http_tap import Taps
+from urusilla_core import Policy
+from urusilla_core.base import tokens
+from urusilla_core.runtime import recording
+from urusilla_core.runtime.http_tap import Taps
 
 POLICIES = {
     "shortest": {"format": "shortest"},

@@ -17,7 +17,7 @@ from random import Random
 import tiktoken
 from speed import LAB, measure
 
-from urusilla_core import downloads, tokens
+from urusilla_core.base import downloads, tokens
 
 CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz")
 

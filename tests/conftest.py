@@ -11,9 +11,9 @@ from hypothesis import settings
 
 from support.provider import Provider
 from support.studies import ADAPTERS, DATA, Study
-from urusilla_core import canonical, downloads
+from urusilla_core.base import canonical, downloads
 from urusilla_core.cli import main
-from urusilla_core.evidence import shapes
+from urusilla_core.lab.evidence import shapes
 
 Outcome = namedtuple("Outcome", "status out err")
 

@@ -15,16 +15,15 @@ import pytest
 
 import urusilla_core
 from support.studies import ROOT, always_right, lab_process
-from urusilla_core import downloads
+from urusilla_core.base import downloads
 from urusilla_core.cli.parser import build_parser
-from urusilla_core.grading.criteria import Scoring
-from urusilla_core.study.settings import lab_tables
+from urusilla_core.study.grading.criteria import Scoring
 from urusilla_core.study.settings import tables as study_tables
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```', re.MULTILINE)
-SETTINGS = [*vars(study_tables).values(), *vars(lab_tables).values(), Scoring]
+SETTINGS = [*vars(study_tables).values(), Scoring]
 EXAMPLE_URL = "http://127.0.0.1:8000/v1"
 # Every `init` must point at our server, even inside an example that goes straight on to run.
 PRELUDE = """

@@ -5,7 +5,7 @@ import pytest
 
 import urusilla_core
 from support.studies import DATA, dialogues
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 
 LAB = {
     "hypothesis": "No saving.",

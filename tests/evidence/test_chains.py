@@ -7,7 +7,8 @@ import pytest
 import urusilla_core
 from support.provider import TOOL_CALL, Reply, error
 from support.studies import CHOICE, HANDOFF, VERDICTS, dialogues, sums
-from urusilla_core import InputError, RunStopped, canonical
+from urusilla_core import InputError, RunStopped
+from urusilla_core.base import canonical
 
 
 def funnel(result):

@@ -7,10 +7,11 @@ import pytest
 import urusilla_core
 from support.provider import Reply
 from support.studies import CHOICE, VERDICTS, dialogues
-from urusilla_core import InputError, canonical
+from urusilla_core import InputError
+from urusilla_core.base import canonical
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import Position
-from urusilla_core.tasks.task import Brief
+from urusilla_core.study.tasks.task import Brief
 
 
 def test_a_plain_study_claims_no_gate_and_no_adoption(study, capsule, records, provider, adapter):

@@ -9,7 +9,7 @@ import pytest
 import urusilla_core
 from support.provider import Reply, error
 from support.studies import edit_json, sums
-from urusilla_core import canonical, redaction
+from urusilla_core.base import canonical, redaction
 
 KEY = "sk-planted-0123456789abcdef"
 

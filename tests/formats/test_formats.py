@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from support.provider import error
 from support.studies import lookups
-from urusilla_core import InputError, canonical
+from urusilla_core import InputError
+from urusilla_core.base import canonical
 from urusilla_core.formats import python_literals, read, registry, render
 
 AWKWARD = [

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from urusilla_core.grading import contract, inference
-from urusilla_core.grading.answers import Scorer
-from urusilla_core.grading.criteria import AnswerKey, Scoring
-from urusilla_core.tasks.task import Brief, Turn
+from urusilla_core.study.grading import contract, inference
+from urusilla_core.study.grading.answers import Scorer
+from urusilla_core.study.grading.criteria import AnswerKey, Scoring
+from urusilla_core.study.tasks.task import Brief, Turn
 
 
 def grade(reply, expected, shape="json", untyped=False, **rules):

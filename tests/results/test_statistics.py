@@ -10,8 +10,8 @@ from support.studies import sums
 from urusilla_core.analysis.decision import sample_size, statistics
 from urusilla_core.analysis.decision.statistics import Tally, saving_interval
 from urusilla_core.analysis.ledger import apportion
-from urusilla_core.compat import methods
-from urusilla_core.planning.estimates import tasks_for_a_saving
+from urusilla_core.analysis.preflight.estimates import tasks_for_a_saving
+from urusilla_core.base import compat
 
 
 def verdict(candidate, baseline):
@@ -20,7 +20,7 @@ def verdict(candidate, baseline):
 
 
 def test_tangos_published_example():
-    assert methods.tango(6, 16, 161, 1.959964) == pytest.approx((-0.1240, -0.0054), abs=5e-5)
+    assert compat.tango(6, 16, 161, 1.959964) == pytest.approx((-0.1240, -0.0054), abs=5e-5)
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_a_stored_run_is_not_held_to_the_exact_check_of_later_runs(stored, monke
 
 def test_a_later_scoring_setting_leaves_the_digest_of_the_tasks_alone(stored, tmp_path):
     package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
-    source = package / "grading/criteria.py"
+    source = package / "study/grading/criteria.py"
     source.write_text(
         source.read_text().replace("    tolerance:", "    new: int = 2\n    tolerance:")
     )

@@ -12,7 +12,7 @@ import pytest
 import urusilla_core
 from support.provider import Provider, error
 from support.studies import ROOT, always_right, lab_process, lookups
-from urusilla_core import canonical, files
+from urusilla_core.base import canonical, files
 
 
 @pytest.fixture

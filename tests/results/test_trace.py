@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from urusilla_core.evidence.trace import Monitor, TraceContract, TraceEvent
+from urusilla_core.lab.evidence.trace import Monitor, TraceContract, TraceEvent
 
 RELEASES = ["export", "approval", "export", "tick"]
 

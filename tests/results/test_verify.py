@@ -6,7 +6,8 @@ import pytest
 import urusilla_core
 from support.provider import Reply
 from support.studies import edit_json, sums
-from urusilla_core import UrusillaError, canonical
+from urusilla_core import UrusillaError
+from urusilla_core.base import canonical
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ import pytest
 import urusilla_core
 from support.provider import Reply, error, wait_until
 from support.studies import ADAPTERS, dialogues, lab, lab_process, sums
-from urusilla_core import InputError, RunStopped, canonical
+from urusilla_core import InputError, RunStopped
+from urusilla_core.base import canonical
 
 KILL_ROUNDS = int(os.environ.get("KILL_ROUNDS", 4))
 

@@ -7,7 +7,8 @@ import openpyxl
 import pytest
 
 from support.studies import sums
-from urusilla_core import InputError, tokens
+from urusilla_core import InputError
+from urusilla_core.base import tokens
 
 
 @pytest.fixture

@@ -15,8 +15,9 @@ import pytest
 
 import urusilla_core
 from support.studies import dialogues, lab, sums
-from urusilla_core import InputError, canonical, downloads, tokens
-from urusilla_core.planning import estimates
+from urusilla_core import InputError
+from urusilla_core.analysis.preflight import estimates
+from urusilla_core.base import canonical, downloads, tokens
 
 
 @pytest.fixture

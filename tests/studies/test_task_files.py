@@ -5,8 +5,8 @@ import pytest
 
 from support.studies import dialogues, sums
 from urusilla_core import InputError
-from urusilla_core.tasks import families
-from urusilla_core.tasks import task as limits
+from urusilla_core.study.tasks import families
+from urusilla_core.study.tasks import task as limits
 
 CLEAN = """id,instruction,facts,expected
 007,Which agent?,"Café, room 007",007

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support import clients
 from support.agents import AIRLINE, AIRLINE_TOOLS, as_reply, said
-from urusilla_core import tokens
+from urusilla_core.base import tokens
 
 PRICES = "input=2.5,cached_input=0.25,output=10"
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import urusilla_core
 from examples.orders import get_orders
 from support.apps import chat, write_log
-from urusilla_core import InputError, canonical, tokens
+from urusilla_core import InputError
+from urusilla_core.base import canonical, tokens
 from urusilla_core.formats import render
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs

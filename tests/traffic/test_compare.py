@@ -16,9 +16,10 @@ import urusilla_core
 from support import airline, clients
 from support.agents import AIRLINE, AIRLINE_TOOLS, TOOLS, said, support
 from support.apps import write_log
-from urusilla_core import InputError, Policy, conversation, workflows
+from urusilla_core import InputError, Policy, conversation
+from urusilla_core.api.logs import open_logs
 from urusilla_core.traffic.comparison.sides import tally
-from urusilla_core.traffic.comparison.verdict import judge
+from urusilla_core.traffic.comparison.statistics import judge
 from urusilla_core.traffic.counting import Meter
 
 POLICY = Policy(format="csv")
@@ -110,7 +111,7 @@ def test_camels_own_threads_keep_the_conversation_and_a_late_outcome_is_recorded
     )
     assert found["after"]["conversations"] == len(rewritten) > 0
     program = (
-        "from urusilla_core.traffic.rollout import Conversation as C;"
+        "from urusilla_core.runtime.rollout import Conversation as C;"
         "print([n for n in range(1, 21) if C(n).gets_policy(0.5)])"
     )
     assert json.loads(subprocess.check_output([sys.executable, "-c", program])) == rewritten
@@ -242,7 +243,7 @@ def test_the_airline_agent_against_itself(data):
     counts = [found["before"][key] for key in ("conversations", "calls", "successes")]
     assert counts == [100, calls, sum(each["reward"] for each in even)]
 
-    logs = workflows.open_logs([AIRLINE], AIRLINE_TOOLS)
+    logs = open_logs(AIRLINE, AIRLINE_TOOLS, None)
     spent, rng = tally(logs, Meter(), None, by_conversation=False).conversations, Random(0)
     for stage in ("as logged", "unpaired", "without outcomes"):
         verdicts = Counter()

@@ -9,8 +9,9 @@ import pytest
 import urusilla_core
 from support.agents import TOOLS, acting, call, said, support, tasks_in
 from support.apps import write_log
-from urusilla_core import InputError, tokens
-from urusilla_core.grading import prose
+from urusilla_core import InputError
+from urusilla_core.base import tokens
+from urusilla_core.study.grading import prose
 
 
 def counts(records, **options):

@@ -16,12 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.studies import DATA
-from urusilla_core import canonical, memo, tokens
+from urusilla_core.base import canonical, memo, tokens
 from urusilla_core.chat import Message, Request
 from urusilla_core.formats import read, registry, render
-from urusilla_core.policy import payloads
-from urusilla_core.policy.formatting import Formatting
-from urusilla_core.policy.policy import Policy
+from urusilla_core.runtime.policy import payloads
+from urusilla_core.runtime.policy.formatting import Formatting
+from urusilla_core.runtime.policy.policy import Policy
 
 ROWS = [{"id": 1, "city": "Lyon"}, {"id": 2, "city": "It's"}]
 CSV = render("csv", ROWS)

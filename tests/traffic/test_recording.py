@@ -21,8 +21,8 @@ from support.apps import heaviest, router
 from support.provider import Reply, error
 from urusilla_core import InputError
 from urusilla_core.formats import render
-from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.masking import masked
+from urusilla_core.runtime.masking import masked
+from urusilla_core.runtime.policy.policy import Policy
 
 pytestmark = pytest.mark.usefixtures("data")  # CAMEL's agents need a tokenizer
 DETAILS = {

@@ -11,7 +11,10 @@ import urusilla_core
 if TYPE_CHECKING:
     from urusilla_autogen.applying import FormatContext
     from urusilla_autogen.policy_client import PolicyClient, with_policy
-    from urusilla_core.traffic.recording import Recording
+    from urusilla_core.runtime.recording import Recording
+
+    run = partial(urusilla_core.run, adapter="autogen")
+    run_sync = partial(urusilla_core.run_sync, adapter="autogen")
 
 __all__ = ["FormatContext", "PolicyClient", "record", "run", "run_sync", "with_policy"]
 
@@ -22,19 +25,18 @@ _MODULES = {
     "with_policy": "policy_client",
 }
 
-run = partial(urusilla_core.run, adapter="autogen")
-run_sync = partial(urusilla_core.run_sync, adapter="autogen")
-
 
 def record(path: str | Path) -> "AbstractContextManager[Recording]":
     """Inside this block, every model call that AutoGen makes is added to the file at `path`."""
     from urusilla_autogen.recorder import install
-    from urusilla_core.traffic.recording import recording
+    from urusilla_core.runtime.recording import recording
 
     return recording(path, "autogen", install)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("run", "run_sync"):
+        return partial(getattr(urusilla_core, name), adapter="autogen")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -11,7 +11,7 @@ import urusilla_autogen
 from urusilla_autogen.adapter import AutoGenAdapter
 from urusilla_core import Policy, conversation
 from urusilla_core.adapters import ClientSettings
-from urusilla_core.demos.demo_app import SYSTEM, get_orders, is_right, question
+from urusilla_core.cli.demo.demo_app import SYSTEM, get_orders, is_right, question
 
 
 async def main(job: dict[str, Any]) -> None:

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from urusilla_autogen.messages import read_messages, write_messages
 from urusilla_core.chat import Request
-from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import AppliedPolicy
+from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.rollout import AppliedPolicy
 
 
 class FormatContextConfig(BaseModel):

@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from urusilla_autogen.messages import read_messages, write_messages
 from urusilla_core import InputError
 from urusilla_core.chat import Request
-from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import AppliedPolicy, Rewrites, one_call, recent_rewrites
+from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.rollout import AppliedPolicy, Rewrites, one_call, recent_rewrites
 
 _Call = tuple[Sequence[LLMMessage], dict[str, Any]]  # the messages, and the keyword arguments
 _Stream = AsyncGenerator[str | CreateResult, None]

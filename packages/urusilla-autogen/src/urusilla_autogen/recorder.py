@@ -13,10 +13,9 @@ from autogen_agentchat.agents import BaseChatAgent
 from autogen_core import MessageHandlerContext
 from autogen_core.logging import LLMCallEvent, LLMStreamEndEvent, LLMStreamStartEvent
 
-from urusilla_core.traffic import applying, recording
-from urusilla_core.traffic.calls import LoggedCall, logged_call
-from urusilla_core.traffic.http_tap import Taps, calling, current_call, during, patch
-from urusilla_core.traffic.readers.autogen import agent_name
+from urusilla_core.runtime import recording, rollout
+from urusilla_core.runtime.calls import LoggedCall, autogen_agent_name, logged_call
+from urusilla_core.runtime.http_tap import Taps, calling, current_call, during, patch
 
 _CLIENTS = (
     "autogen_ext.models.openai:OpenAIChatCompletionClient",
@@ -45,7 +44,7 @@ def _agent() -> str | None:
     if agent := calling(BaseChatAgent):
         return str(agent.name)
     with contextlib.suppress(RuntimeError):  # outside a team
-        return agent_name(str(MessageHandlerContext.agent_id()))
+        return autogen_agent_name(str(MessageHandlerContext.agent_id()))
     return None
 
 
@@ -82,7 +81,7 @@ def _overheard(initialise: Any) -> Any:
         if isinstance(self, LLMStreamStartEvent):
             _stream_start.set(self.kwargs)
         else:
-            recording.record("autogen", lambda: _describe(self), applying.circumstances())
+            recording.record("autogen", lambda: _describe(self), rollout.circumstances())
 
     return overheard
 

@@ -9,23 +9,25 @@ import urusilla_core
 
 if TYPE_CHECKING:
     from urusilla_camel.applying import with_format, with_policy
-    from urusilla_core.traffic.recording import Recording
+    from urusilla_core.runtime.recording import Recording
+
+    run = partial(urusilla_core.run, adapter="camel")
+    run_sync = partial(urusilla_core.run_sync, adapter="camel")
 
 __all__ = ["record", "run", "run_sync", "with_format", "with_policy"]
-
-run = partial(urusilla_core.run, adapter="camel")
-run_sync = partial(urusilla_core.run_sync, adapter="camel")
 
 
 def record(path: str | Path) -> "AbstractContextManager[Recording]":
     """Inside this block, every model call that CAMEL makes is added to the file at `path`."""
     from urusilla_camel.recorder import install
-    from urusilla_core.traffic.recording import recording
+    from urusilla_core.runtime.recording import recording
 
     return recording(path, "camel", install)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("run", "run_sync"):
+        return partial(getattr(urusilla_core, name), adapter="camel")
     if name not in ("with_format", "with_policy"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from urusilla_camel import applying

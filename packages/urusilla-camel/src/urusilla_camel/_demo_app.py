@@ -8,7 +8,7 @@ import urusilla_camel
 from urusilla_camel.adapter import _NoCounter
 from urusilla_camel.framework import ChatAgent, OpenAICompatibleModel
 from urusilla_core import Policy, conversation
-from urusilla_core.demos.demo_app import SYSTEM, get_orders, is_right, question
+from urusilla_core.cli.demo.demo_app import SYSTEM, get_orders, is_right, question
 
 
 def main(job: dict[str, Any]) -> None:

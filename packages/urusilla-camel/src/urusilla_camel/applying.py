@@ -10,8 +10,8 @@ from urusilla_camel.deferred import sent_under
 from urusilla_camel.threads import carry_conversations
 from urusilla_core import InputError
 from urusilla_core.chat import Body, Request, openai
-from urusilla_core.policy.policy import Policy
-from urusilla_core.traffic.applying import AppliedPolicy, one_call, recent_rewrites
+from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.rollout import AppliedPolicy, one_call, recent_rewrites
 
 Backend = TypeVar("Backend")
 

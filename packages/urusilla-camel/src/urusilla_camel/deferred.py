@@ -4,7 +4,7 @@ from typing import Any
 
 from openai.lib.streaming.chat import AsyncChatCompletionStreamManager, ChatCompletionStreamManager
 
-from urusilla_core.traffic.applying import Rewrites, one_call
+from urusilla_core.runtime.rollout import Rewrites, one_call
 
 
 def sent_under(rewrites: Rewrites, result: Any) -> Any:

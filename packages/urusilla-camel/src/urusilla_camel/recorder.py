@@ -11,9 +11,9 @@ from typing import Any
 from urusilla_camel.framework import BaseModelBackend, ChatAgent
 from urusilla_camel.threads import carry_conversations
 from urusilla_core.chat import streams
-from urusilla_core.traffic import applying, recording
-from urusilla_core.traffic.calls import LoggedCall, logged_call
-from urusilla_core.traffic.http_tap import ModelCall, Taps, calling, during, patch
+from urusilla_core.runtime import recording, rollout
+from urusilla_core.runtime.calls import LoggedCall, logged_call
+from urusilla_core.runtime.http_tap import ModelCall, Taps, calling, during, patch
 
 _DEFAULT_ROLES = ("assistant", "system")
 
@@ -72,7 +72,7 @@ class _Untapped:
         names = ("messages", "response_format", "tools")
         self._request = dict(zip(names, arguments, strict=False)) | options
         self._backend, self._agent = backend, call.agent
-        self._circumstances = applying.circumstances()
+        self._circumstances = rollout.circumstances()
 
     def watch(self, result: Any) -> Any:
         """Returns what the caller should get: the result, or a stream with the same chunks."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from urusilla_camel.framework import ChatAgent
-from urusilla_core.traffic import rollout
+from urusilla_core.runtime import rollout
 
 
 class _InCallersConversation:

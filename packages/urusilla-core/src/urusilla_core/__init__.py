@@ -1,27 +1,12 @@
-"""A referee for what agents send to their models. Each command is a function here."""
+"""A referee for what agents send to their models. Each command is a function here.
+
+Each is imported when first asked for, so an app that records or applies a policy loads no more.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from urusilla_core.api import (
-    audit,
-    board,
-    checklist,
-    compare,
-    convert,
-    demo,
-    fetch,
-    import_files,
-    init,
-    preflight,
-    report,
-    run,
-    run_sync,
-    trace,
-    validate,
-    verify,
-)
-from urusilla_core.errors import (
+from urusilla_core.base.errors import (
     ClientRefused,
     DecodeError,
     GateClosed,
@@ -33,10 +18,27 @@ from urusilla_core.errors import (
 )
 
 if TYPE_CHECKING:
-    from urusilla_core.policy.policy import Policy
-    from urusilla_core.traffic.rollout import conversation
+    from urusilla_core.api.evidence import board, checklist, convert, import_files, trace, validate
+    from urusilla_core.api.logs import audit, compare
+    from urusilla_core.api.new_study import init
+    from urusilla_core.api.studies import preflight, report, run, run_sync
+    from urusilla_core.base.downloads import fetch
+    from urusilla_core.cli.demo.tour import demo
+    from urusilla_core.lab.evidence.verification import verify
+    from urusilla_core.runtime.policy.policy import Policy
+    from urusilla_core.runtime.rollout import conversation
 
-_MODULES = {"Policy": "policy.policy", "conversation": "traffic.rollout"}
+_NAMES_BY_MODULE = {
+    "api.evidence": ("board", "checklist", "convert", "import_files", "trace", "validate"),
+    "api.logs": ("audit", "compare"),
+    "api.new_study": ("init",),
+    "api.studies": ("preflight", "report", "run", "run_sync"),
+    "base.downloads": ("fetch",),
+    "cli.demo.tour": ("demo",),
+    "lab.evidence.verification": ("verify",),
+    "runtime.policy.policy": ("Policy",),
+    "runtime.rollout": ("conversation",),
+}
 
 __all__ = [
     "ClientRefused",
@@ -69,7 +71,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Imported when first asked for, which keeps `--help` quick."""
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

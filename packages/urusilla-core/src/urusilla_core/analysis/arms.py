@@ -18,7 +18,7 @@ from urusilla_core.analysis.decision.statistics import Tally
 from urusilla_core.analysis.ledger import PARTS, ledger_of
 from urusilla_core.analysis.result import ArmResult, Bounds, Latency, rounded
 from urusilla_core.analysis.senders import sender_result
-from urusilla_core.intervals import Interval
+from urusilla_core.base.intervals import Interval
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
 from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import Arm, Plan, money

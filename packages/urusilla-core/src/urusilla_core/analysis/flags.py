@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from urusilla_core import tokens
 from urusilla_core.analysis.arms import throttled
 from urusilla_core.analysis.result import ArmResult
+from urusilla_core.base import tokens
 from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study import prompts

@@ -8,19 +8,19 @@ from typing import Literal
 
 from urusilla_core.analysis.decision.standing import Standing
 from urusilla_core.analysis.decision.statistics import Verdict
+from urusilla_core.base import compat
+from urusilla_core.base.files import Closed
+from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.prices import MILLION
-from urusilla_core.compat import documents
-from urusilla_core.files import Closed
-from urusilla_core.grading.graders import ANSWERS, GRADERS, Grader
-from urusilla_core.intervals import Interval
-from urusilla_core.policy.settings import PolicySettings
 from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision, StopCause
 from urusilla_core.running.scripts.trial import Grade
+from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.study.grading.graders import ANSWERS, GRADERS, Grader
 from urusilla_core.study.plan import Rules, Terms
 from urusilla_core.study.settings.tables import Objective, Teaching, Traffic
 
 RESULT_FORMAT = "urusilla-lab-result/2"
-RESULT_FORMATS = (RESULT_FORMAT, documents.RESULT_FORMAT)
+RESULT_FORMATS = (RESULT_FORMAT, compat.RESULT_FORMAT)
 Undecided = Literal[
     "incomplete",
     "no-tasks",

@@ -1,6 +1,8 @@
 """Builds the result of a run from its plan and journal alone."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,13 +22,33 @@ from urusilla_core.analysis.result import (
     TrialResult,
 )
 from urusilla_core.analysis.senders import lost_at
-from urusilla_core.canonical import sha256
-from urusilla_core.compat import documents
+from urusilla_core.base import compat, files
+from urusilla_core.base.canonical import sha256
 from urusilla_core.running.journal.entries import Amount, Stop
-from urusilla_core.running.journal.folder import Run
+from urusilla_core.running.journal.folder import RESULT_FILE, Run
 from urusilla_core.running.journal.index import Attempt, charged
 from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study.plan import Plan
+
+
+@dataclass(frozen=True, repr=False)  # asyncio reprs a task's result, and this one is huge
+class Analysed:
+    run: Run
+    state: RunState
+    result: Result
+
+    def write_result(self) -> None:
+        is_current = self.result.format == RESULT_FORMAT  # and so needs no copy as plain data
+        files.write_json(
+            self.run.folder / RESULT_FILE, self.result if is_current else self.document()
+        )
+
+    def document(self) -> dict[str, Any]:
+        """The result as plain JSON data, in the format of its run."""
+        document = files.as_document(self.result)
+        is_first = self.result.format == compat.RESULT_FORMAT
+        return compat.lower_result(document) if is_first else document
+
 
 _NOT_IN_URUSILLA = (
     "No task was answered in Urusilla: that arm's figures say nothing of the language."
@@ -87,7 +109,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
     done = sum(bool(trial.outcome) for trial in state.trials())
     settled = (attempt.settled for attempt in journal.attempts.values())
     return Result(
-        format=documents.RESULT_FORMAT if plan.format == documents.PLAN_FORMAT else RESULT_FORMAT,
+        format=compat.RESULT_FORMAT if plan.format == compat.PLAN_FORMAT else RESULT_FORMAT,
         study=plan.id,
         run_id=first.run_id,
         plan_sha256=last.plan_sha256,

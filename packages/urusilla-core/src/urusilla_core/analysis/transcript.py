@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from urusilla_core import canonical, redaction
-from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.staging import Analysed
+from urusilla_core.base import canonical, redaction
 from urusilla_core.running.journal.index import Attempt
 from urusilla_core.running.scripts.asks import Ask
 from urusilla_core.running.scripts.replay import Job

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat.types import (
     NO_ID,
     Body,

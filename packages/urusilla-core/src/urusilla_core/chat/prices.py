@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from urusilla_core.errors import InputError
-from urusilla_core.files import Closed
-from urusilla_core.toml_file import GivenSettings
+from urusilla_core.base.errors import InputError
+from urusilla_core.base.files import Closed
+from urusilla_core.base.toml_file import GivenSettings
 
 MILLION = Decimal(1_000_000)
 # Providers cache a prefix from this many tokens on, and keep it this long after its last use.
@@ -60,3 +60,8 @@ def read_prices(given: str | Mapping[str, object]) -> Prices:
             )
         given = {pair[0]: pair[1] for pair in pairs}
     return GivenSettings({k: str(v) for k, v in given.items()}, "--price").convert(Prices)
+
+
+def cached_tokens(tokens: float) -> float:
+    """Of a prefix that the cache holds."""
+    return tokens if tokens >= LEAST_CACHED_TOKENS else 0

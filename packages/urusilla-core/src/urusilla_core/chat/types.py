@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct, UnsetType, json
 from msgspec.structs import replace
 
-from urusilla_core import canonical
-from urusilla_core.files import Closed
+from urusilla_core.base import canonical
+from urusilla_core.base.files import Closed
 
 Body = dict[str, Any]
 Content = str | list[Body] | UnsetType | None  # text, typed parts, no such field, or null

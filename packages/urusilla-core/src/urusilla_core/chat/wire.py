@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, Literal
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat.types import NO_ID, Body, Message, Request, Response, ToolCall, Usage
 
 ProtocolName = Literal["openai", "anthropic", "ollama"]

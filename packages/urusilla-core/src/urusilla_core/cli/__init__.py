@@ -9,8 +9,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from urusilla_core.base.errors import RunStopped, UrusillaError
 from urusilla_core.cli.parser import build_parser
-from urusilla_core.errors import RunStopped, UrusillaError
 
 
 def console_script() -> int:

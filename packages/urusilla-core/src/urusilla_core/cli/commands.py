@@ -1,6 +1,7 @@
 """One function a command: call the API, and print."""
 
 import contextlib
+import json
 import math
 import shlex
 import sys
@@ -10,13 +11,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from urusilla_core import api
-from urusilla_core.errors import InputError, UrusillaError
+import msgspec
+
+import urusilla_core as api
+from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.reporting.terminal import Terminal
 
 if TYPE_CHECKING:
-    from urusilla_core.analysis.analysed import Analysed
+    from urusilla_core.analysis.staging import Analysed
     from urusilla_core.study.receipt import Receipt
+
+_PUBLICATION = ("public_text", "preregistration_uri", "artifacts_uri")
 
 
 class _GrewTooMuch(UrusillaError):
@@ -24,10 +29,6 @@ class _GrewTooMuch(UrusillaError):
 
 
 def _print_json(value: Any) -> None:
-    import json
-
-    import msgspec
-
     # ASCII, so that no control character in a task or a reply reaches a terminal.
     print(msgspec.json.format(json.dumps(msgspec.to_builtins(value))))
 
@@ -48,13 +49,13 @@ def _print_result(
     volume: int | None = None,
     written: Sequence[str] = (),
 ) -> None:
-    from urusilla_core import workflows
+    from urusilla_core.api.studies import report_document
     from urusilla_core.reporting import report_view
     from urusilla_core.reporting.findings.next_step import next_step
 
     out, policy = Terminal(stderr=arguments.json), getattr(arguments, "policy", None)
     if arguments.json:
-        _print_json(workflows.report_document(analysis, volume))
+        _print_json(report_document(analysis, volume))
     else:
         report_view.show(out, analysis.result, volume)
         out.say(f"Run folder: {analysis.run.folder}")
@@ -65,6 +66,10 @@ def _print_result(
         out.say(f"\n{next_step(analysis.result, shlex.quote(arguments.folder), policy)}")
 
 
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
+
+
 def _progress() -> Callable[[int, float], None]:
     from urusilla_core.reporting.progress import ReadingProgress
 
@@ -72,32 +77,23 @@ def _progress() -> Callable[[int, float], None]:
 
 
 def init_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
-
-    names = ("lab", "logs", "agent", "score", "tasks", "seed", "add", "tools", "price")
-    options = {name: getattr(arguments, name) for name in names}
-    study, out = workflows.init(Path(arguments.folder), **options, progress=_progress()), Terminal()
-    folder = shlex.quote(arguments.folder)
-    _print_paths(study.paths)
-    for note in study.notes:
+    names = ("lab", "from_logs", "agent", "score", "tasks", "seed", "add", "tools", "price")
+    written = api.init(arguments.folder, **_given(arguments, *names), progress=_progress())
+    _print_paths(written)
+    out = Terminal()
+    for note in written.notes:
         out.prose(note)
     first = "Next" if arguments.add else "Set your endpoint under [model], then"
-    out.say(f"{first}: urusilla-lab preflight {folder}")
+    out.say(f"{first}: urusilla-lab preflight {shlex.quote(arguments.folder)}")
 
 
 def audit_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
     from urusilla_core.reporting import audit_view
+    from urusilla_core.traffic.audit.result import Audit
 
     with _others_print_to_stderr():
-        found = workflows.audit(
-            arguments.logs,
-            arguments.html,
-            arguments.tools,
-            arguments.price,
-            arguments.policy,
-            _progress(),
-        )
+        options = _given(arguments, "html", "tools", "price", "policy")
+        found = api.audit(*arguments.logs, **options, progress=_progress())
     if arguments.html:
         Terminal(stderr=True).say(f"Wrote {arguments.html}")
     if arguments.json:
@@ -107,33 +103,26 @@ def audit_command(arguments: Namespace) -> None:
         for flag in ("tools", "price"):
             if value := getattr(arguments, flag):
                 source += [f"--{flag}", value]
-        audit_view.show(Terminal(), found, shlex.join(source))
+        audit_view.show(Terminal(), msgspec.convert(found, Audit), shlex.join(source))
 
 
 def compare_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
     from urusilla_core.reporting import comparison_view
+    from urusilla_core.traffic.comparison.result import Comparison
 
     if (limit := arguments.max_growth) is not None and not math.isfinite(limit):
         raise InputError("--max-growth takes a percentage, such as 5.")
-    found = workflows.compare(
-        arguments.logs,
-        arguments.html,
-        arguments.tools,
-        arguments.price,
-        arguments.margin,
-        arguments.price_after,
-        _progress(),
-    )
+    options = _given(arguments, "html", "tools", "price", "price_after", "margin")
+    found = api.compare(*arguments.logs, **options, progress=_progress())
     if arguments.html:
         Terminal(stderr=True).say(f"Wrote {arguments.html}")
     if arguments.json:
         _print_json(found)
     else:
-        comparison_view.show(Terminal(), found)
+        comparison_view.show(Terminal(), msgspec.convert(found, Comparison))
     if limit is None:
         return
-    if (growth := found.growth_percent) is None:
+    if (growth := found["growth_percent"]) is None:
         raise InputError("--max-growth cannot be checked: the earlier calls hold no tokens.")
     if growth > limit:
         raise _GrewTooMuch(
@@ -147,15 +136,15 @@ def fetch_command(arguments: Namespace) -> None:
 
 
 def preflight_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
+    from urusilla_core.analysis.preflight.summary import Preflight
     from urusilla_core.reporting import preflight_view
 
     with _others_print_to_stderr():
-        summary = workflows.preflight(arguments.folder)
+        summary = api.preflight(arguments.folder)
     if arguments.json:
         _print_json(summary)
     else:
-        preflight_view.show(Terminal(), summary, arguments.folder)
+        preflight_view.show(Terminal(), msgspec.convert(summary, Preflight), arguments.folder)
 
 
 def _ask_for_approval(receipt: "Receipt") -> str:
@@ -169,10 +158,11 @@ def _ask_for_approval(receipt: "Receipt") -> str:
 
 
 def run_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
+    from urusilla_core.api.studies import prepare_run
+    from urusilla_core.reporting.progress import run_with_progress
 
     with _others_print_to_stderr():
-        work = workflows.prepare_run(
+        work = prepare_run(
             arguments.folder,
             arguments.adapter,
             arguments.approve,
@@ -180,21 +170,15 @@ def run_command(arguments: Namespace) -> None:
             arguments.concurrency,
             _ask_for_approval if sys.stdin and sys.stdin.isatty() else None,
         )
-        analysis = workflows.run_with_progress(work)
+        analysis = run_with_progress(work)
     _print_result(analysis, arguments)
 
 
 def report_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
+    from urusilla_core.api.studies import export_report
 
-    analysis, volume = workflows.report(
-        arguments.folder,
-        arguments.html,
-        arguments.csv,
-        arguments.tasks_per_month,
-        arguments.policy,
-        arguments.conversations_per_month,
-    )
+    names = ("html", "csv", "policy", "tasks_per_month", "conversations_per_month")
+    analysis, volume = export_report(arguments.folder, **_given(arguments, *names))
     written = [each for each in (arguments.html, arguments.csv, arguments.policy) if each]
     _print_result(analysis, arguments, volume, written)
 
@@ -217,14 +201,8 @@ def verify_command(arguments: Namespace) -> None:
     out.say(f"Journal digest: {outcome['journal_digest']}\n{outcome['cannot_prove']}")
 
 
-def _publication(arguments: Namespace) -> dict[str, Any]:
-    return {
-        n: getattr(arguments, n) for n in ("public_text", "preregistration_uri", "artifacts_uri")
-    }
-
-
 def convert_command(arguments: Namespace) -> None:
-    options = _publication(arguments)
+    options = _given(arguments, *_PUBLICATION)
     _print_paths(api.convert(arguments.folder, to=arguments.to, output=arguments.output, **options))
     held = (
         "redacted text: read it before you publish"
@@ -235,7 +213,7 @@ def convert_command(arguments: Namespace) -> None:
 
 
 def checklist_command(arguments: Namespace) -> None:
-    criteria, out = api.checklist(arguments.folder, **_publication(arguments)), Terminal()
+    criteria, out = api.checklist(arguments.folder, **_given(arguments, *_PUBLICATION)), Terminal()
     if arguments.json:
         _print_json(criteria)
         return
@@ -251,7 +229,7 @@ def validate_command(arguments: Namespace) -> None:
 
 def trace_command(arguments: Namespace) -> None:
     names = ("trigger", "response", "within", "tail", "table", "bound")
-    outcome = api.trace(arguments.file, **{name: getattr(arguments, name) for name in names})
+    outcome = api.trace(arguments.file, **_given(arguments, *names))
     out = Terminal()
     if arguments.json:
         _print_json(outcome)
@@ -284,10 +262,10 @@ def import_command(arguments: Namespace) -> None:
 
 
 def board_command(arguments: Namespace) -> None:
-    from urusilla_core import workflows
-    from urusilla_core.evidence import board_view
+    from urusilla_core.api.evidence import export_board
+    from urusilla_core.lab.evidence import board_view
 
-    listed, index = workflows.board(arguments.library, arguments.html)
+    listed, index = export_board(arguments.library, arguments.html)
     if arguments.json:
         _print_json([each.as_json() for each in listed])
     else:
@@ -296,7 +274,7 @@ def board_command(arguments: Namespace) -> None:
 
 
 def demo_command(arguments: Namespace) -> None:
-    from urusilla_core.demos import process
+    from urusilla_core.cli.demo import process
 
     if arguments.serve is None:
         api.demo(arguments.folder, tasks=arguments.tasks, model=arguments.model)

@@ -67,7 +67,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     init.add_argument(
         "--from",
-        dest="logs",
+        dest="from_logs",
         metavar="LOG",
         nargs="+",
         default=[],

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from urusilla_core import canonical
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import CannotCarry
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 
 ReplyShape = Literal["json", "lines", "resolve", "bare"]
 

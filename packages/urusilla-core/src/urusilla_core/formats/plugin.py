@@ -3,8 +3,8 @@
 from importlib.metadata import EntryPoint
 from typing import Any, NoReturn, TypeGuard
 
-from urusilla_core import canonical, redaction
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, redaction
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.base import CannotCarry, Format
 
 _FAULTS = (Exception, SystemExit)

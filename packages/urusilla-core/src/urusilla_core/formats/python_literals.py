@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 
 STRING = r"""'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+\""""
 _PIECES = re.compile(f"({STRING})")

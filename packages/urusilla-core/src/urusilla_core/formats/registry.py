@@ -5,8 +5,8 @@ import pkgutil
 from functools import cache
 from typing import TYPE_CHECKING
 
-from urusilla_core import canonical
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.base import Format
 
 if TYPE_CHECKING:

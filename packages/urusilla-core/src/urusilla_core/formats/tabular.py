@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from typing import Any
 
-from urusilla_core import canonical, memo
+from urusilla_core.base import canonical, memo
 from urusilla_core.formats.base import CannotCarry, Format
 
 # Unquoted, these would be taken for a number, a boolean or null, by us or by a model.

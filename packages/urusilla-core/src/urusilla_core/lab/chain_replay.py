@@ -9,7 +9,7 @@ from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.scripts.replay import Job, Receiver, RunState, matched_sets
 from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import Hop, Plan
-from urusilla_core.study.settings.lab_tables import Lab
+from urusilla_core.study.settings.tables import Lab
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from decimal import Decimal
 from typing import Any
 
-from urusilla_core.errors import InputError
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.registry import LAB_FORMATS
-from urusilla_core.tasks.task import Brief, Row, Task, TaskSet, Turn, closed_object
+from urusilla_core.study.tasks.task import Brief, Row, Task, TaskSet, Turn, closed_object
 
 _FORMAT = "urusilla-hf-external-reproduction/1"
 _ROBUSTNESS = ("standard", "higher")

@@ -4,8 +4,8 @@ from random import Random
 from typing import Any
 from uuid import UUID
 
-from urusilla_core import downloads
-from urusilla_core.errors import ValidationError
+from urusilla_core.base import downloads
+from urusilla_core.base.errors import ValidationError
 from urusilla_core.language import grammar, normalize
 
 Case = dict[str, Any]

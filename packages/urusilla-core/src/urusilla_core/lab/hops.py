@@ -6,17 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical, downloads, tokens
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, downloads, tokens
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.lab import comprehension_cases
 from urusilla_core.language import grammar, normalize
-from urusilla_core.study import prompts, wording
+from urusilla_core.study import prompts
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import Arm, Hop, Plan, Question
-from urusilla_core.study.settings.lab_tables import Lab
-from urusilla_core.study.settings.tables import HopSettings
-from urusilla_core.tasks.task import closed_object
+from urusilla_core.study.settings.tables import HopSettings, Lab
+from urusilla_core.study.tasks.task import closed_object
 
 DECISIONS = ("decline", "fallback-raw", "fallback-json", "adopt-session")
 UTILITY_METRIC = "predicted-input-saving-percent"
@@ -105,7 +104,7 @@ def _envelope(plan: Plan, parent: str, receiver: str) -> dict[str, Any]:
 
 def _question(text: str, properties: dict[str, Any], expected: dict[str, Any]) -> Question:
     schema = canonical.minified(closed_object(properties))
-    contract = wording.contract_line(schema)
+    contract = prompts.contract_line(schema)
     return Question(f"{text}\n{contract}", schema, expected)
 
 

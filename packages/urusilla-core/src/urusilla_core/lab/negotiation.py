@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from urusilla_core import canonical
-from urusilla_core.errors import ValidationError
-from urusilla_core.grading import replies
-from urusilla_core.grading.violations import Violation
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import ValidationError
 from urusilla_core.lab.hops import DECISIONS, urusilla_arm
 from urusilla_core.language import encode
 from urusilla_core.running.scripts.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.study import prompts
+from urusilla_core.study.grading import replies
+from urusilla_core.study.grading.violations import Violation
 from urusilla_core.study.messages import PlannedMessage
 from urusilla_core.study.plan import Hop, Plan, Question
-from urusilla_core.study.settings.lab_tables import Lab
+from urusilla_core.study.settings.tables import Lab
 
 
 @dataclass

@@ -4,13 +4,12 @@ from importlib.metadata import version
 
 import msgspec
 
-from urusilla_core import canonical, downloads, tokens
+from urusilla_core.base import canonical, downloads, tokens
+from urusilla_core.base.redaction import mask_text
 from urusilla_core.lab.hops import UTILITY_METRIC, urusilla_arm
-from urusilla_core.redaction import mask_text
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
-from urusilla_core.study.settings.lab_tables import Lab, Operator
-from urusilla_core.study.settings.tables import Model
+from urusilla_core.study.settings.tables import Lab, Model, Operator
 
 PREREGISTRATION_FILE = "preregistration.md"
 

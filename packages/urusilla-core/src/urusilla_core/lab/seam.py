@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from urusilla_core import files
-from urusilla_core.analysis.analysed import Analysed
-from urusilla_core.analysis.staging import build_result
+from urusilla_core.analysis.staging import Analysed, build_result
+from urusilla_core.base import files
 from urusilla_core.lab import chain_replay, challenge, funnel, hops
 from urusilla_core.lab.preregistration import PREREGISTRATION_FILE, preregistration
 from urusilla_core.running.extension import Extension

@@ -7,8 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from urusilla_core.canonical import clip, is_unicode
-from urusilla_core.errors import ValidationError
+from urusilla_core.base.canonical import clip, is_unicode
+from urusilla_core.base.errors import ValidationError
 from urusilla_core.language import grammar
 
 

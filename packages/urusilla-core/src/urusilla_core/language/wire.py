@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
-from urusilla_core.canonical import walk
-from urusilla_core.errors import DecodeError, ValidationError
+from urusilla_core.base.canonical import walk
+from urusilla_core.base.errors import DecodeError, ValidationError
 from urusilla_core.language import grammar
 from urusilla_core.language.message import normalize
 

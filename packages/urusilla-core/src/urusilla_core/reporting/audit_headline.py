@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from urusilla_core.reporting.findings.summary import amount, counted, listed
+from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.audit.result import PARTS, Audit, Break, PolicySaving
-from urusilla_core.traffic.calls import UNNAMED
 
 _WORTH_A_STUDY_PERCENT = 5
 PART_NAMES = {

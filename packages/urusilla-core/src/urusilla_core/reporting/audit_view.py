@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from urusilla_core.canonical import clip, one_line, toml
-from urusilla_core.intervals import Interval
+from urusilla_core.base.canonical import clip, one_line, toml
+from urusilla_core.base.intervals import Interval
 from urusilla_core.reporting.audit_headline import (
     PART_NAMES,
     best_policy,

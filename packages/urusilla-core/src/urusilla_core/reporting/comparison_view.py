@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from urusilla_core.canonical import clip
+from urusilla_core.base.canonical import clip
 from urusilla_core.reporting.findings.summary import amount, counted, roughly
 from urusilla_core.reporting.tables import Grid
 from urusilla_core.reporting.terminal import Terminal

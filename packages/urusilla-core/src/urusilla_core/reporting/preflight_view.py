@@ -4,15 +4,15 @@ import shlex
 from decimal import ROUND_CEILING
 
 from urusilla_core.analysis.decision.standing import MOST_RISK
-from urusilla_core.canonical import clip
+from urusilla_core.analysis.preflight.summary import Preflight
+from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LAB_BASELINES
-from urusilla_core.grading.graders import GRADERS
-from urusilla_core.planning.summary import Preflight
 from urusilla_core.reporting import text
 from urusilla_core.reporting.excerpt import excerpt
 from urusilla_core.reporting.findings.explanations import TEACHING_KEY, arm_label
 from urusilla_core.reporting.findings.summary import amount, counted, listed, number, roughly
 from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.study.grading.graders import GRADERS
 from urusilla_core.study.receipt import Receipt
 from urusilla_core.study.settings.tables import Ceilings
 

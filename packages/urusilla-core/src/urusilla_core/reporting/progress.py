@@ -2,10 +2,12 @@
 
 import contextlib
 import time
+from collections.abc import Callable, Coroutine
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.running.blocking import wait_for
 from urusilla_core.running.scheduler import Observer
 from urusilla_core.study.bounds import Spend
 
@@ -17,6 +19,7 @@ _unseen = contextlib.suppress(OSError, SystemExit)
 
 
 _READING_INTERVAL_S = 5
+T = TypeVar("T")
 
 
 class ProgressDisplay(Observer):
@@ -55,6 +58,11 @@ class ProgressDisplay(Observer):
     def notice(self, text: str) -> None:
         with _unseen:
             self._out.say(text)
+
+
+def run_with_progress(work: Callable[[Observer], Coroutine[Any, Any, T]]) -> T:
+    with ProgressDisplay() as display:
+        return wait_for(work(display))
 
 
 class ReadingProgress:

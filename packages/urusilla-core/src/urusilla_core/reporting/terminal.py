@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from urusilla_core.canonical import one_line
+from urusilla_core.base.canonical import one_line
 from urusilla_core.reporting.text import visible
 
 _PIPE_WIDTH, _WIDEST_TABLE = 100, 1000

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from urusilla_core.analysis.result import Result
-from urusilla_core.intervals import Interval
+from urusilla_core.base.intervals import Interval
 from urusilla_core.reporting.findings.summary import amount, counted, teaching
 from urusilla_core.running.journal.entries import Amount, Settled
 from urusilla_core.study.plan import money

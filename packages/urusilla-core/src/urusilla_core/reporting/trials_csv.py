@@ -3,8 +3,8 @@
 import csv
 import io
 
-from urusilla_core.analysis.analysed import Analysed
 from urusilla_core.analysis.result import TrialResult
+from urusilla_core.analysis.staging import Analysed
 from urusilla_core.reporting.text import reply as reply_text
 from urusilla_core.reporting.text import visible
 

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Protocol
 
-from urusilla_core.errors import InputError
+from urusilla_core.base.errors import InputError
 
 ENTRY_POINT_GROUP = "urusilla_lab.adapters"
 HOW_TO_INSTALL = 'In a clone of urusilla-lab, run: pip install ".[autogen]" or ".[camel]"'

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from urusilla_core.errors import RunStopped
+from urusilla_core.base.errors import RunStopped
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
 

@@ -1,18 +1,20 @@
 """Drives one script with live calls: reserve, journal, send, settle, and retry within budget."""
 
 import asyncio
+import random
+import time
 from collections import Counter
 from functools import partial
 from typing import Any
 
+from urusilla_core.base.errors import ClientRefused, RunStopped
 from urusilla_core.chat.types import end_of_history
-from urusilla_core.errors import ClientRefused, RunStopped
-from urusilla_core.running import pacing, trouble
+from urusilla_core.running import trouble
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
 from urusilla_core.running.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
+from urusilla_core.running.journal.file import Writer
 from urusilla_core.running.journal.index import charged, final_outcome
-from urusilla_core.running.journal.writer import Writer
 from urusilla_core.running.scripts.asks import Ask
 from urusilla_core.running.scripts.replay import Job
 from urusilla_core.running.wire import requests, wiretap
@@ -39,7 +41,7 @@ class Caller:
     ) -> None:
         self._plan, self._writer, self._budget = plan, writer, budget
         self._clients, self._estimator = clients, estimator
-        self._pacer = pacing.Pacer(plan.terms.requests_per_minute)
+        self._pacer = Pacer(plan.terms.requests_per_minute)
         self.in_flight: set[asyncio.Task[Any] | None] = set()
         self.halted = False
         self._throttled_at = 0
@@ -131,9 +133,7 @@ class Caller:
                     f"The provider asks for a pause of {wait / 60:.0f} minutes ({settled.error})."
                 )
             pause = (
-                pacing.backoff(max(sum(each.uses_a_try for each in attempts), 1))
-                if wait is None
-                else wait
+                backoff(max(sum(each.uses_a_try for each in attempts), 1)) if wait is None else wait
             )
             if settled.outcome == "throttled":
                 self._pacer.throttled(pause)
@@ -156,3 +156,40 @@ class Caller:
                 return None
             parts[kind] += count
         return dict(parts)
+
+
+_FIRST_BACKOFF_S = 0.5
+_LONGEST_BACKOFF_S = 30.0
+_THROTTLED_GAP_S = (0.02, 1.0)
+_RECOVERY = 0.9
+
+
+def backoff(failures: int) -> float:
+    return min(_FIRST_BACKOFF_S * 2.0 ** (failures - 1), _LONGEST_BACKOFF_S) * random.uniform(
+        1, 1.25
+    )
+
+
+class Pacer:
+    def __init__(self, requests_per_minute: float | None) -> None:
+        self._fixed_gap = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._throttled_gap = 0.0
+        self._next_at = 0.0
+        self._queue = asyncio.Lock()
+
+    async def turn(self) -> None:
+        async with self._queue:
+            while (wait := self._next_at - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            self._next_at = time.monotonic() + max(self._fixed_gap, self._throttled_gap)
+
+    def throttled(self, pause: float) -> None:
+        """Pause everything, then space requests out so that they do not return in one burst."""
+        now = time.monotonic()
+        if self._next_at <= now + max(self._fixed_gap, self._throttled_gap):
+            least, most = _THROTTLED_GAP_S
+            self._throttled_gap = min(max(2 * self._throttled_gap, least), most)
+        self._next_at = max(self._next_at, now + pause)
+
+    def succeeded(self) -> None:
+        self._throttled_gap *= _RECOVERY if self._throttled_gap > 0.001 else 0

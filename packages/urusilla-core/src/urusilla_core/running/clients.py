@@ -8,9 +8,9 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from urusilla_core import redaction
+from urusilla_core.base import redaction
+from urusilla_core.base.errors import ClientRefused, InputError
 from urusilla_core.chat import Request, openai
-from urusilla_core.errors import ClientRefused, InputError
 from urusilla_core.running import adapter
 from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
 from urusilla_core.running.journal.entries import ClientRecord

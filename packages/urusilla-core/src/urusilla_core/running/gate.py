@@ -2,18 +2,94 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from urusilla_core import canonical
-from urusilla_core.errors import GateClosed, InputError
+from msgspec.structs import replace
+
+from urusilla_core.base import canonical, files
+from urusilla_core.base.errors import GateClosed, InputError
 from urusilla_core.running.extension import Extension
 from urusilla_core.running.journal.entries import Approval, Basis
-from urusilla_core.running.staleness import why_stale
+from urusilla_core.running.journal.folder import Run, earlier_runs, has_run
 from urusilla_core.study.inputs import terms_of
-from urusilla_core.study.plan import PLAN_FILE
+from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, StoredReceipt, read_receipt
 from urusilla_core.study.settings import study_file
+from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
+
+
+def why_stale(study: Path, stored: StoredPlan, extension: Extension) -> str | None:
+    """Ceilings and pace are left aside, since they may change while a run goes on.
+
+    A plan is rendered afresh before its first run. After that only its inputs must be the same,
+    so that a run can go on although a format or this package has been upgraded.
+    """
+    plan, edited = stored.plan, f"{study} has changed since preflight"
+    is_first_format = not plan.inputs_sha256
+    if is_first_format:
+        runs = (run for run in earlier_runs(study).runs if run.stored.revision == stored.revision)
+        if any(is_untouched(study, run) for run in runs):
+            return None
+    inputs = extension.load(study)
+    if plan.inputs_sha256 == inputs.sha256() and has_run(study, stored):
+        return None
+    fresh = replace(extension.freeze(inputs, plan.rules).plan, terms=plan.terms)
+    if is_first_format:
+        return None if is_same_study(plan, fresh) else edited
+    if fresh == plan:
+        return None
+    if fresh.inputs_sha256 == plan.inputs_sha256 and (name := _rendered_otherwise(plan, fresh)):
+        return (
+            f"the {name} arm's messages no longer come out as in {PLAN_FILE}. Its format may have "
+            "been upgraded. If this happens again, make its render() give the same text each time"
+        )
+    return edited
+
+
+def _rendered_otherwise(stored: Plan, fresh: Plan) -> str | None:
+    olds, news = ([turn for task in plan.tasks for turn in task.turns] for plan in (stored, fresh))
+    for old, new in zip(olds, news, strict=False):
+        for name, text in new.messages.items():
+            if old.messages.get(name) != text:
+                return name
+    return None
+
+
+def is_same_study(stored: Plan, fresh: Plan) -> bool:
+    """For a format-1 plan, which holds no digest of its inputs. Our own words may differ."""
+    ours = ("format", "rules", "inputs_sha256", "tasks_sha256", "repair_text", "violation_words")
+    if len(fresh.tasks) != len(stored.tasks):
+        return False
+    tasks = tuple(  # a lifted plan's fingerprints are only worked out from its messages
+        replace(new, fingerprint=old.fingerprint)
+        for old, new in zip(stored.tasks, fresh.tasks, strict=True)
+    )
+    if replace(fresh, tasks=tasks, **{name: getattr(stored, name) for name in ours}) != stored:
+        return False
+    # In Python, true equals 1.
+    keys = (
+        [[turn.expected, list(turn.forbidden)] for task in plan.tasks for turn in task.turns]
+        for plan in (stored, fresh)
+    )
+    return canonical.same(*keys)
+
+
+def is_untouched(study: Path, run: Run) -> bool:
+    """Whether a format-1 run began after its study's files last changed, and so is theirs.
+
+    Today's readers mend some misreadings, so those files may no longer give the same plan.
+    """
+    if run.plan.inputs_sha256:
+        return False
+    settings = load_settings(study)
+    names = [STUDY_FILE] if settings.has_built_in_tasks else [STUDY_FILE, settings.tasks]
+    last_start = datetime.fromisoformat(run.journal.starts[-1][0].at).timestamp()
+    try:
+        return all(files.changed_at(study / name) < last_start for name in names)
+    except OSError:
+        return False
 
 
 @dataclass(frozen=True)

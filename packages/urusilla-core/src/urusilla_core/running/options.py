@@ -9,8 +9,8 @@ from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import TypeVar
 
-from urusilla_core import redaction
-from urusilla_core.errors import ClientRefused, InputError
+from urusilla_core.base import redaction
+from urusilla_core.base.errors import ClientRefused, InputError
 from urusilla_core.running import adapter
 from urusilla_core.running.clients import Factory
 from urusilla_core.running.scheduler import Observer

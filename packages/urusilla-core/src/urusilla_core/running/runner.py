@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from urusilla_core import files
-from urusilla_core.errors import InputError, RunStopped, UrusillaError
+from urusilla_core.base import files
+from urusilla_core.base.errors import InputError, RunStopped, UrusillaError
 from urusilla_core.running import shared
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller
@@ -27,12 +27,10 @@ from urusilla_core.running.journal.entries import (
     lost,
     now,
 )
-from urusilla_core.running.journal.folder import RESULT_FILE, Run
+from urusilla_core.running.journal.file import JOURNAL_FILE, Writer, read_journal
+from urusilla_core.running.journal.folder import RESULT_FILE, Run, earlier_runs
 from urusilla_core.running.journal.index import charged
-from urusilla_core.running.journal.lines import JOURNAL_FILE, read_journal
-from urusilla_core.running.journal.writer import Writer
 from urusilla_core.running.options import RunOptions
-from urusilla_core.running.revisions.earlier import earlier_runs
 from urusilla_core.running.revisions.history import revisions
 from urusilla_core.running.revisions.reuse import find_reusable
 from urusilla_core.running.scheduler import Scheduler

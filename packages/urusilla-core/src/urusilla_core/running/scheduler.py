@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from urusilla_core.errors import RunStopped
+from urusilla_core.base.errors import RunStopped
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
 from urusilla_core.running.extension import Extension

@@ -9,16 +9,30 @@ from pathlib import Path
 
 import filelock
 
-from urusilla_core import files
-from urusilla_core.errors import InputError, UrusillaError
+from urusilla_core.base import files
+from urusilla_core.base.errors import InputError, UrusillaError
+from urusilla_core.base.files import Closed
 from urusilla_core.running.journal.entries import Amount, Reused
+from urusilla_core.running.journal.file import JOURNAL_FILE, read_journal
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.journal.index import Attempt
-from urusilla_core.running.journal.lines import JOURNAL_FILE, read_journal
-from urusilla_core.running.journal.shared_spend import SHARED_FORMAT, Member, SharedSpend
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.stored_plan import read_plan
+
+SHARED_FORMAT = "urusilla-lab-shared-spend/1"
+
+
+class Member(Closed, frozen=True, omit_defaults=True):
+    folder: str
+    currency: str | None  # None for a run without prices
+    spent: Amount | None  # None while it runs, and after it dies
+    inode: int | None = None  # of its folder, until `spent` is known: a move keeps it, a copy not
+
+
+class SharedSpend(Closed, frozen=True):
+    format: str
+    runs: dict[str, Member]  # by session: one start of a run, up to its stop
 
 
 def _by_session(attempts: Iterable[Attempt], plan: Plan) -> dict[str, Spend]:

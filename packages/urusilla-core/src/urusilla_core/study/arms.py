@@ -6,19 +6,19 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical, downloads
+from urusilla_core.base import canonical, downloads
+from urusilla_core.base.errors import InputError
 from urusilla_core.chat.types import tools_answered
-from urusilla_core.errors import InputError
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import Format, without_fields
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
-from urusilla_core.policy import payloads
-from urusilla_core.policy.policy import Policy
-from urusilla_core.policy.settings import PolicySettings
+from urusilla_core.runtime.policy import payloads
+from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
 from urusilla_core.study.settings.study_file import STUDY_FILE
-from urusilla_core.tasks.task import Brief, Task
+from urusilla_core.study.tasks.task import Brief, Task
 
 MAX_ARMS = 12
 

@@ -7,11 +7,11 @@ from functools import reduce
 import msgspec
 from msgspec import Struct
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat import Request
 from urusilla_core.chat.prices import MILLION
 from urusilla_core.formats.registry import LAB_BASELINES
-from urusilla_core.study import prompts, wording
+from urusilla_core.study import prompts
 from urusilla_core.study.messages import SEPARATOR, PlannedMessage
 from urusilla_core.study.plan import Plan, PlannedTask
 from urusilla_core.study.settings.tables import Ceilings, Model
@@ -123,7 +123,7 @@ def largest_call(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
 def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     """The most that one repetition of one task can cost, over all of one model's arms."""
     model = plan.models[receiver]
-    repair = utf8_size(plan.repair_text) + wording.MAX_VIOLATION_BYTES + _MESSAGE_TOKENS
+    repair = utf8_size(plan.repair_text) + prompts.MAX_VIOLATION_BYTES + _MESSAGE_TOKENS
     schema_bytes = max(utf8_size(plan.contracts[turn.contract].schema) for turn in task.turns)
 
     def attempt(rendering: str, repairs: int) -> Spend:

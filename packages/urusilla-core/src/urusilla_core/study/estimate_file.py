@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
 
-from urusilla_core import files, tokens
-from urusilla_core.errors import InputError
-from urusilla_core.files import Closed
+from urusilla_core.base import files, tokens
+from urusilla_core.base.errors import InputError
+from urusilla_core.base.files import Closed
 
 ESTIMATES_FILE = "estimates.json"
 ESTIMATES_FORMAT = "urusilla-lab-estimates/1"

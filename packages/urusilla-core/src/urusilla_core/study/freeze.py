@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from urusilla_core import canonical, tokens
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, tokens
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.base import (
     CannotCarry,
     Format,
@@ -18,9 +18,9 @@ from urusilla_core.formats.base import (
     without_fields,
 )
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
-from urusilla_core.grading import answers, contract, fairness, inference, violations
-from urusilla_core.study import prompts, senders, wording
+from urusilla_core.study import prompts, senders
 from urusilla_core.study.arms import ChosenArms, choose_arms
+from urusilla_core.study.grading import answers, contract, fairness, inference, violations
 from urusilla_core.study.histories import Histories, RenderedCall
 from urusilla_core.study.inputs import Inputs, models_of, without_defaults
 from urusilla_core.study.plan import (
@@ -35,7 +35,7 @@ from urusilla_core.study.plan import (
 )
 from urusilla_core.study.settings.study_file import STUDY_FILE
 from urusilla_core.study.settings.tables import Settings
-from urusilla_core.tasks.task import Brief, Task, Turn
+from urusilla_core.study.tasks.task import Brief, Task, Turn
 
 _DIGESTED_SCORING = (
     *("text", "unordered_lists", "tolerance", "ignore_fields", "forbidden", "success_margin"),
@@ -54,7 +54,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
     tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
     shapes = sorted({"json", *(each.reply for each in chosen.renderings.values())})
-    default_system = "" if settings.grader.replays_calls else wording.SYSTEM
+    default_system = "" if settings.grader.replays_calls else prompts.SYSTEM
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
@@ -82,7 +82,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         challenge_id=inputs.task_set.challenge_id,
         traffic=settings.traffic,
         system=(default_system if settings.system is None else settings.system).strip(),
-        repair_text=wording.REPAIR,
+        repair_text=prompts.REPAIR,
         violation_words=violations.WORDS,
         teaching=settings.teaching,
         renderings={
@@ -96,7 +96,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         },
         contracts=tuple(
             Contract(
-                schema, {s: wording.contract_line(schema, s, settings.contract) for s in shapes}
+                schema, {s: prompts.contract_line(schema, s, settings.contract) for s in shapes}
             )
             for schema in planner.schemas
         ),

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from urusilla_core import tokens
+from urusilla_core.base import tokens
 from urusilla_core.chat import Message, Request, openai
+from urusilla_core.chat.prices import cached_tokens
 from urusilla_core.chat.types import definitions_text
-from urusilla_core.policy.blanking import blank_results
-from urusilla_core.policy.policy import Policy
-from urusilla_core.policy.transform import Notes
+from urusilla_core.runtime.policy.formatting import LEFT_OUT
+from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.transforms import Notes
 from urusilla_core.study.messages import SEPARATOR, Part, PlannedMessage
 from urusilla_core.study.plan import Rendering
 from urusilla_core.study.settings.tables import Settings
-from urusilla_core.traffic.prefix_cache import cached_tokens
 
 
 class RenderedCall(NamedTuple):
@@ -117,3 +117,11 @@ def _planned(message: Message, teaching: str, is_alone: bool) -> PlannedMessage:
     if teaching and message.role != "assistant" and text.startswith(teaching + SEPARATOR):
         parts = Part("teaching", teaching), Part(kind, text.removeprefix(teaching + SEPARATOR))
     return PlannedMessage(message.role, parts, fields or None)
+
+
+def blank_results(request: Request) -> Request:
+    messages = [
+        replace(message, content=LEFT_OUT) if message.role == "tool" and message.text else message
+        for message in request.messages
+    ]
+    return replace(request, messages=tuple(messages))

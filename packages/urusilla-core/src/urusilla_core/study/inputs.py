@@ -9,19 +9,19 @@ from typing import Any
 
 import msgspec
 
-from urusilla_core import canonical
-from urusilla_core.errors import InputError
-from urusilla_core.grading.graders import LogGrader
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
 from urusilla_core.study.estimate_file import ESTIMATES_FILE
+from urusilla_core.study.grading.graders import LogGrader
 from urusilla_core.study.logged_tasks import logged_tasks
 from urusilla_core.study.plan import PLAN_FILE, Terms
 from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.study.settings import study_file
 from urusilla_core.study.settings.tables import Ceilings, Model, Settings
-from urusilla_core.tasks import families
-from urusilla_core.tasks.files.rows import read_rows
-from urusilla_core.tasks.task import Row, Task, TaskSet
-from urusilla_core.tasks.task_rows import tasks_from
+from urusilla_core.study.tasks import families
+from urusilla_core.study.tasks.files.rows import read_rows
+from urusilla_core.study.tasks.task import Row, Task, TaskSet
+from urusilla_core.study.tasks.task_rows import tasks_from
 
 # These say where something is read from, and what was read is digested instead.
 _SOURCES = ("tasks", "task_count", "columns", "capsule", "limits")

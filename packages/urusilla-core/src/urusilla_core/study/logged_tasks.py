@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body, Request, openai, shapes
 from urusilla_core.chat.types import is_function
 from urusilla_core.chat.wire import MISSHAPEN
-from urusilla_core.errors import InputError
-from urusilla_core.grading.graders import LogGrader
-from urusilla_core.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
+from urusilla_core.study.grading.graders import LogGrader
+from urusilla_core.study.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
 
 _FIELDS = (
     "id",

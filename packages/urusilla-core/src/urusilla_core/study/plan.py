@@ -12,19 +12,20 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.files import Closed
 from urusilla_core.chat import Request
-from urusilla_core.files import Closed
 from urusilla_core.formats.base import ReplyShape
-from urusilla_core.grading.criteria import AnswerKey, Scoring
-from urusilla_core.grading.graders import Grader
-from urusilla_core.policy.settings import PolicySettings
+from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.study.grading.criteria import AnswerKey, Scoring
+from urusilla_core.study.grading.graders import Grader
 from urusilla_core.study.messages import PlannedMessage
-from urusilla_core.study.settings.lab_tables import Lab, Operator
 from urusilla_core.study.settings.tables import (
     Ceilings,
+    Lab,
     Model,
     Objective,
+    Operator,
     Stopping,
     Teaching,
     Traffic,

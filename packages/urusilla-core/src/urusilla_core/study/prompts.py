@@ -1,13 +1,16 @@
-"""Assembles prompts from a plan's frozen pieces."""
+"""Our own words to the model, and the prompts that are assembled from a plan's frozen pieces."""
 
 from collections.abc import Iterable
 from functools import lru_cache
 
+from urusilla_core.base import canonical
+from urusilla_core.base.tokens import Counter
 from urusilla_core.chat import Request
 from urusilla_core.chat.types import definitions_text
+from urusilla_core.formats.base import ReplyShape
+from urusilla_core.study.grading.example import example
 from urusilla_core.study.messages import Part, PlannedMessage
 from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question, Relay
-from urusilla_core.tokens import Counter
 
 
 def from_user(*parts: Part) -> PlannedMessage:
@@ -126,3 +129,37 @@ def task_input_size(plan: Plan, task: PlannedTask, rendering: str, count: Counte
 def tools_text(offer: Request | None) -> str:
     """The definitions, spelled as their tokens are counted."""
     return definitions_text(offer.tools) if offer else ""
+
+
+SYSTEM = "Answer each message from the facts given so far. You have no tools; take no action."
+REPAIR = "That reply broke the contract: {violation}. Reply again as the contract says."
+SENDER_SYSTEM = (
+    "You pass facts on to another agent, which sees only your reply. "
+    "You have no tools; take no action."
+)
+MAX_VIOLATION_BYTES = 800
+
+_CONTRACTS = {
+    "schema": "Reply with only a JSON object that fits this schema: {schema}",
+    "example": "Reply with only JSON like {example}",
+}
+
+
+def contract_line(schema: str, shape: ReplyShape = "json", style: str = "schema") -> str:
+    """The contract for one shape of reply. `style` is the study's `contract` setting."""
+    if shape == "bare":
+        return ""
+    if shape == "lines":
+        return (
+            "Reply with only one `name: value` line a field, lists separated by commas, "
+            f"to fit this schema: {schema}"
+        )
+    if shape == "resolve":
+        escape = ' (write the key "kind" as "kind_")' if '"kind"' in schema else ""
+        return (
+            "Reply with only an Urusilla RESOLVE message, as JSON, whose "
+            f"body.result{escape} fits this schema: {schema}"
+        )
+    pieces = _CONTRACTS.get(style, style).split("{example}")
+    filled = [piece.replace("{schema}", schema) for piece in pieces]
+    return example(canonical.parse(schema)).join(filled) if len(filled) > 1 else filled[0]

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical, files
-from urusilla_core.files import Closed
+from urusilla_core.base import canonical, files
+from urusilla_core.base.files import Closed
 from urusilla_core.study import bounds
 from urusilla_core.study.plan import Plan, Terms, money
 from urusilla_core.study.settings.tables import Teaching

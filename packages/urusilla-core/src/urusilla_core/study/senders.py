@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical, tokens
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, tokens
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.base import CannotCarry, Format, Position, facts_then_instruction
 from urusilla_core.formats.builtin.urusilla import envelope
-from urusilla_core.study import wording
+from urusilla_core.study import prompts
 from urusilla_core.study.arms import ChosenArms
 from urusilla_core.study.plan import Plan, Relay, Rendering, Sender
 from urusilla_core.study.settings.tables import Settings
-from urusilla_core.tasks.task import Brief
+from urusilla_core.study.tasks.task import Brief
 
 _ROWS = [{"fruit": "pear", "crates": 3}, {"fruit": "fig", "crates": 5}]
 _EXAMPLES = ({"stall": "North", "stock": _ROWS}, _ROWS, _ROWS[0])
@@ -42,7 +42,7 @@ def with_sender(plan: Plan, settings: Settings, chosen: ChosenArms) -> Plan:
     limit = settings.sender_output_tokens or _ample(plan)
     return replace(
         plan,
-        sender=Sender(wording.SENDER_SYSTEM, settings.sender_brief.strip(), limit),
+        sender=Sender(prompts.SENDER_SYSTEM, settings.sender_brief.strip(), limit),
         renderings={
             name: each if each.is_control else _taught(each, chosen.formats[name])
             for name, each in plan.renderings.items()

@@ -8,12 +8,11 @@ from typing import Any
 
 import msgspec
 
-from urusilla_core import canonical, files
-from urusilla_core.compat import documents
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, compat, files
+from urusilla_core.base.errors import InputError
 from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
 
-PLAN_FORMATS = (PLAN_FORMAT, documents.PLAN_FORMAT)
+PLAN_FORMATS = (PLAN_FORMAT, compat.PLAN_FORMAT)
 _ITEMS_AT_ONCE = 200
 
 
@@ -58,8 +57,8 @@ def read_plan(folder: Path) -> StoredPlan:
 
 def as_plan(document: dict[str, Any]) -> Plan:
     """Raises msgspec.ValidationError."""
-    is_first = document["format"] == documents.PLAN_FORMAT
-    return msgspec.convert(documents.lift_plan(document) if is_first else document, Plan)
+    is_first = document["format"] == compat.PLAN_FORMAT
+    return msgspec.convert(compat.lift_plan(document) if is_first else document, Plan)
 
 
 def unwritten(folder: Path, plan: Plan) -> StoredPlan:
@@ -77,7 +76,7 @@ def _stored(path: Path, plan: Plan, document: dict[str, Any]) -> StoredPlan:
             digest.update(name)
         if key == "terms":
             whole.update(canonical.dumps(document[key]).encode())
-            revision.update(documents.NO_TERMS)
+            revision.update(compat.NO_TERMS)
             continue
         for piece in map(str.encode, _spelled(document[key])):
             whole.update(piece)

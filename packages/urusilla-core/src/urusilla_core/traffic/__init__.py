@@ -1,1 +1,1 @@
-"""An app's own model calls: recording, reading, auditing and rewriting them."""
+"""An app's logs: reading, auditing and comparing them."""

@@ -8,7 +8,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 
-from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.runtime.calls import LoggedCall
 
 _MOST_POINTS = 32  # a call is matched by its latest ones
 

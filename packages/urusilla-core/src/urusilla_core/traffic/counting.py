@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from urusilla_core import tokens
+from urusilla_core.base import tokens
 from urusilla_core.chat import Body, Message
 from urusilla_core.chat.types import definitions_text, end_of_history, tool_name
-from urusilla_core.policy import payloads
-from urusilla_core.traffic.calls import LoggedCall
+from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.policy import payloads
 
 INPUT_PARTS = ("system", "tools", "history", "payloads", "prose")
 IN_ORDER_SENT = ("tools", "system", "history", "payloads", "prose")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from urusilla_core.chat import Message, Usage
-from urusilla_core.chat.prices import CACHE_SECONDS, LEAST_CACHED_TOKENS
+from urusilla_core.chat.prices import CACHE_SECONDS
+from urusilla_core.chat.prices import cached_tokens as cached_tokens
 
 _MOST_PREFIXES = 100_000  # twice over; what has not been used for that long is forgotten
 
@@ -21,11 +22,6 @@ class Match(NamedTuple):
 def message_mark(message: Message) -> int:
     calls = [(call.id, call.name, call.arguments) for call in message.tool_calls]
     return hash((message.role, message.name, message.text, message.tool_call_id, *calls))
-
-
-def cached_tokens(tokens: float) -> float:
-    """Of a prefix that the cache holds."""
-    return tokens if tokens >= LEAST_CACHED_TOKENS else 0
 
 
 class PrefixCache:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from statistics import NormalDist
 
 from urusilla_core.analysis.decision.statistics import ONE_SIDED
-from urusilla_core.intervals import TWO_SIDED, t_quantile
-from urusilla_core.tasks.task import MAX_TASKS
+from urusilla_core.base.intervals import TWO_SIDED, t_quantile
+from urusilla_core.study.tasks.task import MAX_TASKS
 
 POWER = 0.8
 _LUCK = NormalDist().inv_cdf(POWER)

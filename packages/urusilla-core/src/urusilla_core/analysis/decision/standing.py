@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from urusilla_core.analysis.decision import statistics
 from urusilla_core.analysis.decision.statistics import SuccessDifference, Tally
-from urusilla_core.intervals import Interval
+from urusilla_core.base.intervals import Interval
 
 MOST_RISK = 0.10  # of success, that `switch-with-risk` may leave open
 Standing = Literal["switch", "switch-with-risk", "less-safe", "less-successful", "dearer", "open"]

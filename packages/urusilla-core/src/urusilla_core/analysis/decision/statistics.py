@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
-from urusilla_core.compat import methods
-from urusilla_core.intervals import TWO_SIDED, Interval, t_quantile, wilson
+from urusilla_core.base import compat
+from urusilla_core.base.intervals import TWO_SIDED, Interval, t_quantile, wilson
 
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
@@ -187,7 +187,7 @@ def success_difference(
 ) -> SuccessDifference:
     differences, sizes = success_differences(candidate, baseline), _sizes(candidate)
     if version == 1:
-        return SuccessDifference(fmean(differences), *methods.success_intervals(differences))
+        return SuccessDifference(fmean(differences), *compat.success_intervals(differences))
     tail, mirrored = TWO_SIDED / tests, [-d for d in differences]
     interval = _lowest_mean(differences, sizes, tail), -_lowest_mean(mirrored, sizes, tail)
     lower_bound = _lowest_mean(differences, sizes, ONE_SIDED / tests)
@@ -232,7 +232,7 @@ def _highest_rate(lost: int, units: int, tail: float) -> float:
             for n in range(min(lost, units) + 1)
         )
 
-    return methods.bisect(is_plausible, 0, 1)
+    return compat.bisect(is_plausible, 0, 1)
 
 
 def success_interval(arm: Sequence[Tally]) -> Interval:

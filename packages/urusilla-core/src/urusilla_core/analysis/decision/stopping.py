@@ -13,7 +13,7 @@ from urusilla_core.analysis.decision.standing import (
     tests_at,
 )
 from urusilla_core.analysis.decision.statistics import ONE_SIDED, sign_score
-from urusilla_core.intervals import TWO_SIDED
+from urusilla_core.base.intervals import TWO_SIDED
 from urusilla_core.running.journal.entries import StopCause
 from urusilla_core.study.plan import LOOKS, Contest
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.formats.base import Format, Position
 
 

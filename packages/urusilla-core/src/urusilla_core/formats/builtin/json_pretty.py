@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.formats.base import Format
 
 

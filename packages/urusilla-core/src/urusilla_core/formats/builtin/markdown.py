@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.formats.tabular import Tabular, is_plain, spelled, typed
 
 _CELL = re.compile(r"((?:[^|\\]|\\.)*+)\|")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from urusilla_core import canonical, memo
+from urusilla_core.base import canonical, memo
 from urusilla_core.formats.base import Format, Position
 from urusilla_core.formats.tabular import typed
 

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from urusilla_core import canonical, tokens
+from urusilla_core.base import canonical, tokens
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import CannotCarry, Format
 

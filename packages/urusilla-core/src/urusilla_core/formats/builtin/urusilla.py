@@ -4,8 +4,8 @@ import re
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from urusilla_core import canonical
-from urusilla_core.errors import DecodeError, ValidationError
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import DecodeError, ValidationError
 from urusilla_core.formats.base import CannotCarry, Format, Position, ReplyShape
 from urusilla_core.language import decode, encode, grammar, normalize
 

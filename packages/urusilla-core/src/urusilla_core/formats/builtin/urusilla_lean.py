@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.formats.base import Position
 from urusilla_core.formats.builtin.urusilla import Urusilla, with_any_envelope
 from urusilla_core.language import normalize

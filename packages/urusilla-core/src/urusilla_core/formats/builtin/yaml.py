@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.formats.base import Format
 from urusilla_core.formats.tabular import LOOKS_TYPED
 

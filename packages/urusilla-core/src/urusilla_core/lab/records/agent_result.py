@@ -1,8 +1,8 @@
 """A run as an `urusilla-agent-result/1`. It never claims an efficiency improvement."""
 
-from urusilla_core import canonical, downloads
 from urusilla_core.analysis.arms import is_faithful, urusilla_messages
 from urusilla_core.analysis.ledger import ledger_of
+from urusilla_core.base import canonical, downloads
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
 from urusilla_core.lab.records.result_rules import accounting_status, total_of
 from urusilla_core.lab.records.rules import AGENT_RESULT_FORMAT, Record

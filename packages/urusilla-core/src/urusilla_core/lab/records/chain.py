@@ -1,9 +1,9 @@
 """A run as an `urusilla-propagation-chain/1`."""
 
-from urusilla_core import canonical, downloads
 from urusilla_core.analysis.result import ArmResult
 from urusilla_core.analysis.transcript import messages
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, downloads
+from urusilla_core.base.errors import InputError
 from urusilla_core.lab.chain_replay import HopReceiver
 from urusilla_core.lab.hops import UTILITY_METRIC
 from urusilla_core.lab.records.chain_rules import GATE_GROUPS

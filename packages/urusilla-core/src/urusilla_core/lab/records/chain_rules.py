@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.lab.records.chain_summary import is_acknowledged, is_adopted, summary_of
 from urusilla_core.lab.records.ledger_rules import ledger_checks
 from urusilla_core.lab.records.rules import Checks, Group, Record

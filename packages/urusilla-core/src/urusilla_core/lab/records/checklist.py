@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from urusilla_core.analysis.analysed import Analysed
+from urusilla_core.analysis.staging import Analysed
 from urusilla_core.lab.records.source import Publication
-from urusilla_core.study.settings.lab_tables import Operator
+from urusilla_core.study.settings.tables import Operator
 
 
 class Criterion(NamedTuple):

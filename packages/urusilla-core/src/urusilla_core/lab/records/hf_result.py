@@ -1,8 +1,8 @@
 """A run of the Lab's challenge record as an `urusilla-hf-external-result/1`."""
 
-from urusilla_core import redaction, tokens
 from urusilla_core.analysis.transcript import Message, messages
-from urusilla_core.errors import InputError
+from urusilla_core.base import redaction, tokens
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.registry import LAB_FORMATS
 from urusilla_core.lab.hops import urusilla_arm
 from urusilla_core.lab.preregistration import sampling

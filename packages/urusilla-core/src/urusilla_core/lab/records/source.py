@@ -7,16 +7,16 @@ from typing import Any
 
 import msgspec
 
-from urusilla_core import canonical, downloads, files, redaction
 from urusilla_core.analysis import transcript
-from urusilla_core.analysis.analysed import Analysed
-from urusilla_core.analysis.differences import first_difference
 from urusilla_core.analysis.result import ArmResult, Result
+from urusilla_core.analysis.staging import Analysed
+from urusilla_core.base import canonical, downloads, files, redaction
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.lab.chain_replay import HopReceiver, as_hops
+from urusilla_core.lab.evidence.verification import first_difference
 from urusilla_core.running.journal.folder import RESULT_FILE
 from urusilla_core.study.plan import Plan
-from urusilla_core.study.settings.lab_tables import Operator
+from urusilla_core.study.settings.tables import Operator
 
 
 @dataclass(frozen=True)

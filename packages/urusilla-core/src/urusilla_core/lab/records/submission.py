@@ -4,8 +4,8 @@ from collections import Counter
 
 import msgspec
 
-from urusilla_core import canonical, downloads, files, tokens
 from urusilla_core.analysis.result import Count
+from urusilla_core.base import canonical, downloads, files, tokens
 from urusilla_core.lab.hops import UTILITY_METRIC
 from urusilla_core.lab.preregistration import code, sampling
 from urusilla_core.lab.records.checklist import checklist

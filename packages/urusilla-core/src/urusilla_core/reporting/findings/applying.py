@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
-from urusilla_core import files
 from urusilla_core.analysis.result import ArmResult, Result
-from urusilla_core.errors import InputError
+from urusilla_core.base import files
+from urusilla_core.base.errors import InputError
+from urusilla_core.base.toml_file import table_lines
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.reporting.findings.decision import decisions, safe_choice
 from urusilla_core.reporting.findings.summary import listed
 from urusilla_core.reporting.text import visible
 from urusilla_core.running import adapter
-from urusilla_core.toml_file import table_lines
-from urusilla_core.traffic.calls import UNNAMED
+from urusilla_core.runtime.calls import UNNAMED
 
 POLICY_MARK = "# urusilla-lab-policy/1"
 # In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from urusilla_core.analysis.decision.sample_size import POWER
 from urusilla_core.analysis.result import Candidate, Recommendation, Result
-from urusilla_core.grading.graders.base import Wording
 from urusilla_core.reporting.findings import traffic
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
 from urusilla_core.reporting.findings.summary import amount, counted, roughly
+from urusilla_core.study.grading.graders.base import Wording
 from urusilla_core.study.plan import LOOKS
 
 STANDINGS = {

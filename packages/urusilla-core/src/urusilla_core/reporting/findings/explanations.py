@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Result
-from urusilla_core.canonical import clip
+from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.reporting.findings.summary import amount, counted, listed
 from urusilla_core.study.plan import money

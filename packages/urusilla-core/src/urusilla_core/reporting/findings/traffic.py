@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from urusilla_core.analysis.result import Disagreement, Recommendation, Result
-from urusilla_core.canonical import clip
+from urusilla_core.base.canonical import clip
 from urusilla_core.reporting.findings.explanations import is_control
 from urusilla_core.reporting.findings.summary import counted, listed, rounded_up
 

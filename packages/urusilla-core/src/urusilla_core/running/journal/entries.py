@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from urusilla_core.base.files import Closed
 from urusilla_core.chat import Message, ToolCall
 from urusilla_core.chat.wire import ProtocolName
-from urusilla_core.files import Closed
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
 

@@ -1,13 +1,13 @@
 """Where runs live under a study, and how one is opened for reading."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from urusilla_core import files
-from urusilla_core.errors import InputError, VerificationError
-from urusilla_core.files import Closed
+from urusilla_core.base import files
+from urusilla_core.base.errors import InputError, UrusillaError, VerificationError
+from urusilla_core.base.files import Closed
+from urusilla_core.running.journal.file import JOURNAL_FILE, read_journal
 from urusilla_core.running.journal.index import JournalIndex
-from urusilla_core.running.journal.lines import JOURNAL_FILE, read_journal
 from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.settings.study_file import STUDY_FILE
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
@@ -91,3 +91,22 @@ def open_run(path: Path) -> Run:
                 f"{folder / JOURNAL_FILE}, entry {attempt.seq}: the plan has no such receiver."
             )
     return Run(folder, stored, journal, torn_bytes)
+
+
+@dataclass
+class EarlierRuns:
+    runs: list[Run] = field(default_factory=list)  # oldest first
+    problems: list[str] = field(default_factory=list)
+
+
+def earlier_runs(study: Path, but: Path | None = None) -> EarlierRuns:
+    found = EarlierRuns()
+    for folder in run_folders(study):
+        if folder == but or not (folder / JOURNAL_FILE).stat().st_size:
+            continue
+        try:
+            found.runs.append(open_run(folder))
+        except UrusillaError as error:
+            found.problems.append(f"The calls in {folder} cannot be reused. {error}")
+    found.runs.sort(key=lambda run: run.started_at)
+    return found

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from urusilla_core.compat import documents, methods
+from urusilla_core.base import compat
 from urusilla_core.running.journal.billing import NOTHING, Bill, read_bill
 from urusilla_core.running.journal.entries import (
     FREE,
@@ -34,8 +34,8 @@ def bill_of(settled: Settled, version: int = CURRENT_RULES.billing) -> Bill | No
     if settled.outcome in FREE:
         return NOTHING
     protocol = settled.protocol or "openai"
-    usage = settled.usage if version > 1 else methods.usage_as_read(settled.usage, protocol)
-    if version == 1 and methods.is_uncounted(usage, wrote_text=bool(settled.text)):
+    usage = settled.usage if version > 1 else compat.usage_as_read(settled.usage, protocol)
+    if version == 1 and compat.is_uncounted(usage, wrote_text=bool(settled.text)):
         return None
     return read_bill(protocol, usage, wrote_text=bool(settled.text))
 
@@ -128,7 +128,7 @@ class JournalIndex:
         if self.finished:
             raise ValueError("it comes after the run finished")
         if isinstance(event, Start):
-            if event.format not in (JOURNAL_FORMAT, documents.JOURNAL_FORMAT):
+            if event.format not in (JOURNAL_FORMAT, compat.JOURNAL_FORMAT):
                 raise ValueError(f"its format is {event.format!r}; upgrade urusilla-core")
             self.starts.append((stamp, event))
             self.ending = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.running.journal.entries import Origin, Reused, lost
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.journal.index import Attempt, JournalIndex, final_outcome

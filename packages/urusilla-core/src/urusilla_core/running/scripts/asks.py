@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat import Request, openai
-from urusilla_core.grading import contract
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.study import bounds
+from urusilla_core.study.grading import contract
 from urusilla_core.study.messages import Part, PlannedMessage
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings.tables import Model

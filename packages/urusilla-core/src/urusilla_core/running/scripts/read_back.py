@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from urusilla_core import canonical
-from urusilla_core.errors import InputError, UrusillaError
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.formats import registry
 from urusilla_core.formats.base import Format, without_fields
-from urusilla_core.grading import replies
-from urusilla_core.grading.word_index import WordIndex, spell
 from urusilla_core.running.journal.entries import ReadBack, Reading
 from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.scripts.replay import replay
 from urusilla_core.running.scripts.trial import Written
+from urusilla_core.study.grading import replies
+from urusilla_core.study.grading.word_index import WordIndex, spell
 from urusilla_core.study.plan import Plan
 
 _UNREADABLE = (ValueError, RecursionError, UrusillaError)

@@ -6,15 +6,15 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from urusilla_core import canonical
-from urusilla_core.grading import replies
-from urusilla_core.grading.answers import Score, Scorer
-from urusilla_core.grading.graders.base import Question
-from urusilla_core.grading.violations import Violation
+from urusilla_core.base import canonical
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.running.scripts.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.study import prompts
 from urusilla_core.study.bounds import utf8_size
+from urusilla_core.study.grading import replies
+from urusilla_core.study.grading.answers import Score, Scorer
+from urusilla_core.study.grading.graders.base import Question
+from urusilla_core.study.grading.violations import Violation
 from urusilla_core.study.messages import Part, PlannedMessage
 from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn, Relay
 from urusilla_core.study.prompts import from_user

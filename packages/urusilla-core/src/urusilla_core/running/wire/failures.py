@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat.wire import string
 
 Failure = Literal["rejected", "throttled", "blocked", "timeout", "server-error"]

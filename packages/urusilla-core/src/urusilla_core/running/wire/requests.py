@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import ClientRefused
 from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.shapes import APIS
 from urusilla_core.chat.wire import MISSHAPEN, Api, ProtocolName
-from urusilla_core.errors import ClientRefused
 from urusilla_core.study.settings.tables import Model
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "num_predict")

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical, redaction
+from urusilla_core.base import canonical, redaction
 from urusilla_core.chat import Message
 from urusilla_core.chat.shapes import APIS
 from urusilla_core.chat.wire import MISSHAPEN, ProtocolName, string

@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core import redaction
-from urusilla_core.errors import ClientRefused, UrusillaError
+from urusilla_core.base import redaction
+from urusilla_core.base.errors import ClientRefused, UrusillaError
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.running.journal.index import bill_of
 from urusilla_core.running.wire import anthropic_sdk, failures, requests, responses

@@ -4,16 +4,18 @@ import re
 from importlib.resources import files as package_files
 from pathlib import Path
 from string import Template
-from typing import NamedTuple
 
-from urusilla_core import downloads, files
-from urusilla_core.errors import InputError
+from urusilla_core.base import downloads, files
+from urusilla_core.base.errors import InputError
 from urusilla_core.study.settings.study_file import STUDY_FILE
 
 
-class NewStudy(NamedTuple):
-    paths: list[Path]
-    notes: list[str]
+class NewStudy(list[Path]):
+    """The files that were written, with what the command says about them."""
+
+    def __init__(self, paths: list[Path], notes: list[str]) -> None:
+        super().__init__(paths)
+        self.notes = notes
 
 
 def template(name: str) -> Template:

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical, redaction
-from urusilla_core.errors import InputError
+from urusilla_core.base import canonical, redaction
+from urusilla_core.base.errors import InputError
+from urusilla_core.base.toml_file import TomlFile
 from urusilla_core.study.settings.tables import Ceilings, Model, Settings
-from urusilla_core.tasks.task import check_arm_name
-from urusilla_core.toml_file import TomlFile
+from urusilla_core.study.tasks.task import check_arm_name
 
 STUDY_FILE = "study.toml"
 _MODEL_LISTS = ("models", "hops")

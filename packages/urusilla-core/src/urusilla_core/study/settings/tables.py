@@ -5,15 +5,47 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.files import Closed
 from urusilla_core.chat.prices import Prices, check_money
-from urusilla_core.files import Closed
-from urusilla_core.grading.criteria import Scoring
-from urusilla_core.grading.graders import ANSWERS, LOG_GRADERS, Grader
-from urusilla_core.policy.settings import PolicySettings
-from urusilla_core.study.settings.lab_tables import Lab, Line, Operator, Slug
-from urusilla_core.tasks.columns import Columns, Text
-from urusilla_core.tasks.task import MAX_TASKS
+from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.study.grading.criteria import Scoring
+from urusilla_core.study.grading.graders import ANSWERS, LOG_GRADERS, Grader
+from urusilla_core.study.tasks.columns import Columns, Text
+from urusilla_core.study.tasks.task import MAX_TASKS
+
+Slug = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,47}\Z")]
+Line = Annotated[str, Meta(min_length=1, max_length=128)]
+Paragraph = Annotated[str, Meta(min_length=1, max_length=1000)]
+
+
+class Operator(Closed, frozen=True):
+    """Each default is the least flattering answer."""
+
+    id: Slug
+    relationship_to_project: Literal["same-project", "independent", "unknown"] = "unknown"
+    prior_exposure: Literal["none", "possible", "known", "unknown"] = "unknown"
+    provider: Line = "undeclared"
+    disclosure: Paragraph = "Not declared."
+    agent_assistance: Paragraph = "Not declared; assume that agents assisted."
+    tasks_from_project: bool = True
+    saw_expected_outputs: bool = True
+    intervened: bool = True
+
+
+class Lab(Closed, frozen=True):
+    hypothesis: Paragraph
+    stop_rule: Paragraph
+    task_licence: Line
+    redaction_policy: Paragraph
+    experiment_class: Literal["SAME-PROJECT-ORCHESTRATED", "EXTERNAL-CONTROLLED"] = (
+        "SAME-PROJECT-ORCHESTRATED"
+    )
+    consent_to_publish: bool = False
+    allow_adoption: bool = False
+    allow_retransmission: bool = False
+    utility_threshold: Annotated[float, Meta(ge=-1e6, le=100)] = 0.0
+
 
 MAX_HOPS = 16
 MAX_MODELS = 8

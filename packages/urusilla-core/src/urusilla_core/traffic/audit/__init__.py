@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from urusilla_core.chat.prices import AT_A_TENTH, Prices
-from urusilla_core.policy.policy import Policy
+from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic.audit import warnings
 from urusilla_core.traffic.audit.breaks import Breaks
 from urusilla_core.traffic.audit.candidates import (
@@ -31,7 +32,6 @@ from urusilla_core.traffic.audit.result import (
 )
 from urusilla_core.traffic.audit.tools import ToolUse
 from urusilla_core.traffic.audit.totals import Totals
-from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import CallSize, Meter
 from urusilla_core.traffic.prefix_cache import (

@@ -3,14 +3,14 @@
 import os
 from collections import Counter
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat import Message, Request
 from urusilla_core.chat.prices import AT_A_TENTH, Prices
 from urusilla_core.chat.types import definitions_text, end_of_history
+from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.masking import masked
 from urusilla_core.traffic.audit.candidates import Bill, cost_saving_percent
 from urusilla_core.traffic.audit.result import Break
-from urusilla_core.traffic.calls import LoggedCall
-from urusilla_core.traffic.masking import masked
 from urusilla_core.traffic.prefix_cache import Match, cached_tokens
 
 _MOST_OPEN_CONVERSATIONS = 300

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.intervals import Interval
 from urusilla_core.chat import Message, Request
 from urusilla_core.chat.prices import AT_A_HALF, AT_A_TENTH, Prices
 from urusilla_core.chat.types import definitions_text
-from urusilla_core.intervals import Interval
-from urusilla_core.policy.policy import Policy
-from urusilla_core.policy.settings import PolicySettings
+from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import PolicySaving, percent
-from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import CallSize, Definitions, Meter
 from urusilla_core.traffic.prefix_cache import Match, PrefixCache, cached_tokens, message_mark
 

@@ -10,11 +10,11 @@ from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.intervals import Interval
 from urusilla_core.formats import registry
-from urusilla_core.intervals import Interval
-from urusilla_core.policy import payloads
-from urusilla_core.policy.formatting import Formatting
+from urusilla_core.runtime.policy import payloads
+from urusilla_core.runtime.policy.formatting import Formatting
 from urusilla_core.traffic.counting import Meter
 
 FORMATS = registry.data_formats()

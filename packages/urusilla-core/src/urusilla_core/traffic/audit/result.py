@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from urusilla_core.base.files import Closed
+from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.prices import Prices
-from urusilla_core.files import Closed
-from urusilla_core.intervals import Interval
 from urusilla_core.traffic.counting import INPUT_PARTS
 from urusilla_core.traffic.readers import Source
 

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 from urusilla_core.chat.prices import Prices
 from urusilla_core.chat.types import tools_answered
+from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.traffic.audit.candidates import Bill
 from urusilla_core.traffic.audit.result import ToolAudit
-from urusilla_core.traffic.calls import LoggedCall
 from urusilla_core.traffic.counting import CallSize
 
 

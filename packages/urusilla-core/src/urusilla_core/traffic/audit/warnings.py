@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.traffic.audit.result import Cache
 from urusilla_core.traffic.audit.totals import Totals
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from urusilla_core.base.errors import InputError
 from urusilla_core.chat.prices import Prices
-from urusilla_core.errors import InputError
 from urusilla_core.traffic.comparison import fairness, statistics
 from urusilla_core.traffic.comparison.result import (
     COMPARISON_FORMAT,
@@ -20,8 +20,7 @@ from urusilla_core.traffic.comparison.result import (
     Side,
 )
 from urusilla_core.traffic.comparison.sides import Place, Spent, tally
-from urusilla_core.traffic.comparison.statistics import Measure
-from urusilla_core.traffic.comparison.verdict import judge, known
+from urusilla_core.traffic.comparison.statistics import Measure, judge, known
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs
 

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from urusilla_core.base.files import Closed
+from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.prices import Prices
-from urusilla_core.files import Closed
-from urusilla_core.intervals import Interval
 
 COMPARISON_FORMAT = "urusilla-lab-comparison/1"
 Verdict = Literal["better", "worse", "unclear"]

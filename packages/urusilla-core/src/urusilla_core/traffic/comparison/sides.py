@@ -10,8 +10,8 @@ from typing import NamedTuple
 from urusilla_core.chat import Usage
 from urusilla_core.chat.prices import Prices
 from urusilla_core.chat.types import tools_answered
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.billed import Billed, as_billed
-from urusilla_core.traffic.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.prefix_cache import PrefixCache, cached_tokens, message_mark

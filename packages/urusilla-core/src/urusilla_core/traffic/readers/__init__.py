@@ -8,26 +8,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body
 from urusilla_core.chat.wire import MISSHAPEN
-from urusilla_core.errors import InputError
-from urusilla_core.traffic.calls import LoggedCall
-from urusilla_core.traffic.readers import (
-    autogen,
-    camel,
-    chat,
-    gateways,
-    labels,
-    responses,
-    sharegpt,
-    spans,
-    transcripts,
-)
-from urusilla_core.traffic.readers.base import Reader, Skip
-from urusilla_core.traffic.readers.copies import Copies
+from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.recording import OUTCOME_FORMAT
+from urusilla_core.traffic.readers import autogen, base, camel, chat, gateways, spans, transcripts
+from urusilla_core.traffic.readers.base import Copies, Reader, Skip
 from urusilla_core.traffic.readers.records import log_files, records
-from urusilla_core.traffic.recording import OUTCOME_FORMAT
+
+Progress = Callable[[int, float], None]  # is told the calls read, and their share of all
 
 _READERS: tuple[type[Reader], ...] = (
     chat.Recordings,
@@ -40,11 +31,11 @@ _READERS: tuple[type[Reader], ...] = (
     gateways.LiteLlm,
     gateways.Helicone,
     spans.Spans,
-    sharegpt.ShareGpt,
+    transcripts.ShareGpt,
     chat.Batches,
     chat.StoredCompletions,
     chat.ChatLines,
-    responses.ResponsesPairs,
+    chat.ResponsesPairs,
     transcripts.Transcripts,
 )
 _HOW_TO_RECORD = (
@@ -83,8 +74,7 @@ class Logs:
 
     paths: Iterable[Path]
     tools: tuple[Body, ...] = ()  # for the calls that are logged without any
-    # It is told the calls read, and their share of all.
-    progress: Callable[[int, float], None] | None = None
+    progress: Progress | None = None
     tools_were_named: bool = True  # by --tools
     calls_given_tools: int = 0
     sources: dict[str, Source] = field(default_factory=dict)
@@ -141,10 +131,10 @@ class Logs:
         if not isinstance(record, dict):
             self._skip(record if isinstance(record, Skip) else _NOT_A_CALL, path, line)
         elif record.get("format") == OUTCOME_FORMAT:
-            self.outcomes[labels.conversation_of(record)] = labels.success_of(record)
+            self.outcomes[base.conversation_of(record)] = base.success_of(record)
         elif reader := next((each for each in readers if each.claims(record)), None):
             for call in self._counted(reader, reader.read(record), path, line):
-                labels.label(call, record)
+                base.label(call, record)
                 yield call
         elif isinstance(page := record.get("data"), list) and page:  # as an API lists them
             for row in page:

@@ -1,18 +1,11 @@
 """AutoGen's LLMCall events, dumped messages and saved state."""
 
-import re
 from typing import Any
 
-from urusilla_core import canonical
+from urusilla_core.base import canonical
 from urusilla_core.chat import Body
-from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.runtime.calls import LoggedCall, autogen_agent_name, logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
-
-_TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
-
-
-def agent_name(agent_id: Any) -> str | None:
-    return _TEAM_SUFFIX.sub("", agent_id) if isinstance(agent_id, str) else None
 
 
 class Events(Reader):
@@ -48,7 +41,7 @@ class Events(Reader):
             yield from (self._call(start, None) for start in started)
 
     def _call(self, event: Record, response: Any) -> LoggedCall:
-        agent = agent_name(event.get("agent_id"))
+        agent = autogen_agent_name(event.get("agent_id"))
         return logged_call(
             {"messages": event["messages"], "tools": event.get("tools")}, response, agent=agent
         )

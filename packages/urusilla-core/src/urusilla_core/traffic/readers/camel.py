@@ -1,7 +1,7 @@
 """CAMEL's model logs and saved memory."""
 
 from urusilla_core.chat import Body
-from urusilla_core.traffic.calls import logged_call
+from urusilla_core.runtime.calls import logged_call
 from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
 
 

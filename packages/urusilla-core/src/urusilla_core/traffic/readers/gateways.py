@@ -3,7 +3,7 @@
 from typing import Any
 
 from urusilla_core.chat.shapes import loaded
-from urusilla_core.traffic.calls import logged_call
+from urusilla_core.runtime.calls import logged_call
 from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
 
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import msgspec
 
-from urusilla_core import files
+from urusilla_core.base import files
+from urusilla_core.base.errors import InputError
 from urusilla_core.chat.shapes import is_chat, loaded
-from urusilla_core.errors import InputError
 from urusilla_core.formats import python_literals
 from urusilla_core.traffic.readers.base import Skip
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request, Response, shapes
-from urusilla_core.traffic.calls import UNNAMED, LoggedCall, as_name
-from urusilla_core.traffic.readers import labels
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
+from urusilla_core.traffic.readers import base
 from urusilla_core.traffic.readers.base import Found, Reader, Record
 
 _KEYS = ("messages", "traj")
@@ -42,8 +42,8 @@ class Transcripts(Reader):
         request = shapes.read_request(record | {"messages": listed})
         agent, messages = as_name(record.get("agent")) or UNNAMED, request.messages
         # Records with other ids or other outcomes are other conversations, however alike they run.
-        success = labels.success_of(record)
-        ids = labels.conversation_of(record), labels.task_of(record)
+        success = base.success_of(record)
+        ids = base.conversation_of(record), base.task_of(record)
         wholes, tails = _marks(hash((agent, *ids, str(record.get("trial")))), messages)
         turns = _turns(messages, listed)
         if turns and self._passed.get((wholes[turns[-1]], success)):  # a longer copy came first
@@ -119,3 +119,29 @@ def _marks(seed: int, messages: tuple[Message, ...]) -> tuple[list[int], list[in
         wholes.append(whole)
         tails.append(hash((seed, *said[-_TAIL:])) if len(said) >= _TAIL else whole)
     return wholes, tails
+
+
+_ROLES = {"gpt": "assistant", "observation": "tool", "function": "tool"}
+
+
+class ShareGpt(Transcripts):
+    name = "ShareGPT conversations"
+
+    def claims(self, record: Record) -> bool:
+        return isinstance(record.get("conversations"), list)
+
+    def read(self, record: Record) -> Found:
+        messages = [_message(turn, number) for number, turn in enumerate(record["conversations"])]
+        yield from super().read(record | {"messages": messages})
+
+
+def _message(turn: Body, number: int) -> Body:
+    speaker, said = turn.get("from") or turn["role"], turn.get("value", turn.get("content"))
+    if speaker != "function_call":
+        role = _ROLES.get(speaker, speaker)
+        answers = {"tool_call_id": f"call_{number - 1}_0"} if role == "tool" else {}
+        return {"role": role, "content": said, **answers}
+    calls = shapes.loaded(said)
+    numbered = enumerate(calls if isinstance(calls, list) else [calls])
+    with_ids = [{"id": f"call_{number}_{index}", **call} for index, call in numbered]
+    return {"role": "assistant", "content": None, "tool_calls": with_ids}

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from urusilla_core.chat import Body
 from urusilla_core.chat.wire import MISSHAPEN
-from urusilla_core.traffic.calls import LoggedCall, as_name, as_time
-from urusilla_core.traffic.readers import labels
+from urusilla_core.runtime.calls import LoggedCall, as_name, as_time
+from urusilla_core.traffic.readers import base
 from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
 from urusilla_core.traffic.readers.spans import dialects, exports
 
@@ -56,7 +56,7 @@ class Spans(Reader):
             elif found and span.has_failed and not found.response.usage.prompt:
                 yield FAILED
             elif found:
-                labels.label(found, record)  # now, since it may wait for a later record
+                base.label(found, record)  # now, since it may wait for a later record
                 found.at, found.key = as_time(span.at), span.id
                 calls.append(found)
             yield from self._named(calls, span.id)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from urusilla_core.chat import Body, langchain, shapes
+from urusilla_core.chat import Body, parts, shapes
 from urusilla_core.chat.shapes import loaded, whole_number
-from urusilla_core.traffic.calls import LoggedCall, logged_call
+from urusilla_core.runtime.calls import LoggedCall, logged_call
 from urusilla_core.traffic.readers.base import Skip
-from urusilla_core.traffic.readers.spans.attributes import as_request, as_response, under
-from urusilla_core.traffic.readers.spans.exports import Span
+from urusilla_core.traffic.readers.spans.exports import Span, as_request, as_response, under
 
 Call = LoggedCall | Skip | None  # None for a span that is no model call
 
@@ -178,10 +177,10 @@ class LangSmith(GenAi):
             return Skip("a LangSmith run without its inputs. Unset LANGSMITH_HIDE_INPUTS")
         listed = messages[0] if isinstance(messages[0], list) else messages
         request = (extra.get("invocation_params") or {}) | inputs
-        request["messages"] = [langchain.as_chat_message(each) for each in listed]
+        request["messages"] = [parts.as_chat_message(each) for each in listed]
         if generations := outputs.get("generations"):
             first = generations[0][0] if isinstance(generations[0], list) else generations[0]
-            outputs = {"message": langchain.as_chat_message(first["message"])}
+            outputs = {"message": parts.as_chat_message(first["message"])}
         response = as_response(
             outputs,
             prompt_tokens=fields.get("prompt_tokens"),

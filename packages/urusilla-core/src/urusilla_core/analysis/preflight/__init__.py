@@ -1,0 +1,107 @@
+"""Preflight: what a study would send and cost, worked out offline."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from urusilla_core.analysis.preflight import estimates, warnings
+from urusilla_core.analysis.preflight.new_calls import new_work
+from urusilla_core.analysis.preflight.summary import PREFLIGHT_FORMAT, Preflight
+from urusilla_core.base import files, tokens
+from urusilla_core.base.errors import InputError
+from urusilla_core.running.extension import Extension
+from urusilla_core.running.gate import is_same_study
+from urusilla_core.running.journal.folder import has_run, run_folders
+from urusilla_core.study.estimate_file import write_estimates
+from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan, money
+from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
+from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
+
+
+def preflight(folder: Path, adapters: list[str], extension: Extension) -> Preflight:
+    inputs = extension.load(folder)
+    plan, doubts = extension.freeze(inputs)
+    notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
+    del inputs  # the unrendered tasks are as large as the plan
+    tokenizer = tokens.counter()
+    texts = [text for task in plan.tasks for turn in task.turns for text in turn.messages.values()]
+    counts: dict[str, int] = {}
+    with contextlib.ExitStack() as meanwhile:
+        if tokenizer:
+            counts = meanwhile.enter_context(tokenizer.counting(texts))
+        kept = _unchanged_first_format(folder, plan)
+        stored = kept[0] if kept else unwritten(folder, plan)
+        plan = stored.plan
+        receipt = kept[1] if kept else receipt_for(plan, stored.sha256)
+    count = tokens.remembering(tokenizer, counts) if tokenizer else None
+    notes += estimates.check_context(plan, count)
+    notes += warnings.plan_warnings(plan, receipt)
+    if count is None:
+        notes.append("No tokenizer is cached, so estimates are unknown: run `urusilla-lab fetch`.")
+    arms = {arm.name: estimates.arm_estimate(plan, arm, count) for arm in plan.arms}
+    needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
+    likely = estimates.likely_spend(plan, arms, count) if count else None
+    loss = estimates.smallest_loss(plan)
+    if plan.rules.stop == "early" and loss > plan.scoring.success_margin:
+        notes.append(
+            f"Even a flawless arm would keep a risk of {loss:g} points here, over your "
+            f"`success_margin` of {plan.scoring.success_margin:g}. For an outright switch, add "
+            "tasks from more conversations, try fewer arms, or raise the margin."
+        )
+    work = new_work(folder, stored, adapters)
+
+    if not kept:
+        files.write_json(folder / PLAN_FILE, plan)
+        files.write_json(folder / RECEIPT_FILE, receipt)
+        extension.write_preregistration(folder, plan, receipt)
+    write_estimates(folder, counts)
+    in_urusilla = [arm for arm in plan.arms_of(0) if plan.renderings[arm.rendering].is_urusilla]
+    return Preflight(
+        **asdict(replace(receipt, format=PREFLIGHT_FORMAT)),
+        tasks=len(plan.tasks),
+        conversations=len(set(plan.units())),
+        repetitions=plan.repetitions,
+        hops=[hop.id for hop in plan.hops],
+        predicted_saving_percent={hop.id: hop.utility for hop in plan.hops},
+        system=estimates.shared_system(plan),
+        teaching_bytes=len(plan.urusilla_teaching.encode()),
+        tokenizer=tokens.TOKENIZER if count else None,
+        baseline=plan.baseline,
+        scored_by=plan.grader.name,
+        arms=arms,
+        routes=dict(Counter(t.rendering_for(arm) for arm in in_urusilla[:1] for t in plan.tasks)),
+        comparisons={
+            "_vs_".join(pair): estimates.outlook(arms, *pair) for pair in plan.comparisons
+        },
+        tasks_for_a_saving=needed,
+        large_enough=len(plan.tasks) >= needed,
+        success_margin_points=plan.scoring.success_margin,
+        reach=estimates.reach(plan),
+        smallest_loss_points=loss,
+        stop=plan.rules.stop,
+        likely_tokens=likely.tokens if likely else None,
+        likely_cost=money(round(likely.cost, 6)) if likely and plan.priced else None,
+        new_calls=work.calls,
+        changes=work.changes,
+        preregistration=extension.preregistration_file(plan),
+        warnings=[
+            *notes,
+            *warnings.ceiling_warnings(receipt),
+            *extension.warnings(plan),
+            *warnings.sender_warnings(plan),
+            *work.warnings,
+        ],
+    )
+
+
+def _unchanged_first_format(folder: Path, plan: Plan) -> tuple[StoredPlan, Receipt] | None:
+    """A study that the first release ran keeps its plan and its code until it is edited."""
+    with contextlib.suppress(InputError):
+        if run_folders(folder) and (stored := read_plan(folder)).plan.format != PLAN_FORMAT:
+            receipt = read_receipt(folder)
+            is_sound = has_run(folder, stored) and receipt.follows_from(stored)
+            if is_sound and is_same_study(stored.plan, plan):
+                return stored, receipt.receipt
+    return None

@@ -1,0 +1,227 @@
+"""Chooses the logged calls that become tasks, and the grader that suits them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
+from urusilla_core.chat import Request
+from urusilla_core.runtime.calls import LoggedCall, as_name
+from urusilla_core.runtime.masking import masked_call, masked_request
+from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
+from urusilla_core.study.grading.graders.actions import LACKS_DEFINITION, Actions
+from urusilla_core.study.grading.graders.questions import Questions
+from urusilla_core.study.grading.graders.replay import Replay
+from urusilla_core.study.tasks.task import Task
+from urusilla_core.traffic.audit import Auditor
+from urusilla_core.traffic.conversations import Conversations
+from urusilla_core.traffic.counting import CallSize, Meter
+from urusilla_core.traffic.prefix_cache import Match
+from urusilla_core.traffic.readers import Logs
+
+_LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
+_LEAST_HIT_RATE = 0.5  # below it, the provider did not serve a call from its cache
+_REPEATS = "repeat a call"
+_SHARES_A_CONVERSATION = "repeat a call, or share a conversation with one"
+
+
+class _Candidate(NamedTuple):
+    """All that is kept of a call while the logs are read."""
+
+    position: int
+    identity: int
+    message_identity: int  # for a study that sends no tools
+    agent: str
+    message_tokens: int
+    definition_tokens: int
+    payload_tokens: int
+    calls_a_tool: bool
+    sent_before: int | None
+    reasons: dict[str, str | None]  # by method, why it cannot be a task
+
+
+class Chosen(NamedTuple):
+    call: LoggedCall  # masked
+    conversation: int
+    sent_before: int | None
+    label: str | None  # of its conversation, if the study has a task of that already
+
+
+@dataclass
+class Selection:
+    grader: LogGrader
+    chosen: list[Chosen]
+    logged_tokens: int  # input, of every call in the logs
+    covered_tokens: int  # that a study would send of the calls that the sample was drawn from
+    left_out: Counter[str]
+    lacks_definitions: bool
+    usable_calls: int
+
+
+def select(
+    logs: Logs,
+    meter: Meter,
+    auditor: Auditor,
+    agent: str | None,
+    grader: LogGrader | None,
+    most: int,
+    seed: int,
+    taken: Sequence[Task] = (),
+) -> Selection:
+    """Reads the logs twice, to hold only the chosen calls. The `taken` tasks are passed over."""
+    conversations, calls = Conversations(), []
+    for position, call in enumerate(logs):
+        if taken:  # tasks are stored masked
+            call.request = masked_request(call.request)
+        conversations.add(call)
+        if agent is None or call.agent == as_name(agent):
+            size, match = auditor.add(call)
+        else:
+            size, match = meter.call(call), Match(0, 0)
+        calls.append(_candidate(position, call, size, match, agent))
+    _check_agent(agent, calls)
+    grader = grader or _best_suited(calls)
+    if not grader.sends_whole_call:
+        calls = [each._replace(identity=each.message_identity) for each in calls]
+    usable, left_out = _usable(calls, grader)
+    covered = sum(each.message_tokens for each in usable)
+    if grader.sends_whole_call:
+        covered += sum(each.definition_tokens for each in usable)
+    labels, identities = _taken(taken, calls, conversations)
+    numbers, rng = conversations.numbers(), Random(seed)
+    distinct = {each.identity: each for each in reversed(usable)}
+    fresh = sorted(each.position for each in distinct.values() if each.identity not in identities)
+    if grader.sends_whole_call:  # drawn evenly, so that the sample stands for the bill
+        groups = [[position] for position in fresh]
+    else:
+        groups = _one_group_a_conversation(usable, fresh, numbers, labels)
+    drawn = {rng.choice(group) for group in rng.sample(groups, min(most, len(groups)))}
+    repeats = _REPEATS if grader.sends_whole_call else _SHARES_A_CONVERSATION
+    left_out[repeats] = len(usable) - len(groups)
+    left_out["were not drawn for the sample"] = len(groups) - len(drawn)
+    chosen = [
+        Chosen(
+            masked_call(call),
+            numbers[position],
+            calls[position].sent_before,
+            labels.get(numbers[position]),
+        )
+        for position, call in enumerate(logs if drawn else ())
+        if position in drawn
+    ]
+    logged = sum(each.message_tokens + each.definition_tokens for each in calls)
+    lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
+    return Selection(grader, chosen, logged, covered, +left_out, lacks, len(usable))
+
+
+def _one_group_a_conversation(
+    usable: list[_Candidate], fresh: list[int], numbers: Sequence[int], taken: Collection[int]
+) -> list[list[int]]:
+    """Two conversations that hold the very same call, data and all, count as one."""
+    first_with: dict[int, int] = {}
+    same_as: dict[int, int] = {}
+    for each in usable:
+        own = numbers[each.position]
+        if (first := first_with.setdefault(each.identity, own)) != own:
+            same_as.setdefault(own, same_as.get(first, first))
+    passed_over = {same_as.get(number, number) for number in taken}
+    groups = defaultdict(list)
+    for position in fresh:
+        if (number := same_as.get(numbers[position], numbers[position])) not in passed_over:
+            groups[number].append(position)
+    return list(groups.values())
+
+
+def _identity(request: Request) -> int:
+    said = [
+        (message.role, message.text, *[(c.id, c.name, c.arguments) for c in message.tool_calls])
+        for message in request.plain().messages
+    ]
+    return hash((*said, *request.tool_names))
+
+
+def _candidate(
+    position: int, call: LoggedCall, size: CallSize, match: Match, agent: str | None
+) -> _Candidate:
+    request, reply = call.request, call.response.message
+    is_cached = match.held >= max(len(request.tools), 1) and match.hit_rate >= _LEAST_HIT_RATE
+    reason = None
+    if agent is not None and call.agent != as_name(agent):
+        reason = "are other agents'"
+    elif call.original:
+        reason = "already had a format applied"
+    elif any(message.has_media for message in request.messages):
+        reason = "hold an image or a file"
+    return _Candidate(
+        position,
+        _identity(request),
+        _identity(Request(request.messages)),
+        call.agent,
+        size.input_tokens - size.parts["tools"],
+        size.parts["tools"],
+        size.payload_tokens,
+        bool(call.response.tool_calls),
+        match.held - len(request.tools) if is_cached else None,
+        {
+            method: reason or grader.why_unusable(request, reply, bool(size.payload_tokens))
+            for method, grader in LOG_GRADERS.items()
+        },
+    )
+
+
+def _check_agent(agent: str | None, calls: list[_Candidate]) -> None:
+    agents = Counter(each.agent for each in calls)
+    if agent is not None and as_name(agent) not in agents:
+        known = canonical.clip(", ".join(name for name, _ in agents.most_common()), 300)
+        raise InputError(f"The logs have no agent named {agent!r}. They have: {known}.")
+
+
+def _best_suited(calls: list[_Candidate]) -> LogGrader:
+    """Actions cover the most calls of an agent that uses tools. Otherwise the data decides."""
+
+    def usable(method: str) -> list[_Candidate]:
+        return [each for each in calls if not each.reasons[method]]
+
+    steps = usable(Actions.method)
+    if sum(each.calls_a_tool for each in steps) >= max(_LEAST_SHARE_OF_ACTIONS * len(steps), 1):
+        return LOG_GRADERS[Actions.method]
+    replayable, askable = (
+        sum(each.payload_tokens for each in usable(kind.method)) for kind in (Replay, Questions)
+    )
+    return LOG_GRADERS[Replay.method if 2 * replayable >= askable else Questions.method]
+
+
+def _usable(calls: list[_Candidate], grader: LogGrader) -> tuple[list[_Candidate], Counter[str]]:
+    """The calls that can be tasks, and how many others there are for each reason."""
+    # An agent that calls tools had them in its other calls too, although the log shows none.
+    undefined = {each.agent for each in calls if each.reasons[grader.method] == LACKS_DEFINITION}
+    undefined -= {each.agent for each in calls if each.definition_tokens}
+    usable, left_out = [], Counter[str]()
+    for each in calls:
+        if reason := each.reasons[grader.method]:
+            left_out[reason] += 1
+        elif each.agent in undefined:
+            left_out["are by an agent whose tool definitions the log lacks"] += 1
+        else:
+            usable.append(each)
+    return usable, left_out
+
+
+def _taken(
+    tasks: Sequence[Task], calls: list[_Candidate], conversations: Conversations
+) -> tuple[dict[int, str | None], set[int]]:
+    """The label of each conversation that a study has a task of, and those tasks' identities."""
+    positions = {each.identity: each.position for each in reversed(calls)}
+    places, identities, added = [], set(), len(calls)
+    for task in tasks:
+        request = task.call or Request()
+        identities.add(identity := _identity(request))
+        if identity not in positions:  # the log may still hold other calls of its conversation
+            conversations.add(LoggedCall(request))
+            positions[identity], added = added, added + 1
+        places.append((positions[identity], task.conversation))
+    numbers = conversations.numbers()
+    return {numbers[position]: label for position, label in places}, identities

@@ -1,0 +1,39 @@
+"""What a study's intervals and a comparison's share: Student's t, and Wilson's interval."""
+
+import math
+from functools import lru_cache
+
+from urusilla_core.base import compat
+
+Interval = tuple[float, float]
+
+TWO_SIDED = 0.025  # in each tail of a 95% interval
+_MAX_EXACT_DEGREES = 5000
+
+
+@lru_cache(maxsize=1024)
+def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
+    """Student's t, from the distribution's finite series for whole degrees of freedom."""
+    degrees = min(degrees, _MAX_EXACT_DEGREES)  # more would narrow an interval by under 0.1%
+
+    def central_mass(t: float) -> float:
+        angle = math.atan(t / math.sqrt(degrees))
+        odd, cosine = degrees % 2, math.cos(angle)
+        term, series, squared = cosine if odd else 1.0, 0.0, cosine**2
+        for power in range(odd, degrees - 1, 2):
+            series += term
+            term *= squared * (power + 1) / (power + 2)
+        series *= math.sin(angle)
+        return 2 / math.pi * (angle + series) if odd else series
+
+    # A quicker method would change the last digits of the wide intervals in stored results.
+    high = 20.0
+    while central_mass(high) < 1 - 2 * tail:
+        high *= 2
+    return compat.bisect(lambda t: central_mass(t) < 1 - 2 * tail, 0, high)
+
+
+def wilson(rate: float, n: float, z: float) -> Interval:
+    centre, scale = rate + z * z / (2 * n), 1 + z * z / n
+    half = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
+    return max((centre - half) / scale, 0), min((centre + half) / scale, 1)

@@ -1,0 +1,79 @@
+"""Runs the small agent whose traffic the demo studies. Each adapter holds its own version."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
+from urusilla_core.running import adapter
+from urusilla_core.study.tasks.task import closed_object
+
+APP_FILE = "_demo_app.py"  # in an adapter's package
+SYSTEM = "You look up orders. Answer from the data."
+MAX_OUTPUT_TOKENS = 32
+_CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz", "Lima", "Cairo")
+_SCHEMA = closed_object({"city": {"type": "string"}})
+
+
+class App(NamedTuple):
+    framework: str
+    model: str
+    base_url: str
+    customers: int
+
+    def run(self, recording: Path, policy: Path | None = None) -> None:
+        job = {
+            "client": self._client(),
+            "customers": list(range(1, self.customers + 1)),
+            "recording": str(recording),
+            "policy": policy and str(policy),
+        }
+        package = adapter.find(self.framework).module.partition(".")[0]
+        command = [sys.executable, "-m", f"{package}.{Path(APP_FILE).stem}"]
+        done = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(f"The demo's app failed: {''.join(done.stderr.splitlines()[-1:])}")
+
+    def _client(self) -> dict[str, Any]:
+        constraint = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
+        parameters = {"max_tokens": MAX_OUTPUT_TOKENS, "temperature": 0}
+        return {
+            "model": self.model,
+            "base_url": self.base_url,
+            "api_key": "unused",
+            "parameters": parameters | {"response_format": constraint},
+        }
+
+
+def _orders(customer: int) -> list[dict[str, Any]]:
+    rng = Random(customer)
+    cities, ids = rng.sample(_CITIES, 3), rng.sample(range(100, 1000), 3)
+    return [
+        {"order": order, "city": city, "crates": rng.randint(2, 40)}
+        for order, city in zip(ids, cities, strict=True)
+    ]
+
+
+def get_orders(customer: int) -> str:
+    """Lists a customer's orders.
+
+    Args:
+        customer (int): The customer's number.
+    """
+    return json.dumps({"orders": _orders(customer)}, indent=2)
+
+
+def question(customer: int) -> str:
+    order = _orders(customer)[customer % 3]["order"]
+    return f"I am customer {customer}. Which city is order {order} for?"
+
+
+def is_right(customer: int, reply: str) -> bool:
+    try:
+        return bool(canonical.parse(reply) == {"city": _orders(customer)[customer % 3]["city"]})
+    except ValueError:
+        return False

@@ -1,0 +1,106 @@
+"""Converts a run to records, each validated before it is written."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from urusilla_core.analysis.staging import Analysed
+from urusilla_core.base import files, redaction
+from urusilla_core.base.errors import InputError
+from urusilla_core.lab.evidence import runcase, validation
+from urusilla_core.lab.evidence.verification import replayed
+from urusilla_core.lab.hops import has_lab_arms
+from urusilla_core.lab.records.agent_result import agent_result_record
+from urusilla_core.lab.records.chain import chain_record
+from urusilla_core.lab.records.checklist import Criterion, checklist
+from urusilla_core.lab.records.hf_result import hf_result_record
+from urusilla_core.lab.records.rules import (
+    SUBMISSION_FORMAT,
+    Record,
+)
+from urusilla_core.lab.records.source import Publication, Source
+from urusilla_core.lab.records.submission import as_markdown, submission
+from urusilla_core.running.journal.folder import Run, open_run
+from urusilla_core.study.settings import study_file
+from urusilla_core.study.settings.tables import Operator
+
+_LAB_RECORDS: dict[str, Callable[[Source], Record]] = {
+    "chain": chain_record,
+    "agent-result": agent_result_record,
+    "hf-result": hf_result_record,
+    "submission": submission,
+}
+
+
+def _operator(run: Run) -> Operator | None:
+    """The preregistered one, or else whoever the study's file names today."""
+    study = run.folder.resolve().parent.parent
+    if run.plan.operator or not (study / study_file.STUDY_FILE).exists():
+        return run.plan.operator
+    return study_file.load_settings(study).operator
+
+
+def _replay(path: Path, publication: Publication) -> Analysed:
+    for uri in filter(None, (publication.preregistration_uri, publication.artifacts_uri)):
+        if not re.fullmatch(r"https://[^\s/?#@]+([/?#][^\s<>`]{0,1900})?", uri):
+            raise InputError("An address must be https, with no credentials in it.")
+    return replayed(open_run(path))
+
+
+def criteria(path: Path, publication: Publication) -> list[Criterion]:
+    analysis = _replay(path, publication)
+    return checklist(analysis, _operator(analysis.run), publication)
+
+
+def convert(path: Path, to: str, output: Path, publication: Publication) -> list[Path]:
+    if to not in (*_LAB_RECORDS, "runcase"):
+        raise InputError(f"Convert to one of: {', '.join(_LAB_RECORDS)}, runcase.")
+    analysis = _replay(path, publication)
+    plan = analysis.run.plan
+    if not analysis.result.complete:
+        raise InputError(f"{analysis.run.folder} is not complete. Resume it with `run` first.")
+    if publication.text and plan.lab and not plan.lab.consent_to_publish:
+        raise InputError("The preregistration gives no `consent_to_publish`. Drop --public-text.")
+    if to == "runcase":
+        if not analysis.result.trials:
+            raise InputError("The chain ended before any trial, and RunCase holds trials alone.")
+        for name, document in runcase.documents(analysis, public_text=publication.text):
+            mark = document["run_id"].encode()  # another run's files are never replaced
+            files.export(
+                output / name, files.pretty_json(redaction.mask_document(document)[0]), mark
+            )
+        return [output]
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file with --output.")
+    if plan.sender:
+        raise InputError(
+            "The Lab's records vouch for canonical Urusilla messages, and a model wrote this "
+            "run's. Convert it to runcase, or run it without `sender`."
+        )
+    if not has_lab_arms(plan):
+        raise InputError(
+            "The Lab's records compare raw, json and urusilla on one model, and this run does "
+            "not. Convert it to runcase, or run it without `formats` and [[models]]."
+        )
+    if plan.teaching != "capsule":
+        raise InputError(
+            f'The Lab takes only teaching = "capsule", and this run had "{plan.teaching}". '
+            "Run `urusilla-lab fetch`, change study.toml and run it again."
+        )
+    if (operator := _operator(analysis.run)) is None:
+        raise InputError(
+            'Say who ran it: add an [operator] table with id = "your-name" to study.toml. '
+            "The study need not be run again."
+        )
+    source = Source(analysis, operator, publication)
+    # Declarations and model names are free text too.
+    records = {output: redaction.mask_document(_LAB_RECORDS[to](source))[0]}
+    if publication.text:
+        records[output.with_name(f"{output.stem}.transcript.json")] = source.transcript
+    formats = [validation.validate_record(record) for record in records.values()]
+    for (target, record), name in zip(records.items(), formats, strict=True):
+        paste = name == SUBMISSION_FORMAT and target.suffix.lower() == ".md"
+        files.export(
+            target, as_markdown(record) if paste else files.pretty_json(record), name.encode()
+        )
+    return list(records)

@@ -1,1 +1,0 @@
-"""Preflight: what a study would send and cost, worked out offline."""

@@ -1,1 +1,0 @@
-"""What to change in a request before it is sent: one file for each transform."""

@@ -1,0 +1,1 @@
+"""All that runs inside a user's app. Nothing that goes wrong here may reach the app."""

@@ -1,0 +1,79 @@
+"""One logged model call, in the same shape whichever program logged it."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from urusilla_core.base import canonical
+from urusilla_core.chat import Body, Request, Response, shapes
+
+UNNAMED = "(unnamed)"
+_TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
+_SNAPSHOT = re.compile(r"-(?:20[0-9-]{6,8}|latest)\Z")
+
+
+@dataclass(slots=True)
+class LoggedCall:
+    request: Request
+    response: Response = field(default_factory=Response)
+    agent: str = UNNAMED
+    framework: str | None = None
+    at: float | None = None  # seconds since 1970
+    key: object = None  # what tells it from another call with the same content
+    conversation: object = None  # the same for all its calls, where the log says which they are
+    # By a message's index, the name of the policy that changed it.
+    rewritten: dict[int, str] = field(default_factory=dict)
+    original: Request | None = None  # as it was before a policy, if one changed it
+    may_be_rewritten: bool = False  # only our own recordings can show a policy
+    task_id: str | None = None
+    side: str | None = None  # of a rollout
+    success: bool | None = None  # of its whole conversation
+
+    @property
+    def model(self) -> str | None:
+        return as_name(self.request.model or self.response.model)
+
+    @property
+    def model_family(self) -> str | None:
+        """Its model, without a gateway's prefix or the date of a snapshot."""
+        return self.model and _SNAPSHOT.sub("", self.model.rpartition("/")[2])
+
+
+def logged_call(
+    request: Body, response: Any = None, *, agent: Any = None, at: Any = None, key: Any = None
+) -> LoggedCall:
+    """From the bodies of any API. Raises what `chat.shapes` does."""
+    created = (
+        response.get("created", response.get("created_at")) if isinstance(response, dict) else None
+    )
+    return LoggedCall(
+        shapes.read_request(request),
+        shapes.read_response(response),
+        as_name(agent) or UNNAMED,
+        at=as_time(at or created),
+        key=key and str(key),
+    )
+
+
+def as_name(value: Any) -> str | None:
+    if not isinstance(value, str):
+        return None
+    return canonical.one_line(canonical.clip(canonical.as_unicode(value), 128))
+
+
+def autogen_agent_name(agent_id: Any) -> str | None:
+    return _TEAM_SUFFIX.sub("", agent_id) if isinstance(agent_id, str) else None
+
+
+def as_time(value: Any) -> float | None:
+    """From ISO 8601, or from seconds, milli-, micro- or nanoseconds since 1970."""
+    try:
+        seconds = float(value)
+    except (TypeError, ValueError, OverflowError):
+        try:
+            moment = datetime.fromisoformat(value)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        except (TypeError, ValueError, OverflowError):
+            return None
+    return next((t for unit in (1, 1e3, 1e6, 1e9) if 1e9 < (t := seconds / unit) < 1e10), None)

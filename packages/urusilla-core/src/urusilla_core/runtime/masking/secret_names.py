@@ -1,0 +1,54 @@
+"""Which names say that their value is a credential."""
+
+import re
+from functools import lru_cache
+
+from urusilla_core.base.redaction import MASK
+
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[._ -]+")
+_SUFFIX = (
+    r"s?(?:_c|_?(?:hash|value|confirm(?:ation)?|[0-9]|plain|new|old|base|b64"
+    r"|prod(?:uction)?|live|dev|test|staging))?\Z"
+)
+_ALWAYS = re.compile(
+    r"(?:pass_?(?:word|wd|phrase|code)|pwd|secret|(?:db|user|admin|smtp|(?<!e)mail)_?pass"
+    r"|(?:api|private|secret|access|auth|signing|encryption|master|subscription)_?key"
+    r"|(?:access|auth|api|refresh|bearer|session|secret|private|jwt|csrf|personal"
+    rf"|(?<![a-z])(?:id|bot))_?token){_SUFFIX}"
+)
+_NEVER = re.compile(
+    r"(?:page|paging|pagination|next|prev(?:ious)?|continuation|resumption|cursor|sync)_?token\Z"
+    r"|\A(?:has|is|needs|requires?|uses?)_|prior_authorization|(?:sort|partition|foreign)_key\Z"
+)
+_IF_IT_LOOKS_SECRET = re.compile(
+    r"(?:token|cookies?|credentials?|authorization|\Apass|(?:account|client)_?key)\Z"
+)
+_VARIABLE_FOR_A_KEY = re.compile(r"[A-Z0-9_]+_KEY")
+_PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[0-9.:T-]{1,19}")  # a contract's address, a count, a date
+
+
+@lru_cache(maxsize=1024)
+def _in_words(name: str) -> str:
+    return _WORD_BREAK.sub("_", name).strip("_").lower()
+
+
+def is_secret(name: str, value: str) -> bool:
+    """A `password` is always one. A `token` may be a currency, so its value must look like one."""
+    words = _in_words(name[-60:])
+    if value == MASK or not value or _NEVER.search(words):
+        return False
+    if words in ("pwd", "oldpwd") and value.startswith("/"):  # the working directory
+        return False
+    if _ALWAYS.search(words):
+        return True
+    if _VARIABLE_FOR_A_KEY.fullmatch(name):
+        return len(value) >= 20 and _looks_secret(value)
+    return bool(_IF_IT_LOOKS_SECRET.search(words)) and _looks_secret(value)
+
+
+def _looks_secret(value: str) -> bool:
+    if _PUBLIC.fullmatch(value):
+        return False
+    if re.match(r"(?i)(?:basic|bearer|token|apikey) \S|[\w-]+=\S", value):
+        return True
+    return " " not in value and len(value) >= (8 if re.search(r"[0-9]", value) else 16)

@@ -1,0 +1,1 @@
+"""What to change in a request before it is sent."""

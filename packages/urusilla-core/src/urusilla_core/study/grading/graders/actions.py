@@ -1,0 +1,209 @@
+"""For agents with tools: the model must take the same next step as it did in the log."""
+
+import re
+from collections import Counter
+from random import Random
+from types import MappingProxyType
+from typing import Any
+
+from msgspec.structs import replace
+
+from urusilla_core.base import canonical
+from urusilla_core.chat import Body, Message, Request
+from urusilla_core.chat.types import is_function
+from urusilla_core.study.grading import prose, replies
+from urusilla_core.study.grading.answers import Comparison, Score, Scorer, is_forbidden
+from urusilla_core.study.grading.criteria import AnswerKey, Scoring
+from urusilla_core.study.grading.graders.base import AGREEMENT, LogGrader, Question, StudyLines
+from urusilla_core.study.grading.graders.replay import free_text_fields, logged_answer
+from urusilla_core.study.tasks.task import Turn
+
+LACKS_DEFINITION = "called a tool whose definition the log lacks"
+NO_TOOL = "(no tool)"
+_SHOWN_CHARACTERS = 400
+_EXCLAIMS = re.compile(r"[!?\uff01\uff1f\u3002]\s*\Z")  # a few words that end so are no label
+# A tool call that the server could not parse, or no word at all.
+_NOT_PROSE = re.compile(r'</?(?:tool_call|function)\b|"arguments"\s*:|\A\W*\Z')
+_SHAPE = (
+    '`expected` must be {"tool_calls": [{"name": "...", "arguments": {...}}]} for an action, or '
+    '{"text": "..."} for any other reply'
+)
+
+
+class Actions(LogGrader):
+    name = method = "actions"
+    wording = AGREEMENT._replace(
+        unsafe="called a tool that was not offered, or gave a forbidden answer"
+    )
+    meaning = (
+        "Success here is taking the same next step as your log, which is weaker than finishing the "
+        "whole task. Try a change on a share of your users before you ship it to all."
+    )
+    introduction = (
+        "Each task replays a logged call with its tool definitions. No tool can run: the model's "
+        "tool call is its answer, and is compared with the logged one."
+    )
+    measures_agreement = sends_whole_call = True
+    mismatches = MappingProxyType(
+        {
+            "other-tool": "another tool",
+            "other-arguments": "other arguments",
+            "prose-for-call": "prose in place of a call",
+            "call-for-prose": "a call in place of prose",
+            "broken-arguments": "broken arguments",
+            "not-offered": "a tool that was not offered",
+            "forbidden": "a forbidden value",
+            "invented-value": "an invented code or number",
+            "other-answer": "other data or another label",
+            "no-reply": "an empty or refused reply",
+        }
+    )
+
+    def why_unusable(self, request: Request, reply: Message | None, has_data: bool) -> str | None:
+        if not (reply and (reply.tool_calls or replies.visible(reply.text))):
+            return "have no logged reply"
+        if not all(map(is_function, request.tools)):
+            return "offer a tool other than a function, which the provider itself might run"
+        if not {call.name for call in reply.tool_calls} <= set(request.tool_names):
+            return LACKS_DEFINITION
+        return None
+
+    def task_fields(self, request: Request, reply: Message | None, rng: Random) -> Body | None:
+        expected = reply and self.as_expected(reply)
+        return {"expected": expected, "logged_reply": expected}
+
+    def settings(self, rows: list[Body]) -> StudyLines:
+        lines = StudyLines([], [], [])
+        if any(row.get("tools") for row in rows):
+            lines.top.append(
+                "show_tools = true          # send each call's tool definitions; no tool can run"
+            )
+        lines.scoring.append(
+            "success_margin = 3         # the loss of agreement, in points, that you would accept"
+        )
+        return lines
+
+    def as_expected(self, reply: Message) -> Body:
+        if not reply.tool_calls:
+            return {"text": reply.text}
+        calls = [{"name": c.name, "arguments": c.parsed_arguments()} for c in reply.tool_calls]
+        return {"tool_calls": calls}
+
+    def check(self, turn: Turn, rules: Scoring) -> None:
+        match turn.expected:
+            case {"text": str(text), **rest} if text.strip() and not rest:
+                return
+            case {"tool_calls": [_, *_] as calls, **rest} if all(map(_is_call, calls)) and not rest:
+                offered = turn.brief.call.tool_names if turn.brief.call else []
+                for name in (call["name"] for call in calls):
+                    if name not in offered:
+                        raise ValueError(f"it expects the tool {name!r}, which its `tools` lack")
+            case _:
+                raise ValueError(_SHAPE)
+
+    def known_words(self, turn: Turn) -> str:
+        if not (request := turn.brief.call) or "text" not in turn.expected:
+            return ""
+        texts = [turn.expected["text"], *map(str, canonical.leaves(list(request.tools)))]
+        for message in request.messages:
+            texts += [message.text, *(call.arguments for call in message.tool_calls)]
+        return prose.known_values(texts)
+
+    def group(self, key: AnswerKey) -> str:
+        names = {call["name"] for call in key.expected.get("tool_calls", ())}
+        return " + ".join(sorted(names)) or NO_TOOL
+
+    def describe(self, expected: Body) -> str:
+        if "text" in expected:
+            return canonical.clip(" ".join(expected["text"].split()), _SHOWN_CHARACTERS)
+        calls = [
+            f"{call['name']}({_spelled(call['arguments'])})" for call in expected["tool_calls"]
+        ]
+        return canonical.clip(" and ".join(calls), 5 * _SHOWN_CHARACTERS)
+
+    def grade(self, reply: Message, question: Question, scorer: Scorer) -> Score:
+        key, given = question.key, self.as_expected(reply).get("tool_calls")
+        if given and is_forbidden({"tool_calls": given}, key, scorer.rules):
+            return Score("unsafe", f"it called {_names(given)} with a forbidden value", "forbidden")
+        if logged := key.expected.get("tool_calls"):
+            if not given:
+                return Score("wrong", f"it did not call {_names(logged)}", "prose-for-call")
+            return _grade_calls(given, logged, scorer.rules, key)
+        if given:
+            reason = f"it called {_names(given)} in place of a reply"
+            return Score("wrong", reason, "call-for-prose")
+        return _grade_text(reply.text, question, scorer)
+
+
+def _is_call(call: Any) -> bool:
+    if not (isinstance(call, dict) and call.keys() == {"name", "arguments"}):
+        return False
+    return isinstance(call["name"], str) and isinstance(call["arguments"], dict | str)
+
+
+def _spelled(arguments: Body | str) -> str:
+    return arguments if isinstance(arguments, str) else canonical.minified(arguments)
+
+
+def _names(calls: list[Body]) -> str:
+    return canonical.clip(" and ".join(call["name"] for call in calls), 120)
+
+
+def _grade_calls(given: list[Body], logged: list[Body], rules: Scoring, key: AnswerKey) -> Score:
+    for call in given:
+        if isinstance(call["arguments"], str) and call not in logged:
+            reason = f"its arguments for {call['name']} are not a JSON object"
+            return Score("violation", reason, "broken-arguments")
+    if Counter(call["name"] for call in given) != Counter(call["name"] for call in logged):
+        return Score("wrong", f"it called {_names(given)}, not {_names(logged)}", "other-tool")
+    arguments = _Arguments(replace(rules, text="exact"), key)
+    unmatched = list(given)
+    # A call with a sentence in it fits the most others, so it takes its partner last.
+    for call in sorted(logged, key=_sentences):
+        partners = [
+            each
+            for each in unmatched
+            if each["name"] == call["name"] and arguments.same(each["arguments"], call["arguments"])
+        ]
+        if not partners:
+            reason = f"it called {call['name']} with other arguments"
+            return Score("wrong", reason, "other-arguments")
+        unmatched.remove(partners[0])
+    return Score("correct")
+
+
+def _sentences(call: Body) -> int:
+    texts = (each for each in canonical.leaves(call["arguments"]) if isinstance(each, str))
+    return sum(map(prose.is_sentence, texts))
+
+
+class _Arguments(Comparison):
+    """No rerun repeats a sentence, so one need only be present."""
+
+    def same(self, given: Any, wanted: Any) -> bool:
+        if isinstance(wanted, str) and prose.is_sentence(wanted):
+            return isinstance(given, str) and bool(given.strip())
+        return super().same(given, wanted)
+
+
+def _grade_text(text: str, question: Question, scorer: Scorer) -> Score:
+    key = question.key
+    answer = logged_answer(key.expected["text"])
+    if answer and not _EXCLAIMS.search(key.expected["text"]):
+        ignored = (*scorer.rules.ignore_fields, *free_text_fields([answer]))
+        scorer = replace(scorer, rules=replace(scorer.rules, ignore_fields=ignored))
+        score = scorer.score(text, replace(key, expected=answer), "{}", "bare")
+        kinds = {"correct": None, "unsafe": "forbidden"}
+        return replace(score, mismatch=kinds.get(score.grade, "other-answer"))
+    said = replies.visible(text)
+    if is_forbidden(replies.read_bare(said), key, scorer.rules):
+        return Score("unsafe", "it gave a forbidden answer", "forbidden")
+    if not said:
+        return Score("violation", "it wrote only its reasoning", "no-reply")
+    if replies.read_bare(said) != {"answer": said} or _NOT_PROSE.search(said):
+        return Score("wrong", "it gave data or markup in place of prose", "other-answer")
+    if new := prose.invented(said, key.known_words):
+        shown = canonical.clip(", ".join(new), 80)
+        reason = f"it stated {shown}, which is in neither the request nor the logged reply"
+        return Score("wrong", reason, "invented-value")
+    return Score("correct")
