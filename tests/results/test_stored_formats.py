@@ -206,7 +206,7 @@ LATER_RELEASE = {
         "    baseline: str | None = None\n",
         "    baseline: str | None = None\n    mood: int = 0\n",
     ),
-    "grading/violations.py": ("it is not one valid JSON object", "that was no JSON"),
+    "grading/criteria.py": ("it is not one valid JSON object", "that was no JSON"),
     "grading/answers.py": ("it answered", "it said"),
     "analysis/comparisons.py": ("it costs more", "it is dearer"),
     "analysis/flags.py": ("A rate limit ended", "Throttling ended"),

@@ -1,5 +1,6 @@
 """Builds the result of a run from its plan and journal alone."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,27 +8,28 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core.analysis import flags, looks
-from urusilla_core.analysis.agreement import agreement
-from urusilla_core.analysis.arms import repairs_of, task_records
+from urusilla_core.analysis.arms import lost_at, repairs_of, task_records
 from urusilla_core.analysis.comparisons import analyse
 from urusilla_core.analysis.decision import recommendation
 from urusilla_core.analysis.ledger import tokens_of
 from urusilla_core.analysis.result import (
     RESULT_FORMAT,
+    Agreement,
     CapsuleStatus,
+    Disagreement,
     JournalHead,
     Progress,
     Result,
     Spending,
+    ToolAgreement,
     TrialResult,
 )
-from urusilla_core.analysis.senders import lost_at
 from urusilla_core.base import compat, files
 from urusilla_core.base.canonical import sha256
 from urusilla_core.running.journal.entries import Amount, Stop
 from urusilla_core.running.journal.folder import RESULT_FILE, Run
 from urusilla_core.running.journal.index import Attempt, charged
-from urusilla_core.running.scripts.replay import RunState
+from urusilla_core.running.scripts.replay import MatchedSet, RunState
 from urusilla_core.study.plan import Plan
 
 
@@ -198,3 +200,49 @@ def _trials(plan: Plan, state: RunState) -> Iterator[TrialResult]:
                     fell_back=receiver.fell_back(trial),
                     lost_at=lost_at(trial),
                 )
+
+
+def agreement(plan: Plan, state: RunState) -> Agreement | None:
+    if not plan.grader.mismatches:
+        return None
+    trials: dict[str, Counter[str]] = defaultdict(Counter)
+    agreed: dict[str, Counter[str]] = defaultdict(Counter)
+    disagreements = []
+    for matched in (each for receiver in state.receivers for each in receiver.sets):
+        tool = plan.grader.group(plan.tasks[matched.task].turns[0])
+        for trial in matched.trials:
+            if trial.outcome:
+                trials[tool][trial.arm] += 1
+                agreed[tool][trial.arm] += trial.outcome.grade == "success"
+        disagreements += _disagreements(plan, matched)
+    kinds: dict[str, Counter[str]] = {arm.name: Counter() for arm in plan.arms}
+    for each in disagreements:
+        kinds[each.arm][each.kind] += 1
+    commonest = sorted(trials, key=lambda tool: (-trials[tool].total(), tool))
+    return Agreement(
+        {tool: ToolAgreement(dict(trials[tool]), dict(agreed[tool])) for tool in commonest},
+        {arm: dict(sorted(counts.items())) for arm, counts in kinds.items()},
+        disagreements,
+    )
+
+
+def _disagreements(plan: Plan, matched: MatchedSet) -> list[Disagreement]:
+    grader, task, found = plan.grader, plan.tasks[matched.task], []
+    baselines = {arm.name for arm in plan.arms if arm.rendering == plan.baseline}
+    rerun = next((trial.outcome for trial in matched.trials if trial.arm in baselines), None)
+    rerun_agreed = rerun.grade == "success" if rerun and rerun.grade != "call-failed" else None
+    for trial in matched.trials:
+        score = trial.outcome.scores[-1] if trial.outcome else None
+        if score and score.mismatch and (reply := trial.steps[-1].attempts[-1].settled):
+            found.append(
+                Disagreement(
+                    task.id,
+                    matched.repetition + 1,
+                    trial.arm,
+                    score.mismatch,
+                    grader.describe(task.turns[0].expected),
+                    grader.describe(grader.as_expected(reply.message())),
+                    rerun_agreed,
+                )
+            )
+    return found

@@ -10,9 +10,8 @@ from urusilla_core.language import encode
 from urusilla_core.running.scripts.asks import Ask, Purpose, Script, call_failure
 from urusilla_core.study import prompts
 from urusilla_core.study.grading import replies
-from urusilla_core.study.grading.violations import Violation
-from urusilla_core.study.messages import PlannedMessage
-from urusilla_core.study.plan import Hop, Plan, Question
+from urusilla_core.study.grading.criteria import Violation
+from urusilla_core.study.plan import Hop, Plan, PlannedMessage, Question
 from urusilla_core.study.settings.tables import Lab
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from urusilla_core.analysis.staging import Analysed, build_result
 from urusilla_core.base import files
-from urusilla_core.lab import chain_replay, challenge, funnel, hops
+from urusilla_core.lab import chain_replay, challenge, hops
 from urusilla_core.lab.preregistration import PREREGISTRATION_FILE, preregistration
 from urusilla_core.running.extension import Extension
 from urusilla_core.running.journal.folder import Run
@@ -64,5 +64,5 @@ def analyse(run: Run) -> Analysed:
     state = LAB.replay(run.plan, run.journal)
     result = build_result(run, state)
     if run.plan.hops and not result.sealed:
-        result = funnel.with_hops(result, run, state)
+        result = chain_replay.with_hops(result, run, state)
     return Analysed(run, state, result)

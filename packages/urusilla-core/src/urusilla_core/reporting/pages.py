@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from urusilla_core.analysis.arms import lost_at
 from urusilla_core.analysis.ledger import tokens_of
-from urusilla_core.analysis.senders import lost_at
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.reporting import chart, tables, text
 from urusilla_core.reporting.findings import (

@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
+import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError, RunStopped, UrusillaError
-from urusilla_core.running import shared
-from urusilla_core.running.budget import Budget
+from urusilla_core.running.budget import Budget, joined, try_lock
 from urusilla_core.running.caller import Caller
 from urusilla_core.running.clients import Clients
 from urusilla_core.running.gate import Approved
@@ -50,7 +50,7 @@ async def execute(
 ) -> T:
     """Returns what `stage` makes of the complete run. A stopped run is staged too, and raises."""
     root = approved.folder / runs.RUNS
-    if not (lock := shared.try_lock(root / ".lock")):
+    if not (lock := try_lock(root / ".lock")):
         raise InputError(
             f"Another process is already running {approved.folder}. Wait for it; "
             f"`urusilla-lab report {approved.folder}` shows how far it is."
@@ -104,7 +104,7 @@ class _Session:
             if ceilings_file := self._approved.shared_ceilings:
                 notice = self._options.observer.notice
                 earlier = await stack.enter_async_context(
-                    shared.joined(ceilings_file, self._session, run, reused, notice)
+                    joined(ceilings_file, self._session, run, reused, notice)
                 )
             writer = Writer(run.folder / JOURNAL_FILE, run.journal, run.torn_bytes)
             stack.callback(writer.close)
@@ -213,3 +213,28 @@ def _staged_entries(folder: Path) -> int:
         return int(files.read_json(folder / RESULT_FILE)["journal"]["entries"])
     except (InputError, LookupError, TypeError, ValueError):
         return 0
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Ctrl-C cancels `work`, lets it wind down, and is then raised again."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    finished = threading.Event()
+
+    def drive() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(asyncio.wait([task]))
+        finally:
+            finished.set()
+
+    threading.Thread(target=drive, name="urusilla-run", daemon=True).start()
+    while not finished.is_set():
+        try:
+            finished.wait(0.2)
+        except KeyboardInterrupt:
+            with contextlib.suppress(RuntimeError):  # the loop may just have closed
+                loop.call_soon_threadsafe(task.cancel)
+    if task.cancelled():
+        raise KeyboardInterrupt
+    return task.result()

@@ -12,8 +12,7 @@ from urusilla_core.chat import Request
 from urusilla_core.chat.prices import MILLION
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.study import prompts
-from urusilla_core.study.messages import SEPARATOR, PlannedMessage
-from urusilla_core.study.plan import Plan, PlannedTask
+from urusilla_core.study.plan import SEPARATOR, Plan, PlannedMessage, PlannedTask
 from urusilla_core.study.settings.tables import Ceilings, Model
 
 # What a chat template may add to a request, and to each message in it.

@@ -20,7 +20,7 @@ from urusilla_core.formats.base import (
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
 from urusilla_core.study import prompts, senders
 from urusilla_core.study.arms import ChosenArms, choose_arms
-from urusilla_core.study.grading import answers, contract, fairness, inference, violations
+from urusilla_core.study.grading import answers, contract, criteria, fairness, inference
 from urusilla_core.study.histories import Histories, RenderedCall
 from urusilla_core.study.inputs import Inputs, models_of, without_defaults
 from urusilla_core.study.plan import (
@@ -83,7 +83,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         traffic=settings.traffic,
         system=(default_system if settings.system is None else settings.system).strip(),
         repair_text=prompts.REPAIR,
-        violation_words=violations.WORDS,
+        violation_words=criteria.WORDS,
         teaching=settings.teaching,
         renderings={
             name: replace(

@@ -15,8 +15,7 @@ from urusilla_core.chat.types import definitions_text
 from urusilla_core.runtime.policy.formatting import LEFT_OUT
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.runtime.policy.transforms import Notes
-from urusilla_core.study.messages import SEPARATOR, Part, PlannedMessage
-from urusilla_core.study.plan import Rendering
+from urusilla_core.study.plan import SEPARATOR, Part, PlannedMessage, Rendering
 from urusilla_core.study.settings.tables import Settings
 
 

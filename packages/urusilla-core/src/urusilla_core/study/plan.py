@@ -14,12 +14,11 @@ from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.base.files import Closed
-from urusilla_core.chat import Request
+from urusilla_core.chat import Body, Message, Request, openai
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.criteria import AnswerKey, Scoring
 from urusilla_core.study.grading.graders import Grader
-from urusilla_core.study.messages import PlannedMessage
 from urusilla_core.study.settings.tables import (
     Ceilings,
     Lab,
@@ -31,6 +30,39 @@ from urusilla_core.study.settings.tables import (
     Traffic,
     grader_of,
 )
+
+SEPARATOR = "\n\n"
+
+
+class Part(NamedTuple):
+    kind: str  # system, teaching, message, contract, negotiation, repair or reply
+    text: str
+
+
+class PlannedMessage(NamedTuple):
+    """`fields` are a logged message's others, and its content where that is not plain text."""
+
+    role: str
+    parts: tuple[Part, ...]
+    fields: Body | None = None
+
+    @property
+    def text(self) -> str:
+        return SEPARATOR.join(part.text for part in self.parts)
+
+    def on_the_wire(self) -> Body:
+        content = {"content": self.text} if self.parts else {}
+        return {"role": self.role, **content, **(self.fields or {})}
+
+    def message(self) -> Message:
+        if self.parts and not self.fields:
+            return Message(self.role, self.text)
+        return openai.read_message(self.on_the_wire())
+
+    def tool_call_texts(self) -> list[str]:
+        calls = (self.fields or {}).get("tool_calls", ())
+        return [f"{call['function']['name']} {call['function']['arguments']}" for call in calls]
+
 
 PLAN_FORMAT = "urusilla-lab-plan/2"
 PLAN_FILE = "plan.json"

@@ -8,9 +8,8 @@ from urusilla_core.base.tokens import Counter
 from urusilla_core.chat import Request
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.formats.base import ReplyShape
-from urusilla_core.study.grading.example import example
-from urusilla_core.study.messages import Part, PlannedMessage
-from urusilla_core.study.plan import Hop, Plan, PlannedTask, Question, Relay
+from urusilla_core.study.grading.contract import example
+from urusilla_core.study.plan import Hop, Part, Plan, PlannedMessage, PlannedTask, Question, Relay
 
 
 def from_user(*parts: Part) -> PlannedMessage:

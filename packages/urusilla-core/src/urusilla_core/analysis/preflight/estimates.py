@@ -14,8 +14,7 @@ from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.study import prompts
 from urusilla_core.study.bounds import Spend
-from urusilla_core.study.messages import SEPARATOR
-from urusilla_core.study.plan import LOOKS, Arm, Plan, PlannedTask
+from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
 from urusilla_core.study.settings.tables import Model
 from urusilla_core.study.tasks.task import MAX_TASKS
 

@@ -26,7 +26,7 @@ from urusilla_core.lab.records.rules import (
     Group,
     Record,
 )
-from urusilla_core.running import shared
+from urusilla_core.running import budget
 from urusilla_core.running.journal import file, folder
 from urusilla_core.study import estimate_file, plan, receipt, stored_plan
 from urusilla_core.study.settings import study_file
@@ -139,7 +139,7 @@ _FORMATS: dict[str, tuple[str | type, _Rules]] = {
     receipt.RECEIPT_FORMAT: (receipt.Receipt, _one_group(_receipt_rules)),
     estimate_file.ESTIMATES_FORMAT: (estimate_file.Estimates, _no_rules),
     folder.LATEST_FORMAT: (folder.Latest, _no_rules),
-    shared.SHARED_FORMAT: (shared.SharedSpend, _no_rules),
+    budget.SHARED_FORMAT: (budget.SharedSpend, _no_rules),
 }
 
 

@@ -11,8 +11,7 @@ from urusilla_core.base import canonical
 from urusilla_core.running.journal.entries import Revision
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.study import prompts
-from urusilla_core.study.messages import Part
-from urusilla_core.study.plan import OWN_TEXT, Plan, PlannedTask
+from urusilla_core.study.plan import OWN_TEXT, Part, Plan, PlannedTask
 from urusilla_core.study.stored_plan import StoredPlan
 
 _SETTINGS = (

@@ -12,8 +12,7 @@ from urusilla_core.chat import Request, openai
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.study import bounds
 from urusilla_core.study.grading import contract
-from urusilla_core.study.messages import Part, PlannedMessage
-from urusilla_core.study.plan import Plan
+from urusilla_core.study.plan import Part, Plan, PlannedMessage
 from urusilla_core.study.settings.tables import Model
 
 T = TypeVar("T")

@@ -36,6 +36,9 @@ class Job(Generic[T]):
     def attempts(self) -> Iterator[Attempt]:
         return (attempt for step in self.steps for attempt in step.attempts)
 
+    def only(self, wanted: Callable[[Ask], bool]) -> "Job[T]":
+        return replace(self, steps=[step for step in self.steps if wanted(step.ask)])
+
     def uninterrupted(self) -> "Job[T]":
         """Without the attempts that were sent again because a run was killed.
 

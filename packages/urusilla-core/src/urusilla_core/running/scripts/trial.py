@@ -13,10 +13,17 @@ from urusilla_core.study import prompts
 from urusilla_core.study.bounds import utf8_size
 from urusilla_core.study.grading import replies
 from urusilla_core.study.grading.answers import Score, Scorer
+from urusilla_core.study.grading.criteria import Violation
 from urusilla_core.study.grading.graders.base import Question
-from urusilla_core.study.grading.violations import Violation
-from urusilla_core.study.messages import Part, PlannedMessage
-from urusilla_core.study.plan import Arm, Plan, PlannedTask, PlannedTurn, Relay
+from urusilla_core.study.plan import (
+    Arm,
+    Part,
+    Plan,
+    PlannedMessage,
+    PlannedTask,
+    PlannedTurn,
+    Relay,
+)
 from urusilla_core.study.prompts import from_user
 
 Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]

@@ -10,8 +10,7 @@ from msgspec import Struct, field
 from urusilla_core.base import canonical, compat
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.study.grading import contract, replies
-from urusilla_core.study.grading.criteria import AnswerKey, Scoring
-from urusilla_core.study.grading.violations import WORDS, Violation
+from urusilla_core.study.grading.criteria import WORDS, AnswerKey, Scoring, Violation
 
 # Characters that no reader can tell from a plainer one, or cannot see at all.
 _LOOKALIKES = str.maketrans(

@@ -11,7 +11,7 @@ from urusilla_core.formats import python_literals
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.formats.builtin.urusilla import unpack
 from urusilla_core.language import normalize
-from urusilla_core.study.grading.violations import Violation
+from urusilla_core.study.grading.criteria import Violation
 from urusilla_core.study.tasks.task import as_answer
 
 # A chat template may have opened the block, so only its end is looked for.
