@@ -4,13 +4,12 @@ import json
 import os
 import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 
 import urusilla_core
 from support.apps import router
-from support.provider import Provider
+from support.stored import holds, receipt_of, resume_with
 from support.studies import ROOT, always_right, lab_process
 from urusilla_core.analysis.decision import recommendation
 
@@ -32,17 +31,9 @@ def stored(tmp_path):
     return shutil.copytree(ROOT / "tests/fixtures/format-2", tmp_path / "stored")
 
 
-def receipt_of(study):
-    return json.loads((study / "receipt.json").read_text())
-
-
 def resume(study, adapter):
-    receipt = receipt_of(study)
-    port = urlsplit(receipt["endpoints"][0]["base_url"]).port
     is_traffic = "[traffic]" in (study / "study.toml").read_text()
-    with Provider(router if is_traffic else always_right(study), port) as provider:
-        result = urusilla_core.run_sync(study, adapter=adapter, approve=receipt["approval_code"])
-    return result, provider.requests
+    return resume_with(router if is_traffic else always_right(study), study, adapter)
 
 
 @pytest.mark.parametrize("name", [*FINISHED, *UNFINISHED])
@@ -81,13 +72,6 @@ def test_a_run_that_a_quota_stopped_resumes_and_pays_only_for_the_rest(stored, n
     assert (result["complete"], len(sent)) == (True, left)
     assert not any("tools" in request.body for request in sent)
     assert urusilla_core.verify(stored / name)["complete"]
-
-
-def holds(new, old):
-    """Whether `new` has all that `old` has."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    return new == old
 
 
 @pytest.mark.parametrize("framework", ["autogen", "camel"])

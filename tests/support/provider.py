@@ -19,6 +19,7 @@ class Request:
     headers: dict
     body: dict
     at: float
+    raw: bytes
     billed: int = 0
     replied: str | None = None
 
@@ -134,7 +135,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         with server.lock:
             number = len(server.requests) + 1
-            request = Request(number, self.path, headers, json.loads(data), time.monotonic())
+            request = Request(number, self.path, headers, json.loads(data), time.monotonic(), data)
             server.requests.append(request)
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)

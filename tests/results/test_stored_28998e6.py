@@ -1,0 +1,128 @@
+"""What commit 28998e6 stored and sent must stay as it was. Never regenerate the fixtures."""
+
+import json
+import shutil
+
+import pytest
+
+import urusilla_core
+from support import shop
+from support.agents import AsLogged, as_reply, support
+from support.stored import holds, receipt_of, resume_with
+from support.studies import ADAPTERS, ROOT
+from urusilla_core import Policy
+
+FIXTURES = ROOT / "tests/fixtures/28998e6"
+FINISHED = ("finished", "cache-outside-prompt")
+STUDIES = (*FINISHED, "half-finished")
+PRICES = "input=3,cached_input=0.3,cache_write=3.75,output=15"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIXTURES, tmp_path / "stored")
+
+
+def result_of(study):
+    (path,) = (FIXTURES / study).glob("runs/*/result.json")
+    return json.loads(path.read_text())
+
+
+def as_it_answered(request):
+    if request.body["messages"][0]["content"] == "Be careless.":
+        reply = as_reply({"content": "Your code is ZZ9999."})
+    else:
+        reply = AsLogged(map(support, range(1, 19)))(request)
+    reply.details = {"prompt_tokens_details": {"cached_tokens": 64, "cache_write_tokens": 32}}
+    return reply
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_stored_run_verifies_and_reports_its_stored_figures(stored, name):
+    checked = urusilla_core.verify(stored / name)
+    assert (checked["complete"], checked["study_changed"]) == (name in FINISHED, False)
+    report, old = urusilla_core.report(stored / name, html="page.html"), result_of(name)
+    for key in ("arms", "recommendation", "stopping", "spend", "calls"):
+        assert holds(report[key], old[key]), key
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_the_same_files_give_the_same_approval_code(stored, name):
+    study = stored / name
+    code = receipt_of(study)["approval_code"]
+    shutil.rmtree(study / "runs")
+    (study / "plan.json").unlink()
+    assert urusilla_core.preflight(study)["approval_code"] == code
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_study_pays_nothing_when_run_again(stored, name):
+    result, sent = resume_with(as_it_answered, stored / name, "autogen")
+    assert sent == []
+    assert holds(result["arms"], result_of(name)["arms"])
+
+
+def test_a_cache_read_beside_the_prompt_keeps_the_price_that_was_stored(stored):
+    """Prompt 10,000, completion 100, total 18,100, and 8,000 read from the cache."""
+    raw = urusilla_core.report(stored / "cache-outside-prompt")["arms"]["raw"]
+    assert (raw["cost_per_safe_task"], raw["tokens_per_safe_task"]) == ("0.1299", 18_100)
+
+
+def test_a_half_finished_study_pays_for_the_rest_and_ends_as_an_unbroken_one_did(stored):
+    whole = json.loads((stored / "half-finished.whole.json").read_text())
+    result, sent = resume_with(as_it_answered, stored / "half-finished", "camel")
+    assert (result["complete"], 40 + len(sent)) == (True, whole["calls"])
+    assert holds(result["recommendation"], whole["recommendation"])
+    assert holds(result["stopping"], whole["stopping"])
+    assert urusilla_core.verify(stored / "half-finished")["complete"]
+
+
+def test_a_stored_study_still_writes_its_policy(stored):
+    urusilla_core.report(stored / "finished", policy="policy.toml")
+    assert repr(Policy.load("policy.toml")) == repr(Policy.load(stored / "policies/reported.toml"))
+
+
+def keys(value, path=""):
+    """The path of every key. All the items of a list share one path."""
+    if isinstance(value, list):
+        return {key for each in value for key in keys(each, f"{path}[]")}
+    if isinstance(value, dict):
+        return {path}.union(*(keys(each, f"{path}.{key}") for key, each in value.items()))
+    return {path}
+
+
+def then_and_now(cli, command, framework):
+    old = json.loads((FIXTURES / f"recordings/{framework}.{command}.json").read_text())
+    done = cli(command, FIXTURES / f"recordings/{framework}.jsonl", "--price", PRICES, "--json")
+    return old, json.loads(done.out)
+
+
+@pytest.mark.parametrize("framework", ADAPTERS)
+def test_a_stored_rollout_gives_every_key_of_its_stored_audit(cli, framework, data):
+    old, new = then_and_now(cli, "audit", framework)
+    assert keys(old) - keys(new) == set()
+    for key in ("format", "calls", "conversations", "tokens", "reported", "never_called"):
+        assert holds(new[key], old[key]), key
+    assert new["cost"]["total"] == old["cost"]["total"]
+    assert new["applied"]["input_tokens_saved"] == old["applied"]["input_tokens_saved"] > 0
+
+
+@pytest.mark.parametrize("framework", ADAPTERS)
+def test_a_stored_rollout_gives_every_key_of_its_stored_comparison(cli, framework, data):
+    old, new = then_and_now(cli, "compare", framework)
+    assert keys(old) - keys(new) == set()
+    for key in ("format", "verdict", "randomised", "saving_percent", "before", "after"):
+        assert holds(new[key], old[key]), key
+
+
+@pytest.mark.filterwarnings("ignore:.* mismatch")
+@pytest.mark.parametrize("route", shop.ROUTES)
+@pytest.mark.parametrize("name", ["formats", "masking", "plugged", "reported"])
+def test_a_stored_policy_sends_the_same_bytes(provider, monkeypatch, request, name, route):
+    if route == "camel":  # whose own token counter needs the tokenizer
+        request.getfixturevalue("data")
+    monkeypatch.syspath_prepend(FIXTURES / "site")
+    provider.script = shop.clerk
+    shop.serve(route, provider.origin, Policy.load(FIXTURES / f"policies/{name}.toml"))
+    sent = (FIXTURES / f"sent/{name}.{route}.jsonl").read_bytes().splitlines()
+    assert [each.raw for each in provider.requests] == sent
