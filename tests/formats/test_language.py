@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from urusilla_core import DecodeError, UrusillaError, ValidationError
-from urusilla_core.formats.builtin.urusilla import pack, unpack
+from urusilla_core.formats.urusilla import pack, unpack
 from urusilla_core.language import decode, encode, normalize
 
 

@@ -211,7 +211,7 @@ LATER_RELEASE = {
     "analysis/comparisons.py": ("it costs more", "it is dearer"),
     "analysis/flags.py": ("A rate limit ended", "Throttling ended"),
     "study/wording.py": ("That reply broke", "This reply broke"),
-    "formats/builtin/csv.py": ('",".join', '";".join'),
+    "formats/tabular.py": ('",".join', '";".join'),
 }
 
 

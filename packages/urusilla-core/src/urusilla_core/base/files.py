@@ -54,10 +54,8 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
         return path.read_bytes()
 
 
-def read_text(
-    path: Path, limit: int | None = None, *, encoding: str | None = None, advice: str = ""
-) -> str:
-    return as_text(read_bytes(path, limit), path, encoding=encoding, advice=advice)
+def read_text(path: Path, limit: int | None = None) -> str:
+    return as_text(read_bytes(path, limit), path)
 
 
 def as_text(data: bytes, path: Path, *, encoding: str | None = None, advice: str = "") -> str:

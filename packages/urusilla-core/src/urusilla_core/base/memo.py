@@ -30,7 +30,8 @@ class Memo(Generic[T]):
     """
 
     def __init__(self, function: Callable[[str], T]) -> None:
-        self._function, self._size = function, 0
+        self._function = function
+        self._size = 0
         self._recent: dict[str, T] = {}
         self._older: dict[str, T] = {}
 
@@ -44,4 +45,6 @@ class Memo(Generic[T]):
 
     def start_request(self) -> None:
         if self._size > _MOST_CHARACTERS:
-            self._older, self._recent, self._size = self._recent, {}, 0
+            self._older = self._recent
+            self._recent = {}
+            self._size = 0

@@ -80,8 +80,9 @@ def mask_text(text: str) -> tuple[str, list[str]]:
 
 def mask_keys(text: str) -> str:
     """`text` without what has the shape of a key, whatever it is called."""
-    for pattern in _KEY_SHAPES.values() if _KEY_MARKS.search(text) else ():
-        text = pattern.sub(rf"\1{MASK}", text)
+    if _KEY_MARKS.search(text):
+        for pattern in _KEY_SHAPES.values():
+            text = pattern.sub(rf"\1{MASK}", text)
     return text
 
 
@@ -93,30 +94,28 @@ def for_publication(text: str) -> tuple[str, list[str]]:
     return text, ["reasoning trace"] * (traces + unopened) + found
 
 
-def mask_document(value: Any, path: str = "$", secret: bool = False) -> tuple[Any, list[str]]:
+def mask_document(document: Any, root: str = "$") -> tuple[Any, list[str]]:
     """A masked copy of a JSON value, and the paths that changed. Numbers are never touched."""
-    if isinstance(value, str):
-        masked = MASK if secret and value else mask_text(value)[0]
-        return masked, [path] if masked != value else []
     changed: list[str] = []
-    if isinstance(value, list):
-        items = []
-        for index, item in enumerate(value):
-            item, paths = mask_document(item, f"{path}[{index}]", secret)
-            items.append(item)
-            changed += paths
-        return items, changed
-    if isinstance(value, dict):
+
+    def copy(value: Any, path: str, secret: bool) -> Any:
+        if isinstance(value, str):
+            masked = MASK if secret and value else mask_text(value)[0]
+            if masked != value:
+                changed.append(path)
+            return masked
+        if isinstance(value, list):
+            return [copy(item, f"{path}[{index}]", secret) for index, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
         fields: dict[str, Any] = {}
         for key, item in value.items():
             name = mask_text(key)[0]
             if name != key:
                 name += str(len(fields))  # two masked keys must not become one
                 changed.append(f"{path}.{name}")
-            named_secret = bool(secret or _SECRET_NAME.search(key)) and not _ABOUT_A_SECRET.search(
-                key
-            )
-            fields[name], paths = mask_document(item, f"{path}.{name}", named_secret)
-            changed += paths
-        return fields, changed
-    return value, changed
+            is_secret = (secret or _SECRET_NAME.search(key)) and not _ABOUT_A_SECRET.search(key)
+            fields[name] = copy(item, f"{path}.{name}", bool(is_secret))
+        return fields
+
+    return copy(document, root, False), changed

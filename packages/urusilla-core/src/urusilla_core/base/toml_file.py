@@ -29,7 +29,9 @@ class GivenSettings:
     """Settings as plain data, from a file or from a function's arguments."""
 
     def __init__(self, data: dict[str, Any], source: object, text: str = "") -> None:
-        self.data, self._source, self._text = data, source, text
+        self.data = data
+        self._source = source
+        self._text = text
 
     def convert(self, kind: type[T]) -> T:
         try:

@@ -1,4 +1,4 @@
-"""The layout that CSV and Markdown share: tables with one header, and other fields as lines."""
+"""CSV and Markdown, which share a layout: tables with one header, and other fields as lines."""
 
 import re
 from abc import abstractmethod
@@ -12,6 +12,9 @@ LOOKS_TYPED = re.compile(
     r"(?i)[-+]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|true|false|null"
 )
 _FIELD = re.compile(r'("(?:[^"\\\n]|\\.)*"|[^\s":,|][^\n":,|]*):(?: (.+))?(?:\n|\Z)')
+_CSV_CELL = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^",\n]*+))(,|\n|\Z)')
+_MARKDOWN_CELL = re.compile(r"((?:[^|\\]|\\.)*+)\|")
+_RULE = re.compile(r"\|(?: *:?-+:? *\|)+")
 
 
 class Tabular(Format):
@@ -28,8 +31,8 @@ class Tabular(Format):
         return self._table(value)
 
     def _field(self, key: str, value: Any) -> str:
-        name = key if is_plain(key, '":,|') else canonical.minified(key)
-        if isinstance(value, str) and is_plain(value, "") and value[0] not in '"[{':
+        name = key if _is_plain(key, '":,|') else canonical.minified(key)
+        if isinstance(value, str) and _is_plain(value, "") and value[0] not in '"[{':
             return f"{name}: {value}\n"
         if all(map(_is_scalar, value if isinstance(value, list) else [value])):
             return f"{name}: {canonical.minified(value)}\n"
@@ -76,7 +79,7 @@ class Tabular(Format):
 
 
 @memo.for_short_texts
-def is_plain(text: str, special: str) -> bool:
+def _is_plain(text: str, special: str) -> bool:
     """Whether it can stand without quotes."""
     return (
         text == text.strip() != ""
@@ -86,7 +89,7 @@ def is_plain(text: str, special: str) -> bool:
     )
 
 
-def spelled(value: Any) -> str:
+def _spelled(value: Any) -> str:
     """A number, a boolean or null."""
     return repr(value) if canonical.is_number(value) else canonical.minified(value)
 
@@ -98,3 +101,66 @@ def typed(cell: str) -> Any:
 
 def _is_scalar(value: Any) -> bool:
     return not isinstance(value, dict | list)
+
+
+class Csv(Tabular):
+    """A quoted cell is always text. The csv module cannot tell a reader which were quoted."""
+
+    def render_table(self, header: list[str], rows: list[list[Any]]) -> str:
+        # With a colon, a header would read as a `name: value` line.
+        lines = [[_csv_cell(name, '",:') for name in header]]
+        lines += ([_csv_cell(value, '",') for value in row] for row in rows)
+        return "\n".join(map(",".join, lines))
+
+    def read_table(self, text: str, start: int) -> tuple[list[list[Any]], int]:
+        rows: list[list[Any]] = []
+        row: list[Any] = []
+        while row or text[start : start + 1] not in ("", "\n"):
+            if not (cell := _CSV_CELL.match(text, start)):
+                raise ValueError("a quote is out of place")
+            row.append(typed(cell[2].strip()) if cell[1] is None else cell[1].replace('""', '"'))
+            start = cell.end()
+            if cell[3] != ",":
+                rows.append(row)
+                row = []
+        return rows, start
+
+
+def _csv_cell(value: Any, special: str) -> str:
+    if not isinstance(value, str):
+        return _spelled(value)
+    return value if _is_plain(value, special) else '"' + value.replace('"', '""') + '"'
+
+
+class Markdown(Tabular):
+    """Without padding. Text that could be misread is a JSON string."""
+
+    def render_table(self, header: list[str], rows: list[list[Any]]) -> str:
+        lines = [
+            map(_markdown_cell, header),
+            ["-"] * len(header),
+            *(map(_markdown_cell, row) for row in rows),
+        ]
+        return "\n".join(f"|{'|'.join(cells)}|" for cells in lines)
+
+    def read_table(self, text: str, start: int) -> tuple[list[list[Any]], int]:
+        end = text.find("\n\n", start)
+        end = len(text) if end < 0 else end
+        lines = [line.strip() for line in text[start:end].split("\n")]
+        if len(lines) < 2 or not _RULE.fullmatch(lines.pop(1)):
+            raise ValueError("a table's header has no rule under it")
+        if not all(line.startswith("|") and line.endswith("|") for line in lines):
+            raise ValueError("a row does not start and end with a bar")
+        rows = (_MARKDOWN_CELL.findall(line, 1) for line in lines)
+        return [[_markdown_value(cell.strip()) for cell in row] for row in rows], end
+
+
+def _markdown_cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return _spelled(value)
+    return (value if _is_plain(value, '"\\') else canonical.minified(value)).replace("|", "\\|")
+
+
+def _markdown_value(cell: str) -> Any:
+    cell = cell.replace("\\|", "|")
+    return canonical.parse(cell) if cell.startswith('"') else typed(cell)

@@ -10,7 +10,7 @@ from uuid import UUID
 from urusilla_core.base.canonical import walk
 from urusilla_core.base.errors import DecodeError, ValidationError
 from urusilla_core.language import grammar
-from urusilla_core.language.message import normalize
+from urusilla_core.language.grammar import normalize
 
 # The Capsule's `magic_hex` is wrong; its conformance vector starts with these bytes.
 _MAGIC = b"URSL\x01"
@@ -142,7 +142,8 @@ class _Reader:
         self.position = 0
 
     def take(self, size: int) -> bytes:
-        start, self.position = self.position, self.position + size
+        start = self.position
+        self.position += size
         if self.position > len(self._data):
             raise DecodeError("the frame ends too early")
         return self._data[start : self.position]

@@ -19,7 +19,7 @@ from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.study.settings import study_file
 from urusilla_core.study.settings.tables import Ceilings, Model, Settings
 from urusilla_core.study.tasks import families
-from urusilla_core.study.tasks.files.rows import read_rows
+from urusilla_core.study.tasks.rows import read_rows
 from urusilla_core.study.tasks.task import Row, Task, TaskSet
 from urusilla_core.study.tasks.task_rows import tasks_from
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.formats.base import CannotCarry, Format, Position, facts_then_instruction
-from urusilla_core.formats.builtin.urusilla import envelope
+from urusilla_core.formats.urusilla import envelope
 from urusilla_core.study import prompts
 from urusilla_core.study.arms import ChosenArms
 from urusilla_core.study.plan import Plan, Relay, Rendering, Sender

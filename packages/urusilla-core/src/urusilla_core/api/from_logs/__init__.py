@@ -29,7 +29,7 @@ from urusilla_core.study.settings.scaffold import (
     write_new,
 )
 from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings
-from urusilla_core.study.tasks.files.rows import read_rows
+from urusilla_core.study.tasks.rows import read_rows
 from urusilla_core.study.tasks.task import MAX_FILE_BYTES, MAX_TASKS
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.audit.result import Audit

@@ -9,7 +9,7 @@ from urusilla_core.base.errors import ValidationError
 from urusilla_core.base.redaction import END_OF_REASONING
 from urusilla_core.formats import python_literals
 from urusilla_core.formats.base import ReplyShape
-from urusilla_core.formats.builtin.urusilla import unpack
+from urusilla_core.formats.urusilla import unpack
 from urusilla_core.language import normalize
 from urusilla_core.study.grading.criteria import Violation
 from urusilla_core.study.tasks.task import as_answer

@@ -10,7 +10,7 @@ import msgspec
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat.shapes import is_chat
-from urusilla_core.study.tasks import cells, other_tools
+from urusilla_core.study.tasks import cells
 from urusilla_core.study.tasks.columns import (
     FIELDS,
     TURN_FIELDS,
@@ -21,10 +21,17 @@ from urusilla_core.study.tasks.columns import (
     suggestion,
 )
 from urusilla_core.study.tasks.task import MAX_TURNS, Row, Task, TaskSet, Turn
-from urusilla_core.study.tasks.turns import MissingField, NeedsChoices, TurnReader
+from urusilla_core.study.tasks.turns import (
+    MissingField,
+    NeedsChoices,
+    TurnReader,
+    is_label_or_number,
+    lettered,
+)
 
 MAX_DEPTH = 32
 _MOST_NAMED = 5
+_TARGET_NAMES = ("target", "targets", "ideal", "answers", "text")
 
 
 class _Refusal(Exception):
@@ -38,7 +45,7 @@ def tasks_from(rows: list[Row], columns: Columns) -> TaskSet:
     refusals: list[_Refusal] = []
     for settings, whole_cells in _readings(rows, columns):
         try:
-            found = _read(rows, settings, whole_cells=whole_cells)
+            found = _read(rows, settings, bool(settings.choices), whole_cells)
         except _Refusal as refusal:
             refusals.append(refusal)
             continue
@@ -79,22 +86,13 @@ def _needs_unmapped_choices(rows: list[Row], tasks: list[Task], columns: Columns
     for row, task in zip(rows, tasks, strict=True):
         with contextlib.suppress(ValueError):
             for given in lookup(row.fields, "choices"):
-                options = other_tools.lettered(cells.structured(given) if row.delimiter else given)
-                if other_tools.is_label_or_number(task.turns[0].expected.get("answer"), options):
+                options = lettered(cells.structured(given) if row.delimiter else given)
+                if is_label_or_number(task.turns[0].expected.get("answer"), options):
                     pointing += 1
     return 2 * pointing >= len(rows)
 
 
-def _read(rows: list[Row], columns: Columns, *, whole_cells: bool) -> TaskSet:
-    try:
-        return _tasks_from(rows, columns, bool(columns.choices), whole_cells)
-    except NeedsChoices:
-        return _tasks_from(rows, columns, True, whole_cells)
-
-
-def _tasks_from(
-    rows: list[Row], columns: Columns, sends_choices: bool, whole_cells: bool
-) -> TaskSet:
+def _read(rows: list[Row], columns: Columns, sends_choices: bool, whole_cells: bool) -> TaskSet:
     try:
         mapper = _Mapper(columns, rows, sends_choices, whole_cells)
     except ValueError as error:
@@ -103,6 +101,8 @@ def _tasks_from(
     for number, row in enumerate(rows, 1):
         try:
             task = mapper.task(row, number)
+        except NeedsChoices:
+            return _read(rows, columns, True, whole_cells)
         except ValueError as error:
             raise _Refusal(number, f"{row.place}: {error}.") from None
         if earlier := tasks.get(task.id):
@@ -134,13 +134,7 @@ def _check_answers(tasks: list[Task], columns: Columns) -> Iterator[str]:
     if doubtful := sorted({*marked, *cells.doubtful_answers(answers)}):
         yield f"These answers may be missing values, and are scored as written: {named(doubtful)}."
     lists = [index for index, each in enumerate(answers) if isinstance(each, list)]
-    is_a_target = column_key(columns.expected or "").rpartition(".")[2] in (
-        "target",
-        "targets",
-        "ideal",
-        "answers",
-        "text",
-    )
+    is_a_target = column_key(columns.expected or "").rpartition(".")[2] in _TARGET_NAMES
     is_mixed = any(isinstance(each, str) for each in answers)
     if lists and columns.any_of is None and (is_a_target or is_mixed):
         yield (
@@ -153,7 +147,8 @@ class _Mapper:
     def __init__(
         self, columns: Columns, rows: list[Row], sends_choices: bool, whole_cells: bool
     ) -> None:
-        self._columns, self._declared = columns, columns.named()
+        self._columns = columns
+        self._declared = columns.named()
         self._seen: dict[str, str] = {}
         mapped = {name: value for name in FIELDS if (value := getattr(columns, name))}
         # A column that was given one role does not take a second by its name alone.
@@ -185,8 +180,8 @@ class _Mapper:
     def notes(self, first: Row) -> Iterator[str]:
         if unsent := self._unsent():
             yield f"Not mapped, and never sent: {canonical.clip(', '.join(unsent), 200)}."
-        for name in ("facts", "raw", "arms") if self._declared else ():
-            if name in self._by_name and name in self._seen:
+        for name in ("facts", "raw", "arms"):
+            if self._declared and name in self._by_name and name in self._seen:
                 yield (
                     f"The column {self._seen[name]!r} is sent as `{name}` because of its name. "
                     f'To leave it out, set {name} = "" under [columns].'
@@ -203,7 +198,9 @@ class _Mapper:
         for column in self._declared:
             if column_key(column) not in self._seen:
                 raise InputError(f"{place}: {self._no_column(column)}.")
-        for name in () if self._declared else self._unsent():
+        if self._declared:
+            return
+        for name in self._unsent():
             if close := difflib.get_close_matches(name.lower(), (*TURN_FIELDS, "turns"), 1, 0.8):
                 raise InputError(
                     f"{place}: the field {name!r} would be ignored. Did you mean {close[0]!r}? "
@@ -298,4 +295,5 @@ class _Mapper:
 def _names(fields: dict[str, Any]) -> Iterator[str]:
     for name, value in fields.items():
         yield name
-        yield from (f"{name}.{inner}" for inner in value) if isinstance(value, dict) else ()
+        if isinstance(value, dict):
+            yield from (f"{name}.{inner}" for inner in value)

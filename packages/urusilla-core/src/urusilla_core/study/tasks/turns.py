@@ -1,18 +1,26 @@
-"""Reads one turn of a task from its fields, once each has been found in its column."""
+"""Reads one turn of a task from its fields, as we or other evaluation tools write them."""
 
 import contextlib
 import re
 import time
+from string import ascii_uppercase
 from typing import Any
 
-from urusilla_core.chat.shapes import is_chat
+from urusilla_core.base import canonical
+from urusilla_core.chat import Request
+from urusilla_core.chat.shapes import is_chat, read_messages
 from urusilla_core.formats.registry import RAW
-from urusilla_core.study.tasks import cells, other_tools
+from urusilla_core.study.tasks import cells
 from urusilla_core.study.tasks.columns import Columns, column_key
 from urusilla_core.study.tasks.task import Brief, Turn, as_answer, check_arm_name
 
 _PATTERN_SECONDS = 1.0  # for one answer
 _ALL_PATTERNS_SECONDS = 10.0
+_ASSERTION = re.compile(
+    r"(?s)((?:not-)?(?:equals|i?contains(?:-\w+)?|is-\w+|regex|starts-with|similar|llm-rubric|grade"
+    r"|javascript|python|fn|eval|file|factuality|levenshtein|rouge-n|bleu|model-graded-[\w-]+"
+    r"|answer-relevance|g-eval|classifier|cost|latency)(?:\([0-9.]+\))?)(?::\s*(.*))?"
+)
 _CHOICES_NOT_SENT = (
     "The column `choices` is not sent, since the answers are no letters or numbers of choices. To "
     'send it as lettered options, set choices = "choices" under [columns].'
@@ -47,7 +55,9 @@ class TurnReader:
         sends_choices: bool,
         whole_cells: bool,
     ) -> None:
-        self._columns, self._sources, self._sends_choices = columns, sources, sends_choices
+        self._columns = columns
+        self._sources = sources
+        self._sends_choices = sends_choices
         answers = column_key(sources.get("expected", ""))
         # promptfoo keeps a list of assertions under `assert`, and one in a cell under `__expected`.
         names = [name for name in first_row if column_key(name) == answers]
@@ -61,7 +71,7 @@ class TurnReader:
     def read(self, fields: dict[str, Any], delimiter: str | None) -> Turn:
         fields, history = dict(fields), None
         if is_chat(fields.get("instruction")):
-            history, fields["instruction"], reply = other_tools.split_chat(fields["instruction"])
+            history, fields["instruction"], reply = _split_chat(fields["instruction"])
             if reply is not None and "expected" not in fields:
                 fields["expected"] = cells.structured(reply.strip())
         for name in ("instruction", "expected"):
@@ -80,15 +90,12 @@ class TurnReader:
         answers, untyped = self._answers(written, schema, delimiter)
         listing = ""
         if options := self._choices(fields, answers):
-            listing, first = other_tools.listing(options), self._columns.first_choice
+            listing, first = _listing(options), self._columns.first_choice
             if first is None and type(answers[0]) is int:
                 self.notes[
                     "A number as the answer picks a choice, counting from 0. See `first_choice`."
                 ] = None
-            answers = [
-                other_tools.chosen_label(a, options, first, is_cell=bool(delimiter))
-                for a in answers
-            ]
+            answers = [_chosen_label(a, options, first, is_cell=bool(delimiter)) for a in answers]
             if _answer_type(schema) in ("integer", "number"):
                 raise ValueError(
                     "the answer is a choice's label, but `answer_schema` wants a number"
@@ -122,7 +129,7 @@ class TurnReader:
                 self.notes[_CHOICES_NOT_SENT] = None
                 return None
             is_by_position = _are_positions(self._sources["choices"])
-            return other_tools.lettered(list(given.values()) if is_by_position else given)
+            return lettered(list(given.values()) if is_by_position else given)
         source, facts = self._sources.get("facts", ""), fields.get("facts")
         is_letter = all(isinstance(a, str) and re.fullmatch("[A-Z]", a) for a in answers)
         if isinstance(source, str):
@@ -135,20 +142,20 @@ class TurnReader:
         if not are_choices or self._columns.choices == "":
             return None
         given = fields.pop("facts")
-        return other_tools.lettered(list(given.values()) if isinstance(given, dict) else given)
+        return lettered(list(given.values()) if isinstance(given, dict) else given)
 
     def _written(self, value: Any) -> Any:
         """The answer, taken out of its assertion and picked by `expected_pattern`."""
         if self._whole_cells and isinstance(value, str):
-            if other_tools.is_assertion_cell(value):
+            if _ASSERTION.fullmatch(value):
                 self.notes[_PATTERN_OVER_ASSERTIONS] = None
             return self._picked(value)
         is_assertion = (
             self._holds_assertion_cells
             if isinstance(value, str)
-            else self._holds_assertion_lists and other_tools.is_assert_list(value)
+            else self._holds_assertion_lists and _is_assert_list(value)
         )
-        if is_assertion and (value := other_tools.asserted_answer(value)) in (None, ""):
+        if is_assertion and (value := _asserted_answer(value)) in (None, ""):
             raise MissingField("expected")
         if not isinstance(value, str):
             return value
@@ -241,3 +248,89 @@ def _authored(fields: dict[str, Any]) -> dict[str, str]:
         check_arm_name(name)
     authored = {name: _text(text, f"arms.{name}") for name, text in arms.items()}
     return authored | ({RAW: _text(fields["raw"], "raw")} if fields.get("raw") else {})
+
+
+def _asserted_answer(value: Any) -> Any:
+    """The answer in a promptfoo assertion, given as a cell or as an `assert` list."""
+    advice = ""
+    if isinstance(value, str):
+        if not (assertion := _ASSERTION.fullmatch(value)):
+            return value
+        value = [{"type": assertion[1], "value": assertion[2]}]
+        advice = ". If the cell holds the answer, pick it with `expected_pattern` under [columns]"
+    kinds = [str(each.get("type")) for each in value]
+    if kinds != ["equals"]:
+        raise ValueError(
+            f"the assertion {canonical.clip(' and '.join(kinds), 60)!r} cannot be scored, since "
+            f"answers are compared by value. Make it one `equals`, or remove the task{advice}"
+        )
+    return value[0].get("value")
+
+
+def _is_assert_list(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(v, dict) and "type" in v for v in value)
+
+
+def _split_chat(messages: Any) -> tuple[Request | None, str, str | None]:
+    """The history, the user's last message, and the assistant's answer to it if there is one."""
+    chat = [message.plain() for message in read_messages(messages)]
+    answer = chat.pop().text if chat[-1].role == "assistant" else None
+    if not chat or chat[-1].role != "user" or chat[-1].has_media:
+        raise ValueError("its messages must end with the user's text, or with the answer to that")
+    *history, last = chat
+    return Request(tuple(history)) if history else None, last.text, answer
+
+
+def lettered(choices: Any) -> dict[str, Any]:
+    if isinstance(choices, dict) and isinstance(choices.get("text"), list):
+        labels = choices.get("label") or ascii_uppercase
+        return dict(zip(map(str, labels), choices["text"], strict=False))
+    if isinstance(choices, dict) and all(len(label) == 1 for label in choices):
+        return choices
+    options = list(choices.values()) if isinstance(choices, dict) else choices
+    if not isinstance(options, list) or not 2 <= len(options) <= len(ascii_uppercase):
+        raise ValueError(
+            '`choices` must be a list of 2 to 26 options; set choices = "" to use none'
+        )
+    return dict(zip(ascii_uppercase, options, strict=False))
+
+
+def _listing(options: dict[str, Any]) -> str:
+    lines = (
+        f"{k}. {v if isinstance(v, str) else canonical.minified(v)}" for k, v in options.items()
+    )
+    return "\n".join(["", *lines, "Answer with the label of the right choice."])
+
+
+def is_label_or_number(answer: Any, options: dict[str, Any]) -> bool:
+    """Whether counted from 0 or from 1."""
+    if isinstance(answer, str):
+        return answer.strip("().").upper() in options
+    return type(answer) is int and 0 <= answer <= len(options)
+
+
+def _chosen_label(answer: Any, options: dict[str, Any], first: int | None, *, is_cell: bool) -> str:
+    """The answer may be a label, a choice itself, or a choice's number."""
+    labels = list(options)
+    same = [
+        label
+        for label, option in options.items()
+        if canonical.same(option, answer) or (is_cell and str(option) == str(answer))
+    ]
+    if isinstance(answer, str) and (label := answer.strip("().").upper()) in options:
+        return label
+    if type(answer) is int and (first is not None or not same):
+        if 0 <= answer - (first or 0) < len(labels):
+            return labels[answer - (first or 0)]
+    elif type(answer) is int and is_cell and answer < len(labels):
+        raise ValueError(
+            f"the answer {answer} is both a choice and a choice's number. If it is the number, set "
+            "`first_choice` to 0 or 1 under [columns]; if not, give the choice's letter"
+        )
+    elif len(same) == 1:
+        return same[0]
+    raise ValueError(
+        f"the answer {canonical.clip(canonical.minified(answer), 60)} picks none of its "
+        f"{len(labels)} choices. If they are numbered from 1, set first_choice = 1 under "
+        '[columns]. If they are no choices, set choices = ""'
+    )

@@ -9,7 +9,6 @@ import yaml
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 
-_MAX_DEPTH = 64
 _MAX_ALIASED_SIZE = 50_000_000
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
@@ -50,12 +49,13 @@ class _Builder:
         self.line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor))
-        if depth > _MAX_DEPTH:
+        if depth > canonical.MAX_DEPTH:
             raise ValueError("it is nested too deeply")
         tag = (event.tag or "").removeprefix(_STANDARD_TAG)
         if tag not in ("", "!", "str", "int", "float", "bool", "null", "seq", "map"):
             raise ValueError(f"the tag {tag} is not plain data; remove it")
-        size_before, self._size = self._size, self._size + 10
+        size_before = self._size
+        self._size += 10
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             self._size += len(event.value)

@@ -12,9 +12,8 @@ from typing import Any
 from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat.shapes import is_chat
+from urusilla_core.study.tasks import tables
 from urusilla_core.study.tasks.columns import Columns, column_key, lookup
-from urusilla_core.study.tasks.files import binary_files
-from urusilla_core.study.tasks.files.tables import delimited_rows
 from urusilla_core.study.tasks.task import MAX_FILE_BYTES, MAX_TASKS, Row
 
 _TEXT_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".yaml", ".yml")
@@ -37,9 +36,9 @@ def _rows(path: Path, columns: Columns) -> Iterator[Row]:
         )
     data = _unzipped(files.read_bytes(path, MAX_FILE_BYTES), path)
     if suffix == ".parquet":
-        return binary_files.parquet_rows(data, path)
+        return tables.parquet_rows(data, path)
     if suffix not in _TEXT_SUFFIXES:
-        return binary_files.workbook_rows(data, path, columns)
+        return tables.workbook_rows(data, path, columns)
     advice = ', or name its encoding under [columns], such as `encoding = "cp1252"`'
     text = files.as_text(data, path, encoding=columns.encoding, advice=advice).rstrip("\x1a\0")
     if not text.strip():
@@ -47,7 +46,7 @@ def _rows(path: Path, columns: Columns) -> Iterator[Row]:
     if suffix in (".yaml", ".yml"):
         return _yaml_rows(text, path, columns)
     if suffix in (".csv", ".tsv", ".txt"):
-        return delimited_rows(text, path, columns)
+        return tables.delimited_rows(text, path, columns)
     return _json_rows(text, path, suffix, columns)
 
 
@@ -80,7 +79,7 @@ def _json_rows(text: str, path: Path, suffix: str, columns: Columns) -> Iterator
 
 
 def _yaml_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
-    from urusilla_core.study.tasks.files import yaml_file
+    from urusilla_core.study.tasks import yaml_file
 
     documents, lines = yaml_file.load(text, path)
     for document in filter(None, documents):
@@ -158,14 +157,14 @@ def _data_frame(document: dict[str, Any]) -> list[Any] | None:
             names, rows = [str(name) for name in document["columns"]], document["data"]
             if all(isinstance(row, list) for row in rows):
                 return [dict(zip(names, row, strict=True)) for row in rows]
-    tables = list(document.values())
-    if not tables or not all(
-        isinstance(each, dict) and each.keys() == tables[0].keys() for each in tables
+    parts = list(document.values())
+    if not parts or not all(
+        isinstance(each, dict) and each.keys() == parts[0].keys() for each in parts
     ):
         return None
-    is_by_row = all(map(str.isdigit, document)) or "instruction" in map(column_key, tables[0])
+    is_by_row = all(map(str.isdigit, document)) or "instruction" in map(column_key, parts[0])
     if is_by_row:
-        return tables
-    if len(tables) < 2:  # one task whose fields are nested, since a frame needs two columns
+        return parts
+    if len(parts) < 2:  # one task whose fields are nested, since a frame needs two columns
         return None
-    return [{name: cells[index] for name, cells in document.items()} for index in tables[0]]
+    return [{name: cells[index] for name, cells in document.items()} for index in parts[0]]

@@ -1,1 +1,0 @@
-"""One file a format. A new one also needs a line in formats/registry.py."""

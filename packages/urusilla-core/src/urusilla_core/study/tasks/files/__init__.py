@@ -1,1 +1,0 @@
-"""Task files as rows, before any column has been given a meaning."""
