@@ -198,21 +198,22 @@ def test_a_built_in_family_keeps_the_first_releases_prompts(study, provider, fam
     assert canonical.short(canonical.digest(sent)) == digest
 
 
-LATER_RELEASE = {
-    "study/plan.py": ("    seed: int\n", "    seed: int\n    colour: str = 'red'\n"),
-    "study/settings/tables.py": ("    timeout_s:", "    region: str = 'eu'\n    timeout_s:"),
-    "grading/criteria.py": ("    tolerance:", "    rounding: int = 2\n    tolerance:"),
-    "analysis/result.py": (
+LATER_RELEASE = [
+    ("study/plan.py", "    seed: int\n", "    seed: int\n    colour: str = 'red'\n"),
+    ("study/settings/tables.py", "    timeout_s:", "    region: str = 'eu'\n    timeout_s:"),
+    ("study/grading/criteria.py", "    tolerance:", "    rounding: int = 2\n    tolerance:"),
+    (
+        "analysis/result.py",
         "    baseline: str | None = None\n",
         "    baseline: str | None = None\n    mood: int = 0\n",
     ),
-    "grading/criteria.py": ("it is not one valid JSON object", "that was no JSON"),
-    "grading/answers.py": ("it answered", "it said"),
-    "analysis/comparisons.py": ("it costs more", "it is dearer"),
-    "analysis/flags.py": ("A rate limit ended", "Throttling ended"),
-    "study/wording.py": ("That reply broke", "This reply broke"),
-    "formats/tabular.py": ('",".join', '";".join'),
-}
+    ("study/grading/criteria.py", "it is not one valid JSON object", "that was no JSON"),
+    ("study/grading/answers.py", "it answered", "it said"),
+    ("analysis/comparisons.py", "it costs more", "it is dearer"),
+    ("analysis/flags.py", "A rate limit ended", "Throttling ended"),
+    ("study/prompts.py", "That reply broke", "This reply broke"),
+    ("formats/tabular.py", '",".join', '";".join'),
+]
 
 
 def test_runs_of_both_formats_outlive_new_fields_and_new_words(stored, study, provider, tmp_path):
@@ -222,7 +223,7 @@ def test_runs_of_both_formats_outlive_new_fields_and_new_words(stored, study, pr
     with pytest.raises(urusilla_core.RunStopped):
         made.run()
     package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
-    for name, (old, new) in LATER_RELEASE.items():
+    for name, old, new in LATER_RELEASE:
         source = (package / name).read_text()
         assert old in source
         (package / name).write_text(source.replace(old, new))

@@ -49,7 +49,7 @@ def urusilla_messages(plan: Plan, trial: Job[TrialOutcome]) -> int:
     return sum(
         step.ask.purpose == "task"
         and plan.renderings[step.ask.rendering].is_urusilla
-        and any(each.settled and each.settled.outcome == "reply" for each in step.attempts)
+        and any(each.outcome == "reply" for each in step.attempts)
         for step in trial.steps
     )
 
@@ -62,10 +62,8 @@ def is_faithful(trial: Job[TrialOutcome]) -> bool:
 
 def throttled(trial: Job[TrialOutcome]) -> bool:
     """Whether a rate limit ended it, which says nothing of its format."""
-    if trial.outcome is None or trial.outcome.grade != "call-failed":
-        return False
-    last = trial.steps[-1].attempts[-1].settled
-    return last is not None and last.outcome == "throttled"
+    is_unanswered = trial.outcome is not None and trial.outcome.grade == "call-failed"
+    return is_unanswered and trial.steps[-1].attempts[-1].outcome == "throttled"
 
 
 def task_records(

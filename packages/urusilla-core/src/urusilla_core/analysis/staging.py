@@ -84,7 +84,7 @@ def build_result(run: Run, state: RunState) -> Result:
         )
         for each in plan.contests()
     ]
-    by_model = () if plan.decides_across_models else zip(plan.model_ids, advice, strict=False)
+    by_model = dict(zip(plan.model_ids, advice, strict=False))
     usable = [arm.name for arm in plan.arms if arm.rendering in (plan.baseline, *plan.candidates)]
     return replace(
         result,
@@ -94,7 +94,7 @@ def build_result(run: Run, state: RunState) -> Result:
         trials=list(_trials(plan, state)),
         agreement=agreement(plan, state),
         recommendation=advice[0],
-        recommendations=dict(by_model),
+        recommendations={} if plan.decides_across_models else by_model,
         stopping=stopping,
         cheapest_in_money=recommendation.cheapest_in_money(arms, usable)
         if result.complete
@@ -208,7 +208,7 @@ def agreement(plan: Plan, state: RunState) -> Agreement | None:
     trials: dict[str, Counter[str]] = defaultdict(Counter)
     agreed: dict[str, Counter[str]] = defaultdict(Counter)
     disagreements = []
-    for matched in (each for receiver in state.receivers for each in receiver.sets):
+    for matched in state.sets():
         tool = plan.grader.group(plan.tasks[matched.task].turns[0])
         for trial in matched.trials:
             if trial.outcome:

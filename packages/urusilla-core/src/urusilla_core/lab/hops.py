@@ -8,13 +8,15 @@ from msgspec.structs import replace
 
 from urusilla_core.base import canonical, downloads, tokens
 from urusilla_core.base.errors import InputError
+from urusilla_core.base.toml_file import TomlFile
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.lab import comprehension_cases
 from urusilla_core.language import grammar, normalize
 from urusilla_core.study import prompts
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import Arm, Hop, Plan, Question
-from urusilla_core.study.settings.tables import HopSettings, Lab
+from urusilla_core.study.settings.study_file import check_id
+from urusilla_core.study.settings.tables import HopSettings, Lab, Settings
 from urusilla_core.study.tasks.task import closed_object
 
 DECISIONS = ("decline", "fallback-raw", "fallback-json", "adopt-session")
@@ -31,11 +33,40 @@ def has_lab_arms(plan: Plan) -> bool:
     return all(("urusilla", baseline) in plan.comparisons for baseline in LAB_BASELINES)
 
 
+def check_settings(file: TomlFile, settings: Settings) -> None:
+    lab, operator = settings.lab, settings.operator
+    if not lab:
+        if settings.hops:
+            file.refuse("hops", "[[hops]] need a [lab] table. See: urusilla-lab init --lab DIR")
+        return
+    if settings.stop == "early":
+        file.refuse("stop", "the Lab's chain runs as it was preregistered. Remove `stop`.")
+    if settings.models or settings.formats is not None:
+        file.refuse(
+            "lab",
+            "the Lab compares its own three arms, and takes a model for each hop. Remove "
+            "`formats` and [[models]], or remove [lab].",
+        )
+    names = ["seed", *(hop.id for hop in settings.hops)]
+    if len(set(names)) < len(names):
+        file.refuse("hops.id", 'each hop needs an `id` of its own, other than "seed".')
+    for name in names:
+        check_id(file, name)
+    if not operator:
+        file.refuse("lab", "[lab] needs an [operator] table with an `id`. Add it.")
+    is_external = lab.experiment_class == "EXTERNAL-CONTROLLED"
+    if is_external and operator.relationship_to_project != "independent":
+        file.refuse(
+            "lab.experiment_class",
+            'EXTERNAL-CONTROLLED needs `relationship_to_project = "independent"` in [operator].',
+        )
+
+
 def preregistered(plan: Plan, inputs: Inputs, lab: Lab) -> Plan:
     """The plan with its operator, its declarations and its hops."""
     settings = inputs.settings
-    for task in inputs.task_set.tasks if settings.hops else ():
-        if len(task.turns) < _MIN_TURNS:
+    for task in inputs.task_set.tasks:
+        if settings.hops and len(task.turns) < _MIN_TURNS:
             raise InputError(
                 f"{task.place}: task {task.id!r} has {len(task.turns)} turn(s), and the Lab's "
                 'hops need 3 to 10. Add `turns`, or use tasks = "builtin:handoff".'
@@ -73,7 +104,7 @@ def _freeze_hops(plan: Plan, lab: Lab, settings: tuple[HopSettings, ...]) -> tup
             utility=0,
         )
         gates = prompts.input_size(
-            prompts.opening(plan), prompts.negotiation_prompts(plan, hop), tokens.pieces
+            prompts.opening(plan), hop.prompts(plan.urusilla_teaching), tokens.pieces
         )
         utility = round(100 * (baseline - use["urusilla"] - gates) / baseline, 1)
         hops.append(

@@ -61,18 +61,20 @@ class _Ended(Exception):
     """The agent can be asked nothing more."""
 
     def __init__(self, reason: str, *, unsafe: bool = False) -> None:
-        self.reason, self.unsafe = reason, unsafe
+        self.reason = reason
+        self.unsafe = unsafe
 
 
 class _Interview:
     def __init__(self, plan: Plan, history: tuple[PlannedMessage, ...]) -> None:
-        self._version, self.history = plan.rules.scoring, history
+        self._version = plan.rules.scoring
+        self.history = history
 
     def ask(
         self, question: Question, purpose: Purpose, prompt: PlannedMessage | None = None
     ) -> Script[dict[str, Any]]:
         """The agent's answer. One that cannot be read answers nothing."""
-        prompt = prompt or prompts.question_prompt(question)
+        prompt = prompt or question.prompt()
         ask = Ask(self.history, prompt, purpose, "json", question.schema)
         reply = yield ask
         if reply.outcome != "reply":
@@ -89,18 +91,20 @@ class _Interview:
 def negotiate(plan: Plan, lab: Lab, hop: Hop) -> Script[Negotiation]:
     state, interview = Negotiation(), _Interview(plan, prompts.opening(plan))
     try:
-        offer = prompts.negotiation_prompts(plan, hop)[0]
+        offer = hop.prompts(plan.urusilla_teaching)[0]
         answer = yield from interview.ask(hop.reach, "offer", offer)
         if missed := [key for key, value in hop.reach.expected.items() if answer.get(key) != value]:
             raise _Ended(f"it did not return the envelope's {' and '.join(missed)}")
-        state.reached, state.gate = True, ComprehensionTest()
+        state.reached = True
+        state.gate = ComprehensionTest()
         yield from _sit_gates(interview, hop, state.gate)
         question = hop.choice_after_pass if state.gate.passed else hop.choice_after_failure
         choice = (yield from interview.ask(question, "choice")).get("decision")
         state.choice = choice if choice in DECISIONS else None
         state.decision, state.reason = _decide(plan, lab, hop, state.choice, state.gate)
     except _Ended as ended:
-        state.reason, state.unsafe = ended.reason, ended.unsafe
+        state.reason = ended.reason
+        state.unsafe = ended.unsafe
         if state.gate and not state.gate.passed:
             state.gate.failures.append(ended.reason)
     state.history = interview.history

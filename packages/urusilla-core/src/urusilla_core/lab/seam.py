@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from urusilla_core.analysis.staging import Analysed, build_result
 from urusilla_core.base import files
@@ -16,11 +17,16 @@ from urusilla_core.study.freeze import Frozen
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
 from urusilla_core.study.receipt import Receipt
+from urusilla_core.study.settings.study_file import load_settings
+from urusilla_core.study.settings.tables import Settings
 
 
 class _Lab(Extension):
+    def settings(self, folder: Path) -> Settings:
+        return load_settings(folder, hops.check_settings)
+
     def load(self, folder: Path) -> Inputs:
-        return inputs.load(folder, challenge.challenge_task)
+        return inputs.load(folder, self.settings(folder), challenge.challenge_task)
 
     def freeze(self, loaded: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         frozen, lab = super().freeze(loaded, rules), loaded.settings.lab
@@ -52,8 +58,12 @@ class _Lab(Extension):
             text = preregistration(plan, plan.lab, plan.operator, receipt)
             files.write(folder / PREREGISTRATION_FILE, text)
 
-    def preregistration_file(self, plan: Plan) -> str | None:
-        return PREREGISTRATION_FILE if plan.lab else None
+    def preflight_keys(self, plan: Plan) -> dict[str, Any]:
+        return {
+            "hops": [hop.id for hop in plan.hops],
+            "predicted_saving_percent": {hop.id: hop.utility for hop in plan.hops},
+            "preregistration": PREREGISTRATION_FILE if plan.lab else None,
+        }
 
 
 LAB = _Lab()

@@ -26,7 +26,9 @@ from urusilla_core.study.stored_plan import read_plan
 
 class Budget:
     def __init__(self, terms: Terms, call_cap: int, spent: Spend, earlier: Spend) -> None:
-        self._terms, self._call_cap, self._earlier = terms, call_cap, earlier
+        self._terms = terms
+        self._call_cap = call_cap
+        self._earlier = earlier
         self._held = self._earmarked = Spend()
         self._changed = asyncio.Event()
         self.spent = spent

@@ -15,7 +15,7 @@ from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
 from urusilla_core.running.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
 from urusilla_core.running.journal.file import Writer
 from urusilla_core.running.journal.index import charged, final_outcome
-from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.scripts.asks import Ask, Playback
 from urusilla_core.running.scripts.replay import Job
 from urusilla_core.running.wire import requests, wiretap
 from urusilla_core.study import prompts
@@ -32,56 +32,50 @@ class Halted(Exception):
 
 class Caller:
     def __init__(
-        self,
-        plan: Plan,
-        writer: Writer,
-        budget: Budget,
-        clients: Clients,
-        estimator: Estimator,
+        self, plan: Plan, writer: Writer, budget: Budget, clients: Clients, estimator: Estimator
     ) -> None:
-        self._plan, self._writer, self._budget = plan, writer, budget
-        self._clients, self._estimator = clients, estimator
+        self.plan = plan
+        self.journal = writer.journal
+        self._writer = writer
+        self.budget = budget
+        self._clients = clients
+        self._estimator = estimator
         self._pacer = Pacer(plan.terms.requests_per_minute)
         self.in_flight: set[asyncio.Task[Any] | None] = set()
         self.halted = False
         self._throttled_at = 0
         self._watchdogs = [trouble.Watchdog(plan, writer.journal) for _ in plan.models]
-        for attempt in writer.journal.attempts.values():
-            if attempt.settled and attempt.settled.outcome == "reply":
-                self._watchdogs[attempt.call.receiver].see(attempt)
+        for attempt in writer.journal.replies():
+            self._watchdogs[attempt.call.receiver].see(attempt)
 
     def excuse_failures(self) -> tuple[bool, str | None]:
         """Whether any failure was the provider's own, and if it still fails, what to say."""
-        journal = self._writer.journal
-        calls, reason = trouble.review(self._plan, journal)
+        journal = self.journal
+        calls, reason = trouble.review(self.plan, journal)
         calls = [call for call in calls if call > max(journal.looks, default=0)]  # a look is final
         if calls:
             self._writer.append(Excused(tuple(calls)))
-            self._budget.spent = charged(journal.attempts.values(), self._plan.models)
+            self.budget.spent = charged(journal.attempts.values(), self.plan.models)
         return bool(calls), reason
 
     async def play(self, job: Job[Any]) -> None:
         """Steps that the journal holds are replayed from it, and never sent again."""
         receiver = AgentSlot(self._clients.connections[job.receiver, job.arm, False])
-        script, step = job.script(), 0
-        ask = next(script)
-        while True:
-            attempts = self._writer.journal.step(job.key, step)
-            if (reply := final_outcome(attempts, self._plan.retries)) is None:
-                slot = receiver
-                if ask.purpose == "write":
-                    slot = AgentSlot(self._clients.connections[job.receiver, job.arm, True])
-                await self._attempt(job, step, ask, slot)
-                continue
-            try:
-                ask, step = script.send(reply), step + 1
-            except StopIteration:
-                return
+        playback = Playback(job.script())
+        while ask := playback.ask:
+            attempts = self.journal.step(job.key, playback.step)
+            if reply := final_outcome(attempts, self.plan.retries):
+                playback.answer(reply)
+            elif ask.purpose == "write":
+                sender = AgentSlot(self._clients.connections[job.receiver, job.arm, True])
+                await self._attempt(job, playback.step, ask, sender)
+            else:
+                await self._attempt(job, playback.step, ask, receiver)
 
     async def _attempt(self, job: Job[Any], step: int, ask: Ask, slot: AgentSlot) -> None:
         if self.halted:
             raise Halted
-        plan, journal, task = self._plan, self._writer.journal, asyncio.current_task()
+        plan, journal, task = self.plan, self.journal, asyncio.current_task()
         model = plan.models[job.receiver]
         worst = ask.reservation(plan, model)
         seq = None
@@ -102,28 +96,28 @@ class Caller:
             return seq
 
         watch = wiretap.Watch(wanted_request(plan, model, ask), admit, self._writer.append)
-        await self._budget.hold(worst)
+        await self.budget.hold(worst)
         try:
             await wiretap.watched(watch, partial(slot.send, watch.wanted))
         except ClientRefused as refusal:
             raise ClientRefused(f"The client was refused at {job.key}: {refusal}.") from None
         finally:
             self.in_flight.discard(task)
-            self._budget.settle(worst, journal.attempts[seq].charge(model) if seq else Spend())
+            self.budget.settle(worst, journal.attempts[seq].charge(model) if seq else Spend())
         if watch.settled:
             self._writer.sync_soon()
             await self._react(job, step, watch.settled, watch.retry_after)
 
     async def _react(self, job: Job[Any], step: int, settled: Settled, wait: float | None) -> None:
-        attempts = self._writer.journal.step(job.key, step)
+        attempts = self.journal.step(job.key, step)
         # Requests that were in flight together meet a rate limit together, and count as one.
         is_same_burst = settled.outcome == "throttled" and settled.call <= self._throttled_at
         if settled.outcome == "throttled" and not is_same_burst:
-            self._throttled_at = self._writer.journal.entries
+            self._throttled_at = self.journal.entries
         is_too_many = not is_same_burst and self._watchdogs[job.receiver].see(attempts[-1])
         if is_too_many or settled.outcome in STOPS_THE_RUN:
-            raise RunStopped(trouble.diagnosis(self._plan.models[job.receiver], settled))
-        is_final = final_outcome(attempts, self._plan.retries) is not None
+            raise RunStopped(trouble.diagnosis(self.plan.models[job.receiver], settled))
+        is_final = final_outcome(attempts, self.plan.retries) is not None
         if settled.outcome not in RETRYABLE:
             self._pacer.succeeded()
         elif not self.halted:

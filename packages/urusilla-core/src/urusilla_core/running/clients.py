@@ -83,7 +83,9 @@ class Clients:
         factories: Sequence[Callable[[], Factory] | None],
     ) -> None:
         """`factories` are loaders, so that the operator's code is imported after the framework."""
-        self._plan, self._entries, self._loaders = plan, entries, factories
+        self._plan = plan
+        self._entries = entries
+        self._loaders = factories
         self._opened: list[tuple[Adapter, Any]] = []
         self.connections: dict[tuple[int, str, bool], Connection] = {}  # True for a sender
         self.records: list[ClientRecord] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.scripts.replay import RunState, replay
@@ -9,13 +10,18 @@ from urusilla_core.study import freeze, inputs
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
 from urusilla_core.study.receipt import Receipt
+from urusilla_core.study.settings.study_file import load_settings
+from urusilla_core.study.settings.tables import Settings
 
 
 class Extension:
     """Each step as a plain study takes it."""
 
+    def settings(self, folder: Path) -> Settings:
+        return load_settings(folder)
+
     def load(self, folder: Path) -> Inputs:
-        return inputs.load(folder)
+        return inputs.load(folder, self.settings(folder))
 
     def freeze(self, loaded: Inputs, rules: Rules = CURRENT_RULES) -> freeze.Frozen:
         return freeze.freeze(loaded, rules)
@@ -30,5 +36,6 @@ class Extension:
     def write_preregistration(self, folder: Path, plan: Plan, receipt: Receipt) -> None:
         """Called whenever preflight writes a plan."""
 
-    def preregistration_file(self, plan: Plan) -> str | None:
-        return None
+    def preflight_keys(self, plan: Plan) -> dict[str, Any]:
+        """Its own part of preflight's summary."""
+        return {}

@@ -15,8 +15,7 @@ from urusilla_core.running.journal.folder import Run, earlier_runs, has_run
 from urusilla_core.study.inputs import terms_of
 from urusilla_core.study.plan import PLAN_FILE, Plan
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, StoredReceipt, read_receipt
-from urusilla_core.study.settings import study_file
-from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings
+from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings, study_folder
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 
@@ -49,8 +48,7 @@ def why_stale(study: Path, stored: StoredPlan, extension: Extension) -> str | No
 
 
 def _rendered_otherwise(stored: Plan, fresh: Plan) -> str | None:
-    olds, news = ([turn for task in plan.tasks for turn in task.turns] for plan in (stored, fresh))
-    for old, new in zip(olds, news, strict=False):
+    for old, new in zip(stored.turns(), fresh.turns(), strict=False):
         for name, text in new.messages.items():
             if old.messages.get(name) != text:
                 return name
@@ -69,11 +67,7 @@ def is_same_study(stored: Plan, fresh: Plan) -> bool:
     if replace(fresh, tasks=tasks, **{name: getattr(stored, name) for name in ours}) != stored:
         return False
     # In Python, true equals 1.
-    keys = (
-        [[turn.expected, list(turn.forbidden)] for task in plan.tasks for turn in task.turns]
-        for plan in (stored, fresh)
-    )
-    return canonical.same(*keys)
+    return canonical.same(*([task.answer_keys() for task in p.tasks] for p in (stored, fresh)))
 
 
 def is_untouched(study: Path, run: Run) -> bool:
@@ -108,9 +102,9 @@ def open_gate(
     code: str | None,
     ask: Callable[[Receipt], str] | None = None,
 ) -> Approved:
-    folder = study_file.study_folder(path)
+    folder = study_folder(path)
     again = f"Nothing was sent. Run `urusilla-lab preflight {folder}` and approve its code."
-    settings = study_file.load_settings(folder)
+    settings = extension.settings(folder)
     if not (folder / RECEIPT_FILE).exists():
         # A fault in the study is the better thing to report.
         extension.freeze(extension.load(folder))
@@ -141,5 +135,5 @@ def open_gate(
     if code.strip() != receipt.approval_code:
         raise GateClosed(f"That is not this receipt's approval code. {again}")
     approval = Approval(receipt.approval_code, basis, canonical.digest(stored_receipt.document))
-    shared_ceilings = study_file.shared_ceilings_path(folder, settings)
+    shared_ceilings = settings.limits.shared_file(folder)
     return Approved(folder, stored, stored_receipt, approval, shared_ceilings, extension)

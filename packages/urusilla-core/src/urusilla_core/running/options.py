@@ -46,7 +46,7 @@ def choose(
 ) -> RunOptions:
     if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
         raise InputError(f"The concurrency must be a whole number from 1 to {MAX_CONCURRENCY}.")
-    if len(adapters) > 1 and not plan.hops:
+    if len(adapters) > 1 and not plan.is_chain:
         raise InputError(
             f"{len(adapters)} adapters were given, and only a study with [[hops]] takes several. "
             "Run it once with each."

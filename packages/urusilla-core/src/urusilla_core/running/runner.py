@@ -85,10 +85,11 @@ class _Session:
     """From one `start` entry to the next `stop` or `finish`."""
 
     def __init__(self, approved: Approved, options: RunOptions, run: Run, look: Looker) -> None:
-        self._approved, self._options, self._run, self._look = approved, options, run, look
+        self._approved = approved
+        self._options = options
+        self._run = run
+        self._look = look
         self._clients = Clients(run.plan, options.adapters, options.factories)
-        starts = run.journal.starts
-        self._run_id = starts[0][1].run_id if starts else str(uuid.uuid4())
         self._session = str(uuid.uuid4())
 
     async def go(self) -> None:
@@ -136,15 +137,15 @@ class _Session:
         files.write(self._run.folder / PLAN_FILE, self._run.stored.unchanged_bytes())
 
     def _start(self, writer: Writer, earlier: Amount | None, history: tuple[Revision, ...]) -> None:
-        run, approved = self._run, self._approved
+        run, approved, starts = self._run, self._approved, self._run.journal.starts
         missing = max(_staged_entries(run.folder) - run.journal.entries, 0)
-        if run.journal.starts:
+        if starts:
             self._copy_plan()  # its terms may be new
         files.write_json(run.folder / RECEIPT_FILE, approved.receipt.document)
         writer.append(
             Start(
                 format=JOURNAL_FORMAT,
-                run_id=self._run_id,
+                run_id=starts[0][1].run_id if starts else str(uuid.uuid4()),
                 plan_sha256=run.stored.sha256,
                 stored_terms=run.stored.terms,
                 approval=approved.approval,
@@ -168,9 +169,6 @@ class _Session:
         budget = Budget(plan.terms, self._approved.receipt.receipt.max_calls, spent, earlier)
         caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
         scheduler = Scheduler(
-            plan,
-            journal,
-            budget,
             caller,
             self._options.observer,
             self._approved.extension,

@@ -8,14 +8,12 @@ from itertools import chain
 from typing import Any
 
 from urusilla_core.base.errors import RunStopped
-from urusilla_core.running.budget import Budget
 from urusilla_core.running.caller import Caller, Halted
 from urusilla_core.running.extension import Extension
-from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver, RunState
 from urusilla_core.study import bounds
 from urusilla_core.study.bounds import Spend
-from urusilla_core.study.plan import Plan, PlannedTask
+from urusilla_core.study.plan import PlannedTask
 from urusilla_core.study.settings.tables import Ceilings
 
 _LEAST_GRACE_S = 15
@@ -36,21 +34,20 @@ class Observer:
 class Scheduler:
     def __init__(
         self,
-        plan: Plan,
-        journal: JournalIndex,
-        budget: Budget,
         caller: Caller,
         observer: Observer,
         extension: Extension,
         take_look: Callable[[RunState], object],
     ) -> None:
-        self._plan, self._journal, self._budget = plan, journal, budget
-        self._caller, self._observer, self._extension = caller, observer, extension
+        self._caller = caller
+        self._plan = caller.plan
+        self._budget = caller.budget
+        self._observer = observer
+        self._extension = extension
         self._take_look = take_look
         self._tasks: set[asyncio.Task[Any]] = set()
         self._error: BaseException | None = None
         self._done = 0
-        self._total = plan.trial_count
 
     async def run(self, concurrency: int) -> None:
         """Returns once the run is complete. Otherwise raises whatever stopped it first."""
@@ -67,12 +64,12 @@ class Scheduler:
 
     async def _dispatch(self, slots: asyncio.Semaphore) -> None:
         self._caller.excuse_failures()  # of a session that was killed
-        while not (state := self._extension.replay(self._plan, self._journal)).complete:
+        while not (state := self._extension.replay(self._plan, self._caller.journal)).complete:
             if state.look_is_due:
                 self._take_look(state)
                 continue
             self._done = sum(trial.outcome is not None for trial in state.trials())
-            self._observer.progress(self._done, self._total, self._budget.spent)
+            self._show_progress()
             for jobs, worst, room in chain.from_iterable(map(self._pending, state.receivers)):
                 await self._budget.earmark(worst, room)
                 finished = self._on_finish(len(jobs), worst, slots)
@@ -85,6 +82,9 @@ class Scheduler:
                 raise RunStopped(trouble)
             if not (excused or state.may_grow):
                 return
+
+    def _show_progress(self) -> None:
+        self._observer.progress(self._done, self._plan.trial_count, self._budget.spent)
 
     def _pending(
         self, receiver: Receiver
@@ -124,7 +124,7 @@ class Scheduler:
             if not jobs:
                 self._budget.unmark(worst)
             self._done += bool(worst.calls)  # only trials are earmarked, and only they are counted
-            self._observer.progress(self._done, self._total, self._budget.spent)
+            self._show_progress()
 
         return finished
 
@@ -156,7 +156,7 @@ class Scheduler:
     async def _wind_down(self) -> None:
         """Give calls in flight time to land. A second cancellation gives them up."""
         self._halt()
-        replies = (attempt.settled for attempt in self._journal.attempts.values())
+        replies = (attempt.settled for attempt in self._caller.journal.attempts.values())
         slowest_ms = max((each.latency_ms or 0 for each in replies if each), default=0)
         grace = max(_LEAST_GRACE_S, 3 * slowest_ms / 1000)
         if self._observer.attended:
@@ -179,4 +179,4 @@ class Scheduler:
 
 def _was_rejected(matched: MatchedSet) -> bool:
     attempts = (each for trial in matched.trials if not trial.outcome for each in trial.attempts())
-    return any(each.settled and each.settled.outcome == "rejected" for each in attempts)
+    return any(each.outcome == "rejected" for each in attempts)

@@ -57,7 +57,8 @@ class Watchdog:
     """Fed one model's settled requests, in order."""
 
     def __init__(self, plan: Plan, journal: JournalIndex) -> None:
-        self._plan, self._journal = plan, journal
+        self._plan = plan
+        self._journal = journal
         self._streak = _Streak()
         self._by_arm: dict[str, _Streak] = defaultdict(_Streak)  # of calls that may be billed
         self._passing: set[tuple[str, str]] = set()  # failures that replies followed
@@ -88,7 +89,8 @@ class Watchdog:
 
     def end_of_session(self) -> Settled | None:
         """Returns the last failure, if nothing shows that the provider still works."""
-        streak, self._streak = self._streak, _Streak()
+        streak = self._streak
+        self._streak = _Streak()
         self._by_arm.clear()
         if not (streak.failures and self._may_be_the_providers(streak)):
             return None
@@ -124,8 +126,8 @@ class Watchdog:
 
     def _may_be_the_providers(self, streak: _Streak) -> bool:
         found = streak.failures
-        # That a hop does not respond is itself a finding, which the Lab's records keep.
-        if not self._last_reply and not self._plan.hops:
+        # In a chain, a receiver that does not respond is itself a finding.
+        if not self._last_reply and not self._plan.is_chain:
             return True
         at_fault = {each.task for each in found if each.is_its_own}
         if all(each.task in at_fault for each in found) or _all_about_their_prompts(streak):
@@ -172,8 +174,8 @@ def review(plan: Plan, journal: JournalIndex) -> tuple[list[int], str | None]:
 
 def _unanswered(journal: JournalIndex, attempts: list[Attempt]) -> Iterator[Attempt]:
     for attempt in attempts:
-        last = journal.step(attempt.call.job, attempt.call.step)[-1].settled
-        if attempt.uses_a_try and not (last and last.outcome == "reply"):
+        last = journal.step(attempt.call.job, attempt.call.step)[-1]
+        if attempt.uses_a_try and last.outcome != "reply":
             yield attempt
 
 

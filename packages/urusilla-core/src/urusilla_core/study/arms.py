@@ -2,7 +2,7 @@
 
 import difflib
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,7 +17,6 @@ from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
-from urusilla_core.study.settings.study_file import STUDY_FILE
 from urusilla_core.study.tasks.task import Brief, Task
 
 MAX_ARMS = 12
@@ -39,16 +38,14 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
     names = _names(inputs, own)
     baseline, _, on_model = (settings.baseline or names[0]).partition("@")
     if settings.decides_across_models and on_model not in (each.id for each in settings.models):
-        _refuse(
-            inputs,
+        inputs.refuse(
             f"the baseline is on the model {canonical.clip(on_model, 40)!r}, and none of the "
-            "[[models]] has that `id`.",
+            "[[models]] has that `id`."
         )
     if baseline not in names:
-        _refuse(
-            inputs,
+        inputs.refuse(
             f"the baseline {canonical.clip(baseline, 40)!r} is not an arm. Add it to `formats`, "
-            f"or set `baseline` to one of: {', '.join(names)}.",
+            f"or set `baseline` to one of: {', '.join(names)}."
         )
     built = {
         name: _build(inputs, name, settings.arms.get(name, PolicySettings()))
@@ -56,14 +53,14 @@ def choose_arms(inputs: Inputs) -> ChosenArms:
         if name not in own
     }
     if baseline in built and built[baseline][1].is_control:
-        _refuse(inputs, f"the baseline {baseline!r} is a control. Set `baseline` to another arm.")
+        inputs.refuse(f"the baseline {baseline!r} is a control. Set `baseline` to another arm.")
     in_urusilla = [name for name, (_, each) in built.items() if each.is_urusilla]
     routed = settings.route == "adaptive"
     detours: list[str] = [settings.fallback] if settings.fallback else []
     if routed:
         detours += LAB_BASELINES
     if detours and not in_urusilla:
-        _refuse(inputs, "`fallback` and `route` apply to an Urusilla arm. Add one, or remove them.")
+        inputs.refuse("`fallback` and `route` apply to an Urusilla arm. Add one, or remove them.")
     built |= {name: _build(inputs, name, PolicySettings()) for name in detours if name not in built}
 
     suffixes = [f"@{model.id}" for model in settings.models] or [""]
@@ -112,14 +109,21 @@ def _names(inputs: Inputs, own: list[str]) -> list[str]:
     every = [*listed, *(name for name in settings.arms if name not in placed)]
     every += [name for name in own if name not in placed or name in settings.arms]
     if twice := next((name for name in every if every.count(name) > 1), None):
-        _refuse(
-            inputs,
+        inputs.refuse(
             f"two arms are named {twice!r}. Keep it in only one of `formats`, [arms.{twice}] and "
-            "the tasks' `arms`, or rename one.",
+            "the tasks' `arms`, or rename one."
         )
     if not 1 <= len(every) <= MAX_ARMS:
-        _refuse(inputs, f"a study has 1 to at most {MAX_ARMS} arms, and this one {len(every)}.")
+        inputs.refuse(f"a study has 1 to at most {MAX_ARMS} arms, and this one {len(every)}.")
     return every
+
+
+def _format(inputs: Inputs, name: str, chosen: PolicySettings, format_name: str) -> Format:
+    try:
+        return registry.find(format_name)
+    except InputError as error:
+        needs_format = name in inputs.settings.arms and not chosen.format
+        inputs.refuse(f"[arms.{name}] needs a `format`. {error}" if needs_format else str(error))
 
 
 def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, Rendering]:
@@ -128,16 +132,22 @@ def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, R
         _check_tools(inputs, name, chosen)
         if not chosen.format and chosen != PolicySettings() and name not in registry.names():
             format_name = registry.AS_IS
-    elif not chosen.is_only_a_format:
-        key = next(key for key in chosen.as_data() if key not in ("format", "teaching", "drop"))
-        _refuse(
-            inputs, f"[arms.{name}] sets `{key}`, which needs a study that `init --from` wrote."
-        )
-    try:
-        form = registry.find(format_name)
-    except InputError as error:
-        needs_format = name in settings.arms and not chosen.format
-        _refuse(inputs, f"[arms.{name}] needs a `format`. {error}" if needs_format else str(error))
+        form = _format(inputs, name, chosen, format_name)
+        if chosen.teaching and form.keeps_traffic:
+            inputs.refuse(f"[arms.{name}] has no format to teach. Remove `teaching`, or name one.")
+        is_urusilla = False  # in traffic it wraps payloads, and is not the Lab's arm
+    else:
+        if not chosen.is_only_a_format:
+            key = next(k for k in chosen.as_data() if k not in ("format", "teaching", "drop"))
+            inputs.refuse(
+                f"[arms.{name}] sets `{key}`, which needs a study that `init --from` wrote."
+            )
+        form = _format(inputs, name, chosen, format_name)
+        if chosen.drop and form.keeps_traffic:
+            inputs.refuse(
+                f"[arms.{name}] cannot drop fields from {format_name}. Name another `format`."
+            )
+        is_urusilla = form.is_urusilla
     teaching = form.teaching
     if chosen.teaching is not None:
         teaching = chosen.teaching.strip()
@@ -146,21 +156,14 @@ def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, R
         teaching = downloads.capsule_text(path)
     elif form.is_urusilla and settings.teaching == "none":
         teaching = ""
-    if chosen.teaching and form.keeps_traffic and settings.grader.replays_calls:
-        _refuse(inputs, f"[arms.{name}] has no format to teach. Remove `teaching`, or name one.")
-    if chosen.drop and form.keeps_traffic and not settings.grader.replays_calls:
-        _refuse(
-            inputs, f"[arms.{name}] cannot drop fields from {format_name}. Name another `format`."
-        )
     _check_drop(inputs, name, (*chosen.drop, *(f for r in chosen.tools.values() for f in r.drop)))
     reply = form.own_reply if settings.replies == "own-format" else "json"
     return form, Rendering(
         format_name,
         teaching,
-        reply if settings.grader.adds_contract else "bare",
+        settings.grader.reply_shape(reply),
         chosen.drop,
-        # In traffic it wraps payloads, and is not the Lab's arm.
-        is_urusilla=form.is_urusilla and not settings.grader.replays_calls,
+        is_urusilla=is_urusilla,
         is_control=form.is_control,
         has_own_teaching=teaching != form.teaching,
         policy=None if chosen.is_only_a_format else replace(chosen, format=format_name),
@@ -171,21 +174,21 @@ def _policy(inputs: Inputs, name: str, rendering: Rendering) -> Policy:
     try:
         return Policy(**replace(rendering.as_policy(), teaching=rendering.teaching).as_data())
     except InputError as error:
-        _refuse(inputs, f"[arms.{name}]: {error}")
+        inputs.refuse(f"[arms.{name}]: {error}")
 
 
 def _check_tools(inputs: Inputs, name: str, chosen: PolicySettings) -> None:
     if chosen.is_only_a_format:
         return
-    calls = [call for task in inputs.task_set.tasks if (call := task.call)]
+    calls = inputs.calls
     answered = {tool for call in calls for tool in tools_answered(call.messages)}
     known = {tool for call in calls for tool in call.tool_names} | set(filter(None, answered))
     if unknown := sorted({*chosen.drop_tools, *chosen.tools} - known):
         close = difflib.get_close_matches(unknown[0], known, 1)
         advice = f"Did you mean {close[0]!r}?" if close else "Check its spelling."
-        _refuse(inputs, f"[arms.{name}] names the tool {unknown[0]!r}, which no task has. {advice}")
+        inputs.refuse(f"[arms.{name}] names the tool {unknown[0]!r}, which no task has. {advice}")
     if (chosen.drop_tools or chosen.tool_definitions != "as-is") and not inputs.settings.show_tools:
-        _refuse(inputs, f"[arms.{name}] changes tool definitions, which needs show_tools = true.")
+        inputs.refuse(f"[arms.{name}] changes tool definitions, which needs show_tools = true.")
 
 
 def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
@@ -195,10 +198,9 @@ def _check_drop(inputs: Inputs, name: str, drop: tuple[str, ...]) -> None:
             return
         unseen = {field for field in unseen if without_fields(facts, (field,)) == facts}
     if unseen:
-        _refuse(
-            inputs,
+        inputs.refuse(
             f"[arms.{name}] drops the field {min(unseen)!r}, which no task's facts have. "
-            "Check its spelling.",
+            "Check its spelling."
         )
 
 
@@ -219,7 +221,3 @@ def _own_text_arms(tasks: list[Task]) -> list[str]:
                     "tasks have. Give every task, and every turn, the same `arms`."
                 )
     return sorted(names)
-
-
-def _refuse(inputs: Inputs, problem: str) -> NoReturn:
-    raise InputError(f"{inputs.folder / STUDY_FILE}: {problem}") from None

@@ -139,7 +139,7 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
             worst = attempt(rendering, plan.repairs - 1) + attempt(arm.fallback, 0)
         else:
             worst = attempt(rendering, plan.repairs)
-        if plan.hops and plan.renderings[arm.rendering].is_urusilla:
+        if plan.is_chain and plan.renderings[arm.rendering].is_urusilla:
             for chosen in LAB_BASELINES:  # a receiver may take the tasks in either instead
                 worst = worst.or_more(attempt(chosen, plan.repairs))
         total += worst
@@ -150,10 +150,9 @@ def worst_case(plan: Plan) -> Spend:
     receivers = range(len(plan.models))
     sets = (matched_set(plan, receiver, task) for receiver in receivers for task in plan.tasks)
     total = sum(sets, Spend()) * plan.repetitions
-    for hop, model in zip(plan.hops, plan.models, strict=False):
-        sizes = [message_bound(prompt) for prompt in prompts.negotiation_prompts(plan, hop)]
-        schema_bytes = utf8_size(hop.verdicts.schema or "")
+    for talk in plan.side_talks():
+        sizes = [message_bound(prompt) for prompt in talk.prompts]
         opening = sum(map(message_bound, prompts.opening(plan)))
-        once = _conversation(plan, model, opening, sizes, schema_bytes)
+        once = _conversation(plan, talk.model, opening, sizes, utf8_size(talk.schema))
         total += once * (1 + plan.retries)
     return total

@@ -22,7 +22,7 @@ from urusilla_core.study import prompts, senders
 from urusilla_core.study.arms import ChosenArms, choose_arms
 from urusilla_core.study.grading import answers, contract, criteria, fairness, inference
 from urusilla_core.study.histories import Histories, RenderedCall
-from urusilla_core.study.inputs import Inputs, models_of, without_defaults
+from urusilla_core.study.inputs import Inputs, without_defaults
 from urusilla_core.study.plan import (
     CURRENT_RULES,
     EARLY_DECISION,
@@ -33,7 +33,6 @@ from urusilla_core.study.plan import (
     PlannedTurn,
     Rules,
 )
-from urusilla_core.study.settings.study_file import STUDY_FILE
 from urusilla_core.study.settings.tables import Settings
 from urusilla_core.study.tasks.task import Brief, Task, Turn
 
@@ -54,7 +53,6 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
     tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
     shapes = sorted({"json", *(each.reply for each in chosen.renderings.values())})
-    default_system = "" if settings.grader.replays_calls else prompts.SYSTEM
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
@@ -63,7 +61,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         tasks_sha256=_tasks_digest(tasks, list(planner.schemas), settings),
         seed=settings.seed,
         repetitions=settings.repetitions,
-        models=models_of(settings),
+        models=settings.receivers(),
         model_ids=tuple(model.id for model in settings.models),
         arms=chosen.arms,
         baseline=chosen.baseline,
@@ -81,7 +79,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
         scoring=settings.scoring,
         challenge_id=inputs.task_set.challenge_id,
         traffic=settings.traffic,
-        system=(default_system if settings.system is None else settings.system).strip(),
+        system=(settings.grader.system if settings.system is None else settings.system).strip(),
         repair_text=prompts.REPAIR,
         violation_words=criteria.WORDS,
         teaching=settings.teaching,
@@ -126,10 +124,10 @@ def _check_settings_are_used(inputs: Inputs) -> None:
         problem = "`system` would never be sent, since every task has its own system prompt"
     elif settings.show_tools and not any(call and call.tools for call in calls):
         problem = "`show_tools` has nothing to show, since no task has `tools`"
-    elif settings.contract != "schema" and not settings.grader.adds_contract:
+    elif settings.contract != "schema" and settings.grader.reply_shape("json") == "bare":
         problem = "`contract` would never be sent, since these tasks replay your calls as they were"
     if problem:
-        raise InputError(f"{inputs.folder / STUDY_FILE}: {problem}. Remove that setting.")
+        inputs.refuse(f"{problem}. Remove that setting.")
 
 
 def _tasks_digest(tasks: tuple[PlannedTask, ...], schemas: list[str], settings: Settings) -> str:
@@ -142,8 +140,7 @@ def _tasks_digest(tasks: tuple[PlannedTask, ...], schemas: list[str], settings: 
         framing.append("show_tools")
     digest = hashlib.sha256(msgspec.json.encode([schemas, *framing]))
     for task in tasks:
-        keys = [[turn.expected, turn.forbidden] for turn in task.turns]
-        digest.update(canonical.dumps([task.fingerprint, keys]).encode())
+        digest.update(canonical.dumps([task.fingerprint, task.answer_keys()]).encode())
     return f"sha256:{digest.hexdigest()}"
 
 
@@ -160,13 +157,16 @@ class _TaskPlanner:
     def __init__(
         self, settings: Settings, chosen: ChosenArms, tasks: list[Task], rules: Rules
     ) -> None:
-        self._settings, self._chosen, self._grader = settings, chosen, settings.grader
+        self._settings = settings
+        self._chosen = chosen
+        self._grader = settings.grader
         self._inferred = inference.infer(
             [turn for task in tasks for turn in task.turns if turn.answer_schema is None],
             hide_fields=rules.scoring > 1,
         )
         self.histories = Histories(settings, chosen.renderings, chosen.policies)
-        self._is_built_in, self._task_id = settings.has_built_in_tasks, ""
+        self._is_built_in = settings.has_built_in_tasks
+        self._task_id = ""
         self._has_sender = settings.sender == "model"
         self._accepted = set(settings.accept)
         if unknown := self._accepted - {task.id for task in tasks}:
@@ -206,7 +206,9 @@ class _TaskPlanner:
         )
 
     def _weigh(self, findings: Iterable[fairness.Finding]) -> None:
-        for problem, is_certain in () if self._task_id in self._accepted else findings:
+        if self._task_id in self._accepted:
+            return
+        for problem, is_certain in findings:
             if is_certain:
                 name = canonical.minified(self._task_id)
                 raise ValueError(
@@ -219,14 +221,14 @@ class _TaskPlanner:
         self._grader.check(turn, rules)
         if self._grader.replays_calls:
             messages = dict.fromkeys(names, turn.brief.instruction)
+            # The app's own schema is sent, whatever it gives away.
+            schema = self._inferred_for(turn) or canonical.minified(turn.answer_schema)
         else:
             messages = {name: self._message(turn, name, position) for name in names}
-        if turn.answer_schema is None:
-            schema = self._inferred[frozenset(turn.expected)]
-        elif self._grader.replays_calls:  # the app's own, whatever it gives away
-            schema = canonical.minified(turn.answer_schema)
-        else:
-            schema = contract.authored(turn.answer_schema, turn.expected)
+            authored = turn.answer_schema or {}
+            schema = self._inferred_for(turn) or contract.authored(authored, turn.expected)
+            if not self._is_built_in:
+                self._weigh(fairness.check_task(turn))
         planned = PlannedTurn(
             messages=messages,
             contract=self.schemas.setdefault(schema, len(self.schemas)),
@@ -238,11 +240,12 @@ class _TaskPlanner:
             known_words=self._grader.known_words(turn),
             relay=senders.relay_of(turn.brief, position) if self._has_sender else None,
         )
-        if not (self._grader.replays_calls or self._is_built_in):
-            self._weigh(fairness.check_task(turn))
         if answers.is_forbidden(turn.expected, planned, rules):
             raise ValueError("its expected answer is also forbidden; change one of them")
         return planned
+
+    def _inferred_for(self, turn: Turn) -> str | None:
+        return self._inferred[frozenset(turn.expected)] if turn.answer_schema is None else None
 
     def _relayed_message(self, form: Format, brief: Brief, name: str) -> str:
         facts = without_fields(brief.facts, self._chosen.renderings[name].drop)

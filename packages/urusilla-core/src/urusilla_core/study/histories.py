@@ -31,7 +31,9 @@ class Histories:
     def __init__(
         self, settings: Settings, renderings: dict[str, Rendering], policies: dict[str, Policy]
     ) -> None:
-        self._settings, self._renderings, self._policies = settings, renderings, policies
+        self._settings = settings
+        self._renderings = renderings
+        self._policies = policies
         self._offer_numbers: dict[str, dict[bytes, int]] = defaultdict(dict)
         self.offers: dict[str, list[Request]] = defaultdict(list)
         self.left_unchanged: Counter[str] = Counter()

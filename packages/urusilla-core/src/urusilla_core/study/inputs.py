@@ -5,19 +5,19 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
+from urusilla_core.chat import Request
 from urusilla_core.study.estimate_file import ESTIMATES_FILE
 from urusilla_core.study.grading.graders import LogGrader
-from urusilla_core.study.logged_tasks import logged_tasks
 from urusilla_core.study.plan import PLAN_FILE, Terms
 from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.study.settings import study_file
-from urusilla_core.study.settings.tables import Ceilings, Model, Settings
+from urusilla_core.study.settings.tables import Ceilings, Settings
 from urusilla_core.study.tasks import families
 from urusilla_core.study.tasks.rows import read_rows
 from urusilla_core.study.tasks.task import Row, Task, TaskSet
@@ -33,6 +33,14 @@ class Inputs:
     settings: Settings
     task_set: TaskSet
     terms: Terms
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise InputError(f"{self.folder / study_file.STUDY_FILE}: {problem}") from None
+
+    @property
+    def calls(self) -> list[Request]:
+        """Of the tasks that bring a request with them."""
+        return [task.call for task in self.task_set.tasks if task.call]
 
     def sha256(self) -> str:
         """Of all but the terms. Layout, comments and unmapped columns make no difference."""
@@ -76,30 +84,22 @@ def _default_of(field: msgspec.structs.FieldInfo) -> Any:
 
 
 def load(
-    folder: Path, special_tasks: Callable[[list[Row]], TaskSet | None] = lambda _: None
+    folder: Path,
+    settings: Settings,
+    special_tasks: Callable[[list[Row]], TaskSet | None] = lambda _: None,
 ) -> Inputs:
     """`special_tasks` may claim a task file that has a shape of its own."""
-    settings = study_file.load_settings(folder)
     _check_inputs_are_not_outputs(folder, settings)
     if settings.has_built_in_tasks:
         count = settings.task_count or families.DEFAULT_COUNT
         tasks = families.generate(settings.tasks.removeprefix("builtin:"), count, settings.seed)
     elif isinstance(settings.grader, LogGrader):
         rows = read_rows(folder / settings.tasks, settings.columns)[: settings.task_count]
-        tasks = logged_tasks(rows, settings.grader)
+        tasks = settings.grader.tasks(rows)
     else:
         rows = read_rows(folder / settings.tasks, settings.columns)
         tasks = special_tasks(rows) or tasks_from(rows[: settings.task_count], settings.columns)
     return Inputs(folder, settings, tasks, terms_of(folder, settings))
-
-
-def models_of(settings: Settings) -> tuple[Model, ...]:
-    """One for each receiver."""
-    named = [
-        Model(**{name: getattr(each, name) for name in Model.__struct_fields__})
-        for each in settings.models
-    ]
-    return tuple([hop.model for hop in settings.hops] or named or [settings.model])
 
 
 def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
@@ -114,23 +114,19 @@ def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
 
 def terms_of(folder: Path, settings: Settings) -> Terms:
     limits = settings.limits
-    path = study_file.shared_ceilings_path(folder, settings)
+    path = limits.shared_file(folder)
     shared = study_file.load_shared_ceilings(path) if path else None
     capped = limits.max_cost is not None or (shared and shared.max_cost is not None)
-    if capped and not all(model.prices for model in models_of(settings)):
-        raise InputError(
-            f"{folder / study_file.STUDY_FILE}: `max_cost` needs prices for every model. "
-            "Add [model.prices] with `input` and `output` per million tokens."
-        )
-    if settings.objective == "money" and not all(model.prices for model in models_of(settings)):
-        raise InputError(
-            f'{folder / study_file.STUDY_FILE}: objective = "money" needs prices for every model. '
-            "Add [model.prices] with `input`, `cached_input` and `output` per million tokens."
-        )
-    if settings.decides_across_models and not all(model.prices for model in models_of(settings)):
-        raise InputError(
-            f"{folder / study_file.STUDY_FILE}: prices are needed for a decision across models, "
-            "since each counts tokens in its own way. Give each of the [[models]] its `prices`."
-        )
+    needs_prices = {
+        "`max_cost` needs prices for every model. Add [model.prices] with `input` and `output` "
+        "per million tokens.": capped,
+        'objective = "money" needs prices for every model. Add [model.prices] with `input`, '
+        "`cached_input` and `output` per million tokens.": settings.objective == "money",
+        "prices are needed for a decision across models, since each counts tokens in its own way. "
+        "Give each of the [[models]] its `prices`.": settings.decides_across_models,
+    }
+    for problem, applies in needs_prices.items():
+        if applies and not all(model.prices for model in settings.receivers()):
+            raise InputError(f"{folder / study_file.STUDY_FILE}: {problem}")
     own = Ceilings(limits.max_calls, limits.max_tokens, limits.max_cost)
     return Terms(own, shared, limits.requests_per_minute)

@@ -170,6 +170,9 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     # By rendering, the thousandths of its input that the app's provider would have had cached.
     cached: dict[str, int] = {}
 
+    def answer_keys(self) -> list[list[Any]]:
+        return [[turn.expected, list(turn.forbidden)] for turn in self.turns]
+
     def rendering_for(self, arm: Arm) -> str:
         return self.route if arm.routed and self.route else arm.rendering
 
@@ -178,6 +181,9 @@ class Question(Closed, frozen=True):
     text: str
     schema: str | None
     expected: dict[str, Any]
+
+    def prompt(self, *preamble: Part) -> PlannedMessage:
+        return PlannedMessage("user", (*preamble, Part("negotiation", self.text)))
 
 
 class Hop(Closed, frozen=True):
@@ -194,6 +200,23 @@ class Hop(Closed, frozen=True):
     retransmission: Question | None
     utility: float
 
+    def prompts(self, teaching: str) -> list[PlannedMessage]:
+        """The longest conversation that it can hold. The first is the offer."""
+        taught = [Part("teaching", teaching)] if teaching else []
+        offer = self.reach.prompt(*taught, Part("negotiation", self.envelope))
+        choice = max(self.choice_after_pass, self.choice_after_failure, key=lambda q: len(q.text))
+        questions = (self.verdicts, self.reconstruction, choice, self.retransmission)
+        return [offer, *(each.prompt() for each in questions if each)]
+
+
+class SideTalk(NamedTuple):
+    """The most that one receiver can be asked outside its tasks."""
+
+    title: str
+    model: Model
+    prompts: list[PlannedMessage]
+    schema: str
+
 
 class Terms(Closed, frozen=True):
     """What may change while a run goes on in the same journal."""
@@ -208,9 +231,7 @@ class Plan(Closed, frozen=True, kw_only=True):
     id: str
     rules: Rules
     inputs_sha256: str  # of the settings and tasks that it was made from
-    tasks_sha256: (
-        str  # equal for two plans with the same tasks, system prompt, contracts and scoring
-    )
+    tasks_sha256: str  # equal for plans with the same tasks, system prompt, contracts and scoring
     seed: int
     repetitions: int
     models: tuple[Model, ...]  # one a receiver: [model], each of [[models]], or each hop's
@@ -320,8 +341,25 @@ class Plan(Closed, frozen=True, kw_only=True):
         assert self.sender
         return replace(model, max_output_tokens=self.sender.max_output_tokens)
 
+    @property
+    def is_chain(self) -> bool:
+        """Whether its receivers take turns, each running every arm."""
+        return bool(self.hops)
+
+    @property
+    def is_preregistered(self) -> bool:
+        return self.lab is not None
+
+    def side_talks(self) -> Iterator[SideTalk]:
+        for hop, model in zip(self.hops, self.models, strict=False):
+            prompts, schema = hop.prompts(self.urusilla_teaching), hop.verdicts.schema or ""
+            yield SideTalk(f"the gates of hop {hop.id!r}", model, prompts, schema)
+
+    def turns(self) -> Iterator[PlannedTurn]:
+        return (turn for task in self.tasks for turn in task.turns)
+
     def arms_of(self, receiver: int) -> list[Arm]:
-        return [arm for arm in self.arms if self.hops or arm.model == receiver]
+        return [arm for arm in self.arms if self.is_chain or arm.model == receiver]
 
     def arm_order(self, task: int, repetition: int) -> tuple[str, ...]:
         """A rotating Latin square, mirrored on alternate rounds."""

@@ -9,7 +9,7 @@ from urusilla_core.chat import Request
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.study.grading.contract import example
-from urusilla_core.study.plan import Hop, Part, Plan, PlannedMessage, PlannedTask, Question, Relay
+from urusilla_core.study.plan import Part, Plan, PlannedMessage, PlannedTask, Relay
 
 
 def from_user(*parts: Part) -> PlannedMessage:
@@ -57,8 +57,7 @@ def _shared_part(kind: str, text: str) -> tuple[Part, ...]:
 def task_prompts(plan: Plan, task: PlannedTask, name: str) -> list[PlannedMessage]:
     """One prompt a turn. Teaching goes in once, and a contract again only when it changes."""
     rendering, prompts, contract = plan.renderings[name], [], None
-    # In traffic, teaching stands where an app would send it: before the first payload.
-    parts = () if plan.grader.replays_calls else _shared_part("teaching", rendering.teaching)
+    parts = _shared_part("teaching", plan.grader.opening_teaching(rendering.teaching))
     for turn in task.turns:
         if text := turn.messages[name]:
             parts += (Part("message", text),)
@@ -95,19 +94,6 @@ def relays(plan: Plan, task: PlannedTask, name: str) -> list[Relay]:
     return [relay for turn in task.turns if (relay := plan.relay(turn, name))]
 
 
-def question_prompt(question: Question) -> PlannedMessage:
-    return from_user(Part("negotiation", question.text))
-
-
-def negotiation_prompts(plan: Plan, hop: Hop) -> list[PlannedMessage]:
-    """The longest conversation that a hop can hold outside its tasks. The first is the offer."""
-    texts = (Part("negotiation", text) for text in (hop.envelope, hop.reach.text))
-    offer = from_user(*_shared_part("teaching", plan.urusilla_teaching), *texts)
-    choice = max(hop.choice_after_pass, hop.choice_after_failure, key=lambda each: len(each.text))
-    questions = (hop.verdicts, hop.reconstruction, choice, hop.retransmission)
-    return [offer, *(question_prompt(each) for each in questions if each)]
-
-
 def input_size(
     context: Iterable[PlannedMessage], prompts: list[PlannedMessage], count: Counter
 ) -> int:
@@ -130,7 +116,6 @@ def tools_text(offer: Request | None) -> str:
     return definitions_text(offer.tools) if offer else ""
 
 
-SYSTEM = "Answer each message from the facts given so far. You have no tools; take no action."
 REPAIR = "That reply broke the contract: {violation}. Reply again as the contract says."
 SENDER_SYSTEM = (
     "You pass facts on to another agent, which sees only your reply. "

@@ -71,12 +71,8 @@ class StoredReceipt(NamedTuple):
     document: dict[str, Any]
 
     def follows_from(self, stored: StoredPlan) -> bool:
-        rebuilt = replace(receipt_for(stored.plan, stored.sha256), approval_code=self._code)
-        return self.receipt == rebuilt
-
-    @property
-    def _code(self) -> str:
-        return code_of(self.document)
+        rebuilt = receipt_for(stored.plan, stored.sha256)
+        return self.receipt == replace(rebuilt, approval_code=code_of(self.document))
 
 
 def read_receipt(folder: Path) -> StoredReceipt:

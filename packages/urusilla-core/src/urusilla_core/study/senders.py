@@ -34,7 +34,7 @@ def with_sender(plan: Plan, settings: Settings, chosen: ChosenArms) -> Plan:
             f"study.toml: the tasks hold their own text for the arm {own[0]!r}, so no sender can "
             "write it. Remove the tasks' `arms`, or remove `sender`."
         )
-    if not any(turn.relay for task in plan.tasks for turn in task.turns):
+    if not any(turn.relay for turn in plan.turns()):
         raise InputError(
             "study.toml: no task has `facts`, so a sender has nothing to write. Give the facts a "
             "column apart from the instruction, or remove `sender`."
@@ -52,13 +52,13 @@ def with_sender(plan: Plan, settings: Settings, chosen: ChosenArms) -> Plan:
 
 def longest_message(plan: Plan) -> int:
     """Roughly, in tokens, what the wordiest format needs for the largest facts."""
-    turns = (turn for task in plan.tasks for turn in task.turns if turn.relay)
+    turns = (turn for turn in plan.turns() if turn.relay)
     return max(tokens.pieces(text) for turn in turns for text in turn.messages.values())
 
 
 def _ample(plan: Plan) -> int:
     """Sized by the facts and rounded up, so that a new task or arm seldom spoils call reuse."""
-    relays = (turn.relay for task in plan.tasks for turn in task.turns if turn.relay)
+    relays = (turn.relay for turn in plan.turns() if turn.relay)
     indented = (
         json.dumps(canonical.parse(each.facts), indent=2) if each.is_data else each.facts
         for each in relays

@@ -26,7 +26,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
     del inputs  # the unrendered tasks are as large as the plan
     tokenizer = tokens.counter()
-    texts = [text for task in plan.tasks for turn in task.turns for text in turn.messages.values()]
+    texts = [text for turn in plan.turns() for text in turn.messages.values()]
     counts: dict[str, int] = {}
     with contextlib.ExitStack() as meanwhile:
         if tokenizer:
@@ -63,8 +63,6 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         tasks=len(plan.tasks),
         conversations=len(set(plan.units())),
         repetitions=plan.repetitions,
-        hops=[hop.id for hop in plan.hops],
-        predicted_saving_percent={hop.id: hop.utility for hop in plan.hops},
         system=estimates.shared_system(plan),
         teaching_bytes=len(plan.urusilla_teaching.encode()),
         tokenizer=tokens.TOKENIZER if count else None,
@@ -85,7 +83,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         likely_cost=money(round(likely.cost, 6)) if likely and plan.priced else None,
         new_calls=work.calls,
         changes=work.changes,
-        preregistration=extension.preregistration_file(plan),
+        **extension.preflight_keys(plan),
         warnings=[
             *notes,
             *warnings.ceiling_warnings(receipt),

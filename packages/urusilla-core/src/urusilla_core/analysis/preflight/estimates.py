@@ -114,11 +114,10 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
             total += count(definitions)
         for part in (part for message in (*opening, *turns) for part in message.parts):
             by_kind[part.kind] += count(part.text)
-    total *= plan.repetitions * max(len(plan.hops), 1)
-    for hop in plan.hops if rendering.is_urusilla else ():
-        total += prompts.input_size(
-            prompts.opening(plan), prompts.negotiation_prompts(plan, hop), count
-        )
+    total *= plan.repetitions * (len(plan.models) if plan.is_chain else 1)
+    if rendering.is_urusilla:
+        for talk in plan.side_talks():
+            total += prompts.input_size(prompts.opening(plan), talk.prompts, count)
     return replace(
         shown,
         system_tokens=round(by_kind["system"] / len(plan.tasks)),
@@ -132,8 +131,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
 
 def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter) -> Spend:
     """Without faults, and with replies as long as the expected ones. No candidate stops early."""
-    answers = (turn.expected for task in plan.tasks for turn in task.turns)
-    replies = sum(count(canonical.minified(each)) for each in answers) * plan.repetitions
+    replies = sum(count(canonical.minified(t.expected)) for t in plan.turns()) * plan.repetitions
     total = Spend()
     for arm in plan.arms:
         # A control has usually shown its harm by the second look.
@@ -207,10 +205,9 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
         )
         what = _SENDER
         checks += [(plan.as_sender(model), size, 1, what) for model in plan.models]
-    for hop, model in zip(plan.hops, plan.models, strict=False):
-        turns = prompts.negotiation_prompts(plan, hop)
-        size = prompts.size((*opening, *turns), measure)
-        checks.append((model, size, len(turns), f"the gates of hop {hop.id!r}"))
+    for talk in plan.side_talks():
+        size = prompts.size((*opening, *talk.prompts), measure)
+        checks.append((talk.model, size, len(talk.prompts), talk.title))
     return list(dict.fromkeys(warning for each in checks if (warning := _check_fit(plan, *each))))
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from urusilla_core.running.gate import is_untouched
-from urusilla_core.running.journal.folder import Run, earlier_runs
+from urusilla_core.running.journal.folder import earlier_runs
 from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.revisions import history
 from urusilla_core.running.revisions.reuse import find_reusable
-from urusilla_core.study import prompts
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.stored_plan import StoredPlan
 
@@ -40,8 +39,9 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
         own = next((run for run in runs if run.stored.revision == stored.revision), None)
         if own and own.journal.finished:
             work.calls[adapter] = 0
-        elif plan.hops or not runs:
-            work.calls[adapter] = max(_planned_calls(plan) - _answered(own), 0)
+        elif plan.is_chain or not runs:
+            answered = len(own.journal.replies()) if own else 0
+            work.calls[adapter] = max(_planned_calls(plan) - answered, 0)
         else:
             others = (run for run in runs if run is not own)
             reuse = find_reusable(plan, own.journal if own else JournalIndex(), others)
@@ -60,23 +60,20 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
                 "You have edited nothing, but this release reads the tasks or words their "
                 "contracts differently from the one that ran them. Check the first task's prompts."
             )
-        if plan.lab or _asks_again(before, plan, fresh.get(found.runs[-1].adapter, set())):
+        if plan.is_preregistered or _asks_again(
+            before, plan, fresh.get(found.runs[-1].adapter, set())
+        ):
             work.warnings += _paying_again(before, plan)
     return work
 
 
 def _planned_calls(plan: Plan) -> int:
     turns = sum(len(task.turns) for task in plan.tasks)
-    negotiations = sum(len(prompts.negotiation_prompts(plan, hop)) for hop in plan.hops)
+    aside = sum(len(talk.prompts) for talk in plan.side_talks())
     writers = sum(bool(plan.renderings[name].sender_teaching) for name in plan.first_order)
-    written = writers * sum(bool(turn.relay) for task in plan.tasks for turn in task.turns)
+    written = writers * sum(bool(turn.relay) for turn in plan.turns())
     calls = turns * len(plan.first_order) + written
-    return calls * plan.repetitions * len(plan.models) + negotiations
-
-
-def _answered(run: Run | None) -> int:
-    outcomes = (attempt.settled for attempt in run.journal.attempts.values()) if run else ()
-    return sum(each is not None and each.outcome == "reply" for each in outcomes)
+    return calls * plan.repetitions * len(plan.models) + aside
 
 
 def _asks_again(before: Plan, plan: Plan, fresh: set[tuple[int, str]]) -> bool:
@@ -87,7 +84,7 @@ def _asks_again(before: Plan, plan: Plan, fresh: set[tuple[int, str]]) -> bool:
 
 
 def _paying_again(before: Plan, plan: Plan) -> list[str]:
-    if plan.lab:
+    if plan.is_preregistered:
         return ["A preregistered study reuses no call, so this revision pays for all of them."]
     if plan.seed != before.seed:
         return ["A new `seed` asks for a fresh sample, so this revision reuses no call."]

@@ -1,5 +1,7 @@
 """The shape of `preflight --json`: the receipt, and what follows from the plan."""
 
+from msgspec import field
+
 from urusilla_core.base.files import Closed
 from urusilla_core.study.receipt import Receipt
 
@@ -47,8 +49,8 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     tasks: int
     conversations: int  # that the tasks come from; a task of none counts as one
     repetitions: int
-    hops: list[str]
-    predicted_saving_percent: dict[str, float]
+    hops: list[str] = field(default_factory=list)
+    predicted_saving_percent: dict[str, float] = field(default_factory=dict)
     system: str  # as the first task is sent it, where all arms send the same
     teaching_bytes: int
     tokenizer: str | None
@@ -67,5 +69,5 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     likely_cost: str | None
     new_calls: dict[str, int]  # by adapter: what a run without faults or repairs would send
     changes: list[str]  # since the latest run
-    preregistration: str | None
+    preregistration: str | None = None
     warnings: list[str]

@@ -10,7 +10,7 @@ from urusilla_core.base import canonical, tokens
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.grading import inference
 from urusilla_core.study.grading.contract import is_strict
-from urusilla_core.study.inputs import Inputs, models_of
+from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
 from urusilla_core.study.senders import longest_message
@@ -46,7 +46,7 @@ def task_warnings(inputs: Inputs) -> list[str]:
         for name, turn in turns
         if isinstance(answer := turn.expected.get("answer"), str) and "\n" in answer
     )
-    limit = min(model.max_output_tokens for model in models_of(inputs.settings))
+    limit = min(model.max_output_tokens for model in inputs.settings.receivers())
     too_long = (
         f"The answer to task {name!r} is longer than `max_output_tokens` = {limit} allows, so no "
         "reply can match it. Raise that limit."
@@ -60,8 +60,7 @@ def task_warnings(inputs: Inputs) -> list[str]:
 
 
 def _unsent(inputs: Inputs) -> Iterator[str]:
-    settings = inputs.settings
-    calls = [call for task in inputs.task_set.tasks if (call := task.call)]
+    settings, calls = inputs.settings, inputs.calls
     if settings.system and (own := sum(call.messages[0].role == "system" for call in calls)):
         yield f"`system` is not sent with the {own:,} task(s) that have their own system prompt."
     if not settings.show_tools and (count := sum(bool(call.tools) for call in calls)):

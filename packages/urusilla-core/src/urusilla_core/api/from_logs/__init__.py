@@ -20,7 +20,6 @@ from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.masking import masked
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
-from urusilla_core.study.logged_tasks import call_fields, logged_tasks
 from urusilla_core.study.settings.scaffold import (
     NewStudy,
     check_is_new,
@@ -162,7 +161,7 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
         raise InputError(f"{folder} is no study that `init --from` wrote, so --add cannot grow it.")
     if not (type(most) is int and 1 <= most <= MAX_TASKS):
         raise InputError(f"Add 1 to {MAX_TASKS:,} tasks.")
-    tasks = logged_tasks(read_rows(path, settings.columns), grader).tasks
+    tasks = grader.tasks(read_rows(path, settings.columns)).tasks
     if agent is None and len(settings.traffic.agents) == 1:
         (agent,) = settings.traffic.agents
     seed = settings.seed if seed is None else seed
@@ -173,8 +172,7 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     ids = {task.id for task in tasks}
     new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]
     if not new:
-        what = "call" if grader.sends_whole_call else "conversation"
-        problem = f"These logs hold no further {what} that can become a task. Record more."
+        problem = f"These logs hold no further {grader.source} that can become a task. Record more."
         raise InputError("\n  ".join([problem, *_left_out(found)]))
     files.write(path, _checked(files.read_text(path).rstrip("\n") + "\n" + _lines(new)))
     unseen = {row.get("conversation", row["id"]) for row in new} - {t.conversation for t in tasks}
@@ -232,7 +230,7 @@ def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]
     labels: dict[int, str] = {}
     for call, conversation, sent_before, label in found.chosen:
         answer = grader.task_fields(call.request, call.response.message, rng)
-        asked = call_fields(call.request, grader)
+        asked = grader.call_fields(call.request)
         if not canonical.is_json([answer, asked]):
             found.left_out["hold a value that JSON cannot, or are nested too deeply"] += 1
             continue

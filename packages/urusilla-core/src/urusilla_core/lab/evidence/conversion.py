@@ -20,6 +20,7 @@ from urusilla_core.lab.records.rules import (
 )
 from urusilla_core.lab.records.source import Publication, Source
 from urusilla_core.lab.records.submission import as_markdown, submission
+from urusilla_core.lab.seam import LAB
 from urusilla_core.running.journal.folder import Run, open_run
 from urusilla_core.study.settings import study_file
 from urusilla_core.study.settings.tables import Operator
@@ -37,7 +38,7 @@ def _operator(run: Run) -> Operator | None:
     study = run.folder.resolve().parent.parent
     if run.plan.operator or not (study / study_file.STUDY_FILE).exists():
         return run.plan.operator
-    return study_file.load_settings(study).operator
+    return LAB.settings(study).operator
 
 
 def _replay(path: Path, publication: Publication) -> Analysed:

@@ -26,6 +26,7 @@ from urusilla_core.lab.records.rules import (
     Group,
     Record,
 )
+from urusilla_core.lab.seam import LAB
 from urusilla_core.running import budget
 from urusilla_core.running.journal import file, folder
 from urusilla_core.study import estimate_file, plan, receipt, stored_plan
@@ -244,7 +245,7 @@ def naming(path: Path) -> Iterator[None]:
 
 def validate_file(path: Path, check: Callable[[Any], str] = validate_record) -> str:
     if path.name == study_file.STUDY_FILE:
-        study_file.load_settings(path.parent)
+        LAB.settings(path.parent)
         return "study"
     if path.suffix == ".jsonl":
         files.check_file(path, MAX_FILE_BYTES)

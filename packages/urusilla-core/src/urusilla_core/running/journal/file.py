@@ -104,7 +104,8 @@ class Writer:
         self._durable = journal.entries
         self._fsync_s = 0.0
         self._fsync_error: OSError | None = None
-        self._syncs, self._opened_at = 0, time.monotonic()
+        self._syncs = 0
+        self._opened_at = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._syncing: asyncio.Future[None] | None = None
         self._failure: RunStopped | None = None
@@ -132,7 +133,8 @@ class Writer:
         try:
             self._write(line)
         except OSError as error:
-            had_ballast, self._failure = self._failure is None, self._stopped(error)
+            had_ballast = self._failure is None
+            self._failure = self._stopped(error)
             self._drop_ballast()
             if had_ballast:
                 return self.append(event)

@@ -17,6 +17,7 @@ from urusilla_core.running.journal.entries import (
     Finish,
     Look,
     Origin,
+    Outcome,
     ReadBack,
     Reading,
     Reused,
@@ -56,12 +57,13 @@ class Attempt:
     excused: bool = False  # it failed, and that is not held against its trial
 
     @property
-    def is_lost(self) -> bool:
-        return self.settled is not None and self.settled.outcome == "lost"
+    def outcome(self) -> Outcome | None:
+        """None while it is in flight."""
+        return self.settled.outcome if self.settled else None
 
     @property
     def uses_a_try(self) -> bool:
-        return not self.excused and not (self.settled and self.settled.outcome in STOPS_THE_RUN)
+        return not self.excused and self.outcome not in STOPS_THE_RUN
 
     def charge(self, model: Model) -> Spend:
         """What it takes from a ceiling. An unknown call keeps its reservation."""
@@ -105,6 +107,9 @@ class JournalIndex:
     def step(self, job: str, step: int) -> Sequence[Attempt]:
         return self._steps.get((job, step), ())
 
+    def replies(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts.values() if attempt.outcome == "reply"]
+
     def open_calls(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts.values() if attempt.settled is None]
 
@@ -144,7 +149,8 @@ class JournalIndex:
             opened = self.attempts.get(event.call)
             if opened is None or opened.settled:
                 raise ValueError("it settles a call that is not open")
-            opened.settled, opened.settled_at = event, stamp.at
+            opened.settled = event
+            opened.settled_at = stamp.at
             opened.bill = bill_of(event, self._billing_version)
         elif isinstance(event, Look):
             self.looks[stamp.seq] = event
@@ -152,7 +158,7 @@ class JournalIndex:
             self.readings[event.job] = event.readings
         elif isinstance(event, Excused):
             for failed in map(self.attempts.get, event.calls):
-                if not (failed and failed.settled) or failed.settled.outcome == "reply":
+                if not failed or failed.outcome in (None, "reply"):
                     raise ValueError("it excuses a call that did not fail")
                 failed.excused = True
         else:

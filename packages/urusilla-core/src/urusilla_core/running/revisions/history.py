@@ -110,8 +110,7 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
         yield "the fallback or the route changed"
     had, has = _fingerprints(old), _fingerprints(new)
     answers = sum(
-        not canonical.same(*([[t.expected, list(t.forbidden)] for t in x.turns] for x in pair))
-        for pair in same_tasks(old, new)
+        not canonical.same(a.answer_keys(), b.answer_keys()) for a, b in same_tasks(old, new)
     )
     counts = {
         "task(s) added": (has - had).total(),

@@ -11,7 +11,7 @@ from urusilla_core.base import canonical
 from urusilla_core.running.journal.entries import Origin, Reused, lost
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.journal.index import Attempt, JournalIndex, final_outcome
-from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.scripts.asks import Ask, Playback
 from urusilla_core.running.scripts.replay import Job, MatchedSet, RunState, every_trial
 from urusilla_core.study.plan import Plan
 
@@ -34,8 +34,7 @@ class _EarlierCall:
     taken: bool = False
 
     def is_answered(self) -> bool:
-        replies = (sent.attempt.settled for sent in self.requests.values())
-        return any(each and each.outcome == "reply" for each in replies)
+        return any(sent.attempt.outcome == "reply" for sent in self.requests.values())
 
 
 @dataclass
@@ -49,13 +48,12 @@ class Reuse:
 
 def find_reusable(plan: Plan, journal: JournalIndex, runs: Iterable[Run]) -> Reuse:
     """`runs` are the study's other runs through the same adapter, oldest first."""
-    usable = [run for run in runs if run.plan.seed == plan.seed and not (plan.lab or run.plan.hops)]
-    return _Matcher(plan, journal, usable).match()
+    usable = [run for run in runs if run.plan.seed == plan.seed and not run.plan.is_chain]
+    return _Matcher(plan, journal, [] if plan.is_preregistered else usable).match()
 
 
 def _trials(state: RunState) -> Iterator[tuple[Job[Any], MatchedSet]]:
-    sets = (matched for receiver in state.receivers for matched in receiver.sets)
-    return ((trial, matched) for matched in sets for trial in matched.trials)
+    return ((trial, matched) for matched in state.sets() for trial in matched.trials)
 
 
 def _what_was_asked(plan: Plan, job: Job[Any], ask: Ask, digest: str, repetition: int) -> object:
@@ -66,7 +64,9 @@ def _what_was_asked(plan: Plan, job: Job[Any], ask: Ask, digest: str, repetition
 
 class _Matcher:
     def __init__(self, plan: Plan, journal: JournalIndex, runs: list[Run]) -> None:
-        self._plan, self._journal, self._reuse = plan, journal, Reuse()
+        self._plan = plan
+        self._journal = journal
+        self._reuse = Reuse()
         self._by_id: dict[str, _EarlierCall] = {}
         self._by_question: dict[object, list[_EarlierCall]] = defaultdict(list)
         for run in runs:
@@ -106,10 +106,9 @@ class _Matcher:
 
     def _walk(self, job: Job[Any], matched: MatchedSet) -> Iterator[bool]:
         """Plays one trial on earlier calls. It pauses once, before it looks beyond its own."""
-        script, step, any_trial, repetition = job.script(), 0, False, matched.repetition
-        ask = next(script)
-        while True:
-            attempts = list(self._journal.step(job.key, step))
+        playback, any_trial, repetition = Playback(job.script()), False, matched.repetition
+        while ask := playback.ask:
+            attempts = list(self._journal.step(job.key, playback.step))
             call = self._by_id.get(attempts[0].id) if attempts else None
             if not attempts and self._by_question:
                 call = self._take(job, ask, repetition, any_trial)
@@ -117,16 +116,14 @@ class _Matcher:
                     yield (any_trial := True)
                     call = self._take(job, ask, repetition, any_trial)
             if call:
-                attempts += self._bring(call, job, step, ask, {each.id for each in attempts})
+                held = {each.id for each in attempts}
+                attempts += self._bring(call, job, playback.step, ask, held)
             if (outcome := final_outcome(attempts, self._plan.retries)) is None:
                 self._reuse.new_calls += 1 + ask.calls_after
                 if not (attempts or repetition):
                     self._reuse.fresh.add((matched.task, job.arm))
                 return
-            try:
-                ask, step = script.send(outcome), step + 1
-            except StopIteration:
-                return
+            playback.answer(outcome)
 
     def _take(
         self, job: Job[Any], ask: Ask, repetition: int, any_trial: bool

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from functools import lru_cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -81,6 +81,24 @@ class Ask(Struct, frozen=True):
 
 
 Script = Generator[Ask, Settled, T]
+
+
+class Playback(Generic[T]):
+    """A script in progress. Once it has nothing more to ask, it has its outcome."""
+
+    def __init__(self, script: Script[T]) -> None:
+        self._script = script
+        self.step = 0
+        self.ask: Ask | None = next(script)
+        self.outcome: T | None = None
+
+    def answer(self, reply: Settled) -> None:
+        self.step += 1
+        try:
+            self.ask = self._script.send(reply)
+        except StopIteration as done:
+            self.ask = None
+            self.outcome = done.value
 
 
 @lru_cache(maxsize=256)

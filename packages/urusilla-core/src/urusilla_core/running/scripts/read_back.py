@@ -22,8 +22,10 @@ _UNREADABLE = (ValueError, RecursionError, UrusillaError)
 
 def unread(plan: Plan, journal: JournalIndex) -> Iterator[ReadBack]:
     """An entry for each finished trial whose messages the journal has not judged."""
+    if not plan.sender:
+        return
     find = cache(_installed)
-    for trial in replay(plan, journal).trials() if plan.sender else ():
+    for trial in replay(plan, journal).trials():
         written = trial.outcome.written if trial.outcome else ()
         if len(written) > len(journal.readings.get(trial.key, ())):
             rendering = plan.renderings[trial.steps[0].ask.rendering]

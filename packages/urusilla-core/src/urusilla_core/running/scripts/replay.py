@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from urusilla_core.running.journal.entries import Look, Reading
 from urusilla_core.running.journal.index import Attempt, JournalIndex, final_outcome
-from urusilla_core.running.scripts.asks import Ask, Script
+from urusilla_core.running.scripts.asks import Ask, Playback, Script
 from urusilla_core.running.scripts.trial import TrialOutcome, trial
 from urusilla_core.study.plan import Plan
 
@@ -45,7 +45,10 @@ class Job(Generic[T]):
         They may have been billed, but say nothing of what the arm costs.
         """
         steps = [
-            Step(step.ask, [*(a for a in step.attempts[:-1] if not a.is_lost), step.attempts[-1]])
+            Step(
+                step.ask,
+                [*(a for a in step.attempts[:-1] if a.outcome != "lost"), step.attempts[-1]],
+            )
             for step in self.steps
         ]
         return replace(self, steps=steps)
@@ -53,18 +56,15 @@ class Job(Generic[T]):
     def replay(self, journal: JournalIndex, retries: int) -> "Job[T]":
         if not journal.step(self.key, 0):
             return self
-        script = self.script()
-        steps: list[Step] = []
-        try:
-            ask = next(script)
-            while attempts := journal.step(self.key, len(steps)):
-                steps.append(Step(ask, attempts))
-                if (reply := final_outcome(attempts, retries)) is None:
-                    break
-                ask = script.send(reply)
-        except StopIteration as done:
-            self.outcome = done.value
-        self.steps, self.readings = steps, journal.readings.get(self.key, ())
+        playback, steps = Playback(self.script()), []
+        while playback.ask and (attempts := journal.step(self.key, playback.step)):
+            steps.append(Step(playback.ask, attempts))
+            if (reply := final_outcome(attempts, retries)) is None:
+                break
+            playback.answer(reply)
+        self.steps = steps
+        self.outcome = playback.outcome
+        self.readings = journal.readings.get(self.key, ())
         return self
 
 
@@ -114,8 +114,11 @@ class RunState:
     def jobs(self) -> list[Job[Any]]:
         return [job for receiver in self.receivers for job in receiver.jobs()]
 
+    def sets(self) -> Iterator[MatchedSet]:
+        return (matched for receiver in self.receivers for matched in receiver.sets)
+
     def trials(self) -> Iterator[Job[TrialOutcome]]:
-        return (trial for receiver in self.receivers for trial in receiver.trials())
+        return (trial for matched in self.sets() for trial in matched.trials)
 
     @property
     def complete(self) -> bool:

@@ -66,8 +66,11 @@ class _Exchange:
     def __init__(
         self, plan: Plan, task: PlannedTask, rendering: str, purpose: Purpose, repairs: int
     ) -> None:
-        self._plan, self._task, self._rendering = plan, task, rendering
-        self._purpose, self._repairs = purpose, repairs
+        self._plan = plan
+        self._task = task
+        self._rendering = rendering
+        self._purpose = purpose
+        self._repairs = repairs
         self._context = prompts.task_opening(plan, task, rendering)
         self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
         self._unwritten = len(prompts.relays(plan, task, rendering)) if plan.sender else 0

@@ -84,10 +84,9 @@ def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring, version
 
 def _values(value: Any) -> Iterator[Any]:
     yield value
-    for item in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    ):
-        yield from _values(item)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
 
 
 def _show(answer: dict[str, Any]) -> str:

@@ -77,8 +77,8 @@ def _check_schema(schema: str) -> None:
             f"`answer_schema` is not a JSON Schema at {error.json_path}: {cause}"
         ) from None
     for value, _ in canonical.walk(canonical.parse(schema)):
-        for keyword in ("$ref", "$dynamicRef") if isinstance(value, dict) else ():
-            if isinstance(target := value.get(keyword), str):
+        for keyword in ("$ref", "$dynamicRef"):
+            if isinstance(value, dict) and isinstance(target := value.get(keyword), str):
                 try:
                     _validator(schema).evolve(schema={"$ref": target}).is_valid(None)
                 except (AttributeError, RecursionError, TypeError, Unresolvable):

@@ -49,7 +49,8 @@ class Violation(Exception):
     """Can be seen without the answer, so it alone may be repaired."""
 
     def __init__(self, code: str, *details: str) -> None:
-        self.code, self.details = code, details
+        self.code = code
+        self.details = details
 
     def worded(self, words: Mapping[str, str] = WORDS) -> str:
         # Not str.format, which would let a stored plan reach into Python objects.

@@ -86,8 +86,9 @@ def _given(brief: Brief) -> str:
 
 def _outside_lists(value: Any) -> Iterator[Any]:
     yield value
-    for item in value.values() if isinstance(value, dict) else ():
-        yield from _outside_lists(item)
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _outside_lists(item)
 
 
 def _leaks(turn: Turn, message: str) -> Iterator[Finding]:

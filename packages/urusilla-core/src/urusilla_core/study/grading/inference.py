@@ -40,8 +40,9 @@ def infer(turns: Sequence[Turn], *, hide_fields: bool = True) -> dict[Fields, st
         )
         for fields, group in groups.items()
     }
-    for rivals in _rivals(groups) if hide_fields and len(groups) > 1 else ():
-        schemas |= dict.fromkeys(rivals, _either([t for each in rivals for t in groups[each]]))
+    if hide_fields and len(groups) > 1:
+        for rivals in _rivals(groups):
+            schemas |= dict.fromkeys(rivals, _either([t for each in rivals for t in groups[each]]))
     return {fields: canonical.minified(schema) for fields, schema in schemas.items()}
 
 

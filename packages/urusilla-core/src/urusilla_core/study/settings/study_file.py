@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -34,7 +35,7 @@ def study_folder(path: str | Path) -> Path:
     return folder
 
 
-def load_settings(folder: Path) -> Settings:
+def load_settings(folder: Path, *more_checks: Callable[[TomlFile, Settings], None]) -> Settings:
     file = TomlFile(folder / STUDY_FILE)
     _inherit_models(file.data)
     if isinstance(lab := file.data.get("lab"), dict) and lab.get("experiment_class") in (
@@ -55,13 +56,13 @@ def load_settings(folder: Path) -> Settings:
     _check_arms(file, settings)
     _check_columns(file, settings)
     _check_exchange(file, settings)
-    _check_lab(file, settings)
+    check_id(file, settings.id)
+    if settings.operator:
+        check_id(file, settings.operator.id)
+    for check in more_checks:
+        check(file, settings)
     arms = {name: arm.with_files_read(folder) for name, arm in settings.arms.items()}
     return replace(settings, arms=arms)
-
-
-def shared_ceilings_path(folder: Path, settings: Settings) -> Path | None:
-    return folder / settings.limits.shared if settings.limits.shared else None
 
 
 def load_shared_ceilings(path: Path) -> Ceilings:
@@ -99,6 +100,12 @@ def _inherited(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return model | own
 
 
+def _has_detours(settings: Settings) -> bool:
+    """Whether an arm may be sent, or reply in, anything but its own messages and JSON."""
+    is_plain = (settings.route, settings.replies) == ("fixed", "json")
+    return bool(settings.lab or settings.fallback or not is_plain)
+
+
 def _check_arms(file: TomlFile, settings: Settings) -> None:
     for name in settings.arms:
         try:
@@ -115,24 +122,11 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
             '`contract` must be "example", "schema", or a sentence of your own such as '
             '"Reply as {example}".',
         )
-    if settings.grader.replays_calls and (
-        settings.has_built_in_tasks
-        or settings.lab
-        or settings.fallback
-        or (settings.route, settings.replies) != ("fixed", "json")
-    ):
+    if settings.traffic and (settings.has_built_in_tasks or _has_detours(settings)):
         file.refuse(
             "traffic",
             "in a study of traffic only the payloads differ between arms. Remove [lab], "
             "`fallback`, `route`, `replies` and built-in tasks.",
-        )
-    if settings.lab and settings.stop == "early":
-        file.refuse("stop", "the Lab's chain runs as it was preregistered. Remove `stop`.")
-    if settings.lab and (settings.models or settings.formats is not None):
-        file.refuse(
-            "lab",
-            "the Lab compares its own three arms, and takes a model for each hop. Remove "
-            "`formats` and [[models]], or remove [lab].",
         )
 
 
@@ -196,12 +190,7 @@ def _check_sender(file: TomlFile, settings: Settings) -> None:
         for name in ("sender_brief", "sender_output_tokens"):
             if getattr(settings, name):
                 file.refuse(name, f'`{name}` needs sender = "model". Set that, or remove it.')
-    elif (
-        settings.grader.replays_calls
-        or settings.lab
-        or settings.fallback
-        or (settings.route, settings.replies) != ("fixed", "json")
-    ):
+    elif settings.traffic or _has_detours(settings):
         file.refuse(
             "sender",
             'sender = "model" cannot be combined with [traffic], [lab], `fallback`, `route` or '
@@ -242,25 +231,6 @@ def _check_exchange(file: TomlFile, settings: Settings) -> None:
         )
 
 
-def _check_lab(file: TomlFile, settings: Settings) -> None:
-    lab, operator = settings.lab, settings.operator
-    if settings.hops and not lab:
-        file.refuse("hops", "[[hops]] need a [lab] table. See: urusilla-lab init --lab DIR")
-    names = ["seed", *(hop.id for hop in settings.hops)]
-    if len(set(names)) < len(names):
-        file.refuse("hops.id", 'each hop needs an `id` of its own, other than "seed".')
-    for name in (settings.id, *names, *([operator.id] if operator else ())):
-        if redaction.mask_text(name)[1]:
-            file.refuse("id", "an `id` that starts with sk- would be masked as a key. Rename it.")
-    if lab and not operator:
-        file.refuse("lab", "[lab] needs an [operator] table with an `id`. Add it.")
-    if (
-        lab
-        and operator
-        and lab.experiment_class == "EXTERNAL-CONTROLLED"
-        and operator.relationship_to_project != "independent"
-    ):
-        file.refuse(
-            "lab.experiment_class",
-            'EXTERNAL-CONTROLLED needs `relationship_to_project = "independent"` in [operator].',
-        )
+def check_id(file: TomlFile, name: str) -> None:
+    if redaction.mask_text(name)[1]:
+        file.refuse("id", "an `id` that starts with sk- would be masked as a key. Rename it.")

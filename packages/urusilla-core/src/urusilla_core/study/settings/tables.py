@@ -1,6 +1,7 @@
 """What study.toml may say."""
 
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
@@ -101,6 +102,9 @@ class Limits(Ceilings, frozen=True):
     requests_per_minute: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     shared: Text | None = None
 
+    def shared_file(self, folder: Path) -> Path | None:
+        return folder / self.shared if self.shared else None
+
 
 class HopSettings(Closed, frozen=True):
     id: Slug
@@ -176,3 +180,10 @@ class Settings(Closed, frozen=True):
     @property
     def has_built_in_tasks(self) -> bool:
         return self.tasks.startswith("builtin:")
+
+    def receivers(self) -> tuple[Model, ...]:
+        named = [
+            Model(**{name: getattr(each, name) for name in Model.__struct_fields__})
+            for each in self.models
+        ]
+        return tuple([hop.model for hop in self.hops] or named or [self.model])

@@ -9,12 +9,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical
-from urusilla_core.chat import Body, Message, Request
+from urusilla_core.chat import Body, Message, Request, openai
 from urusilla_core.chat.types import is_function
 from urusilla_core.study.grading import prose, replies
 from urusilla_core.study.grading.answers import Comparison, Score, Scorer, is_forbidden
 from urusilla_core.study.grading.criteria import AnswerKey, Scoring
-from urusilla_core.study.grading.graders.base import AGREEMENT, LogGrader, Question, StudyLines
+from urusilla_core.study.grading.graders.base import (
+    AGREEMENT,
+    CALL_SETTINGS,
+    LogGrader,
+    Question,
+    StudyLines,
+)
 from urusilla_core.study.grading.graders.replay import free_text_fields, logged_answer
 from urusilla_core.study.tasks.task import Turn
 
@@ -44,6 +50,8 @@ class Actions(LogGrader):
         "tool call is its answer, and is compared with the logged one."
     )
     measures_agreement = sends_whole_call = True
+    own_fields = CALL_SETTINGS
+    source = "call"
     mismatches = MappingProxyType(
         {
             "other-tool": "another tool",
@@ -58,6 +66,18 @@ class Actions(LogGrader):
             "no-reply": "an empty or refused reply",
         }
     )
+
+    def call_fields(self, request: Request) -> Body:
+        fields = openai.write_request(request)
+        names = ("tools", *CALL_SETTINGS) if request.tools else ("response_format",)
+        return {name: fields[name] for name in ("messages", *names) if fields.get(name) is not None}
+
+    def _turn(self, fields: Any) -> Turn:
+        """A whole call has no contract of ours."""
+        return replace(super()._turn(fields), answer_schema={})
+
+    def _kept(self, message: Message) -> Message:
+        return message
 
     def why_unusable(self, request: Request, reply: Message | None, has_data: bool) -> str | None:
         if not (reply and (reply.tool_calls or replies.visible(reply.text))):

@@ -5,12 +5,22 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any, NamedTuple
 
-from urusilla_core.chat import Body, Message, Request
+from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
+from urusilla_core.chat import Body, Message, Request, openai, shapes
+from urusilla_core.chat.types import is_function
+from urusilla_core.chat.wire import MISSHAPEN
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.runtime.policy import payloads
 from urusilla_core.study.grading.answers import Score, Scorer
 from urusilla_core.study.grading.criteria import AnswerKey, Scoring
-from urusilla_core.study.tasks.task import Turn
+from urusilla_core.study.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
+
+CALL_SETTINGS = ("tool_choice", "parallel_tool_calls", "response_format")
+_FIELDS = (
+    *("id", "conversation", "messages", "expected", "logged_reply", "forbidden", "tools"),
+    "sent_before",
+)
 
 
 class Wording(NamedTuple):
@@ -41,9 +51,9 @@ class Grader:
     name = "answers"  # as a result's `scored_by` gives it
     wording = Wording()
     meaning = ""  # what success means, where a reader could take it for more
+    system = "Answer each message from the facts given so far. You have no tools; take no action."
     replays_calls = False  # its tasks are logged calls, which each arm rewrites in place
     sends_whole_call = False  # exactly as logged, with its tools; and several of a conversation
-    adds_contract = True  # a line that says what shape to reply in
     measures_agreement = False  # with a logged reply, which may itself be wrong
     mismatches: Mapping[str, str] = {}  # words for each `Score.mismatch`, if it sorts them
 
@@ -52,6 +62,14 @@ class Grader:
         if reply.tool_calls:
             return Score("wrong", f"it called {reply.tool_calls[0].name} in place of an answer")
         return scorer.score(reply.text, *question)
+
+    def reply_shape(self, wanted: ReplyShape) -> ReplyShape:
+        """The shape that an arm is told to reply in. "bare" adds no contract."""
+        return wanted
+
+    def opening_teaching(self, teaching: str) -> str:
+        """What of an arm's teaching goes before a task's first prompt."""
+        return teaching
 
     def check(self, turn: Turn, rules: Scoring) -> None:
         """Raises ValueError if no reply to this turn could be graded."""
@@ -81,8 +99,80 @@ class LogGrader(Grader, ABC):
     method: str
     introduction: str  # what `init` says of it
     replays_calls = True
-    adds_contract = False
-    asks_question = False  # each task adds an `instruction`, with a contract for its answer
+    system = ""
+    needed_fields: tuple[str, ...] = ("messages", "expected")  # of a task's row
+    own_fields: tuple[str, ...] = ("instruction", "answer_schema")
+    source = "conversation"  # what gives one task
+
+    def reply_shape(self, wanted: ReplyShape) -> ReplyShape:
+        return "bare"
+
+    def opening_teaching(self, teaching: str) -> str:
+        """None: it stands where an app would send it, before the first payload."""
+        return ""
+
+    def call_fields(self, request: Request) -> Body:
+        """The fields of a task's row that hold its request."""
+        return openai.write_request(request.plain())
+
+    def tasks(self, rows: list[Row]) -> TaskSet:
+        """From the rows that `init --from` wrote, and a user may have corrected."""
+        tasks: dict[str, Task] = {}
+        for number, row in enumerate(rows, 1):
+            try:
+                turn = self._turn(row.fields)
+            except ValueError as error:
+                raise InputError(f"{row.place}: {error}.") from None
+            name = str(row.fields.get("id", f"t{number}"))
+            if earlier := tasks.get(name):
+                raise InputError(f"{row.place}: the id {name!r} is also at {earlier.place}.")
+            conversation = row.fields.get("conversation")
+            label = None if conversation is None else str(conversation)
+            sent_before = row.fields.get("sent_before")
+            if sent_before is not None and not (type(sent_before) is int and sent_before >= 0):
+                raise InputError(f"{row.place}: `sent_before` must be a number of messages.")
+            tasks[name] = Task(name, (turn,), row.place, label, sent_before)
+        return TaskSet(list(tasks.values()))
+
+    def _turn(self, fields: Any) -> Turn:
+        if not (isinstance(fields, dict) and all(name in fields for name in self.needed_fields)):
+            needed = " and ".join(f"`{name}`" for name in self.needed_fields)
+            raise ValueError(f"with [traffic], a task needs {needed}")
+        known = (*_FIELDS, *self.own_fields)
+        if unknown := [name for name in fields if name not in known]:
+            raise ValueError(f"{canonical.clip(unknown[0], 40)!r} is none of {', '.join(known)}")
+        instruction, schema = fields.get("instruction", ""), fields.get("answer_schema")
+        is_typed = isinstance(instruction, str) and isinstance(schema, dict | None)
+        if not (canonical.is_json(fields) and is_typed):
+            raise ValueError(
+                "it must be plain JSON, with text as `instruction` and an object as `answer_schema`"
+            )
+        expected, forbidden = as_answer(fields["expected"]), fields.get("forbidden", [])
+        logged = as_answer(fields.get("logged_reply", expected))
+        return Turn(
+            Brief(instruction, call=self._request(fields)),
+            expected,
+            schema,
+            tuple(forbidden if isinstance(forbidden, list) else [forbidden]),
+            is_corrected=not canonical.same(logged, expected),
+        )
+
+    def _kept(self, message: Message) -> Message:
+        return message.plain()
+
+    def _request(self, fields: Body) -> Request:
+        messages = [self._kept(message) for message in shapes.read_messages(fields["messages"])]
+        try:
+            rest = {name: fields[name] for name in ("tools", *CALL_SETTINGS) if name in fields}
+            request = openai.request_with(messages, rest)
+        except MISSHAPEN:
+            raise ValueError("`tools` must be a list of tool definitions") from None
+        if not all(map(is_function, request.tools)):
+            raise ValueError(
+                "each of its `tools` must be a function with a name. A study never offers a tool "
+                "that the provider itself could run"
+            )
+        return request
 
     def why_unusable(self, request: Request, reply: Message | None, has_data: bool) -> str | None:
         """Why a call cannot be a task, worded to follow "12 call(s) that"."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Body, Message, Request
+from urusilla_core.formats.base import ReplyShape
 from urusilla_core.study.grading.graders.base import LogGrader, StudyLines, last_payload
 
 
@@ -21,7 +22,10 @@ class Questions(LogGrader):
         "Each task is a logged call followed by a generated question about its data, with a "
         "computed answer. That tests reading the data, and not your agent's own job."
     )
-    asks_question = adds_contract = True
+    needed_fields = ("messages", "expected", "instruction")
+
+    def reply_shape(self, wanted: ReplyShape) -> ReplyShape:
+        return wanted
 
     def task_fields(self, request: Request, reply: Message | None, rng: Random) -> Body | None:
         found = last_payload(request)
@@ -38,7 +42,6 @@ _Rows = list[dict[str, Any]]
 
 
 class Question(NamedTuple):
-    kind: str
     text: str
     expected: dict[str, Any]
 
@@ -102,26 +105,23 @@ def _about_rows(rows: _Rows, where: str, rng: Random) -> Iterator[Question]:
     by = rng.choice(repeated or others)
     condition = f"{_quoted(by)} is {_quoted(row[by])}"
     matching = [each for each in rows if each[by] == row[by]]
-    yield Question(
-        "count",
-        f"Of the entries {where}, how many are there whose {condition}?",
-        {"count": len(matching)},
-    )
+    text = f"Of the entries {where}, how many are there whose {condition}?"
+    yield Question(text, {"count": len(matching)})
     if key:
         text = (
             f"Of the entries {where}, take the one whose {_quoted(key)} is {_quoted(row[key])}. "
             f"What is its {_quoted(asked)}?"
         )
-        yield Question("look-up", text, _value_answer(row[asked]))
+        yield Question(text, _value_answer(row[asked]))
     if key and len(matching) <= _LONGEST_LIST:
         text = f"Of the entries {where}, list the {_quoted(key)} of each one whose {condition}."
         field = "values" if isinstance(row[key], str) else "numbers"
-        yield Question("filter", text, {field: [each[key] for each in matching]})
+        yield Question(text, {field: [each[key] for each in matching]})
     if amounts := [name for name in others if name != by and not isinstance(row[name], str)]:
         summed = rng.choice(amounts)
         total = sum(Decimal(str(each[summed])) for each in matching)
         text = f"Of the entries {where}, add up {_quoted(summed)} over those whose {condition}."
-        yield Question("sum", text, {"total": int(total) if total == int(total) else float(total)})
+        yield Question(text, {"total": int(total) if total == int(total) else float(total)})
 
 
 def _about_fields(payload: Any, data: str, rng: Random) -> Iterator[Question]:
@@ -129,4 +129,4 @@ def _about_fields(payload: Any, data: str, rng: Random) -> Iterator[Question]:
     uses = Counter(name for name, _ in pairs)
     if single := [(name, value) for name, value in pairs if uses[name] == 1 and _is_short(value)]:
         name, value = rng.choice(single)
-        yield Question("look-up", f"In {data}, what is {_quoted(name)}?", _value_answer(value))
+        yield Question(f"In {data}, what is {_quoted(name)}?", _value_answer(value))
