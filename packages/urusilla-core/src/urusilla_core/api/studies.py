@@ -77,7 +77,7 @@ def run_sync(
     concurrency: int = 1,
 ) -> dict[str, Any]:
     """`run` for code that is not async. It also works inside a notebook's running loop."""
-    from urusilla_core.running.runner import wait_for
+    from urusilla_core.running.blocking import wait_for
 
     return wait_for(
         run(study, adapter=adapter, approve=approve, client=client, concurrency=concurrency)

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from urusilla_core.reporting.terminal import Terminal
-from urusilla_core.running.runner import wait_for
+from urusilla_core.running.blocking import wait_for
 from urusilla_core.running.scheduler import Observer
 from urusilla_core.study.bounds import Spend
 

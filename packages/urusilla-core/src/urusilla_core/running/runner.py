@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import threading
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError, RunStopped, UrusillaError
@@ -211,28 +210,3 @@ def _staged_entries(folder: Path) -> int:
         return int(files.read_json(folder / RESULT_FILE)["journal"]["entries"])
     except (InputError, LookupError, TypeError, ValueError):
         return 0
-
-
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Ctrl-C cancels `work`, lets it wind down, and is then raised again."""
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(work)
-    finished = threading.Event()
-
-    def drive() -> None:
-        try:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(asyncio.wait([task]))
-        finally:
-            finished.set()
-
-    threading.Thread(target=drive, name="urusilla-run", daemon=True).start()
-    while not finished.is_set():
-        try:
-            finished.wait(0.2)
-        except KeyboardInterrupt:
-            with contextlib.suppress(RuntimeError):  # the loop may just have closed
-                loop.call_soon_threadsafe(task.cancel)
-    if task.cancelled():
-        raise KeyboardInterrupt
-    return task.result()
