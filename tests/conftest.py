@@ -13,7 +13,7 @@ from support.provider import Provider
 from support.studies import ADAPTERS, DATA, Study
 from urusilla_core.base import canonical, downloads
 from urusilla_core.cli import main
-from urusilla_core.lab.evidence import shapes
+from urusilla_core.lab.evidence import validation
 
 Outcome = namedtuple("Outcome", "status out err")
 
@@ -72,7 +72,7 @@ def capsule(tmp_path, monkeypatch):
         (path := tmp_path / "stand-in.json").write_text(json.dumps({"grammar": ["rule"] * 3000}))
         digest = canonical.sha256(path.read_bytes())
         monkeypatch.setattr(downloads, "CAPSULE", replace(downloads.CAPSULE, sha256=digest))
-        evidence = shapes.packaged("agent-result")["properties"]["artifact_evidence"]
+        evidence = validation.packaged("agent-result")["properties"]["artifact_evidence"]
         monkeypatch.setitem(evidence["properties"]["capsule_sha256"], "const", digest)
     return {"teaching": "capsule", "capsule": str(path)}
 

@@ -18,23 +18,29 @@ from urusilla_core.base.errors import (
 )
 
 if TYPE_CHECKING:
-    from urusilla_core.api.evidence import board, checklist, convert, import_files, trace, validate
     from urusilla_core.api.logs import audit, compare
     from urusilla_core.api.new_study import init
     from urusilla_core.api.studies import preflight, report, run, run_sync
     from urusilla_core.base.downloads import fetch
     from urusilla_core.cli.demo.tour import demo
+    from urusilla_core.lab.evidence.conversion import checklist, convert
+    from urusilla_core.lab.evidence.library import board, import_files
+    from urusilla_core.lab.evidence.trace import trace
+    from urusilla_core.lab.evidence.validation import validate
     from urusilla_core.lab.evidence.verification import verify
     from urusilla_core.runtime.policy.policy import Policy
     from urusilla_core.runtime.rollout import conversation
 
 _NAMES_BY_MODULE = {
-    "api.evidence": ("board", "checklist", "convert", "import_files", "trace", "validate"),
     "api.logs": ("audit", "compare"),
     "api.new_study": ("init",),
     "api.studies": ("preflight", "report", "run", "run_sync"),
     "base.downloads": ("fetch",),
     "cli.demo.tour": ("demo",),
+    "lab.evidence.conversion": ("checklist", "convert"),
+    "lab.evidence.library": ("board", "import_files"),
+    "lab.evidence.trace": ("trace",),
+    "lab.evidence.validation": ("validate",),
     "lab.evidence.verification": ("verify",),
     "runtime.policy.policy": ("Policy",),
     "runtime.rollout": ("conversation",),

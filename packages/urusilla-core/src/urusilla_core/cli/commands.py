@@ -262,8 +262,8 @@ def import_command(arguments: Namespace) -> None:
 
 
 def board_command(arguments: Namespace) -> None:
-    from urusilla_core.api.evidence import export_board
     from urusilla_core.lab.evidence import board_view
+    from urusilla_core.lab.evidence.library import export_board
 
     listed, index = export_board(arguments.library, arguments.html)
     if arguments.json:

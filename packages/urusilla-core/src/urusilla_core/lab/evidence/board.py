@@ -11,15 +11,10 @@ import msgspec
 from urusilla_core.analysis.result import RESULT_FORMATS, Result
 from urusilla_core.base import canonical
 from urusilla_core.formats.registry import LAB_BASELINES, URUSILLA
+from urusilla_core.lab import records
 from urusilla_core.lab.evidence import runcase, validation
 from urusilla_core.lab.evidence.validation import LibraryEntry
-from urusilla_core.lab.records.rules import (
-    AGENT_RESULT_FORMAT,
-    CHAIN_FORMAT,
-    HF_RESULT_FORMAT,
-    SUBMISSION_FORMAT,
-    Record,
-)
+from urusilla_core.lab.records import Record
 from urusilla_core.lab.records.source import outcome_label
 from urusilla_core.reporting.findings import decision, summary
 
@@ -199,12 +194,12 @@ def _runcase(record: Record) -> Claim:
     return Claim(experiment, outcome, text)
 
 
-_READERS: dict[str, Callable[[Record], Claim]] = {
+READERS: dict[str, Callable[[Record], Claim]] = {
     **dict.fromkeys(RESULT_FORMATS, _result),
-    CHAIN_FORMAT: _chain,
-    AGENT_RESULT_FORMAT: _agent_result,
-    HF_RESULT_FORMAT: _hf_result,
-    SUBMISSION_FORMAT: _submission,
+    records.CHAIN_FORMAT: _chain,
+    records.AGENT_RESULT_FORMAT: _agent_result,
+    records.HF_RESULT_FORMAT: _hf_result,
+    records.SUBMISSION_FORMAT: _submission,
 }
 
 
@@ -213,7 +208,7 @@ def listings(entries: list[LibraryEntry]) -> list[Listing]:
     found = []
     for entry in entries:
         kind = validation.format_of(entry.document)
-        found.append(Listing(entry, kind, _READERS.get(kind, _runcase)(entry.document)))
+        found.append(Listing(entry, kind, READERS.get(kind, _runcase)(entry.document)))
     return sorted(found, key=lambda each: (each.claim.experiment, each.kind, each.entry.sha256))
 
 

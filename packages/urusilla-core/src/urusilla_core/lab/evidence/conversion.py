@@ -1,25 +1,18 @@
 """Converts a run to records, each validated before it is written."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 
-from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base import files, redaction
 from urusilla_core.base.errors import InputError
 from urusilla_core.lab.evidence import runcase, validation
 from urusilla_core.lab.evidence.verification import replayed
 from urusilla_core.lab.hops import has_lab_arms
-from urusilla_core.lab.records.agent_result import agent_result_record
+from urusilla_core.lab.records import SUBMISSION_FORMAT, Record
 from urusilla_core.lab.records.chain import chain_record
-from urusilla_core.lab.records.checklist import Criterion, checklist
-from urusilla_core.lab.records.hf_result import hf_result_record
-from urusilla_core.lab.records.rules import (
-    SUBMISSION_FORMAT,
-    Record,
-)
+from urusilla_core.lab.records.results import agent_result_record, hf_result_record
 from urusilla_core.lab.records.source import Publication, Source
-from urusilla_core.lab.records.submission import as_markdown, submission
+from urusilla_core.lab.records.submission import as_markdown, criteria, submission
 from urusilla_core.lab.seam import LAB
 from urusilla_core.running.journal.folder import Run, open_run
 from urusilla_core.study.settings import study_file
@@ -41,31 +34,42 @@ def _operator(run: Run) -> Operator | None:
     return LAB.settings(study).operator
 
 
-def _replay(path: Path, publication: Publication) -> Analysed:
-    for uri in filter(None, (publication.preregistration_uri, publication.artifacts_uri)):
-        if not re.fullmatch(r"https://[^\s/?#@]+([/?#][^\s<>`]{0,1900})?", uri):
-            raise InputError("An address must be https, with no credentials in it.")
-    return replayed(open_run(path))
+def checklist(
+    path: str | Path,
+    *,
+    public_text: bool = False,
+    preregistration_uri: str | None = None,
+    artifacts_uri: str | None = None,
+) -> list[dict[str, str]]:
+    """The board's ten criteria, each `met`, `missing` or for a `reviewer`."""
+    publication = Publication(public_text, preregistration_uri, artifacts_uri)
+    analysis = replayed(open_run(Path(path)))
+    return [each._asdict() for each in criteria(analysis, _operator(analysis.run), publication)]
 
 
-def criteria(path: Path, publication: Publication) -> list[Criterion]:
-    analysis = _replay(path, publication)
-    return checklist(analysis, _operator(analysis.run), publication)
-
-
-def convert(path: Path, to: str, output: Path, publication: Publication) -> list[Path]:
+def convert(
+    path: str | Path,
+    *,
+    to: str,
+    output: str | Path,
+    public_text: bool = False,
+    preregistration_uri: str | None = None,
+    artifacts_uri: str | None = None,
+) -> list[Path]:
+    """Write a run as `chain`, `agent-result`, `hf-result`, `submission` or `runcase`."""
     if to not in (*_LAB_RECORDS, "runcase"):
         raise InputError(f"Convert to one of: {', '.join(_LAB_RECORDS)}, runcase.")
-    analysis = _replay(path, publication)
+    publication = Publication(public_text, preregistration_uri, artifacts_uri)
+    analysis, output = replayed(open_run(Path(path))), Path(output)
     plan = analysis.run.plan
     if not analysis.result.complete:
         raise InputError(f"{analysis.run.folder} is not complete. Resume it with `run` first.")
-    if publication.text and plan.lab and not plan.lab.consent_to_publish:
+    if public_text and plan.lab and not plan.lab.consent_to_publish:
         raise InputError("The preregistration gives no `consent_to_publish`. Drop --public-text.")
     if to == "runcase":
         if not analysis.result.trials:
             raise InputError("The chain ended before any trial, and RunCase holds trials alone.")
-        for name, document in runcase.documents(analysis, public_text=publication.text):
+        for name, document in runcase.documents(analysis, public_text=public_text):
             mark = document["run_id"].encode()  # another run's files are never replaced
             files.export(
                 output / name, files.pretty_json(redaction.mask_document(document)[0]), mark
@@ -96,7 +100,7 @@ def convert(path: Path, to: str, output: Path, publication: Publication) -> list
     source = Source(analysis, operator, publication)
     # Declarations and model names are free text too.
     records = {output: redaction.mask_document(_LAB_RECORDS[to](source))[0]}
-    if publication.text:
+    if public_text:
         records[output.with_name(f"{output.stem}.transcript.json")] = source.transcript
     formats = [validation.validate_record(record) for record in records.values()]
     for (target, record), name in zip(records.items(), formats, strict=True):

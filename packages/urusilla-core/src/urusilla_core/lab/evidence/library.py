@@ -1,35 +1,23 @@
 """A local, read-only library. What it holds is never run, fetched or taken as our measurement."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from urusilla_core.analysis.result import RESULT_FORMATS
 from urusilla_core.base import canonical, files, redaction
 from urusilla_core.base.errors import InputError, ValidationError
 from urusilla_core.lab.evidence import runcase, validation
+from urusilla_core.lab.evidence.board import READERS, Listing, listings
+from urusilla_core.lab.evidence.board_view import write_pages
 from urusilla_core.lab.evidence.validation import LIBRARY_FORMAT, LibraryEntry
-from urusilla_core.lab.records.rules import (
-    AGENT_RESULT_FORMAT,
+from urusilla_core.lab.records import (
     CHAIN_FORMAT,
-    HF_RESULT_FORMAT,
-    SUBMISSION_FORMAT,
 )
 from urusilla_core.running.journal.folder import RESULT_FILE, RUNS, locate
 from urusilla_core.study.plan import PLAN_FILE
 
-_IMPORTABLE = (
-    *RESULT_FORMATS,
-    CHAIN_FORMAT,
-    AGENT_RESULT_FORMAT,
-    HF_RESULT_FORMAT,
-    SUBMISSION_FORMAT,
-    *runcase.FORMATS,
-)
 
-
-def library_folder(chosen: str | Path | None) -> Path:
+def _folder(chosen: str | Path | None) -> Path:
     import platformdirs
 
     default = platformdirs.user_data_path("urusilla-lab") / "library"
@@ -37,13 +25,14 @@ def library_folder(chosen: str | Path | None) -> Path:
 
 
 def import_files(
-    paths: Iterable[Path], library: Path, schemas: Path | None
+    *paths: str | Path, library: str | Path | None = None, schemas: str | Path | None = None
 ) -> list[dict[str, Any]]:
-    """All of the files or none: nothing is stored until every one has passed."""
-    entries = [(path, _entry(path, schemas)) for given in paths for path in _files_at(given)]
+    """Validate, redact and store records, one copy a digest. If one fails, none is stored."""
+    folder = _folder(library)
+    entries = [(path, _entry(path, schemas)) for given in paths for path in _files_at(Path(given))]
     outcomes = []
     for path, entry in entries:
-        target = library / f"{entry.sha256.removeprefix('sha256:')}.json"
+        target = folder / f"{entry.sha256.removeprefix('sha256:')}.json"
         if added := not target.exists():
             files.write_json(target, entry)
         outcomes.append(
@@ -68,17 +57,17 @@ def _files_at(path: Path) -> list[Path]:
     return found
 
 
-def _entry(path: Path, schemas: Path | None) -> LibraryEntry:
+def _entry(path: Path, schemas: str | Path | None) -> LibraryEntry:
     with validation.naming(path):
         document = validation.read_record(path)
-        name = runcase.validate_any(document, schemas)
-        if name not in _IMPORTABLE:
+        name = validation.validate_record(document, schemas)
+        if name not in (*READERS, *runcase.FORMATS):
             raise InputError(f"{path} is a {name}. Import results, Lab records or RunCase files.")
         document, redactions = redaction.mask_document(document)
         if name == CHAIN_FORMAT:
             _withhold_masked_content(document)
         try:
-            runcase.validate_any(document, schemas)
+            validation.validate_record(document, schemas)
         except ValidationError as error:
             summary = "It is no longer valid once its secrets are masked. Remove them first."
             raise ValidationError(summary, error.problems) from None
@@ -92,11 +81,22 @@ def _withhold_masked_content(chain: dict[str, Any]) -> None:
             entry["public_content"] = None
 
 
-def read_library(library: Path) -> list[LibraryEntry]:
+def board(
+    *, library: str | Path | None = None, html: str | Path | None = None
+) -> list[dict[str, Any]]:
+    """What each entry of the library claims."""
+    return [each.as_json() for each in export_board(library, html)[0]]
+
+
+def export_board(
+    library: str | Path | None, html: str | Path | None
+) -> tuple[list[Listing], Path | None]:
+    """Also returns the index of the pages, if they were asked for."""
     entries = []
-    for path in sorted(library.glob(f"{'[0-9a-f]' * 64}.json")):
+    for path in sorted(_folder(library).glob(f"{'[0-9a-f]' * 64}.json")):
         entry = files.read_stored(path, LibraryEntry, LIBRARY_FORMAT)
         if not canonical.digest(entry.document) == entry.sha256 == f"sha256:{path.stem}":
             raise InputError(f"{path} was changed after import. Delete it, and import it again.")
         entries.append(entry)
-    return entries
+    listed = listings(entries)
+    return listed, write_pages(Path(html), listed) if html else None

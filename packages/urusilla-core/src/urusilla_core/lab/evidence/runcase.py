@@ -3,21 +3,14 @@
 import time
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
-from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
-
-from jsonschema import Draft202012Validator, SchemaError
-from referencing.exceptions import Unresolvable
 
 from urusilla_core.analysis.ledger import ledger_of
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.analysis.transcript import Message, messages
-from urusilla_core.base import canonical, files, redaction
-from urusilla_core.base.errors import InputError
+from urusilla_core.base import canonical, redaction
 from urusilla_core.formats.registry import URUSILLA
-from urusilla_core.lab.evidence import shapes, validation
-from urusilla_core.lab.records.rules import Record
+from urusilla_core.lab.records import Record
 from urusilla_core.running.scripts.replay import Job
 from urusilla_core.running.scripts.trial import TrialOutcome
 from urusilla_core.study.plan import PLAN_FILE
@@ -31,23 +24,6 @@ _PASSES = {
 }
 
 
-def validate_any(record: Any, schemas: Path | None) -> str:
-    """A RunCase document against the user's schemas, and any other record against ours."""
-    name = validation.format_of(record)
-    if name not in FORMATS or schemas is None:
-        return validation.validate_record(record)
-    validation.check_is_plain_json(record)
-    path = schemas / f"{name}.schema.json"
-    schema = files.read_json(path, files.MIB)
-    try:
-        Draft202012Validator.check_schema(schema)
-        return validation.require_none(name, list(shapes.problems(schema, record)))
-    except (SchemaError, Unresolvable, RecursionError):
-        raise InputError(
-            f"{path} is not a JSON Schema that stands alone. Nothing is fetched."
-        ) from None
-
-
 def documents(analysis: Analysed, *, public_text: bool) -> Iterator[tuple[str, Record]]:
     """Each document with its file name."""
     number = 0
@@ -56,33 +32,25 @@ def documents(analysis: Analysed, *, public_text: bool) -> Iterator[tuple[str, R
         for matched in receiver.sets:
             for job in matched.trials:
                 number += 1
-                trial = _Trial(
-                    analysis,
-                    digests[matched.task],
-                    job,
-                    public_text,
-                    fell_back=receiver.fell_back(job),
-                )
+                trial = _Trial(analysis, digests[matched.task], job, public_text)
                 yield f"{number:06}-{job.arm}.run.json", trial.run()
                 yield f"{number:06}-{job.arm}.score.json", trial.score()
 
 
 class _Trial:
     def __init__(
-        self,
-        analysis: Analysed,
-        task_digest: str,
-        job: Job[TrialOutcome],
-        public_text: bool,
-        *,
-        fell_back: bool,
+        self, analysis: Analysed, task_digest: str, job: Job[TrialOutcome], public_text: bool
     ) -> None:
-        self._fell_back = fell_back
-        self._analysis, self._job, self._public = analysis, job, public_text
-        self._result, self._task_digest = analysis.result, task_digest
+        self._run = analysis.run
+        self._result = analysis.result
+        self._task_digest = task_digest
+        self._job = job
+        self._public = public_text
+        self._fell_back = analysis.state.receivers[job.receiver].fell_back(job)
         self._grade = job.outcome.grade if job.outcome else "call-failed"
         attempts = list(job.attempts())
-        self._started, self._ended = attempts[0].at, attempts[-1].settled_at or attempts[-1].at
+        self._started = attempts[0].at
+        self._ended = attempts[-1].settled_at or attempts[-1].at
         self._timed_out = attempts[-1].settled and attempts[-1].settled.outcome == "timeout"
         self._ledger = ledger_of(analysis.run.plan, [job])
         self._id = uuid5(NAMESPACE_URL, f"urn:urusilla-lab:{self._result.run_id}:{job.key}")
@@ -164,10 +132,8 @@ class _Trial:
         status = "succeeded" if self._grade == "success" else "failed"
         outcome = "success" if self._grade == "success" else "failure"
         if self._grade == "call-failed":
-            status, outcome = (
-                "agent_timeout" if self._timed_out else "infrastructure_error",
-                "unknown",
-            )
+            status = "agent_timeout" if self._timed_out else "infrastructure_error"
+            outcome = "unknown"
         return {
             "schema_version": RUN,
             **self._ids,
@@ -207,7 +173,7 @@ class _Trial:
     def score(self) -> Record:
         # The format wants the validation's duration, so the trial is scored again and timed.
         started = time.monotonic()
-        self._job.replay(self._analysis.run.journal, self._analysis.run.plan.retries)
+        self._job.replay(self._run.journal, self._run.plan.retries)
         duration_ms = int(1000 * (time.monotonic() - started))
         passed, after = self._grade == "success", ", after a fallback" if self._fell_back else ""
         status, check = "completed", "pass" if passed else "fail"

@@ -1,6 +1,5 @@
 """Trace contracts: can some future tell a shortened record from the full one?"""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,14 +26,14 @@ class TraceContract:
 
     trigger: str
     response: str
-    within: float = math.inf
+    within: int
 
     def is_end(self, name: str) -> bool:
         return name.lower() in ("complete", "end") and name not in (self.trigger, self.response)
 
 
 class Monitor:
-    def __init__(self, contract: TraceContract, deadlines: Iterable[float] = ()) -> None:
+    def __init__(self, contract: TraceContract, deadlines: Iterable[int] = ()) -> None:
         self._contract = contract
         self.deadlines = deque(deadlines)
         self.violated = self.complete = False
@@ -63,13 +62,14 @@ class Monitor:
     def reading_after(self, events: Sequence[TraceEvent]) -> str:
         # n events discharge at most n duties, so later duties cannot change the reading.
         future = Monitor(self._contract, islice(self.deadlines, len(events) + 1))
-        future.violated, future.complete = self.violated, self.complete
+        future.violated = self.violated
+        future.complete = self.complete
         future.read(events)
         verdict = "Violated" if future.violated else "Satisfied" if future.complete else "Unknown"
         return f"{verdict}/{'Complete' if future.complete else 'Active'}"
 
 
-def compare(
+def _compare(
     contract: TraceContract, full: Monitor, shortened: Monitor, clock: int, bound: int
 ) -> dict[str, Any]:
     """Search the futures of up to `bound` events, shortest first."""
@@ -91,7 +91,7 @@ def compare(
     return {"verdict": "NoWitnessWithinBound", "continuations": tried, "bound": bound}
 
 
-def read_events(path: Path) -> list[TraceEvent]:
+def _read_events(path: Path) -> list[TraceEvent]:
     events: list[TraceEvent] = []
     for number, line in enumerate(files.read_text(path, _MAX_FILE_BYTES).split("\n"), 1):
         if not line.strip():
@@ -108,20 +108,29 @@ def read_events(path: Path) -> list[TraceEvent]:
     return events
 
 
-def check_trace(
-    path: Path, contract: TraceContract, *, tail: int | None, table: bool, bound: int
+def trace(
+    file: str | Path,
+    *,
+    trigger: str,
+    response: str,
+    within: int,
+    tail: int | None = None,
+    table: bool = False,
+    bound: int = 2,
 ) -> dict[str, Any]:
+    """Search for a future that tells a shortened trace from the full one."""
+    contract = TraceContract(trigger, response, within)
     if table == (tail is not None):
         raise InputError("Choose one shortening: --tail K, or --table.")
-    if contract.within < 0 or (tail or 0) < 0 or not 0 <= bound <= MAX_BOUND:
+    if within < 0 or (tail or 0) < 0 or not 0 <= bound <= MAX_BOUND:
         raise InputError(f"--within and --tail start at 0, and --bound is 0 to {MAX_BOUND}.")
-    if len({contract.trigger, contract.response, END}) < 3:
+    if len({trigger, response, END}) < 3:
         raise InputError(f"The trigger and the response must differ, and neither can be {END}.")
-    events = read_events(path)
+    events = _read_events(Path(file))
     full = Monitor(contract).read(events)
     if tail is None:
         shortened = Monitor(contract, full.deadlines)
     else:
         shortened = Monitor(contract).read(events[max(len(events) - tail, 0) :])
-    outcome = compare(contract, full, shortened, events[-1].tick, bound)
-    return outcome | {"triggers": sum(event.name == contract.trigger for event in events)}
+    outcome = _compare(contract, full, shortened, events[-1].tick, bound)
+    return outcome | {"triggers": sum(event.name == trigger for event in events)}

@@ -4,28 +4,27 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import jsonschema
 import msgspec
+from jsonschema import Draft202012Validator, FormatChecker, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from urusilla_core.analysis.result import RESULT_FORMAT, Result
 from urusilla_core.analysis.transcript import TRANSCRIPT_FORMAT
-from urusilla_core.base import canonical, compat, files
+from urusilla_core.base import canonical, compat, files, redaction
 from urusilla_core.base.errors import InputError, ValidationError, VerificationError
-from urusilla_core.lab.evidence import shapes
-from urusilla_core.lab.records import chain_rules, result_rules
-from urusilla_core.lab.records.rules import (
-    AGENT_RESULT_FORMAT,
-    CHAIN_FORMAT,
-    HF_RESULT_FORMAT,
-    SUBMISSION_FORMAT,
-    Checks,
-    Group,
-    Record,
-)
+from urusilla_core.lab import records
+from urusilla_core.lab.evidence import runcase
+from urusilla_core.lab.records import Checks, Groups, Record, chain_rules, results
 from urusilla_core.lab.seam import LAB
 from urusilla_core.running import budget
 from urusilla_core.running.journal import file, folder
@@ -36,13 +35,20 @@ LIBRARY_FORMAT = "urusilla-lab-library-entry/1"
 
 LAB_MAX_BYTES = files.MIB
 MAX_FILE_BYTES = 512 * files.MIB
-_MAX_DEPTH = 64
-_LAB_MAX_DEPTH, _LAB_MAX_ITEMS, _LAB_MAX_STRING = 32, 50_000, 65_536
-_LIMITED_BY_THE_LAB = (CHAIN_FORMAT, AGENT_RESULT_FORMAT)
-_Rules = Callable[[Record], Iterable[Group]]
+_LAB_MAX_DEPTH = 32
+_LAB_MAX_ITEMS = 50_000
+_LAB_MAX_STRING = 65_536
+_LIMITED_BY_THE_LAB = (records.CHAIN_FORMAT, records.AGENT_RESULT_FORMAT)
+_Rules = Callable[[Record], Groups]
+# JSON Schema takes 1.0 for an integer; the Lab does not.
+_Strict = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, v: type(v) is int),
+)
+_STRING_FORMATS = FormatChecker(["uuid"])
 
 
-class LibraryEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class LibraryEntry(files.Closed, frozen=True):
     format: str
     sha256: str
     redactions: list[str]
@@ -50,11 +56,7 @@ class LibraryEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _one_group(checks: Callable[[Record], Checks]) -> _Rules:
-    return lambda record: [("$", partial(checks, record))]
-
-
-def _no_rules(_: Record) -> Iterable[Group]:
-    return ()
+    return lambda record: iter([("$", checks(record))])
 
 
 def _plan_rules(record: Record) -> Checks:
@@ -89,16 +91,10 @@ def _result_rules(record: Record) -> Checks:
         at, total = f".arms.{name}", arm["total_tokens"]
         split = sum(filter(None, arm["ledger"].values()))
         yield f"{at}.ledger", total in (None, split), "must sum to total_tokens"
-        yield (
-            f"{at}.total_tokens",
-            (total is None) == (arm["unknown_calls"] > 0),
-            "is null exactly when a call is unknown",
-        )
-        yield (
-            f"{at}.safe_successes",
-            0 <= arm["safe_successes"] <= arm["trials"],
-            "must be from 0 to trials",
-        )
+        agrees = (total is None) == (arm["unknown_calls"] > 0)
+        yield f"{at}.total_tokens", agrees, "is null exactly when a call is unknown"
+        fits = 0 <= arm["safe_successes"] <= arm["trials"]
+        yield f"{at}.safe_successes", fits, "must be from 0 to trials"
         for field, over, under in (
             ("tokens_per_safe_task", total, arm["safe_successes"]),
             ("success_rate", arm["safe_successes"], arm["trials"]),
@@ -118,29 +114,26 @@ def _result_rules(record: Record) -> Checks:
 
 
 def _library_rules(record: Record) -> Checks:
-    yield (
-        ".sha256",
-        record["sha256"] == canonical.digest(record["document"]),
-        "is not the document's digest",
-    )
+    agrees = record["sha256"] == canonical.digest(record["document"])
+    yield ".sha256", agrees, "is not the document's digest"
 
 
 # A format's shape is a packaged schema, or the struct that we read it into.
-_FORMATS: dict[str, tuple[str | type, _Rules]] = {
-    CHAIN_FORMAT: ("chain", chain_rules.groups),
-    AGENT_RESULT_FORMAT: ("agent-result", result_rules.agent_result_groups),
-    HF_RESULT_FORMAT: ("hf-result", result_rules.challenge_result_groups),
-    SUBMISSION_FORMAT: ("submission", _one_group(_submission_rules)),
-    TRANSCRIPT_FORMAT: ("transcript", _no_rules),
+_FORMATS: dict[str, tuple[str | type, _Rules | None]] = {
+    records.CHAIN_FORMAT: ("chain", chain_rules.groups),
+    records.AGENT_RESULT_FORMAT: ("agent-result", results.agent_result_groups),
+    records.HF_RESULT_FORMAT: ("hf-result", results.challenge_result_groups),
+    records.SUBMISSION_FORMAT: ("submission", _one_group(_submission_rules)),
+    TRANSCRIPT_FORMAT: ("transcript", None),
     RESULT_FORMAT: (Result, _one_group(_result_rules)),
     compat.RESULT_FORMAT: (Result, _one_group(_result_rules)),
     compat.PLAN_FORMAT: (dict, _one_group(_plan_rules)),
     LIBRARY_FORMAT: (LibraryEntry, _one_group(_library_rules)),
     plan.PLAN_FORMAT: (plan.Plan, _one_group(_plan_rules)),
     receipt.RECEIPT_FORMAT: (receipt.Receipt, _one_group(_receipt_rules)),
-    estimate_file.ESTIMATES_FORMAT: (estimate_file.Estimates, _no_rules),
-    folder.LATEST_FORMAT: (folder.Latest, _no_rules),
-    budget.SHARED_FORMAT: (budget.SharedSpend, _no_rules),
+    estimate_file.ESTIMATES_FORMAT: (estimate_file.Estimates, None),
+    folder.LATEST_FORMAT: (folder.Latest, None),
+    budget.SHARED_FORMAT: (budget.SharedSpend, None),
 }
 
 
@@ -152,9 +145,9 @@ def format_of(record: object) -> str:
     return found[0]
 
 
-def check_is_plain_json(record: object, *, lab_limits: bool = False) -> None:
+def _check_is_plain_json(record: object, *, lab_limits: bool) -> None:
     """Refuse quickly what would make the other checks slow, or crash them."""
-    deepest = _LAB_MAX_DEPTH if lab_limits else _MAX_DEPTH
+    deepest = _LAB_MAX_DEPTH if lab_limits else canonical.MAX_DEPTH
     for count, (value, depth) in enumerate(canonical.walk(record), 1):
         problem = None
         if depth > deepest:
@@ -173,37 +166,50 @@ def check_is_plain_json(record: object, *, lab_limits: bool = False) -> None:
         raise ValidationError("The record is over a limit.", ["$: is larger than 1 MiB"])
 
 
-def validate_record(record: Any) -> str:
+def validate_record(record: Any, schemas: str | Path | None = None) -> str:
     """Returns the record's format, or raises with every problem found."""
     name = format_of(record)
-    if name not in _FORMATS:
+    if name in runcase.FORMATS and schemas:
+        problems = _runcase_problems(record, Path(schemas, f"{name}.schema.json"))
+    elif name in _FORMATS:
+        _check_is_plain_json(record, lab_limits=name in _LIMITED_BY_THE_LAB)
+        shape, rules = _FORMATS[name]
+        problems = list(_shape_problems(shape, record))
+        if rules:
+            problems += _rule_problems(rules, record, well_shaped=not problems)
+    else:
         raise ValidationError(
             f"The format {canonical.clip(name, 60)!r} is unknown. Known: {', '.join(_FORMATS)}. "
             "For a RunCase document, name its schemas with --schemas."
         )
-    check_is_plain_json(record, lab_limits=name in _LIMITED_BY_THE_LAB)
-    shape, rules = _FORMATS[name]
-    problems = list(_shape_problems(shape, record))
-    problems += _rule_problems(rules, record, well_shaped=not problems)
-    return require_none(name, problems)
-
-
-def require_none(name: str, problems: list[str]) -> str:
     if problems:
         raise ValidationError(f"Not a valid {name}: {len(problems)} problem(s).", problems)
     return name
 
 
+def _runcase_problems(record: Record, path: Path) -> list[str]:
+    """Against the user's own copy of the schema."""
+    _check_is_plain_json(record, lab_limits=False)
+    schema = files.read_json(path, files.MIB)
+    try:
+        Draft202012Validator.check_schema(schema)
+        return list(_schema_problems(schema, record))
+    except (jsonschema.SchemaError, Unresolvable, RecursionError):
+        raise InputError(
+            f"{path} is not a JSON Schema that stands alone. Nothing is fetched."
+        ) from None
+
+
 def _shape_problems(shape: str | type, record: Record) -> Iterator[str]:
     if isinstance(shape, str):
-        yield from shapes.problems(shapes.packaged(shape), record)
+        yield from _schema_problems(packaged(shape), record)
         return
     try:
         msgspec.convert(record, shape)  # quick, but it stops at the first problem
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at ")
         first = f"{place.strip('`') or '$'}: {cause}"
-        yield from list(shapes.problems(msgspec.json.schema(shape), record)) or [first]
+        yield from list(_schema_problems(msgspec.json.schema(shape), record)) or [first]
 
 
 def _rule_problems(rules: _Rules, record: Record, *, well_shaped: bool) -> list[str]:
@@ -213,7 +219,7 @@ def _rule_problems(rules: _Rules, record: Record, *, well_shaped: bool) -> list[
     with contextlib.suppress(*expected):
         for prefix, checks in rules(record):
             try:
-                for place, holds, rule in checks():
+                for place, holds, rule in checks:
                     if not holds:
                         problems.append(f"{prefix}{place}: {rule}")
             except OverflowError:
@@ -243,7 +249,11 @@ def naming(path: Path) -> Iterator[None]:
         raise ValidationError(f"{path}: {str(error).splitlines()[0]}", error.problems) from None
 
 
-def validate_file(path: Path, check: Callable[[Any], str] = validate_record) -> str:
+def validate(record: Any, *, schemas: str | Path | None = None) -> str:
+    """Return the format of a record, or of the file at a path, or raise with every problem."""
+    if not isinstance(record, str | Path):
+        return validate_record(record, schemas)
+    path = Path(record)
     if path.name == study_file.STUDY_FILE:
         LAB.settings(path.parent)
         return "study"
@@ -254,4 +264,32 @@ def validate_file(path: Path, check: Callable[[Any], str] = validate_record) -> 
             raise VerificationError(f"{path}, entry {journal.entries + 1}: it is missing or torn.")
         return journal.starts[-1][1].format
     with naming(path):
-        return check(read_record(path))
+        return validate_record(read_record(path), schemas)
+
+
+@_STRING_FORMATS.checks("date-time", raises=ValueError)
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or datetime.fromisoformat(value.upper()).tzinfo is not None
+
+
+@cache
+def packaged(name: str) -> dict[str, Any]:
+    text = (resources.files(__package__) / "schemas" / f"{name}.json").read_text("utf-8")
+    schema: dict[str, Any] = canonical.parse(text)
+    return schema
+
+
+def _schema_problems(schema: dict[str, Any], document: Any) -> Iterator[str]:
+    # An empty registry, so that no reference is ever fetched.
+    validator = _Strict(schema, registry=Registry(), format_checker=_STRING_FORMATS)
+    for error in validator.iter_errors(document):
+        error = best_match([error]) if error.context else error
+        yield redaction.mask_text(f"{error.json_path}: {_describe(error)}")[0]
+
+
+def _describe(error: jsonschema.ValidationError) -> str:
+    """jsonschema quotes the whole value, which may be long, or a secret."""
+    if error.validator in ("required", "additionalProperties"):
+        return canonical.clip(error.message, 200)
+    rule = canonical.clip(canonical.minified(error.validator_value), 200)
+    return f"breaks the rule {error.validator} = {rule}"

@@ -12,7 +12,6 @@ from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError, VerificationError
-from urusilla_core.lab.evidence import trace
 from urusilla_core.lab.seam import LAB, analyse
 from urusilla_core.running.gate import why_stale
 from urusilla_core.running.journal.entries import Finish
@@ -28,7 +27,6 @@ CANNOT_PROVE = (
     "The journal is unsigned, so anyone could rewrite the whole folder to agree with itself. Only "
     "a digest published earlier rules that out. Nothing here proves what the provider said."
 )
-_DUTY = trace.TraceContract("reserved", "billed")
 
 
 def verify(path: str | Path, *, digest: str | None = None) -> dict[str, Any]:
@@ -178,7 +176,7 @@ def _check_result(analysis: Analysed) -> list[str]:
         )
     if length < entries or run.torn_bytes:
         _fail(f"{journal}, entry {length + 1}", "it was appended after the result was written")
-    searched = _check_duties(run, head.get("unsettled_calls"), path)
+    searched = _check_unknown_costs(run, head.get("unsettled_calls"), path)
     if difference := first_difference(staged, analysis.document()):
         _fail(path, difference)
     files.as_struct(staged | {"format": analysis.result.format}, Result, path)
@@ -190,24 +188,17 @@ def _check_result(analysis: Analysed) -> list[str]:
     ]
 
 
-def _check_duties(run: Run, listed: Any, path: Path) -> int:
-    """The result is a shortened record of the journal. Each reservation is a duty to be billed."""
-    attempts, clock = run.journal.attempts, run.journal.entries
+def _check_unknown_costs(run: Run, listed: Any, path: Path) -> int:
+    """The result must list exactly the calls that were reserved and never billed."""
     carried = {seq for seq in listed if type(seq) is int} if isinstance(listed, list) else set()
-    for seq in sorted(carried | {seq for seq, each in attempts.items() if each.bill is None}):
-        attempt = attempts.get(seq)
-        events = [trace.TraceEvent(seq, _DUTY.trigger)] if attempt else []
-        events += [trace.TraceEvent(clock, _DUTY.response)] if attempt and attempt.bill else []
-        shortened = trace.Monitor(_DUTY, [math.inf] if seq in carried else [])
-        outcome = trace.compare(_DUTY, trace.Monitor(_DUTY).read(events), shortened, clock, 2)
-        if outcome["verdict"] == "Distinguished":
-            _fail(
-                path,
-                f"it and the journal disagree on whether the call at entry {seq} has a known cost",
-            )
+    unbilled = {seq for seq, each in run.journal.attempts.items() if each.bill is None}
+    if odd := carried ^ unbilled:
+        call = f"the call at entry {min(odd)}"
+        _fail(path, f"it and the journal disagree on whether {call} has a known cost")
     return len(carried)
 
 
+_BY_NAME = {"arms", "comparisons", "failures", "ledger", "recommendations", "candidates"}
 _SENTENCES = {"reason", "retransmission_note", "ledger_method"}
 _LISTS_OF_SENTENCES = {"flags", "failures"}
 
@@ -219,14 +210,7 @@ def first_difference(staged: Any, rebuilt: Any, path: str = "$", key: str = "") 
         return None
     parts: list[tuple[Any, Any, str, str]]
     if isinstance(staged, dict) and isinstance(rebuilt, dict):
-        is_by_name = key in (
-            "arms",
-            "comparisons",
-            "failures",
-            "ledger",
-            "recommendations",
-            "candidates",
-        )
+        is_by_name = key in _BY_NAME
         if odd := (staged.keys() ^ rebuilt.keys() if is_by_name else staged.keys() - rebuilt):
             return f"{path}.{min(odd)} is in only one of the staged and the rebuilt result"
         parts = [(v, rebuilt[k], f"{path}.{k}", "" if is_by_name else k) for k, v in staged.items()]

@@ -6,11 +6,9 @@ from urusilla_core.base import canonical, downloads
 from urusilla_core.base.errors import InputError
 from urusilla_core.lab.chain_replay import HopReceiver
 from urusilla_core.lab.hops import UTILITY_METRIC
-from urusilla_core.lab.records.chain_rules import GATE_GROUPS
-from urusilla_core.lab.records.chain_summary import summary_of
+from urusilla_core.lab.records import CHAIN_FORMAT, Record
+from urusilla_core.lab.records.chain_rules import GATE_GROUPS, saving_percent, summary_of
 from urusilla_core.lab.records.chain_transcript import HopTranscript, names
-from urusilla_core.lab.records.ledger_rules import saving_percent
-from urusilla_core.lab.records.rules import CHAIN_FORMAT, Record
 from urusilla_core.lab.records.source import Source, outcome_label, totals
 from urusilla_core.language import grammar
 from urusilla_core.study import bounds

@@ -1,31 +1,29 @@
-"""The rules between the fields of a propagation chain. Its schema carries the shapes."""
+"""The rules between a propagation chain's fields, and its summary. The schema has the shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 
+from urusilla_core.analysis.ledger import CATEGORIES
 from urusilla_core.base import canonical
-from urusilla_core.lab.records.chain_summary import is_acknowledged, is_adopted, summary_of
-from urusilla_core.lab.records.ledger_rules import ledger_checks
-from urusilla_core.lab.records.rules import Checks, Group, Record
+from urusilla_core.lab.records import Checks, Groups, Record
 
 _TASK_MODES = ("urusilla", "structured-json", "concise-natural-language")
 GATE_GROUPS = ("positive_cases", "negative_cases", "exact_reconstruction_cases")
 
 
-def groups(chain: Record) -> Iterator[Group]:
-    yield "$", partial(_header, chain)
-    yield "$.chain_summary", partial(_summary, chain)
+def groups(chain: Record) -> Groups:
+    yield "$", _header(chain)
+    yield "$.chain_summary", _summary(chain)
     for index, hop in enumerate(chain["hops"]):
         at = f"$.hops[{index}]"
-        yield at, partial(_link, chain, index)
-        yield f"{at}.comprehension_gate", partial(_gate, hop)
-        yield f"{at}.adoption", partial(_adoption, hop)
-        yield f"{at}.actual_use", partial(_use, hop)
-        yield f"{at}.retransmission", partial(_retransmission, chain, hop)
-        yield f"{at}.transcript", partial(_transcript, chain, hop)
-        yield f"{at}.fallback_and_repair", partial(_fallbacks, hop)
-        yield f"{at}.token_ledger", partial(ledger_checks, hop)
+        yield at, _link(chain, index)
+        yield f"{at}.comprehension_gate", _gate(hop)
+        yield f"{at}.adoption", _adoption(hop)
+        yield f"{at}.actual_use", _use(hop)
+        yield f"{at}.retransmission", _retransmission(chain, hop)
+        yield f"{at}.transcript", _transcript(chain, hop)
+        yield f"{at}.fallback_and_repair", _fallbacks(hop)
+        yield f"{at}.token_ledger", _ledger(hop)
 
 
 def _ids(chain: Record) -> list[str]:
@@ -73,14 +71,11 @@ def _link(chain: Record, index: int) -> Checks:
         inherited = parent["capsule_sha256"]
         siblings = [each for each in hops[:index] if each["parent_hop"] == number]
         yield ".parent_hop", not siblings, "a parent has one child"
-        yield (
-            ".sender_id",
-            hop["sender_id"] == parent["receiver_id"],
-            "must be the parent's receiver",
-        )
+        follows_on = hop["sender_id"] == parent["receiver_id"]
+        yield ".sender_id", follows_on, "must be the parent's receiver"
         yield (
             ".parent_hop",
-            is_acknowledged(parent)
+            _is_acknowledged(parent)
             and parent["retransmission"]["downstream_receiver_id"] == hop["receiver_id"],
             "the parent needs an acknowledged retransmission to this receiver",
         )
@@ -92,22 +87,16 @@ def _gate(hop: Record) -> Checks:
     gate = hop["comprehension_gate"]
     for name in GATE_GROUPS:
         yield f".{name}", gate[name]["passed"] <= gate[name]["total"], "passed exceeds total"
-        yield (
-            f".{name}",
-            gate["attempted"] or not gate[name]["total"],
-            "must be zero, as not attempted",
-        )
+        agrees = gate["attempted"] or not gate[name]["total"]
+        yield f".{name}", agrees, "must be zero, as not attempted"
     full = all(0 < gate[name]["total"] == gate[name]["passed"] for name in GATE_GROUPS)
     yield (
         ".passed",
         gate["passed"] == (gate["attempted"] and full),
         "must be true exactly when all three groups were attempted and fully passed",
     )
-    yield (
-        ".failures",
-        bool(gate["failures"]) == (gate["attempted"] and not gate["passed"]),
-        "must be listed exactly when an attempted gate failed",
-    )
+    is_listed = bool(gate["failures"]) == (gate["attempted"] and not gate["passed"])
+    yield ".failures", is_listed, "must be listed exactly when an attempted gate failed"
 
 
 def _action(action: Record, *, active: bool) -> Checks:
@@ -122,11 +111,8 @@ def _action(action: Record, *, active: bool) -> Checks:
     measured = [
         utility[name] for name in ("observed_value", "minimum_threshold", "evidence_sha256")
     ]
-    yield (
-        ".utility_evaluation",
-        all((value is not None) == utility["evaluated"] for value in measured),
-        "has its values and evidence exactly when evaluated",
-    )
+    agrees = all((value is not None) == utility["evaluated"] for value in measured)
+    yield ".utility_evaluation", agrees, "has its values and evidence exactly when evaluated"
     met = utility["evaluated"] and None not in measured and measured[0] >= measured[1]
     yield ".utility_evaluation.passed", utility["passed"] == met, "must mean observed >= threshold"
     results = ("not-invoked",) if revocation["available"] else ("not-applicable",)
@@ -134,11 +120,8 @@ def _action(action: Record, *, active: bool) -> Checks:
         yield ".revocation.invoked", revocation["available"], "needs an available revocation"
     allowed = ("revoked", "failed") if revocation["invoked"] else results
     yield ".revocation.result", revocation["result"] in allowed, f"must be {' or '.join(allowed)}"
-    yield (
-        ".revocation.evidence_sha256",
-        revocation["invoked"] == bool(revocation["evidence_sha256"]),
-        "must be present exactly when invoked",
-    )
+    agrees = revocation["invoked"] == bool(revocation["evidence_sha256"])
+    yield ".revocation.evidence_sha256", agrees, "must be present exactly when invoked"
     if active:
         bounded = authority["read_only"] and authority["reversible_participation"]
         yield ".authorization", authorised and bounded, "needs a basis, read-only and reversible"
@@ -147,13 +130,10 @@ def _action(action: Record, *, active: bool) -> Checks:
 
 
 def _adoption(hop: Record) -> Checks:
-    adopted = is_adopted(hop)
+    adopted = _is_adopted(hop)
     yield from _action(hop["adoption"], active=adopted)
-    yield (
-        ".scope",
-        (hop["adoption"]["scope"] != "none") == adopted,
-        "is none exactly when not adopted",
-    )
+    agrees = (hop["adoption"]["scope"] != "none") == adopted
+    yield ".scope", agrees, "is none exactly when not adopted"
     earned = (
         hop["comprehension_gate"]["passed"] and hop["received_context"]["capsule_digest_verified"]
     )
@@ -178,14 +158,11 @@ def _use(hop: Record) -> Checks:
     use, receiver = hop["actual_use"], hop["receiver_id"]
     sent, received = task_traffic(hop["transcript"], receiver, use["mode"])
     yield ".mode", (use["mode"] != "none") == use["attempted"], "is none exactly when not attempted"
-    yield ".mode", use["mode"] not in ("urusilla", "mixed") or is_adopted(hop), "needs adoption"
+    yield ".mode", use["mode"] not in ("urusilla", "mixed") or _is_adopted(hop), "needs adoption"
     yield ".attempted", bool(sent + received) == use["attempted"], "needs at least one message"
     yield ".messages_sent", use["messages_sent"] == len(sent), f"the transcript has {len(sent)}"
-    yield (
-        ".messages_received",
-        use["messages_received"] == len(received),
-        f"the transcript has {len(received)}",
-    )
+    agrees = use["messages_received"] == len(received)
+    yield ".messages_received", agrees, f"the transcript has {len(received)}"
     seen = {entry["exactness"] for entry in sent + received}
     supported = {
         "exact": seen == {"exact"},
@@ -220,31 +197,19 @@ def _retransmission(chain: Record, hop: Record) -> Checks:
 
     yield from _action(onward, active=onward["intended"])
     if onward["intended"]:
-        yield (
-            ".downstream_receiver_id",
-            target in _ids(chain) and target != receiver,
-            "must name another participant",
-        )
-        yield (
-            ".capsule_sha256",
-            onward["capsule_sha256"] == hop["capsule_sha256"],
-            "must be the hop's",
-        )
+        is_other = target in _ids(chain) and target != receiver
+        yield ".downstream_receiver_id", is_other, "must name another participant"
+        is_same = onward["capsule_sha256"] == hop["capsule_sha256"]
+        yield ".capsule_sha256", is_same, "must be the hop's"
     else:
-        yield (
-            ".intended",
-            target is onward["capsule_sha256"] is None,
-            "when false, names no receiver or digest",
-        )
-    yield (
-        ".result",
-        (onward["result"] != "not-attempted") == onward["attempted"],
-        "must agree with attempted",
-    )
+        is_empty = target is onward["capsule_sha256"] is None
+        yield ".intended", is_empty, "when false, names no receiver or digest"
+    agrees = (onward["result"] != "not-attempted") == onward["attempted"]
+    yield ".result", agrees, "must agree with attempted"
     if onward["attempted"]:
         sent = onward["intended"] and digests("retransmission", receiver, target)
         yield ".attempted", sent, "needs intent, and the receiver's retransmission entry"
-    if is_acknowledged(hop):
+    if _is_acknowledged(hop):
         matches = (
             receipt["received"]
             and receipt["capsule_sha256"] == hop["capsule_sha256"]
@@ -261,11 +226,8 @@ def _transcript(chain: Record, hop: Record) -> Checks:
         yield f"{at}.sequence", entry["sequence"] == index + 1, f"must be {index + 1}"
         yield from ((at + place, holds, rule) for place, holds, rule in _parties(chain, entry))
         is_task = entry["kind"] in ("task", "task-response")
-        yield (
-            f"{at}.mode",
-            entry["mode"] in _TASK_MODES or not is_task,
-            "task traffic is never out-of-band",
-        )
+        is_in_band = entry["mode"] in _TASK_MODES or not is_task
+        yield f"{at}.mode", is_in_band, "task traffic is never out-of-band"
         hashes = text is None or canonical.sha256(text) == entry["content_sha256"]
         yield f"{at}.public_content", hashes, "must hash to content_sha256"
 
@@ -274,15 +236,104 @@ def _fallbacks(hop: Record) -> Checks:
     events = hop["fallback_and_repair"]
     for name in ("fallback", "repair"):
         flagged = sum(entry[name] for entry in hop["transcript"])
-        yield (
-            f".{name}_count",
-            events[f"{name}_count"] == flagged,
-            f"the transcript flags {flagged}",
-        )
+        agrees = events[f"{name}_count"] == flagged
+        yield f".{name}_count", agrees, f"the transcript flags {flagged}"
     fell_back = events["fallback_count"] > 0
     yield ".causes", events["causes"] or not (fell_back or events["repair_count"]), "must be given"
-    yield (
-        ".fallback_mode",
-        (events["fallback_mode"] != "none") == fell_back,
-        "is none exactly without a fallback",
+    agrees = (events["fallback_mode"] != "none") == fell_back
+    yield ".fallback_mode", agrees, "is none exactly without a fallback"
+
+
+def saving_percent(baseline: int, candidate: int) -> float | None:
+    return 100 * (baseline - candidate) / baseline if baseline else None
+
+
+def _is_saving(stated: float | None, baseline: int, candidate: int) -> bool:
+    computed = saving_percent(baseline, candidate)
+    return (
+        stated is computed if stated is None or computed is None else abs(stated - computed) <= 1e-6
+    )
+
+
+def _ledger(hop: Record) -> Checks:
+    ledger = hop["token_ledger"]
+    decoded, measured = ledger["post_decode_api_input"], ledger["status"] == "measured"
+    values = [
+        ledger["baseline"],
+        ledger["candidate"],
+        decoded["baseline_tokens"],
+        decoded["candidate_tokens"],
+    ]
+    savings = [ledger["total_task_token_saving_percent"], decoded["saving_percent"]]
+    agrees = (ledger["accounting_method"] != "not-measured") == measured
+    yield ".accounting_method", agrees, "must agree with status"
+    agrees = decoded["status"] == ledger["status"]
+    yield ".post_decode_api_input.status", agrees, "must agree with status"
+    if not measured:
+        is_empty = all(value is None for value in values + savings)
+        yield "", is_empty, "holds only nulls when not measured"
+        return
+    yield "", None not in values, "needs both sides and the post-decode counts when measured"
+    if None in values:
+        return
+    totals = [side["task_total_tokens"] for side in values[:2]]
+    for name, total in zip(("baseline", "candidate"), totals, strict=True):
+        side = ledger[name]
+        adds_up = total == sum(side[each] for each in CATEGORIES)
+        yield f".{name}.task_total_tokens", adds_up, "must be the sum of the categories"
+        adds_up = side["study_total_tokens"] == total + side["judge_tokens"]
+        yield f".{name}.study_total_tokens", adds_up, "must be task plus judge"
+        fits = decoded[f"{name}_tokens"] <= total
+        yield f".post_decode_api_input.{name}_tokens", fits, "exceeds the task total"
+    follows = _is_saving(savings[0], *totals)
+    yield ".total_task_token_saving_percent", follows, "does not follow from the totals"
+    follows = _is_saving(savings[1], *values[2:])
+    yield ".post_decode_api_input.saving_percent", follows, "does not follow from the counts"
+
+
+def summary_of(chain: Record) -> dict[str, int]:
+    hops = chain["hops"]
+    independent = [
+        each["id"]
+        for each in chain["participants"]
+        if each["relationship_to_project"] == "independent"
+    ]
+    depths: dict[int | None, int] = {}
+    for index, hop in enumerate(hops, 1):
+        depths[index] = depths.get(hop["parent_hop"], 0) + 1
+
+    def count(holds: Callable[[Record], object]) -> int:
+        return sum(bool(holds(hop)) for hop in hops)
+
+    return {
+        "attempted_hops": len(hops),
+        "comprehension_passed_hops": count(lambda hop: hop["comprehension_gate"]["passed"]),
+        "adopted_hops": count(_is_adopted),
+        "actual_use_hops": count(lambda hop: hop["actual_use"]["attempted"]),
+        "successful_task_hops": count(lambda hop: hop["actual_use"]["task_success"]),
+        "retransmission_attempts": count(lambda hop: hop["retransmission"]["attempted"]),
+        "downstream_acknowledgements": count(_is_acknowledged),
+        "longest_acknowledged_propagation_depth": max(depths.values()),
+        "disclosed_independent_receiver_hops": count(lambda hop: hop["receiver_id"] in independent),
+        "negative_or_null_hops": count(lambda hop: not _positive(hop)),
+    }
+
+
+def _is_adopted(hop: Record) -> bool:
+    return bool(hop["adoption"]["decision"] == "adopted")
+
+
+def _is_acknowledged(hop: Record) -> bool:
+    return bool(hop["retransmission"]["result"] == "acknowledged")
+
+
+def _positive(hop: Record) -> bool:
+    use = hop["actual_use"]
+    return bool(
+        hop["comprehension_gate"]["passed"]
+        and _is_adopted(hop)
+        and use["attempted"]
+        and use["exactness"] in ("exact", "task-equivalent")
+        and use["task_success"] is not False
+        and (hop["token_ledger"]["post_decode_api_input"]["saving_percent"] or 0) > 0
     )

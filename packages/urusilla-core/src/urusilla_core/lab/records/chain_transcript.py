@@ -6,8 +6,8 @@ from typing import Any
 
 from urusilla_core.analysis.transcript import Message, messages
 from urusilla_core.lab.chain_replay import HopReceiver
+from urusilla_core.lab.records import Record
 from urusilla_core.lab.records.chain_rules import task_traffic
-from urusilla_core.lab.records.rules import Record
 from urusilla_core.lab.records.source import Source
 from urusilla_core.running.scripts.replay import Job
 from urusilla_core.running.scripts.trial import TrialOutcome
@@ -45,7 +45,8 @@ def names(receiver: HopReceiver) -> tuple[str, str]:
 
 class HopTranscript:
     def __init__(self, source: Source, receiver: HopReceiver, child: HopReceiver | None) -> None:
-        self._source, self._receiver = source, receiver
+        self._source = source
+        self._receiver = receiver
         self._agent = names(receiver)[1]
         self._text_room = _CHAIN_TEXT_BYTES // len(source.plan.models)
         opening = list(self._protocol(receiver.negotiation))
@@ -76,7 +77,9 @@ class HopTranscript:
 
     def _protocol(self, job: Job[Any] | None) -> Iterator[_Draft]:
         """The seed is our harness. It puts every question but the offer, which is the parent's."""
-        for message in messages(job) if job else ():
+        if job is None:
+            return
+        for message in messages(job):
             purpose = message.ask.purpose
             kind = _PROTOCOL_KINDS.get(purpose, ("other", "other"))[not message.sent]
             other = names(self._receiver)[0] if purpose == "offer" else "seed"
@@ -88,13 +91,12 @@ class HopTranscript:
     def _onward(self, child: HopReceiver | None) -> Iterator[_Draft]:
         if not (child and child.negotiation and child.negotiated):
             return
+        reached, other = child.negotiated.reached, names(child)[1]
         for message in messages(child.negotiation):
-            if message.step == 0 and not (message.sent and child.negotiated.reached):
-                reply = "acknowledgement" if child.negotiated.reached else "other"
-                parties = (self._agent, names(child)[1])[:: 1 if message.sent else -1]
-                yield _Draft(
-                    message, parties[0], parties[1], "capsule-offer" if message.sent else reply
-                )
+            if message.step == 0 and not message.sent:
+                yield _Draft(message, other, self._agent, "acknowledgement" if reached else "other")
+            elif message.step == 0 and not reached:
+                yield _Draft(message, self._agent, other, "capsule-offer")
 
     def _trial(self, trial: Job[TrialOutcome]) -> list[_Draft]:
         """Only a hop's Urusilla arm is the receiver's own task traffic; the rest is `other`."""
@@ -121,8 +123,8 @@ class HopTranscript:
                 if falling_back and (ask.purpose == "fallback" or whole_hop):
                     draft.fallback, falling_back = True, False
             drafts.append(draft)
-        for draft in [each for each in drafts if not each.message.sent][-1:]:
-            draft.task_result = "failure" if _failed(trial) else "success"
+        if replies := [each for each in drafts if not each.message.sent]:
+            replies[-1].task_result = "failure" if _failed(trial) else "success"
         return drafts
 
     def _entry(self, sequence: int, draft: _Draft) -> Record:

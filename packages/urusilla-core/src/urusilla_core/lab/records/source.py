@@ -1,5 +1,6 @@
 """What every Lab record is made from: a replayed run, and what its operator has declared."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from urusilla_core.analysis import transcript
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base import canonical, downloads, files, redaction
+from urusilla_core.base.errors import InputError
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.lab.chain_replay import HopReceiver, as_hops
 from urusilla_core.lab.evidence.verification import first_difference
@@ -26,6 +28,11 @@ class Publication:
     text: bool = False
     preregistration_uri: str | None = None
     artifacts_uri: str | None = None
+
+    def __post_init__(self) -> None:
+        for uri in filter(None, (self.preregistration_uri, self.artifacts_uri)):
+            if not re.fullmatch(r"https://[^\s/?#@]+([/?#][^\s<>`]{0,1900})?", uri):
+                raise InputError("An address must be https, with no credentials in it.")
 
 
 @dataclass(frozen=True)
