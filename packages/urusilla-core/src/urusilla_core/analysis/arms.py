@@ -154,6 +154,7 @@ def arm_result(
     waits = sorted(each.latency_ms or 0 for each in settled if each and each.outcome == "reply")
     scores = [score for outcome in outcomes for score in outcome.scores if score]
     rendering = plan.renderings[arm.rendering]
+    policy = rendering.as_policy() if plan.grader.replays_calls else None
     return ArmResult(
         trials=len(outcomes),
         safe_successes=successes,
@@ -188,9 +189,7 @@ def arm_result(
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
         left_unchanged=rendering.left_unchanged,
-        own_teaching=rendering.teaching
-        if rendering.has_own_teaching and plan.grader.replays_calls
-        else None,
+        own_teaching=rendering.teaching if policy and rendering.has_own_teaching else None,
         tokens_by_part={name: parts[name] for name in PARTS if parts[name]},
         repairs_tried=len(repaired),
         repairs_worked=sum(outcome.grade == "success" for outcome in repaired),
@@ -201,7 +200,7 @@ def arm_result(
         if plan.priced and not known
         else None,
         sender=sender_result(plan, trials) if rendering.sender_teaching else None,
-        policy=rendering.as_policy() if plan.grader.replays_calls else None,
+        policy=policy,
         projected=projection.projected(plan, receivers, arm),
     )
 

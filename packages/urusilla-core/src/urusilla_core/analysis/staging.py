@@ -194,7 +194,7 @@ def _trials(plan: Plan, state: RunState) -> Iterator[TrialResult]:
                     outcome=trial.outcome.grade if trial.outcome else "unfinished",
                     reason=trial.outcome.reason if trial.outcome else None,
                     sent_as=trial.steps[0].ask.rendering,
-                    calls=sum(len(step.attempts) for step in trial.steps),
+                    calls=len(list(trial.attempts())),
                     tokens=tokens_of(trial),
                     repairs=repairs_of(trial),
                     fell_back=receiver.fell_back(trial),

@@ -385,12 +385,6 @@ class Plan(Closed, frozen=True, kw_only=True):
             for start, end in zip([0, *ends], ends, strict=False)
         ]
 
-    def matched_sets(self) -> Iterator[tuple[int, int]]:
-        """Task and repetition, in running order."""
-        for repetition in range(self.repetitions):
-            for task in range(len(self.tasks)):
-                yield task, repetition
-
 
 def money(amount: Decimal) -> str:
     """An exact amount as text, since a JSON number would be read as a float."""

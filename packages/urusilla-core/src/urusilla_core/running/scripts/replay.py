@@ -170,7 +170,9 @@ def matched_sets(
     if not arms:
         return []
     sets, instead = [], sent_instead or {}
-    for index, repetition in plan.matched_sets() if chosen is None else chosen:
+    if chosen is None:
+        chosen = ((i, each) for each in range(plan.repetitions) for i in range(len(plan.tasks)))
+    for index, repetition in chosen:
         task, trials = plan.tasks[index], []
         for arm in (arms[name] for name in plan.arm_order(index, repetition) if name in arms):
             rendering = instead.get(arm.name) or task.rendering_for(arm)
