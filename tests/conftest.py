@@ -1,16 +1,20 @@
 import contextlib
+import gc
 import json
 import os
 import shutil
 import socket
+import sys
 from collections import namedtuple
 from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
+from support.browser import Browser
 from support.provider import Provider
-from support.studies import ADAPTERS, DATA, Study
+from support.studies import ADAPTERS, DATA, ROOT, Study
+from support.synthetic import SyntheticAdapter
 from urusilla_core.base import canonical, downloads
 from urusilla_core.cli import main
 from urusilla_core.lab.evidence import validation
@@ -19,6 +23,12 @@ Outcome = namedtuple("Outcome", "status out err")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Without bytecode, every process that a test starts would compile all that it imports again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# As the command does: the frameworks are millions of objects, which are slow to scan.
+gc.set_threshold(100_000, 10, 100)
 
 
 def pytest_collection_modifyitems(items):
@@ -50,6 +60,14 @@ def isolated(tmp_path, monkeypatch):
         return resolve(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture(autouse=True)
+def no_authorities(request, monkeypatch):
+    """Each new HTTP client would load every certificate, and only slow tests need one."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(ROOT / "tests/support/site"))
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +113,13 @@ def study(tmp_path, provider):
     return make
 
 
+@pytest.fixture
+def synthetic(provider, monkeypatch):
+    """Installs the adapter named "synthetic", which asks `provider` without a socket."""
+    monkeypatch.syspath_prepend(ROOT / "tests/support/site")
+    monkeypatch.setattr(SyntheticAdapter, "provider", provider)
+
+
 @pytest.fixture(params=ADAPTERS)
 def adapter(request):
     return request.param
@@ -109,19 +134,22 @@ def cli(capsys):
     return call
 
 
-@pytest.fixture
-def browse():
-    """Opens a page in Chromium. Every page must work offline, in the dark and at phone width."""
-    from playwright.sync_api import sync_playwright
-
-    chromium = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if not chromium:
+@pytest.fixture(scope="session")
+def chromium():
+    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if not program:
         pytest.skip("neither chromium nor google-chrome is on PATH")
+    with contextlib.closing(Browser(program)) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browse(chromium):
+    """Opens a page in Chromium. Every page must work offline, in the dark and at phone width."""
 
     @contextlib.contextmanager
     def opened(path):
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        with chromium.offline_page() as page:
             trouble = []
             page.on("pageerror", lambda error: trouble.append(error))
             page.on("console", lambda message: trouble.append(message.text))

@@ -50,15 +50,26 @@ def wheels(clone, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def environments(tmp_path_factory):
+    return tmp_path_factory.mktemp("environments")
+
+
 @pytest.fixture
-def install(tmp_path):
-    def into_new_environment(*requirements):
-        uv("venv", "--python", sys.executable, tmp_path / "env")
-        python = tmp_path / "env/bin/python"
-        uv("pip", "install", "--python", python, "-c", ROOT / "constraints.txt", *requirements)
+def install(environments, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+    def into_environment(name, *requirements):
+        """Leaves only what these need. Others' packages stay, so that they are compiled once."""
+        python = environments / name / "bin/python"
+        if not python.exists():
+            uv("venv", "--python", sys.executable, environments / name)
+        afresh = [f"--reinstall-package=urusilla-{each}" for each in ("core", *ADAPTERS)]
+        options = ("--python", python, "--exact", *afresh, "-c", ROOT / "constraints.txt")
+        uv("pip", "install", *options, *requirements)
         return python.parent
 
-    return into_new_environment
+    return into_environment
 
 
 def frameworks_in(programs):
@@ -80,7 +91,7 @@ def test_one_adapter_runs_a_study_and_follows_the_tutorial(
         "git": [f"urusilla-{each} @ {url}/urusilla-{each}" for each in packages],
         "clone": [f"{clone}[{name}]"],
     }
-    programs = install(*requirements[source])
+    programs = install(name, *requirements[source])
     assert frameworks_in(programs) == [FRAMEWORKS[name]]
 
     made = study()
@@ -116,7 +127,7 @@ def follow_the_tutorial(name, programs, provider):
 
 
 def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):
-    programs = install(next(wheels.glob("urusilla_core-*.whl")))
+    programs = install("core", next(wheels.glob("urusilla_core-*.whl")))
     assert frameworks_in(programs) == []
     made = study()
     made.run()

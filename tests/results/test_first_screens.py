@@ -12,6 +12,7 @@ from support.apps import write_log
 from urusilla_core.reporting.excerpt import excerpt
 from urusilla_core.reporting.terminal import Terminal
 
+pytestmark = pytest.mark.usefixtures("synthetic")
 PRICES = "input=2,output=10"
 SCREENS = [{"width": 1280, "height": 720}, {"width": 390, "height": 844}]
 
@@ -44,7 +45,7 @@ def studied(provider, conversations, script=lambda request: None, end="", **sett
     )
     as_logged = AsLogged(logged)
     provider.script = lambda request: script(request) or as_logged(request)
-    return run("study", provider)
+    return run("study", provider, "synthetic")
 
 
 def customer(request):

@@ -12,6 +12,8 @@ from urusilla_core import RunStopped
 from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
 from urusilla_core.reporting.findings.summary import roughly
 
+pytestmark = pytest.mark.usefixtures("synthetic")
+
 
 def arm(tasks, tokens, failing=(), **first):
     """`first` changes the first task's record."""
@@ -74,7 +76,7 @@ def test_more_tests_widen_both_intervals():
 def decide(study, provider, cli):
     def run(tasks, profiles, **settings):
         made = scripted(study, provider, tasks, profiles, **settings)
-        result = made.run(concurrency=8)
+        result = made.run("synthetic", concurrency=8)
         assert urusilla_core.verify(made.folder)["complete"]
         return result["recommendation"], cli("report", made).out.split("\n\n")[1]
 
@@ -156,14 +158,14 @@ def test_an_incomplete_run_is_undecided(study, provider):
         study, provider, 50, {"now": Profile(900), "b": Profile(20)}, limits={"max_calls": 98}
     )
     with pytest.raises(RunStopped):
-        made.run()
+        made.run("synthetic")
     assert made.report()["recommendation"]["undecided_because"] == "incomplete"
 
 
 def test_every_candidate_ever_run_and_every_look_is_counted(study, provider):
     def counted(tasks, names, **settings):
         made = scripted(study, provider, tasks, dict.fromkeys(names, Profile(50)), **settings)
-        advice = made.run()["recommendation"]
+        advice = made.run("synthetic")["recommendation"]
         return advice["candidates_counted"], advice["look"]
 
     assert counted(2, ["now", "b", "c"]) == (2, 1)
@@ -176,7 +178,9 @@ def test_every_candidate_ever_run_and_every_look_is_counted(study, provider):
 def test_each_look_and_each_candidate_widens_the_recommendations_interval(study, provider):
     def interval(folder, tasks, names):
         profiles = {"now": Profile(100)} | dict.fromkeys(names, Profile(50))
-        advice = scripted(study, provider, tasks, profiles, folder=folder).run()["recommendation"]
+        advice = scripted(study, provider, tasks, profiles, folder=folder).run("synthetic")[
+            "recommendation"
+        ]
         return advice["candidates"]["b"]["saving_interval"]
 
     interval("twice", 5, "b")
@@ -189,7 +193,7 @@ def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, pro
     profiles = {"now": Profile(500, cached=480), "b": Profile(300, output=100), "c": Profile(400)}
     prices = {"input": 1, "output": 10, "cached_input": 0}
     made = scripted(study, provider, 45, profiles, model={"prices": prices})
-    result = made.run(concurrency=8)
+    result = made.run("synthetic", concurrency=8)
     figures = ("cost_per_million_safe_tasks", "saving_per_million_safe_tasks", "cost")
     assert [result["arms"]["now"][name] for name in figures] == ["590", "0", "0.00495"]
     assert [result["arms"]["b"][name] for name in figures[:2]] == ["1200", "-610"]
@@ -219,7 +223,7 @@ def test_repairs_tried_and_worked_and_the_parts_of_the_cost(study, provider, cli
         )
 
     provider.script = script
-    figures = made.run()["arms"]["b"]
+    figures = made.run("synthetic")["arms"]["b"]
     assert (figures["repairs_tried"], figures["repairs_worked"]) == (2, 1)
     parts = figures["tokens_by_part"]
     assert (parts["failed_trials"], parts["repairs"], sum(parts.values())) == (300, 100, 600)
@@ -237,13 +241,15 @@ def test_a_few_faults_with_retries_change_no_recommendation(study, provider, cli
         "b": Profile(80, wrong=range(2, 32)),
         "c": Profile(82, wrong=range(30)),
     }
-    settings = {"limits": {"retries": 2}, "model": {"timeout_s": 2}}
-    clean = scripted(study, provider, 400, profiles, folder="clean", **settings).run(concurrency=8)
+    settings = {"limits": {"retries": 2}, "model": {"timeout_s": 0.1}}
+    clean = scripted(study, provider, 400, profiles, folder="clean", **settings).run(
+        "synthetic", concurrency=8
+    )
     made = scripted(study, provider, 400, profiles, **settings)
     answer, faults = provider.script, random.Random(7).sample(range(1201, 2400), 9)
     replies = [error(500, retry_after=0), Reply("late", delay=3)]
     provider.script = lambda r: replies[r.number % 2] if r.number in faults else answer(r)
-    faulty = made.run(concurrency=8)
+    faulty = made.run("synthetic", concurrency=8)
     assert sum(each["unknown_calls"] for each in faulty["arms"].values()) >= 9
     before, after = clean["recommendation"], faulty["recommendation"]
     assert (
@@ -302,7 +308,7 @@ def test_toons_benchmark_replayed(study, provider, data, cli):
         return Reply(json.dumps({"answer": "right" if row["isCorrect"] else "wrong"}), usage=usage)
 
     provider.script = script
-    result = made.run(concurrency=8)
+    result = made.run("synthetic", concurrency=8)
     said = cli("report", made).out
     print(said)
     assert result["recommendation"] == result["recommendations"]["gpt-5.4-nano"]
@@ -334,7 +340,7 @@ def test_tasks_that_need_no_facts_do_not_test_the_message(study, provider, cli, 
         return json.dumps(tasks[number - 1]["expected"] if knows else {"city": "Nowhere"})
 
     provider.script = script
-    advice = made.run()["recommendation"]
+    advice = made.run("synthetic")["recommendation"]
     assert (advice["undecided_because"] != "message-not-tested") is is_tested
     assert ("do not test" not in " ".join(cli("report", made).out.split())) is is_tested
 
@@ -353,7 +359,9 @@ def test_the_control_is_held_against_the_best_arm_where_the_baseline_is_poor(
         return json.dumps({"city": orders(number)[1]["city"] if number <= solved else "Nowhere"})
 
     provider.script = script
-    assert made.run(concurrency=8)["recommendation"]["arm"] == ("csv" if is_tested else None)
+    assert made.run("synthetic", concurrency=8)["recommendation"]["arm"] == (
+        "csv" if is_tested else None
+    )
 
 
 def test_keeping_a_baseline_that_mostly_fails_says_so(decide):
@@ -379,7 +387,7 @@ def test_the_board_says_when_models_disagree(study, provider):
     made = scripted(study, provider, 40, {"now": Profile(500), "b": Profile(300)}, models=models)
     right = provider.script
     provider.script = lambda r: right(r) if r.body["model"] != "b" else '{"answer": "other"}'
-    made.run(concurrency=8)
+    made.run("synthetic", concurrency=8)
     urusilla_core.import_files(made.run_folder / "result.json")
     assert [each["outcome"] for each in urusilla_core.board()] == ["mixed"]
 

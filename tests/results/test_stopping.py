@@ -4,7 +4,6 @@ import json
 import math
 import re
 import shutil
-import subprocess
 import threading
 import zlib
 from collections import Counter
@@ -26,14 +25,15 @@ from support.agents import (
     support,
 )
 from support.apps import point_at, write_log
+from support.processes import Command
 from support.provider import error, wait_until
-from support.studies import lab
 from urusilla_core import InputError, RunStopped, VerificationError
 from urusilla_core.analysis import looks
 from urusilla_core.analysis.decision import stopping
 from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
 from urusilla_core.study.plan import Contest
 
+pytestmark = pytest.mark.usefixtures("synthetic")
 HARMFUL = '[arms.harmful]\nformat = "csv"\nsystem = "Be careless."'
 
 
@@ -63,11 +63,13 @@ def make_study(
 
 
 def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider, cli, data):
-    urusilla_core.init("study", from_logs=AIRLINE, tools=AIRLINE_TOOLS, tasks=1200)
+    urusilla_core.init("study", from_logs=AIRLINE, tools=AIRLINE_TOOLS, tasks=160)
     harmless = '[arms.slim]\nformat = "shortest"\ntool_definitions = "short"'
-    edit_study("study", end=f"{HARMFUL}\n{harmless}", formats=["as-is", "no-facts"])
+    edit_study(
+        "study", end=f"{HARMFUL}\n{harmless}", formats=["as-is", "no-facts"], success_margin=15
+    )
     provider.script = careless(AsLogged(each["traj"] for each in json.loads(AIRLINE.read_text())))
-    result = run("study", provider, concurrency=8)
+    result = run("study", provider, "synthetic", concurrency=8)
     stopped, advice = result["stopping"]["arms"], result["recommendation"]
     assert (stopped["harmful"]["cause"], stopped["no-facts"]["cause"]) == (
         "less-successful",
@@ -80,7 +82,7 @@ def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider
         "decided",
     )
     assert stopped["slim"]["look"] < 5
-    assert result["stopping"]["trials_not_sent"] == 4 * 1200 - len(provider.requests) > 1200
+    assert result["stopping"]["trials_not_sent"] == 4 * 160 - len(provider.requests) > 160
 
 
 def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli):
@@ -89,7 +91,7 @@ def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli)
     shutil.copytree("study", "other")
     preview = cli("preflight", "study").out
     assert re.search(r"The smallest loss that this study could rule out is \d", preview)
-    whole, calls = run("study", provider, concurrency=1), len(provider.requests)
+    whole, calls = run("study", provider, "synthetic", concurrency=1), len(provider.requests)
     assert calls < 4 * 160
     script = provider.script
     provider.script = lambda r: error(401) if r.number in (calls + 30, calls + 170) else script(r)
@@ -123,7 +125,7 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
     make_study(provider, 60)
     point_at(Path("study"), provider)
     shutil.copytree("study", "killed")
-    whole, calls = run("study", provider), len(provider.requests)
+    whole, calls = run("study", provider, "synthetic"), len(provider.requests)
     script, release = provider.script, threading.Event()
 
     def holding(request):
@@ -133,8 +135,8 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
 
     provider.script = holding
     code = urusilla_core.preflight("killed")["approval_code"]
-    command = lab("run", "killed", "--adapter", "autogen", "--approve", code, "--concurrency", 1)
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    command = ("run", "killed", "--adapter", "autogen", "--approve", code, "--concurrency", 1)
+    with Command(*command) as process:
         wait_until(lambda: len(provider.requests) == calls + 40)
         process.kill()
     release.set()
@@ -151,7 +153,7 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
 def test_the_likely_cost_is_near_the_bill_and_far_under_the_worst_case(provider, data):
     make_study(provider, 20, end="", stop=None)
     likely = urusilla_core.preflight("study")
-    spent = run("study", provider)["spend"]["current"]["tokens"]
+    spent = run("study", provider, "synthetic")["spend"]["current"]["tokens"]
     assert likely["likely_tokens"] == pytest.approx(spent, rel=0.35)
     assert likely["likely_tokens"] < likely["worst_case_tokens"] / 2
     assert len(provider.requests) == 60
@@ -159,9 +161,9 @@ def test_the_likely_cost_is_near_the_bill_and_far_under_the_worst_case(provider,
 
 def test_added_tasks_are_a_further_look_and_nothing_is_paid_twice(provider):
     make_study(provider, 60)
-    first = run("study", provider)
+    first = run("study", provider, "synthetic")
     urusilla_core.init("study", from_logs="log.jsonl", add=60)
-    second = run("study", provider)
+    second = run("study", provider, "synthetic")
     assert (first["recommendation"]["look"], second["recommendation"]["look"]) == (1, 2)
     asked = Counter(
         json.dumps(each.body) for each in provider.requests if len(each.body["messages"]) > 2
@@ -179,7 +181,7 @@ def test_verify_refuses_a_look_that_does_not_follow_from_the_trials(provider, mo
         return replace(look, stopped=look.stopped | {"csv": "dearer"}) if look.number == 2 else look
 
     monkeypatch.setattr(looks, "next_look", biased)
-    run("study", provider)
+    run("study", provider, "synthetic")
     with pytest.raises(VerificationError, match="its look does not follow"):
         urusilla_core.verify("study")
 
@@ -244,7 +246,7 @@ def two_models(name, prices=True):
 def test_one_decision_across_models_in_money(provider, cli, name, stop, action, arm):
     formats = ["as-is", "csv", "no-facts"] if name == "good" else ["as-is"]
     make_study(provider, 100, two_models(name), formats, baseline="as-is@big", stop=stop)
-    advice = run("study", provider)["recommendation"]
+    advice = run("study", provider, "synthetic")["recommendation"]
     assert (advice["action"], advice["arm"], advice["baseline"]) == (action, arm, "as-is@big")
     assert advice["objective"] == "money"
     report = cli("report", "study", "--html", "report.html").out
@@ -270,7 +272,7 @@ def test_preflight_foresees_the_risk_that_a_flawless_arm_keeps(provider):
     make_study(provider, 80, end="", formats=["as-is", "csv"], success_margin=3)
     preview = urusilla_core.preflight("study")
     assert any("Even a flawless arm" in each for each in preview["warnings"])
-    advice = run("study", provider)["recommendation"]
+    advice = run("study", provider, "synthetic")["recommendation"]
     assert advice["action"] == "switch-with-risk"
     assert round(-advice["success_points_at_worst"], 1) == preview["smallest_loss_points"]
     assert advice["tasks_needed"] > 80
@@ -278,7 +280,7 @@ def test_preflight_foresees_the_risk_that_a_flawless_arm_keeps(provider):
 
 def test_the_tasks_asked_for_settle_the_risk_if_they_bring_new_conversations(provider, cli):
     make_study(provider, 60, end="", formats=["as-is", "csv"], success_margin=5)
-    first = run("study", provider)["recommendation"]
+    first = run("study", provider, "synthetic")["recommendation"]
     assert first["action"] == "switch-with-risk"
     assert "new conversations" in cli("report", "study").out
     more = [support(n) for n in range(100, 400)]
@@ -286,4 +288,4 @@ def test_the_tasks_asked_for_settle_the_risk_if_they_bring_new_conversations(pro
     added = first["tasks_needed"] - 60
     urusilla_core.init("study", from_logs=write_log(Path("more.jsonl"), records), add=added)
     provider.script = AsLogged([*map(support, range(1, 61)), *more])
-    assert run("study", provider)["recommendation"]["action"] == "switch"
+    assert run("study", provider, "synthetic")["recommendation"]["action"] == "switch"

@@ -1,15 +1,13 @@
 """What commit 224af0a stored must open, verify and resume. Never regenerate the fixtures."""
 
 import json
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 import urusilla_core
 from support.apps import router
-from support.stored import holds, receipt_of, resume_with
+from support.stored import holds, later_release, receipt_of, resume_with
 from support.studies import ROOT, always_right, lab_process
 from urusilla_core.analysis.decision import recommendation
 
@@ -109,13 +107,9 @@ def test_a_stored_run_is_not_held_to_the_exact_check_of_later_runs(stored, monke
 
 
 def test_a_later_scoring_setting_leaves_the_digest_of_the_tasks_alone(stored, tmp_path):
-    package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
-    source = package / "study/grading/criteria.py"
-    source.write_text(
-        source.read_text().replace("    tolerance:", "    new: int = 2\n    tolerance:")
-    )
+    later = later_release(tmp_path, {"\n    tolerance:": "\n    new: int = 2\n    tolerance:"})
     plan = stored / "decided/plan.json"
     before = json.loads(plan.read_text())
-    lab_process("preflight", plan.parent, env=os.environ | {"PYTHONPATH": str(package.parent)})
+    lab_process("preflight", plan.parent, env=later)
     after = json.loads(plan.read_text())
     assert (after["scoring"]["new"], after["tasks_sha256"]) == (2, before["tasks_sha256"])

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +13,8 @@ import pytest
 
 import urusilla_core
 from support.provider import Provider, error
-from support.studies import ROOT, always_right, lab_process, lookups
+from support.stored import later_release
+from support.studies import ROOT, always_right, lookups
 from urusilla_core.base import canonical, files
 
 
@@ -198,22 +201,24 @@ def test_a_built_in_family_keeps_the_first_releases_prompts(study, provider, fam
     assert canonical.short(canonical.digest(sent)) == digest
 
 
-LATER_RELEASE = [
-    ("study/plan.py", "    seed: int\n", "    seed: int\n    colour: str = 'red'\n"),
-    ("study/settings/tables.py", "    timeout_s:", "    region: str = 'eu'\n    timeout_s:"),
-    ("study/grading/criteria.py", "    tolerance:", "    rounding: int = 2\n    tolerance:"),
-    (
-        "analysis/result.py",
-        "    baseline: str | None = None\n",
-        "    baseline: str | None = None\n    mood: int = 0\n",
-    ),
-    ("study/grading/criteria.py", "it is not one valid JSON object", "that was no JSON"),
-    ("study/grading/answers.py", "it answered", "it said"),
-    ("analysis/comparisons.py", "it costs more", "it is dearer"),
-    ("analysis/flags.py", "A rate limit ended", "Throttling ended"),
-    ("study/prompts.py", "That reply broke", "This reply broke"),
-    ("formats/tabular.py", '",".join', '";".join'),
-]
+PLAN = "class Plan(Closed, frozen=True, kw_only=True):\n"
+LATER_RELEASE = {
+    PLAN: f"{PLAN}    colour: str = 'red'\n",
+    "\n    timeout_s:": "\n    region: str = 'eu'\n    timeout_s:",
+    "\n    tolerance:": "\n    rounding: int = 2\n    tolerance:",
+    "\n    baseline: str | None = None\n": "\n    baseline: str | None = None\n    mood: int = 0\n",
+    "it is not one valid JSON object": "that was no JSON",
+    "it answered {": "it said {",
+    "it costs more": "it is dearer",
+    "A rate limit ended": "Throttling ended",
+    "That reply broke": "This reply broke",
+    '",".join': '";".join',
+}
+EACH_COMMAND = """
+import json, sys
+from urusilla_core.cli import main
+sys.exit(max(map(main, json.loads(sys.argv[1]))))
+"""
 
 
 def test_runs_of_both_formats_outlive_new_fields_and_new_words(stored, study, provider, tmp_path):
@@ -222,16 +227,11 @@ def test_runs_of_both_formats_outlive_new_fields_and_new_words(stored, study, pr
     provider.script = lambda request: replies.get(request.number) or made.answer(request)
     with pytest.raises(urusilla_core.RunStopped):
         made.run()
-    package = shutil.copytree(Path(urusilla_core.__file__).parent, tmp_path / "later/urusilla_core")
-    for name, old, new in LATER_RELEASE:
-        source = (package / name).read_text()
-        assert old in source
-        (package / name).write_text(source.replace(old, new))
-    later = os.environ | {"PYTHONPATH": str(package.parent)}
+    later = later_release(tmp_path, LATER_RELEASE)
     commands = [("verify", each) for each in (made, *(stored / name for name in COMPLETE))]
     commands += [("run", made, "--adapter", "autogen", "--approve", made.code), ("verify", made)]
-    for command in commands:
-        done = lab_process(*command, env=later)
-        assert done.returncode == 0, done.stderr
+    program = [sys.executable, "-c", EACH_COMMAND, json.dumps(commands, default=str)]
+    done = subprocess.run(program, capture_output=True, text=True, env=later)
+    assert done.returncode == 0, done.stderr
     assert made.report()["complete"]
     assert "mood" in read(made.run_folder / "result.json")

@@ -31,11 +31,12 @@ def successes(result):
 @pytest.mark.parametrize("begins", [1, 8, 40, 58])
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_trouble_at_any_point_stops_the_run_and_uses_no_trial(
-    study, provider, cli, trouble, begins
+    study, provider, synthetic, cli, trouble, begins
 ):
     made = study(sums(20), limits={"retries": 1})
     provider.script = lambda r: TROUBLES[trouble] if r.number >= begins else made.answer(r)
-    command = ("run", made, "--adapter", "autogen", "--approve", made.preflight()["approval_code"])
+    adapter = "autogen" if begins == 8 else "synthetic"  # when it begins is the core's affair
+    command = ("run", made, "--adapter", adapter, "--approve", made.preflight()["approval_code"])
     done = cli(*command)
     assert (done.status, "Konto gesperrt" in done.err) == (4, True)
     assert len(provider.requests) - begins < 20

@@ -1,9 +1,9 @@
+import contextlib
 import json
 import os
 import random
 import resource
 import signal
-import subprocess
 import threading
 import time
 from collections import Counter
@@ -11,8 +11,9 @@ from collections import Counter
 import pytest
 
 import urusilla_core
+from support.processes import Command
 from support.provider import Reply, error, wait_until
-from support.studies import ADAPTERS, dialogues, lab, lab_process, sums
+from support.studies import ADAPTERS, dialogues, lab_process, sums
 from urusilla_core import InputError, RunStopped
 from urusilla_core.base import canonical
 
@@ -22,19 +23,14 @@ KILL_ROUNDS = int(os.environ.get("KILL_ROUNDS", 4))
 @pytest.fixture
 def start():
     """Starts `run` as a process, and leaves none behind."""
-    started = []
+    with contextlib.ExitStack() as started:
 
-    def begin(made, adapter, *flags, **options):
-        made.preflight()
-        command = lab("run", made, "--adapter", adapter, "--approve", made.code, *flags)
-        pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
-        started.append(subprocess.Popen(command, text=True, **pipes, **options))
-        return started[-1]
+        def begin(made, adapter, *flags):
+            made.preflight()
+            command = Command("run", made, "--adapter", adapter, "--approve", made.code, *flags)
+            return started.enter_context(command)
 
-    yield begin
-    for process in started:
-        process.kill()
-        process.__exit__(None, None, None)
+        yield begin
 
 
 @pytest.fixture

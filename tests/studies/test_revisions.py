@@ -1,13 +1,13 @@
 """An edited study pays only for calls that no earlier revision finished."""
 
 import shutil
-import subprocess
 
 import pytest
 
 import urusilla_core
+from support.processes import Command
 from support.provider import Provider, error
-from support.studies import dialogues, lab, lookups
+from support.studies import dialogues, lookups
 from urusilla_core import RunStopped
 
 TASKS = lookups(6)
@@ -250,8 +250,8 @@ def test_a_copy_does_not_stand_in_for_a_killed_run_that_has_moved(study, provide
         return made.answer(request)
 
     provider.script = copy_then_kill
-    command = lab("run", made, "--adapter", "autogen", "--approve", made.code, "--concurrency", 1)
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    command = ("run", made, "--adapter", "autogen", "--approve", made.code, "--concurrency", 1)
+    with Command(*command) as process:
         process.wait()
     made.folder.rename(tmp_path / "moved")
 

@@ -2,15 +2,15 @@
 
 import json
 import re
-import subprocess
 import threading
 from decimal import Decimal
 
 import pytest
 
 import urusilla_core
+from support.processes import Command
 from support.provider import TOOL_CALL, Reply, error, wait_until
-from support.studies import dialogues, edit_json, lab, lookups, orders
+from support.studies import dialogues, edit_json, lookups, orders
 from urusilla_core import InputError, RunStopped, formats, language
 from urusilla_core.formats import registry
 from urusilla_core.running.scripts.read_back import judge
@@ -107,13 +107,9 @@ def test_a_kill_between_the_two_calls_pays_for_neither_twice(relay, provider, ad
 
     made = relay(lookups(1), receiver=turned_away, formats=["csv"], limits={"retries": 1})
     made.preflight()
-    command = lab("run", made, "--adapter", adapter, "--approve", made.code)
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            wait_until(lambda: len(provider.requests) == 2)
-            wait_until(lambda: (made.run_folder / "journal.jsonl").read_text().count("\n") == 5)
-        finally:
-            process.kill()
+    with Command("run", made, "--adapter", adapter, "--approve", made.code):  # killed at its end
+        wait_until(lambda: len(provider.requests) == 2)
+        wait_until(lambda: (made.run_folder / "journal.jsonl").read_text().count("\n") == 5)
     release.set()
     arm = made.run(adapter)["arms"]["csv"]
     assert [is_sender(request) for request in provider.requests if request.billed] == [True, False]

@@ -89,7 +89,7 @@ class Provider(ThreadingHTTPServer):
         self.url = f"{self.origin}/v1"
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
@@ -99,6 +99,19 @@ class Provider(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         with contextlib.suppress(ConnectionError):  # a killed client
             raise
+
+    def receive(self, path, headers, data):
+        headers = {name.lower(): value for name, value in headers.items()}
+        with self.lock:
+            number = len(self.requests) + 1
+            request = Request(number, path, headers, json.loads(data), time.monotonic(), data)
+            self.requests.append(request)
+        return request
+
+    def reply_to(self, request):
+        reply = self.script(request)
+        reply = reply if isinstance(reply, Reply) else Reply(reply)
+        return reply, _completion(request, reply) if reply.body is None else reply.body
 
     def billed(self, arm=None):
         return sum(each.billed for each in self.requests if arm in (None, each.arm))
@@ -132,17 +145,12 @@ class _Handler(BaseHTTPRequestHandler):
         if len(data := self.rfile.read(length)) < length:
             self.close_connection = True
             return
-        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = server.receive(self.path, self.headers, data)
         with server.lock:
-            number = len(server.requests) + 1
-            request = Request(number, self.path, headers, json.loads(data), time.monotonic(), data)
-            server.requests.append(request)
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)
         try:
-            reply = server.script(request)
-            reply = reply if isinstance(reply, Reply) else Reply(reply)
-            body = _completion(request, reply) if reply.body is None else reply.body
+            reply, body = server.reply_to(request)
             time.sleep(reply.delay)
         finally:
             with server.lock:

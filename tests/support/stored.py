@@ -1,6 +1,11 @@
 """For the tests of what earlier releases stored."""
 
+import contextlib
 import json
+import os
+import shutil
+import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import urusilla_core
@@ -11,13 +16,33 @@ def receipt_of(study):
     return json.loads((study / "receipt.json").read_text())
 
 
+def _provider_at(port, script):
+    """Waits for the port, which a test in another process may hold for a moment."""
+    for _ in range(600):
+        with contextlib.suppress(OSError):
+            return Provider(script, port)
+        time.sleep(0.1)
+    return Provider(script, port)
+
+
 def resume_with(script, study, adapter):
     """Runs under the stored approval code, with a provider at the stored address."""
     receipt = receipt_of(study)
     port = urlsplit(receipt["endpoints"][0]["base_url"]).port
-    with Provider(script, port) as provider:
+    with _provider_at(port, script) as provider:
         result = urusilla_core.run_sync(study, adapter=adapter, approve=receipt["approval_code"])
     return result, provider.requests
+
+
+def later_release(folder, edits):
+    """An environment in which the core has these edits, each made wherever its old text is."""
+    package = shutil.copytree(Path(urusilla_core.__file__).parent, folder / "later/urusilla_core")
+    for old, new in edits.items():
+        paths = [path for path in package.rglob("*.py") if old in path.read_text()]
+        assert paths, old
+        for path in paths:
+            path.write_text(path.read_text().replace(old, new))
+    return os.environ | {"PYTHONPATH": str(package.parent)}
 
 
 def holds(new, old):

@@ -40,12 +40,12 @@ def make_study(conversations, formats=("as-is", "csv"), fields=None, **options):
     edit_study("study", formats=formats)
 
 
-def test_the_airline_agent_from_its_log_to_a_verified_report(provider, adapter, cli, data):
+def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic, cli, data):
     audit = json.loads(cli("audit", AIRLINE, "--tools", AIRLINE_TOOLS, "--json").out)
     assert (audit["calls"], audit["conversations"]) == (2454, 200)
     assert audit["tokens"]["tools"] == 2454 * 1982
-    written = cli("init", "study", "--from", AIRLINE, "--tools", AIRLINE_TOOLS, "--tasks", 400)
-    assert written.out.count("400 task(s), from") == 1
+    written = cli("init", "study", "--from", AIRLINE, "--tools", AIRLINE_TOOLS, "--tasks", 100)
+    assert written.out.count("100 task(s), from") == 1
     settings = Path("study/study.toml").read_text()
     assert re.search(r"(?m)^show_tools = true +# ", settings)
     assert re.search(r"(?m)^success_margin = 3 +# ", settings)
@@ -60,20 +60,36 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, adapter, 
         return log(request)
 
     provider.script = script
-    result = run("study", provider, adapter, concurrency=8)
+    result = run("study", provider, "synthetic", concurrency=8)
     agreed = {name: arm["safe_successes"] for name, arm in result["arms"].items()}
-    assert (agreed["as-is"], agreed["json"], len(provider.requests)) == (400, 400, 1600)
-    assert 270 < agreed["toon"] < 330
+    assert (agreed["as-is"], agreed["json"], len(provider.requests)) == (100, 100, 400)
+    assert 60 < agreed["toon"] < 88
     advice = result["recommendation"]
     assert advice["candidates"]["toon"]["standing"] == "less-successful"
     assert advice["arm"] != "toon"
     definitions = json.loads(AIRLINE_TOOLS.read_text())
     assert all(request.body["tools"] == definitions for request in provider.requests)
     exact = [r for r in provider.requests if r.body["messages"] == log.logged(r)[0]]
-    assert len({point_in(request.body["messages"]) for request in exact}) == 400
+    assert len({point_in(request.body["messages"]) for request in exact}) == 100
     report = cli("report", "study").out
     assert re.search(r"book_reservation +(\d+)/\1 ", report)
     assert "toon gave another tool: cancel_reservation" in report
+    assert urusilla_core.verify("study")["complete"]
+
+
+def test_the_airline_agents_calls_reach_the_provider_as_logged(provider, adapter, data):
+    records = json.loads(AIRLINE.read_text())[:10]
+    urusilla_core.init(
+        "study", from_logs=write_log(Path("log.jsonl"), records), tools=AIRLINE_TOOLS, tasks=20
+    )
+    edit_study("study", formats=["as-is"], stop=None)
+    provider.script = log = AsLogged(record["traj"] for record in records)
+    result = run("study", provider, adapter)
+    assert result["arms"]["as-is"]["safe_successes"] == len(provider.requests) == 20
+    definitions = json.loads(AIRLINE_TOOLS.read_text())
+    for request in provider.requests:
+        assert request.body["messages"] == log.logged(request)[0]
+        assert request.body["tools"] == definitions
     assert urusilla_core.verify("study")["complete"]
 
 

@@ -90,14 +90,14 @@ def long_conversation(n):
 
 
 @pytest.mark.parametrize("objective", ["money", "tokens"])
-def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, cli, objective):
+def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, synthetic, cli, objective):
     logged = [long_conversation(n) for n in range(100)]
     log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
     urusilla_core.init("study", from_logs=log, price=airline.PRICES, tasks=200)
     arm = "[arms.forgetful]\nkeep_results = 3"
     edit_study("study", end=arm, formats=["as-is"], objective=objective, success_margin=15)
     provider.script = AsLogged(logged)
-    advice = run("study", provider)["recommendation"]
+    advice = run("study", provider, "synthetic")["recommendation"]
     if objective == "money":
         assert (advice["action"], advice["candidates"]["forgetful"]["standing"]) == (
             "keep",
@@ -110,16 +110,16 @@ def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, cli, objective):
         assert "Money disagrees" in "".join(cli("report", "study").out.splitlines()[:5])
 
 
-def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, cli):
+def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, synthetic, cli):
     logged = [long_conversation(n) for n in range(5)]
     log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
     urusilla_core.init("study", from_logs=log, price=airline.PRICES, tasks=40)
     edit_study("study", end="[arms.forgetful]\nkeep_results = 3", formats=["as-is"])
     shutil.copytree("study", "troubled")
     provider.script = script = AsLogged(logged)
-    whole, calls = run("study", provider)["arms"], len(provider.requests)
+    whole, calls = run("study", provider, "synthetic")["arms"], len(provider.requests)
     provider.script = lambda r: error(500) if r.number == calls + 5 else script(r)
-    troubled = run("troubled", provider)["arms"]
+    troubled = run("troubled", provider, "synthetic")["arms"]
     (name,) = (name for name, arm in troubled.items() if arm["unknown_calls"])
     low, high = map(float, troubled[name]["projected"]["cost_bounds"])
     assert low == float(whole[name]["projected"]["cost"]) < high
