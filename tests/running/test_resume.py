@@ -151,7 +151,8 @@ def test_a_torn_last_line(study, provider, cut, unknown):
     assert "shorter than when last staged" in " ".join(result["flags"])
 
 
-def test_a_file_that_cannot_grow_stops_the_run_resumably(study, provider):
+def test_a_file_that_cannot_grow_stops_the_run_resumably(study, provider, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep bytecode that is cut off
     made = study(sums(6))
     made.preflight()
 
