@@ -66,6 +66,12 @@ def test_standings(case):
     assert Weighing(0.01, 1).weigh(candidate, baseline).standing == wanted
 
 
+@pytest.mark.parametrize(("in_money", "standing"), [(False, "switch"), (True, "dearer")])
+def test_more_successes_excuse_more_tokens_but_not_a_larger_bill(in_money, standing):
+    weighing = Weighing(0.01, 1, in_money=in_money)
+    assert weighing.weigh(arm(300, 110), arm(300, 100, range(150))).standing == standing
+
+
 def test_more_tests_widen_both_intervals():
     one, six = (Weighing(0.01, tests).weigh(arm(300, 60), arm(300, 100)) for tests in (1, 6))
     assert six.saving[0] < one.saving[0] < one.saving[1] < six.saving[1]

@@ -225,6 +225,29 @@ def test_calls_that_the_provider_left_unanswered_drop_no_arm():
     assert not stopping.arms_to_stop(Contest("b", ["a"], []), records, Weighing(0.03, 1), 1)
 
 
+def flawless(tokens):
+    return [TaskRecord(tokens, 1, 1)] * 300
+
+
+@pytest.mark.parametrize(("cheapest_loses", "is_decided"), [(0, True), (5, False)])
+def test_a_winner_ends_a_study_only_if_no_cheaper_arm_is_still_open(cheapest_loses, is_decided):
+    cheapest, baseline = losing(cheapest_loses, 300)
+    records = {"a": cheapest, "b": baseline, "c": flawless(70)}
+    stopped = stopping.arms_to_stop(Contest("b", ["a", "c"], []), records, Weighing(0.03, 2), 4)
+    assert stopped == (dict.fromkeys("abc", "decided") if is_decided else {})
+
+
+@pytest.mark.parametrize(
+    ("control_loses", "stopped"),
+    [(0, {}), (20, {}), (100, {"a": "decided", "b": "decided", "c": "harm-is-seen"})],
+)
+def test_a_winner_waits_until_the_control_has_shown_harm(control_loses, stopped):
+    control, baseline = losing(control_loses, 300)
+    records = {"a": flawless(50), "b": baseline, "c": control}
+    contest = Contest("b", ["a"], ["c"])
+    assert stopping.arms_to_stop(contest, records, Weighing(0.03, 1), 4) == stopped
+
+
 def two_models(name, prices=True):
     lines = [
         '[[models]]\nid = "mini"',

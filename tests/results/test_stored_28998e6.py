@@ -116,6 +116,18 @@ def test_a_stored_rollout_gives_every_key_of_its_stored_comparison(cli, framewor
 
 
 @pytest.mark.filterwarnings("ignore:.* mismatch")
+def test_a_rollout_gives_each_conversation_the_side_that_it_had(provider):
+    lines = (FIXTURES / "recordings/autogen.jsonl").read_text().splitlines()
+    calls = [each for each in map(json.loads, lines) if "messages" in each]
+    provider.script, sides = lambda _: "Done.", {}
+    for name in {each["conversation"] for each in calls}:
+        with urusilla_core.conversation(name):
+            shop.serve("autogen", provider.origin, Policy(system="New."), share=0.5)
+        sides[name] = "policy" if provider.requests[-1].messages[0][1] == "New." else "unchanged"
+    assert sides == {each["conversation"]: each["side"] for each in calls}
+
+
+@pytest.mark.filterwarnings("ignore:.* mismatch")
 @pytest.mark.parametrize("route", shop.ROUTES)
 @pytest.mark.parametrize("name", ["formats", "masking", "plugged", "reported"])
 def test_a_stored_policy_sends_the_same_bytes(provider, monkeypatch, request, name, route):

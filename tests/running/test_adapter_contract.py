@@ -189,6 +189,7 @@ def test_one_agent_serves_a_whole_exchange_and_no_other(study, provider, adapter
     agents = {}
 
     def answer(request):
+        gc.collect()
         agents.update({id(o): o for o in gc.get_referrers(agent_class) if type(o) is agent_class})
         return made.answer(request)
 

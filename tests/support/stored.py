@@ -37,8 +37,10 @@ def resume_with(script, study, adapter):
 def later_release(folder, edits):
     """An environment in which the core has these edits, each made wherever its old text is."""
     package = shutil.copytree(Path(urusilla_core.__file__).parent, folder / "later/urusilla_core")
+    # `compat` holds the words of earlier releases, which no later one changes.
+    sources = [path for path in package.rglob("*.py") if path.stem != "compat"]
     for old, new in edits.items():
-        paths = [path for path in package.rglob("*.py") if old in path.read_text()]
+        paths = [path for path in sources if old in path.read_text()]
         assert paths, old
         for path in paths:
             path.write_text(path.read_text().replace(old, new))
