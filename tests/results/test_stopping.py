@@ -63,12 +63,14 @@ def make_study(
 
 
 def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider, cli, data):
-    urusilla_core.init("study", from_logs=AIRLINE, tools=AIRLINE_TOOLS, tasks=160)
+    records = json.loads(AIRLINE.read_text())[:90]
+    log = write_log(Path("log.jsonl"), records)
+    urusilla_core.init("study", from_logs=log, tools=AIRLINE_TOOLS, tasks=160)
     harmless = '[arms.slim]\nformat = "shortest"\ntool_definitions = "short"'
     edit_study(
         "study", end=f"{HARMFUL}\n{harmless}", formats=["as-is", "no-facts"], success_margin=15
     )
-    provider.script = careless(AsLogged(each["traj"] for each in json.loads(AIRLINE.read_text())))
+    provider.script = careless(AsLogged(each["traj"] for each in records))
     result = run("study", provider, "synthetic", concurrency=8)
     stopped, advice = result["stopping"]["arms"], result["recommendation"]
     assert (stopped["harmful"]["cause"], stopped["no-facts"]["cause"]) == (

@@ -8,7 +8,7 @@ import pytest
 import urusilla_core
 from support import shop
 from support.agents import AsLogged, as_reply, support
-from support.stored import holds, receipt_of, resume_with
+from support.stored import fresh_approval_code, holds, receipt_of, resume_with
 from support.studies import ADAPTERS, ROOT
 from urusilla_core import Policy
 
@@ -48,11 +48,8 @@ def test_a_stored_run_verifies_and_reports_its_stored_figures(stored, name):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_the_same_files_give_the_same_approval_code(stored, name):
-    study = stored / name
-    code = receipt_of(study)["approval_code"]
-    shutil.rmtree(study / "runs")
-    (study / "plan.json").unlink()
-    assert urusilla_core.preflight(study)["approval_code"] == code
+    code = receipt_of(stored / name)["approval_code"]
+    assert fresh_approval_code(stored / name) == code
 
 
 @pytest.mark.parametrize("name", FINISHED)

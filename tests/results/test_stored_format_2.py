@@ -7,7 +7,7 @@ import pytest
 
 import urusilla_core
 from support.apps import router
-from support.stored import holds, later_release, receipt_of, resume_with
+from support.stored import fresh_approval_code, holds, later_release, receipt_of, resume_with
 from support.studies import ROOT, always_right, lab_process
 from urusilla_core.analysis.decision import recommendation
 
@@ -48,11 +48,8 @@ def test_a_stored_run_opens_and_verifies(stored, name):
 
 @pytest.mark.parametrize("name", sorted({*FINISHED, *UNFINISHED} - {"unused-system"}))
 def test_the_same_files_give_the_same_approval_code(stored, name):
-    study = stored / name
-    code = receipt_of(study)["approval_code"]
-    shutil.rmtree(study / "runs")
-    (study / "plan.json").unlink()
-    assert urusilla_core.preflight(study)["approval_code"] == code
+    code = receipt_of(stored / name)["approval_code"]
+    assert fresh_approval_code(stored / name) == code
 
 
 def test_a_finished_study_keeps_its_code_and_pays_nothing_for_an_edit(stored):

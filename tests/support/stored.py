@@ -16,6 +16,13 @@ def receipt_of(study):
     return json.loads((study / "receipt.json").read_text())
 
 
+def fresh_approval_code(study):
+    """From the study's own files alone."""
+    shutil.rmtree(study / "runs")
+    (study / "plan.json").unlink()
+    return urusilla_core.preflight(study)["approval_code"]
+
+
 def _provider_at(port, script):
     """Waits for the port, which a test in another process may hold for a moment."""
     for _ in range(600):

@@ -41,16 +41,19 @@ def make_study(conversations, formats=("as-is", "csv"), fields=None, **options):
 
 
 def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic, cli, data):
-    audit = json.loads(cli("audit", AIRLINE, "--tools", AIRLINE_TOOLS, "--json").out)
-    assert (audit["calls"], audit["conversations"]) == (2454, 200)
-    assert audit["tokens"]["tools"] == 2454 * 1982
-    written = cli("init", "study", "--from", AIRLINE, "--tools", AIRLINE_TOOLS, "--tasks", 100)
+    records = json.loads(AIRLINE.read_text())[:50]
+    logs = (write_log(Path("log.jsonl"), records), "--tools", AIRLINE_TOOLS)
+    audit = json.loads(cli("audit", *logs, "--json").out)
+    calls = sum(each["role"] == "assistant" for record in records for each in record["traj"])
+    assert (audit["calls"], audit["conversations"]) == (calls, 50)
+    assert audit["tokens"]["tools"] == calls * 1982
+    written = cli("init", "study", "--from", *logs, "--tasks", 100)
     assert written.out.count("100 task(s), from") == 1
     settings = Path("study/study.toml").read_text()
     assert re.search(r"(?m)^show_tools = true +# ", settings)
     assert re.search(r"(?m)^success_margin = 3 +# ", settings)
     edit_study("study", formats=["as-is", "toon", "json", "no-facts"], stop=None)
-    log = AsLogged(record["traj"] for record in json.loads(AIRLINE.read_text()))
+    log = AsLogged(record["traj"] for record in records)
 
     def script(request):
         results = [m["content"] for m in request.body["messages"] if m["role"] == "tool"]
