@@ -115,10 +115,10 @@ def test_a_delay_in_the_body(text, seconds):
         ({"cached_tokens": 60, "prompt_tokens_details": {"cached_tokens": 0}}, {"cached": 60}),
         (
             {"cache_read_input_tokens": 60, "cache_creation_input_tokens": 9},
-            {"cached": 60, "cache_written": 9},
+            {"cached": 60, "written": 9},
         ),
-        ({"cost": {"total_cost": 0.5}}, {"provider_cost": 0.5}),
-        ({"cost_in_usd_ticks": 5 * 10**9}, {"provider_cost": 0.5}),
+        ({"cost": {"total_cost": 0.5}}, {"stated_cost": 0.5}),
+        ({"cost_in_usd_ticks": 5 * 10**9}, {"stated_cost": 0.5}),
         (
             {"completion_tokens": 0, "total_tokens": 160, "reasoning_tokens": 60},
             {"total": 160, "reasoning": 60},

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from urusilla_core.running.journal.billing import Bill
+from urusilla_core.chat.billing import Bill
 from urusilla_core.running.journal.index import Attempt
 from urusilla_core.running.scripts.asks import Ask
 from urusilla_core.running.scripts.replay import Job
@@ -123,10 +123,11 @@ class Ledger:
         cached, cost = self.cached_tokens, self.known_cost
         prices = plan.models[attempt.call.receiver].prices
         self.cached_tokens = None if cached is None or bill.cached is None else cached + bill.cached
-        self.known_cost = None if cost is None or prices is None else cost + bill.cost(prices)
-        stated, so_far = bill.provider_cost, self.provider_cost
+        tariff = prices.tariff(Decimal) if prices else None
+        self.known_cost = None if cost is None or tariff is None else cost + tariff.cost(bill)
+        stated, so_far = bill.stated_cost, self.provider_cost
         self.provider_cost = None if stated is None or so_far is None else so_far + stated
-        self.uncached_cost += bill.uncached_cost(prices) if prices else 0
+        self.uncached_cost += tariff.cost(Bill(bill.prompt, bill.output)) if tariff else 0
         if not bill.total:
             return
         self.counts["unclassified"] += bill.unclassified
@@ -142,7 +143,7 @@ class Ledger:
         else:
             self._split(ask, attempt, bill, last_step)
 
-    def _split(self, ask: Ask, attempt: Attempt, bill: Bill, last_step: bool) -> None:
+    def _split(self, ask: Ask, attempt: Attempt, bill: Bill[int], last_step: bool) -> None:
         def category(role: str) -> str:
             of_the_task = ask.purpose == "task" or role == "teaching"
             return (

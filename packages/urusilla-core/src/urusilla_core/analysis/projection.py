@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core.analysis.result import Projected
+from urusilla_core.chat.billing import Bill
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
 from urusilla_core.study.plan import Arm, Plan, money
 
@@ -24,16 +25,17 @@ def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[f
     """A job's projected cost, and the most that its calls of unknown cost can add."""
     prices, share = plan.models[job.receiver].prices, _cached_share(plan, matched, job)
     assert prices
+    tariff = prices.tariff(float)
     known = reserved = 0.0
     for attempt in job.attempts():
         if (bill := attempt.bill) is None:
             reserved += float(attempt.call.reserved_cost or 0)
             continue
-        known += prices.output_cost(bill.total - bill.prompt)
-        if matched and plan.tasks[matched.task].cached:
-            known += prices.projected_input_cost(bill.prompt, bill.prompt * share)
-        else:
-            known += prices.input_cost(bill.prompt)
+        cached = bill.prompt * share
+        # Where the app's provider caches, all that it did not hold is written to it.
+        written = bill.prompt - cached if matched and plan.tasks[matched.task].cached else 0
+        known += tariff.cost(Bill(0, bill.output))  # apart, which stored results' digits rest on
+        known += tariff.cost(Bill(bill.prompt, 0, cached, written))
     return known * 1e6, reserved * 1e6
 
 

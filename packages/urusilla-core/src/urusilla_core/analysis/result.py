@@ -11,7 +11,7 @@ from urusilla_core.analysis.decision.statistics import Verdict
 from urusilla_core.base import compat
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
-from urusilla_core.chat.prices import MILLION
+from urusilla_core.chat.billing import MILLION
 from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, Revision, StopCause
 from urusilla_core.running.scripts.trial import Grade
 from urusilla_core.runtime.policy.settings import PolicySettings

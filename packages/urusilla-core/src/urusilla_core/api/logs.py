@@ -7,7 +7,7 @@ from typing import Any
 from urusilla_core.api import PathLike
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.prices import Prices, read_prices
+from urusilla_core.chat.billing import Prices, read_prices
 from urusilla_core.reporting import audit_view, comparison_view, pages
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic import audit as auditing

@@ -54,7 +54,7 @@ class Anthropic(Api):
     def read_response(self, body: Body) -> Response:
         return Response(
             read_message({"role": "assistant", "content": body["content"]})[-1],
-            self.usage_of(body),
+            self.usage_from(self.usage_in(body)),
             string(body.get("stop_reason")),
             string(body.get("model")),
         )

@@ -32,7 +32,7 @@ class Ollama(Api):
     def read_response(self, body: Body) -> Response:
         return Response(
             openai.read_reply(body["message"]),
-            self.usage_of(body),
+            self.usage_from(self.usage_in(body)),
             string(body.get("done_reason")),
             string(body.get("model")),
             has_reasoning=bool(body["message"].get("thinking")),

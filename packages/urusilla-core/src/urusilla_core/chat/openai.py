@@ -60,7 +60,7 @@ class OpenAi(Api):
         said = first["message"]
         return Response(
             read_reply(said),
-            self.usage_of(body),
+            self.usage_from(self.usage_in(body)),
             string(first.get("finish_reason")),
             string(body.get("model")),
             string(said.get("refusal")),

@@ -1,8 +1,8 @@
 """A request, a response and their parts. They follow OpenAI's shape, which most providers speak."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct, UnsetType, json
 from msgspec.structs import replace
@@ -121,15 +121,6 @@ class Usage(Struct, frozen=True):
     cache_written: int | None = None
     cost: Decimal | None = None  # in USD
 
-    @property
-    def output(self) -> int | None:
-        """With the reasoning that some providers count in the total alone."""
-        if not (self.prompt and self.completion and self.total):
-            return self.completion
-        excess = self.total - self.prompt - self.completion
-        is_the_cache = excess == (self.cached or 0) + (self.cache_written or 0)
-        return self.completion if is_the_cache else self.completion + max(excess, 0)
-
 
 class Response(Struct, frozen=True):
     """What a model sent back. A log may hold its usage and not its message."""
@@ -160,9 +151,15 @@ def tool_name(tool: Body) -> str:
     return str(tool.get("name") or tool.get("type"))
 
 
-def end_of_history(roles: Iterable[str]) -> int:
+class Spoken(Protocol):
+    @property
+    def role(self) -> str: ...
+
+
+def end_of_history(messages: Sequence[Spoken]) -> int:
     """The index of the agent's own last turn, or -1. All up to there was sent before."""
-    return max((index for index, role in enumerate(roles) if role == "assistant"), default=-1)
+    turns = (i for i in reversed(range(len(messages))) if messages[i].role == "assistant")
+    return next(turns, -1)
 
 
 def definitions_text(tools: tuple[Body, ...]) -> str:

@@ -35,8 +35,7 @@ class Api(ABC):
     def read_usage(self, usage: Body) -> Usage | None:
         """None if a count is there and cannot be read."""
 
-    def usage_of(self, body: Body) -> Usage:
-        usage = self.usage_in(body)
+    def usage_from(self, usage: Any) -> Usage:
         return (self.read_usage(usage) if isinstance(usage, dict) else None) or Usage()
 
     def carried_message(self, message: Message) -> object:

@@ -135,7 +135,7 @@ class Caller:
                 await asyncio.sleep(pause)
 
     def _estimate(self, ask: Ask) -> dict[str, int] | None:
-        resent = end_of_history(message.role for message in ask.context)
+        resent = end_of_history(ask.context)
         texts = [
             ("history" if index <= resent and message.role != "system" else part.kind, part.text)
             for index, message in enumerate(ask.context)

@@ -157,6 +157,7 @@ class _Session:
                 session=self._session,
                 revisions=history,
                 checks_rare_losses=True,
+                billing=run.journal.billing,
             )
         )
         (run.folder / RESULT_FILE).unlink(missing_ok=True)

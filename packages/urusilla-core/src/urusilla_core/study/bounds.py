@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Request
-from urusilla_core.chat.prices import MILLION
 from urusilla_core.formats.registry import LAB_BASELINES
 from urusilla_core.study import prompts
 from urusilla_core.study.plan import SEPARATOR, Plan, PlannedMessage, PlannedTask
@@ -68,11 +67,9 @@ def offer_bound(offer: Request | None) -> int:
 def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int) -> Spend:
     """The most that one call can cost."""
     read = _TEMPLATE_TOKENS + messages_bound + (schema_bytes if plan.constrained_output else 0)
-    cost = Decimal(0)
-    if prices := model.prices:
-        dearest = max(prices.input, prices.cached_input or 0, prices.cache_write or 0)
-        cost = (read * dearest + model.max_output_tokens * prices.output) / MILLION
-    return Spend(1, read + model.max_output_tokens, cost)
+    limit, prices = model.max_output_tokens, model.prices
+    cost = prices.tariff(Decimal).worst_cost(read, limit) if prices else Decimal(0)
+    return Spend(1, read + limit, cost)
 
 
 def _conversation(

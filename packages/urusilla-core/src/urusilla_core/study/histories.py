@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Message, Request, openai
-from urusilla_core.chat.prices import cached_tokens
+from urusilla_core.chat.billing import CacheRule
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.runtime.policy.formatting import LEFT_OUT
 from urusilla_core.runtime.policy.policy import Policy
@@ -81,7 +81,7 @@ class Histories:
         ]
         tools = self._pieces(definitions_text(sent.tools))
         same = takewhile(bool, map(operator.eq, earlier.messages if earlier else (), sent.messages))
-        held = cached_tokens(tools + sum(sizes[: len(list(same))]))
+        held = CacheRule().kept(tools + sum(sizes[: len(list(same))]))
         return round(1000 * held / max(tools + sum(sizes), 1))
 
     def _number_of(self, offer: Request, name: str) -> int:

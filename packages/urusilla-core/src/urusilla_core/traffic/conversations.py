@@ -25,19 +25,21 @@ class Conversations:
         self._last_at: dict[int, int] = {}
         self._unplaced: list[tuple[int, int, array[int]]] = []
 
-    def add(self, call: LoggedCall) -> None:
+    def add(self, call: LoggedCall) -> int | None:
+        """The number of its conversation, or None where only `numbers` can tell."""
         if call.conversation is not None:
             if call.conversation not in self._named:
                 self._named[call.conversation] = self._new()
             self._numbers.append(self._named[call.conversation])
-            return
+            return self._numbers[-1]
         length, marks = _marks(call)
         number = self._earlier(marks)
         if number is None and length > 1:  # the call before it may come later in the log
             self._unplaced.append((length, len(self._numbers), array("q", marks)))
             self._numbers.append(-1)
-        else:
-            self._numbers.append(self._place(number, marks))
+            return None
+        self._numbers.append(self._place(number, marks))
+        return self._numbers[-1]
 
     def numbers(self) -> Sequence[int]:
         """For each call so far, the number of its conversation."""

@@ -1,16 +1,16 @@
 """Counts a call's tokens by what they are for. A message that is resent is counted only once."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from urusilla_core.base import tokens
-from urusilla_core.chat import Body, Message
+from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.types import definitions_text, end_of_history, tool_name
-from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.policy import payloads
 
-INPUT_PARTS = ("system", "tools", "history", "payloads", "prose")
-IN_ORDER_SENT = ("tools", "system", "history", "payloads", "prose")
+INPUT_PARTS = ("tools", "system", "history", "payloads", "prose")  # in the order sent
 _REMEMBERED, _REMEMBERED_TOOLSETS = 200_000, 2_000
 
 
@@ -25,17 +25,6 @@ class Definitions(NamedTuple):
     names: list[str]
     tokens: list[int]  # minified
     marks: list[int]  # a hash of its text
-
-
-class CallSize(NamedTuple):
-    parts: Counter[str]
-    payload_tokens: int  # new and resent alike
-    definitions: Definitions
-    messages: list[TextSize]  # each with its tool calls
-
-    @property
-    def input_tokens(self) -> int:
-        return sum(self.parts[name] for name in INPUT_PARTS)
 
 
 class Meter:
@@ -84,26 +73,130 @@ class Meter:
             return size
         return TextSize(size.tokens + self._tool_calls(message), size.payload_tokens)
 
-    def call(self, call: LoggedCall) -> CallSize:
-        parts: Counter[str] = Counter()
-        messages, reply, sizes = call.request.messages, call.response.message, []
-        resent = end_of_history(message.role for message in messages)
-        for index, message in enumerate(messages):
-            is_searched = payloads.is_searched(messages, index)
-            sizes.append(size := self.message(message, is_searched=is_searched))
-            if message.role == "system" and not is_searched:
-                parts["system"] += size.tokens
-            elif index <= resent:
-                parts["history"] += size.tokens
-            else:
-                data = size.tokens if index in call.rewritten else size.payload_tokens
-                parts["payloads"] += data
-                parts["prose"] += size.tokens - data
-        definitions = self.definitions(call.request.tools)
-        parts["tools"] = sum(definitions.tokens)
-        if reply:
-            parts["replies"] = self.message(reply).tokens
-        return CallSize(parts, sum(each.payload_tokens for each in sizes), definitions, sizes)
-
     def _tool_calls(self, message: Message) -> int:
         return sum(self.text(f"{c.name} {c.arguments}").tokens for c in message.tool_calls)
+
+
+def message_mark(message: Message) -> int:
+    calls = [(call.id, call.name, call.arguments or "{}") for call in message.tool_calls]
+    return hash((message.role, message.text, message.tool_call_id, *calls))
+
+
+def tokens_before(position: float, ends: Sequence[float]) -> float:
+    """A position counts blocks, so 2.5 is the middle of the third. `ends` are as in `Layout`."""
+    block = int(position)
+    if block >= len(ends):
+        return ends[-1]
+    start = ends[block - 1] if block else 0
+    return start + (position - block) * (ends[block] - start)
+
+
+class ToolResults(NamedTuple):
+    """Of one tool, in one request."""
+
+    blocks: list[int]
+    ends: list[int]  # the tokens up to the end of each
+
+    def tokens_before(self, position: float) -> float:
+        whole = bisect_left(self.blocks, int(position))
+        is_inside = self.blocks[whole : whole + 1] == [int(position)]
+        return tokens_before(whole + position % 1 * is_inside, self.ends)
+
+
+class Layout:
+    """One request after another, as blocks: first the tool definitions, and then each message.
+
+    Where a request only adds messages to the one before, only those are measured.
+    """
+
+    def __init__(self, meter: Meter, *, finds_data: bool = False) -> None:
+        self._meter = meter
+        self._finds_data = finds_data
+        self.request = Request()
+        self.definitions = meter.definitions(())
+        self.sizes: list[TextSize] = []  # of each message, with its tool calls
+        self.marks: list[int] = []  # a hash of each message
+        self.ends = [0]  # the tokens up to the end of each block
+        self.prefixes: list[int] = []  # a hash of all up to each definition, and each message
+        self.first_new = 0  # the index of the first message that the request before did not have
+        self.system_tokens = 0
+        self.payload_tokens = 0
+        self.has_media = False
+        self.results: dict[str, ToolResults] = {}
+        self._tool_of_call: dict[str | None, str] = {}
+
+    def move_to(self, request: Request, model: str | None, like: "Layout | None" = None) -> None:
+        """`like` has measured many of the same messages, and already splits them by part."""
+        messages = request.messages
+        if self._is_continued_by(request):
+            self.first_new = len(self.sizes)
+        else:
+            self._start(request, model, like)
+        self.request = request
+        known = like.request.messages if like else ()
+        for index in range(self.first_new, len(messages)):
+            message = messages[index]
+            if like and index < len(known) and known[index] is message:
+                size, mark = like.sizes[index], like.marks[index]
+            else:
+                is_searched = self._finds_data and payloads.is_searched(messages, index)
+                size = self._meter.message(message, is_searched=is_searched)
+                mark = message_mark(message)
+            self.sizes.append(size)
+            self.marks.append(mark)
+            self.ends.append(self.ends[-1] + size.tokens)
+            self.prefixes.append(hash((self.prefixes[-1], mark)))
+            if not like:
+                self._count(message, size)
+
+    def _count(self, message: Message, size: TextSize) -> None:
+        self.payload_tokens += size.payload_tokens
+        self.has_media = self.has_media or message.has_media
+        for call in message.tool_calls:
+            self._tool_of_call[call.id] = call.name
+        if message.role == "system" and len(self.request.messages) > 1:
+            self.system_tokens += size.tokens
+        elif message.role == "tool" and (
+            tool := message.name or self._tool_of_call.get(message.tool_call_id)
+        ):
+            blocks, ends = self.results.setdefault(tool, ToolResults([], []))
+            blocks.append(len(self.sizes))
+            ends.append((ends[-1] if ends else 0) + size.tokens)
+
+    def _is_continued_by(self, request: Request) -> bool:
+        old, new = self.request.messages, request.messages
+        return (
+            1 < len(old) < len(new)
+            and new[len(old) - 1] is old[-1]
+            and new[: len(old)] == old
+            and (request.tools, request.model) == (self.request.tools, self.request.model)
+        )
+
+    def _start(self, request: Request, model: str | None, like: "Layout | None") -> None:
+        is_known = like and like.request.tools is request.tools
+        tools = like.definitions if like and is_known else self._meter.definitions(request.tools)
+        self.definitions = tools
+        self.sizes, self.marks, self.ends = [], [], [sum(tools.tokens)]
+        self.prefixes = list(accumulate(tools.marks, lambda *both: hash(both), initial=hash(model)))
+        self.first_new = self.system_tokens = self.payload_tokens = 0
+        self.has_media = False
+        self.results, self._tool_of_call = {}, {}
+
+    def position_of(self, prefix: int) -> float:
+        """Where the prefix with this index ends. The first is empty."""
+        tools = self.definitions.tokens
+        if prefix and prefix >= len(tools):
+            return 1 + prefix - len(tools)
+        return sum(tools[:prefix]) / max(self.ends[0], 1)
+
+    def parts(self, rewritten: Collection[int] = ()) -> dict[str, int]:
+        """The tokens of each of `INPUT_PARTS`. A message that a policy rewrote counts as data."""
+        messages, data, prose = self.request.messages, 0, 0
+        for index in range(end_of_history(messages) + 1, len(messages)):
+            if messages[index].role != "system" or len(messages) == 1:
+                size = self.sizes[index]
+                own = size.tokens if index in rewritten else size.payload_tokens
+                data, prose = data + own, prose + size.tokens - own
+        history = self.ends[-1] - self.ends[0] - self.system_tokens - data - prose
+        counts = self.ends[0], self.system_tokens, history, data, prose
+        return dict(zip(INPUT_PARTS, counts, strict=True))

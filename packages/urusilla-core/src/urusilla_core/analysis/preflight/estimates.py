@@ -12,6 +12,7 @@ from urusilla_core.analysis.decision.statistics import typical_size
 from urusilla_core.analysis.preflight.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
+from urusilla_core.chat.billing import Bill
 from urusilla_core.study import prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
@@ -138,7 +139,7 @@ def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter
         share = LOOKS[1] if plan.rules.stop == "early" and arm.rendering in plan.controls else 1
         read, wrote = (arms[arm.name].input_tokens or 0) * share, replies * share
         prices = plan.models[arm.model].prices
-        cost = prices.input_cost(read) + prices.output_cost(wrote) if prices else 0
+        cost = prices.tariff(float).cost(Bill(read, wrote)) if prices else 0
         total += Spend(0, round(read + wrote), Decimal(cost))
     return total
 

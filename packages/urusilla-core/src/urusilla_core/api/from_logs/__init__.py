@@ -13,8 +13,8 @@ from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.redaction import MASK
 from urusilla_core.base.toml_file import table_lines
-from urusilla_core.chat import Body
-from urusilla_core.chat.prices import Prices
+from urusilla_core.chat import Body, Message
+from urusilla_core.chat.billing import Prices
 from urusilla_core.chat.types import tool_name
 from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import LoggedCall
@@ -64,7 +64,9 @@ def scaffold_from_traffic(
         check_is_new(folder / name)
     meter = Meter()
     auditor = Auditor(meter, prices)
-    found = selection.select(logs, meter, auditor, agent, LOG_GRADERS.get(method or ""), most, seed)
+    found = selection.select(
+        logs, meter, prices, auditor, agent, LOG_GRADERS.get(method or ""), most, seed
+    )
     rows, calls = _tasks(found, Random(seed))
     if not rows:
         advice = "Try another `--score`." if method else "`audit` shows what they hold."
@@ -72,7 +74,8 @@ def scaffold_from_traffic(
         raise InputError("\n  ".join([problem, *_left_out(found)]))
     formats, arms = _arms(audit := auditor.result(logs), rows, found.grader)
     longest_reply = max(
-        call.response.usage.completion or meter.call(call).parts["replies"] for call in calls
+        call.response.usage.completion or meter.message(call.response.message or Message("")).tokens
+        for call in calls
     )
     models = Counter(call.model for call in calls if call.model)
     frameworks = {call.framework or "" for call in calls}
@@ -168,7 +171,7 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     meter, offers = Meter(), [call.tools for task in tasks if (call := task.call)]
     if not logs.tools and offers and offers.count(offers[0]) == len(tasks):
         logs.tools, logs.tools_were_named = offers[0], False  # so --tools need not be given again
-    found = selection.select(logs, meter, Auditor(meter), agent, grader, most, seed, tasks)
+    found = selection.select(logs, meter, None, None, agent, grader, most, seed, tasks)
     ids = {task.id for task in tasks}
     new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]
     if not new:

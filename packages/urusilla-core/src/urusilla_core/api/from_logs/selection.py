@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from random import Random
 from typing import NamedTuple
 
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat import Request
+from urusilla_core.chat import Message, Request
+from urusilla_core.chat.billing import Prices
 from urusilla_core.runtime.calls import LoggedCall, as_name
-from urusilla_core.runtime.masking import masked_call, masked_request
+from urusilla_core.runtime.masking import masked_call, masked_message, masked_request
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import LACKS_DEFINITION, Actions
 from urusilla_core.study.grading.graders.questions import Questions
@@ -18,12 +20,11 @@ from urusilla_core.study.grading.graders.replay import Replay
 from urusilla_core.study.tasks.task import Task
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.conversations import Conversations
-from urusilla_core.traffic.counting import CallSize, Meter
-from urusilla_core.traffic.prefix_cache import Match
+from urusilla_core.traffic.counting import Meter, message_mark
+from urusilla_core.traffic.priced import PricedCall, priced_calls
 from urusilla_core.traffic.readers import Logs
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
-_LEAST_HIT_RATE = 0.5  # below it, the provider did not serve a call from its cache
 _REPEATS = "repeat a call"
 _SHARES_A_CONVERSATION = "repeat a call, or share a conversation with one"
 
@@ -64,7 +65,8 @@ class Selection:
 def select(
     logs: Logs,
     meter: Meter,
-    auditor: Auditor,
+    prices: Prices | None,
+    auditor: Auditor | None,
     agent: str | None,
     grader: LogGrader | None,
     most: int,
@@ -73,15 +75,19 @@ def select(
 ) -> Selection:
     """Reads the logs twice, to hold only the chosen calls. The `taken` tasks are passed over."""
     conversations, calls = Conversations(), []
-    for position, call in enumerate(logs):
+    identity = 0
+    for position, priced in enumerate(priced_calls(logs, meter, prices, finds_data=True)):
+        call, first_new = priced.call, priced.layout.first_new
+        new = call.request.messages[first_new:]
         if taken:  # tasks are stored masked
-            call.request = masked_request(call.request)
+            new = tuple(map(masked_message, new))
+            if call.conversation is None:
+                call = replace(call, request=masked_request(call.request))
+        identity = _identity(new, identity if first_new else 0)
         conversations.add(call)
-        if agent is None or call.agent == as_name(agent):
-            size, match = auditor.add(call)
-        else:
-            size, match = meter.call(call), Match(0, 0)
-        calls.append(_candidate(position, call, size, match, agent))
+        if auditor and (agent is None or call.agent == as_name(agent)):
+            auditor.add(priced)
+        calls.append(_candidate(position, priced, identity, agent))
     _check_agent(agent, calls)
     grader = grader or _best_suited(calls)
     if not grader.sends_whole_call:
@@ -135,38 +141,39 @@ def _one_group_a_conversation(
     return list(groups.values())
 
 
-def _identity(request: Request) -> int:
-    said = [
-        (message.role, message.text, *[(c.id, c.name, c.arguments) for c in message.tool_calls])
-        for message in request.plain().messages
-    ]
-    return hash((*said, *request.tool_names))
+def _identity(messages: Sequence[Message], before: int = 0) -> int:
+    """Of these messages, after those whose identity is `before`."""
+    return reduce(lambda *both: hash(both), map(message_mark, messages), before)
 
 
-def _candidate(
-    position: int, call: LoggedCall, size: CallSize, match: Match, agent: str | None
-) -> _Candidate:
+def _with_tools(identity: int, request: Request) -> int:
+    return hash((identity, *request.tool_names)) if request.tools else identity
+
+
+def _candidate(position: int, priced: PricedCall, identity: int, agent: str | None) -> _Candidate:
+    call, layout = priced.call, priced.layout
     request, reply = call.request, call.response.message
-    is_cached = match.held >= max(len(request.tools), 1) and match.hit_rate >= _LEAST_HIT_RATE
+    # In whole blocks, of which the definitions are the first.
+    blocks = min(round(priced.served), int(priced.reach.repeated))
     reason = None
     if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
     elif call.original:
         reason = "already had a format applied"
-    elif any(message.has_media for message in request.messages):
+    elif layout.has_media:
         reason = "hold an image or a file"
     return _Candidate(
         position,
-        _identity(request),
-        _identity(Request(request.messages)),
+        _with_tools(identity, request),
+        identity,
         call.agent,
-        size.input_tokens - size.parts["tools"],
-        size.parts["tools"],
-        size.payload_tokens,
+        layout.ends[-1] - layout.ends[0],
+        layout.ends[0],
+        layout.payload_tokens,
         bool(call.response.tool_calls),
-        match.held - len(request.tools) if is_cached else None,
+        blocks - 1 if blocks and priced.bill.cached else None,
         {
-            method: reason or grader.why_unusable(request, reply, bool(size.payload_tokens))
+            method: reason or grader.why_unusable(request, reply, bool(layout.payload_tokens))
             for method, grader in LOG_GRADERS.items()
         },
     )
@@ -218,7 +225,7 @@ def _taken(
     places, identities, added = [], set(), len(calls)
     for task in tasks:
         request = task.call or Request()
-        identities.add(identity := _identity(request))
+        identities.add(identity := _with_tools(_identity(request.messages), request))
         if identity not in positions:  # the log may still hold other calls of its conversation
             conversations.add(LoggedCall(request))
             positions[identity], added = added, added + 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from urusilla_core.api.from_logs import TASKS_FILE, scaffold_from_traffic
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.prices import read_prices
+from urusilla_core.chat.billing import read_prices
 from urusilla_core.cli.demo.demo_app import MAX_OUTPUT_TOKENS
 from urusilla_core.cli.demo.process import CONTEXT_TOKENS
 from urusilla_core.study.settings.study_file import STUDY_FILE

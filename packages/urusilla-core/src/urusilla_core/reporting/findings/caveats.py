@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Recommendation, Result
-from urusilla_core.chat.prices import AT_A_TENTH
+from urusilla_core.chat.billing import AT_A_TENTH, Bill
 from urusilla_core.reporting.findings import traffic
 from urusilla_core.reporting.findings.senders import sender_warnings
 from urusilla_core.reporting.findings.summary import counted, listed
@@ -78,8 +78,10 @@ def _raises_the_bill(result: Result, advice: Recommendation) -> Iterator[str]:
     if ours.projected.cost and theirs.projected.cost:
         new, old, bill = float(ours.projected.cost), float(theirs.projected.cost), "your bill"
     else:
-        new = AT_A_TENTH.input_cost(ours.projected.prompt_tokens, ours.projected.cached_tokens)
-        old = AT_A_TENTH.input_cost(theirs.projected.prompt_tokens, theirs.projected.cached_tokens)
+        new = AT_A_TENTH.cost(Bill(ours.projected.prompt_tokens, 0, ours.projected.cached_tokens))
+        old = AT_A_TENTH.cost(
+            Bill(theirs.projected.prompt_tokens, 0, theirs.projected.cached_tokens)
+        )
         bill = "your input bill, with cached tokens at a tenth of the price,"
     if new > old > 0:
         yield (

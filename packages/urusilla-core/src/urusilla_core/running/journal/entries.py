@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from urusilla_core.base.files import Closed
 from urusilla_core.chat import Message, ToolCall
+from urusilla_core.chat.billing import BILLING_VERSION
 from urusilla_core.chat.wire import ProtocolName
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
@@ -97,6 +98,7 @@ class Start(Closed, frozen=True, tag="start"):
     session: str | None = None  # under which a shared ceiling books its calls; else `run_id`
     revisions: tuple[Revision, ...] = ()
     checks_rare_losses: bool = False  # in the decision; the first start settles it for the run
+    billing: Annotated[int, Meta(ge=1, le=BILLING_VERSION)] | None = None  # likewise
 
     def __post_init__(self) -> None:
         msgspec.convert(self.stored_terms, Terms)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from urusilla_core.base import compat
-from urusilla_core.running.journal.billing import NOTHING, Bill, read_bill
+from urusilla_core.chat.billing import BILLING_VERSION, Bill, read_bill
+from urusilla_core.chat.shapes import APIS
 from urusilla_core.running.journal.entries import (
     FREE,
     JOURNAL_FORMAT,
@@ -30,15 +31,20 @@ from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import CURRENT_RULES
 from urusilla_core.study.settings.tables import Model
 
+_NOTHING = Bill(0, 0, 0, 0, 0, 0, Decimal(0))
 
-def bill_of(settled: Settled, version: int = CURRENT_RULES.billing) -> Bill | None:
+
+def bill_of(settled: Settled, version: int = BILLING_VERSION) -> Bill[int] | None:
+    """None is unknown, and is never zero."""
     if settled.outcome in FREE:
-        return NOTHING
+        return _NOTHING
     protocol = settled.protocol or "openai"
     usage = settled.usage if version > 1 else compat.usage_as_read(settled.usage, protocol)
     if version == 1 and compat.is_uncounted(usage, wrote_text=bool(settled.text)):
         return None
-    return read_bill(protocol, usage, wrote_text=bool(settled.text))
+    bill = read_bill(APIS[protocol].usage_from(usage), version)
+    # No text is written in zero tokens: such a zero stands for a count that was not taken.
+    return None if bill and settled.text and not bill.output else bill
 
 
 @dataclass(slots=True)
@@ -52,7 +58,7 @@ class Attempt:
     session: str
     settled: Settled | None = None
     settled_at: str | None = None
-    bill: Bill | None = None
+    bill: Bill[int] | None = None
     origin: Origin | None = None  # set where another revision sent it
     excused: bool = False  # it failed, and that is not held against its trial
 
@@ -69,7 +75,7 @@ class Attempt:
         """What it takes from a ceiling. An unknown call keeps its reservation."""
         if self.bill is None:
             return Spend(1, self.call.reserved_tokens, self.call.reserved_cost or Decimal(0))
-        cost = self.bill.cost(model.prices) if model.prices else Decimal(0)
+        cost = model.prices.tariff(Decimal).cost(self.bill) if model.prices else Decimal(0)
         return Spend(int(self.uses_a_try or self.bill.total > 0), self.bill.total, cost)
 
 
@@ -94,7 +100,9 @@ class JournalIndex:
         self.ending: Stop | Finish | None = None
         self.head: Stamp | None = None
         self._steps: dict[tuple[str, int], list[Attempt]] = {}
-        self._billing_version = billing_version
+        self._plans_billing = billing_version
+        # A run's first start may name a later version than its plan, which so keeps its code.
+        self.billing = BILLING_VERSION if billing_version > 1 else 1
 
     @property
     def entries(self) -> int:
@@ -123,7 +131,7 @@ class JournalIndex:
             origin.session,
             reused.settled,
             origin.settled_at,
-            bill_of(reused.settled, self._billing_version),
+            bill_of(reused.settled, self.billing),
             origin,
             reused.excused,
         )
@@ -135,6 +143,8 @@ class JournalIndex:
         if isinstance(event, Start):
             if event.format not in (JOURNAL_FORMAT, compat.JOURNAL_FORMAT):
                 raise ValueError(f"its format is {event.format!r}; upgrade urusilla-core")
+            if not self.starts:
+                self.billing = event.billing or self._plans_billing
             self.starts.append((stamp, event))
             self.ending = None
         elif not self.starts or self.ending:
@@ -151,7 +161,7 @@ class JournalIndex:
                 raise ValueError("it settles a call that is not open")
             opened.settled = event
             opened.settled_at = stamp.at
-            opened.bill = bill_of(event, self._billing_version)
+            opened.bill = bill_of(event, self.billing)
         elif isinstance(event, Look):
             self.looks[stamp.seq] = event
         elif isinstance(event, ReadBack):

@@ -114,7 +114,7 @@ class MaskOldResults:
             tools = tools_answered(messages)
             results = [index for index in results if tools[index] not in self.spared_tools]
         # A result that the model has not yet seen is never old.
-        seen_up_to = end_of_history(message.role for message in messages)
+        seen_up_to = end_of_history(messages)
         old = min(len(results) - self.kept, sum(index < seen_up_to for index in results))
         if old < self.batch:
             return request

@@ -8,7 +8,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from urusilla_core.base import canonical
 from urusilla_core.base.files import Closed
-from urusilla_core.chat.prices import Prices, check_money
+from urusilla_core.chat.billing import Prices, check_money
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.criteria import Scoring
 from urusilla_core.study.grading.graders import ANSWERS, LOG_GRADERS, Grader

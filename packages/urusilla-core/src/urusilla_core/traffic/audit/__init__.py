@@ -1,26 +1,18 @@
 """Where a log's money goes, and what each change could save. Offline, in one pass."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from urusilla_core.chat.prices import AT_A_TENTH, Prices
-from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.chat.billing import Bill, Prices
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic.audit import warnings
 from urusilla_core.traffic.audit.breaks import Breaks
-from urusilla_core.traffic.audit.candidates import (
-    Baseline,
-    Bill,
-    Candidates,
-    Stream,
-    cost_saving_percent,
-)
+from urusilla_core.traffic.audit.candidates import Candidates, cost_percent
 from urusilla_core.traffic.audit.formats import FORMATS, FormatSavings
 from urusilla_core.traffic.audit.result import (
     AUDIT_FORMAT,
-    PARTS,
     AgentAudit,
     Applied,
     Audit,
@@ -30,130 +22,104 @@ from urusilla_core.traffic.audit.result import (
     ToolAudit,
     percent,
 )
-from urusilla_core.traffic.audit.tools import ToolUse
-from urusilla_core.traffic.audit.totals import Totals
+from urusilla_core.traffic.audit.totals import ToolUse, Totals, split_by_part
 from urusilla_core.traffic.conversations import Conversations
-from urusilla_core.traffic.counting import CallSize, Meter
-from urusilla_core.traffic.prefix_cache import (
-    HitRates,
-    Match,
-    PrefixCache,
-    cached_tokens,
-    message_mark,
-)
+from urusilla_core.traffic.counting import Meter, tokens_before
+from urusilla_core.traffic.priced import PricedCall, Stream, Tally, priced_calls
 from urusilla_core.traffic.readers import Logs
 
 _MOST_AGENTS, _OTHER_AGENTS = 1000, "(all others)"
 _HEAVIEST_FIELDS = 8
 _TEMPLATE_TOKENS = 3  # that a chat template adds to each message
 _WORTH_CACHING_PERCENT = 20
-_SHORTEST = FORMATS.index("shortest")
 
 
 class Auditor:
     def __init__(
         self, meter: Meter, prices: Prices | None = None, policies: dict[str, Policy] | None = None
     ) -> None:
-        self._meter, self._prices, self._policies = meter, prices, policies or {}
-        self._all, self._agents = Totals(), dict[str, Totals]()
+        self._meter = meter
+        self._prices = prices
+        self._policies = policies or {}
+        self._all = Totals()
+        self._agents: dict[str, Totals] = defaultdict(Totals)
         self._agent_of_call: list[Totals] = []
-        self._conversations, self._cache, self._breaks = Conversations(), PrefixCache(), Breaks()
-        self._formats, self._candidates = FormatSavings(meter), Candidates(meter, self._policies)
-        self._bill, self._before_policy = Bill(), Stream(Policy(), meter)
+        self._conversations = Conversations()
+        self._breaks = Breaks()
+        self._formats = FormatSavings(meter)
+        self._candidates = Candidates(meter, self._policies)
+        self._tools = ToolUse()
+        self._before_policy = Stream(meter)
+        self._saved_by_policy = Tally()
+        self._saved_by_a_cache = Tally()
+        self._uncached_cost = 0.0
         self._applied_names: set[str] = set()
         self._counts: Counter[str] = Counter()
-        self._tools, self._hit_rates, self._models = ToolUse(), HitRates(), Counter[str]()
+        self._models: Counter[str] = Counter()
 
-    def add(self, call: LoggedCall) -> tuple[CallSize, Match]:
-        """Returns the call's size, and how much of it an earlier call had sent."""
-        size, usage = self._meter.call(call), call.response.usage
+    def add(self, priced: PricedCall) -> None:
+        call = priced.call
         if call.agent not in self._agents and len(self._agents) >= _MOST_AGENTS:
             call.agent = _OTHER_AGENTS
-        marks = [message_mark(each) for each in call.request.messages]
-        match = self._cache.send(call.model, [*size.definitions.marks, *marks], call.at)
-        tokens = [each.tokens for each in size.messages]
-        blocks = [*size.definitions.tokens, *tokens]
-        cached = round(cached_tokens(sum(blocks[: match.held])))  # by the rule alone
-        hit_rate = self._hit_rates.of(call.model, usage, cached / max(sum(blocks), 1))
-        match, held = match._replace(hit_rate=hit_rate), match.held if cached else 0
-        self._bill.add(size.definitions, tokens, held, hit_rate)
-        self._bill.add_by_tool(size.definitions, held, hit_rate)
-        self._counts.update(repeated=sum(blocks[: match.repeated]), cacheable=cached)
-        self._counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
         if call.model_family and len(self._models) < _MOST_AGENTS:
             self._models[call.model_family] += 1
-        saved, shortest = self._format_savings(call, size)
-        if (own := self._agents.get(call.agent)) is None:
-            own = self._agents[call.agent] = Totals()
-        self._all.add(size, cached, call.response, saved)
-        own.add(size, cached, call.response, saved)
+        own, parts = self._agents[call.agent], split_by_part(priced)
+        saved = self._formats.on_call(priced.layout)
+        self._all.add(priced, parts, saved)
+        own.add(priced, parts, saved)
         self._agent_of_call.append(own)
         self._conversations.add(call)
-        self._breaks.add(call, blocks, match)
-        self._candidates.add(Baseline(call, size, marks, match, shortest))
-        self._tools.add(call, size, held, hit_rate)
-        self._add_reported(call, size, cached, own)
-        self._add_original(call, size, match)
-        return size, match
+        self._breaks.add(priced)
+        self._candidates.add(priced, self._formats.shortest)
+        self._tools.add(priced)
+        self._add_counts(priced, own)
+        self._add_original(priced)
 
-    def _format_savings(
-        self, call: LoggedCall, size: CallSize
-    ) -> tuple[list[float] | None, list[float]]:
-        """What each format saves on the call, and what `shortest` saves on each message."""
-        formats, shortest = self._formats, [0.0] * len(size.messages)
-        formats.log_characters += 4 * size.input_tokens
-        if not size.payload_tokens:
-            return None, shortest
-        found = []
-        for index, message in enumerate(call.request.messages):
-            if payload_tokens := size.messages[index].payload_tokens:
-                found.append(formats.of(message.text, payload_tokens))
-                shortest[index] = found[-1][0][_SHORTEST]
-        self._counts["measured"] += all(needs is not None for _, needs in found)
-        saved = [sum(each) for each in zip(*(own for own, _ in found), strict=True)]
-        for index, teaching in enumerate(formats.teaching):
-            if teaching and any(needs is None or needs[index] for _, needs in found):
-                saved[index] -= teaching
-        return saved, shortest
-
-    def _add_reported(self, call: LoggedCall, size: CallSize, cached: int, own: Totals) -> None:
-        usage, messages, counts = call.response.usage, call.request.messages, self._counts
+    def _add_counts(self, priced: PricedCall, own: Totals) -> None:
+        call, counts, ends = priced.call, self._counts, priced.layout.ends
+        usage, messages = call.response.usage, call.request.messages
+        cacheable = round(priced.by_our_count().cached or 0)
+        counts["repeated"] += round(tokens_before(priced.reach.repeated, ends))
+        counts["cacheable"] += cacheable
+        counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
+        uncached = priced.tally(Bill(priced.bill.prompt, 0))
+        self._uncached_cost += uncached.cost
+        self._saved_by_a_cache.add(uncached.minus(priced.tally(priced.by_the_rule())))
         if not usage.prompt:
             return
         if usage.completion:
             counts.update(reported=1, prompt=usage.prompt, completion=usage.completion)
         if usage.cached is not None:
-            counts.update(cached=usage.cached, prompt_with_cached=usage.prompt)
-            counts.update(our_cached=cached, our_prompt_with_cached=size.input_tokens)
-        if not any(each.has_media for each in messages):
-            own.theirs += usage.prompt
-            own.ours += size.input_tokens + _TEMPLATE_TOKENS * (len(messages) + 1)
+            counts.update(cached=usage.cached, prompt_with_cached=round(priced.bill.prompt))
+            counts.update(our_cached=cacheable, our_prompt_with_cached=ends[-1])
+        if not priced.layout.has_media:
+            own.theirs += round(priced.bill.prompt)
+            own.ours += ends[-1] + _TEMPLATE_TOKENS * (len(messages) + 1)
 
-    def _add_original(self, call: LoggedCall, size: CallSize, match: Match) -> None:
+    def _add_original(self, priced: PricedCall) -> None:
         """Keeps the bill that the app would have had without the policy that it applies."""
+        call = priced.call
         if call.original:
             self._counts["applied"] += 1
             self._applied_names.update(call.rewritten.values() or ["a policy"])
         if call.may_be_rewritten:
-            self._before_policy.send(call, call.original or call.request, match.hit_rate)
-        else:
-            tokens = [each.tokens for each in size.messages]
-            self._before_policy.bill.add(size.definitions, tokens, match.held, match.hit_rate)
+            before = self._before_policy.input_of(priced, call.original or call.request)
+            self._saved_by_policy.add(before.minus(priced.input))
 
     def result(self, logs: Logs) -> Audit:
-        totals, counts, prices = self._all, self._counts, self._prices
-        tools = self._tools.audits(self._bill, prices)
+        totals, counts, is_priced = self._all, self._counts, self._prices is not None
+        tools = self._tools.audits(is_priced=is_priced)
         cache, formats = self._cache_audit(), self._savings(totals)
         has_replies = any(each.calls > each.without_reply for each in logs.sources.values())
         # Where some replies are lacking, a tool that has results in the history was still called.
-        unused = sorted(
-            name
-            for name, each in tools.items()
+        unused = {
+            name: self._tools.definitions[name]
+            for name, each in sorted(tools.items())
             if has_replies and not (each.calls or each.result_tokens)
-        )
+        }
         interval = formats["shortest"].input_saving_interval
         doubt = interval and (interval[1] - interval[0]) / 2
-        policies = self._candidates.result(self._bill, unused, prices, doubt)
+        policies = self._candidates.result(totals.input, unused, doubt, is_priced=is_priced)
         if not has_replies:
             tools = {name: replace(each, calls=None) for name, each in tools.items()}
             policies = {
@@ -166,22 +132,21 @@ class Auditor:
             conversations=conversations,
             tokenizer=self._meter.tokenizer,
             input_tokens=totals.input_tokens,
-            tokens={part: totals.parts[part] for part in PARTS},
+            tokens=totals.tokens(),
             payload_tokens=totals.payload_tokens,
             calls_with_payloads=totals.calls_with_payloads,
-            calls_sampled=counts["measured"],
+            calls_sampled=self._formats.calls_measured,
             reported=Reported(
                 counts["reported"], *map(counts.get, ("prompt", "completion", "cached"))
             ),
-            prices=prices,
-            cost=totals.cost(prices, conversations) if prices else None,
+            prices=self._prices,
+            cost=totals.cost(conversations) if is_priced else None,
             input_cost_percent={
-                part: percent(share, 1)
-                for part, share in totals.input_shares(prices or AT_A_TENTH).items()
+                part: percent(share, 1) for part, share in totals.input_shares().items()
             },
             agents=self._agent_audits(),
             tools=tools,
-            never_called=unused,
+            never_called=list(unused),
             cache=cache,
             policies=policies,
             formats=formats,
@@ -215,55 +180,59 @@ class Auditor:
             zip(map(id, self._agent_of_call), self._conversations.numbers(), strict=True)
         )
         conversations, audits = Counter(agent for agent, _ in taking_part), {}
-        for name, own in sorted(self._agents.items(), key=lambda each: -each[1].parts.total()):
+        for name, own in sorted(
+            self._agents.items(), key=lambda each: -sum(each[1].tokens().values())
+        ):
             saved = max(map(round, own.saved))
             audits[name] = AgentAudit(
                 own.calls,
                 own.input_tokens,
-                {part: own.parts[part] for part in PARTS},
+                own.tokens(),
                 own.payload_tokens,
                 FORMATS[list(map(round, own.saved)).index(saved)] if saved > 0 else None,
                 percent(max(saved, 0), own.input_tokens),
                 conversations[id(own)],
-                own.cost(self._prices, conversations[id(own)]) if self._prices else None,
+                own.cost(conversations[id(own)]) if self._prices else None,
             )
         return audits
 
     def _cache_audit(self) -> Cache:
-        counts, bill, prices = self._counts, self._bill, self._prices
-        cacheable, is_reported = percent(counts["cacheable"], bill.tokens), "cached" in counts
+        counts, logged, saved = self._counts, self._all.input, self._saved_by_a_cache
+        cacheable, is_reported = percent(counts["cacheable"], logged.tokens), "cached" in counts
         is_unused = (
             counts["reported"] and not counts["cached"] and cacheable >= _WORTH_CACHING_PERCENT
         )
-        has_cache_price = prices is not None and prices.cached_input is not None
-        used = prices if prices and has_cache_price else AT_A_TENTH
-        full = used.input_cost(bill.tokens)
-        share = 1 - Bill(bill.tokens, counts["cacheable"]).cost(used) / full if full else 0
+        has_cache_price = bool(self._prices and self._prices.cached_input is not None)
+        uncached = Tally(logged.tokens, 0, self._uncached_cost if has_cache_price else 0)
         return Cache(
-            percent(counts["repeated"], bill.tokens),
-            cacheable,
-            percent(counts["cached"], counts["prompt_with_cached"]) if is_reported else None,
-            percent(counts["our_cached"], counts["our_prompt_with_cached"])
+            repeat_percent=percent(counts["repeated"], logged.tokens),
+            cacheable_percent=cacheable,
+            reported_percent=percent(counts["cached"], counts["prompt_with_cached"])
             if is_reported
             else None,
-            percent(share, 1) if is_unused else None,
-            round(share * used.input_cost(self._all.billed["input"]), 6)
-            if is_unused and has_cache_price
+            cacheable_percent_where_reported=percent(
+                counts["our_cached"], counts["our_prompt_with_cached"]
+            )
+            if is_reported
             else None,
-            self._breaks.found(bill, prices),
+            unused_saving_percent=cost_percent(saved, uncached) if is_unused else None,
+            unused_saving=round(saved.cost, 6) if is_unused and has_cache_price else None,
+            breaks=self._breaks.found(logged, is_priced=self._prices is not None),
         )
 
     def _applied(self) -> Applied | None:
         if not self._counts["applied"]:
             return None
-        before, now, prices = self._before_policy.bill, self._bill, self._prices
+        saved, before = self._saved_by_policy, Tally()
+        before.add(self._all.input)
+        before.add(saved)
         return Applied(
-            sorted(self._applied_names),
-            self._counts["applied"],
-            round(before.tokens - now.tokens),
-            percent(before.tokens - now.tokens, before.tokens),
-            cost_saving_percent(now, before, prices or AT_A_TENTH),
-            round(before.cost(prices) - now.cost(prices), 6) if prices else None,
+            formats=sorted(self._applied_names),
+            calls=self._counts["applied"],
+            input_tokens_saved=round(saved.tokens),
+            input_saving_percent=percent(saved.tokens, before.tokens),
+            input_cost_saving_percent=cost_percent(saved, before),
+            cost_saved=round(saved.cost, 6) if self._prices else None,
         )
 
     def _warnings(self, cache: Cache, tools: dict[str, ToolAudit]) -> Iterator[str]:
@@ -287,7 +256,7 @@ class Auditor:
 def audit(
     logs: Logs, prices: Prices | None = None, policies: dict[str, Policy] | None = None
 ) -> Audit:
-    auditor = Auditor(Meter(), prices, policies)
-    for call in logs:
-        auditor.add(call)
+    auditor = Auditor(meter := Meter(), prices, policies)
+    for priced in priced_calls(logs, meter, prices, finds_data=True):
+        auditor.add(priced)
     return auditor.result(logs)

@@ -1,17 +1,17 @@
 """Finds where calls stop repeating an earlier prefix, which is where a cache stops paying."""
 
+import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Message, Request
-from urusilla_core.chat.prices import AT_A_TENTH, Prices
 from urusilla_core.chat.types import definitions_text, end_of_history
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.masking import masked
-from urusilla_core.traffic.audit.candidates import Bill, cost_saving_percent
+from urusilla_core.traffic.audit.candidates import cost_percent
 from urusilla_core.traffic.audit.result import Break
-from urusilla_core.traffic.prefix_cache import Match, cached_tokens
+from urusilla_core.traffic.priced import PricedCall, Tally
 
 _MOST_OPEN_CONVERSATIONS = 300
 _LEAST_CALLS, _LEAST_SHARE = 2, 0.02  # fewer are a new version of the prompt, not a habit
@@ -24,28 +24,27 @@ class Breaks:
         self._by_ending: dict[int, Request] = {}
         self._calls: Counter[str] = Counter()
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._missed: Counter[tuple[str, str]] = Counter()  # tokens that a cache would have held
+        self._lost: dict[tuple[str, str], Tally] = defaultdict(Tally)  # that mending would save
         self._examples: dict[tuple[str, str], tuple[str, str, str]] = {}
 
-    def add(self, call: LoggedCall, blocks: list[int], match: Match) -> None:
-        """`blocks` are the tokens of its definitions and messages."""
-        request, messages, repeated = call.request, call.request.messages, match.repeated
-        earlier, at = self._latest.get((call.agent, call.model)), repeated - len(request.tools)
-        last_turn = end_of_history(message.role for message in messages)
+    def add(self, priced: PricedCall) -> None:
+        call, request = priced.call, priced.call.request
+        messages, at = request.messages, math.floor(priced.reach.repeated) - 1
+        earlier, last_turn = self._latest.get((call.agent, call.model)), end_of_history(messages)
         part = None
-        if earlier and at < 0:
+        if at < 0 and request.tools:
             part = "tools"
-        elif earlier and at == 0 and messages[0].role == "system" and len(messages) > 1:
-            part = "system" if earlier.tools == request.tools else None
-        elif at < last_turn and (earlier := self._by_ending.get(_ending(call, last_turn))):
-            part = "system" if messages[at].role == "system" else "history"
+        elif at <= 0 and messages[0].role == "system" and len(messages) > 1:
+            part = "system" if earlier and earlier.tools == request.tools else None
+        elif max(at, 0) < last_turn:
+            earlier = self._by_ending.get(_ending(call, last_turn))
+            part = "system" if messages[max(at, 0)].role == "system" else "history"
         if part and earlier:
             self._counts[call.agent, part] += 1
-            sent_before = sum(blocks[: len(request.tools) + max(last_turn, 1)])
-            # A provider's cache can end inside a message, and so hold more than our rule does.
-            held = max(cached_tokens(sum(blocks[:repeated])), _cached_share(call) * sum(blocks))
-            missed = cached_tokens(sent_before) - held
-            self._missed[call.agent, part] += round(match.hit_rate * max(missed, 0))
+            sent_before = 1 + max(last_turn, 1)
+            mended = priced.reach._replace(repeated=sent_before, held=sent_before)
+            bill = priced.rebilled(priced.layout.ends, mended)
+            self._lost[call.agent, part].add(priced.input.minus(priced.tally(bill)))
             if (call.agent, part) not in self._examples:
                 self._examples[call.agent, part] = _example(part, earlier, request)
         self._calls[call.agent] += 1
@@ -54,20 +53,14 @@ class Breaks:
         if len(self._by_ending) > _MOST_OPEN_CONVERSATIONS:
             del self._by_ending[next(iter(self._by_ending))]
 
-    def found(self, bill: Bill, prices: Prices | None) -> list[Break]:
-        found, used = [], prices or AT_A_TENTH
+    def found(self, logged: Tally, *, is_priced: bool) -> list[Break]:
+        found = []
         for (agent, part), calls in self._counts.most_common():
             if calls >= max(_LEAST_CALLS, _LEAST_SHARE * self._calls[agent]):
-                mended = Bill(bill.tokens, bill.cached + self._missed[agent, part])
-                share = cost_saving_percent(mended, bill, used)
-                cost = round(bill.cost(used) - mended.cost(used), 6) if prices else None
-                found.append(Break(agent, part, calls, *self._examples[agent, part], share, cost))
+                lost, example = self._lost[agent, part], self._examples[agent, part]
+                cost = round(lost.cost, 6) + 0.0 if is_priced else None
+                found.append(Break(agent, part, calls, *example, cost_percent(lost, logged), cost))
         return found
-
-
-def _cached_share(call: LoggedCall) -> float:
-    usage = call.response.usage
-    return usage.cached / usage.prompt if usage.cached and usage.prompt else 0
 
 
 def _ending(call: LoggedCall, end: int) -> int:

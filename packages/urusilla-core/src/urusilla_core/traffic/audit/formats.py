@@ -6,8 +6,10 @@ interval.
 """
 
 import math
+import operator
 from collections import Counter
 from dataclasses import dataclass
+from itertools import repeat
 from random import Random
 
 from urusilla_core.base import canonical
@@ -15,9 +17,10 @@ from urusilla_core.base.intervals import Interval
 from urusilla_core.formats import registry
 from urusilla_core.runtime.policy import payloads
 from urusilla_core.runtime.policy.formatting import Formatting
-from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.counting import Layout, Meter
 
 FORMATS = registry.data_formats()
+_SHORTEST = FORMATS.index(registry.SHORTEST)
 _ALWAYS_MEASURED = 40  # texts
 _FIRST_CHARACTERS, _SHARE_OF_LOG = 600_000, 0.008  # that every format renders and reads back
 _REMEMBERED = 200_000
@@ -37,7 +40,8 @@ class _Measured:
 
 class FormatSavings:
     def __init__(self, meter: Meter) -> None:
-        self._meter, self._random = meter, Random(0)
+        self._meter = meter
+        self._random = Random(0)
         self._formattings = [Formatting(name) for name in FORMATS]
         self.teaching = [meter.count(each.teaching) for each in self._formattings]
         self._known: dict[int, _Measured | None] = {}  # by a text's hash
@@ -45,8 +49,35 @@ class FormatSavings:
         self._rates = [0.0] * len(FORMATS)  # tokens saved, for each token of payload
         self._measured_tokens = self._texts = self._characters = 0
         self.log_characters = 0  # that have been read
+        self.calls_measured = 0  # in every payload
+        # Of the latest request, which the next may go on from.
+        self.shortest: list[float] = []  # what that format saves on each message
+        self._saved: list[float] = []
+        self._is_taught: list[bool] = []
+        self._is_measured = True
 
-    def of(self, text: str, payload_tokens: int) -> tuple[list[float], list[bool] | None]:
+    def on_call(self, layout: Layout) -> list[float] | None:
+        """By format, the tokens saved on a request. None if it holds no data."""
+        if not layout.first_new:
+            self.shortest, self._saved = [], [0.0] * len(FORMATS)
+            self._is_taught, self._is_measured = [False] * len(FORMATS), True
+        self.log_characters += 4 * layout.ends[-1]
+        for index in range(layout.first_new, len(layout.sizes)):
+            if not (payload_tokens := layout.sizes[index].payload_tokens):
+                self.shortest.append(0)
+                continue
+            saved, needs = self._on_text(layout.request.messages[index].text, payload_tokens)
+            self.shortest.append(saved[_SHORTEST])
+            self._saved = list(map(operator.add, self._saved, saved))
+            self._is_taught = list(map(operator.or_, self._is_taught, needs or repeat(True)))
+            self._is_measured &= needs is not None
+        if not layout.payload_tokens:
+            return None
+        self.calls_measured += self._is_measured
+        teaching = map(operator.mul, self.teaching, self._is_taught)
+        return list(map(operator.sub, self._saved, teaching))
+
+    def _on_text(self, text: str, payload_tokens: int) -> tuple[list[float], list[bool] | None]:
         """By format, the tokens saved, and whether it needs its teaching if that was measured."""
         if (key := hash(text)) not in self._known:
             if len(self._known) >= _REMEMBERED:

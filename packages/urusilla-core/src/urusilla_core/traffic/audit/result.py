@@ -4,12 +4,11 @@ from typing import Any
 
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
-from urusilla_core.chat.prices import Prices
-from urusilla_core.traffic.counting import INPUT_PARTS
+from urusilla_core.chat.billing import Prices
 from urusilla_core.traffic.readers import Source
 
 AUDIT_FORMAT = "urusilla-lab-audit/1"
-PARTS = (*INPUT_PARTS, "replies")
+PARTS = ("system", "tools", "history", "payloads", "prose", "replies")
 
 
 def percent(part: float, whole: float) -> float:

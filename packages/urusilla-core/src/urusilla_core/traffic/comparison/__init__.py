@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.prices import Prices
+from urusilla_core.chat.billing import Prices
 from urusilla_core.traffic.comparison import fairness, statistics
 from urusilla_core.traffic.comparison.result import (
     COMPARISON_FORMAT,

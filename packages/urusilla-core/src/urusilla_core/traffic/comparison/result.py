@@ -4,7 +4,7 @@ from typing import Literal
 
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
-from urusilla_core.chat.prices import Prices
+from urusilla_core.chat.billing import Prices
 
 COMPARISON_FORMAT = "urusilla-lab-comparison/1"
 Verdict = Literal["better", "worse", "unclear"]
