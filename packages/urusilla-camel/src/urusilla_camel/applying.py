@@ -102,7 +102,7 @@ def _to_send(applied: AppliedPolicy, call: _Call) -> _Call:
 
 
 def _changed(backend: Any, body: Body, read: Request, sent: Request) -> _Call:
-    new, settings = openai.with_changes(body, read, sent), backend.model_config_dict
+    new, settings = openai.OpenAi().write_back(body, read, sent), backend.model_config_dict
     if sent.tool_choice != read.tool_choice or (read.tools and not sent.tools):
         # CAMEL would take these from its settings again.
         stale = (

@@ -1,5 +1,6 @@
 """Anthropic's messages."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from urusilla_core.chat import openai
@@ -9,10 +10,12 @@ from urusilla_core.chat.wire import (
     as_text,
     count,
     detail,
+    edits,
     others,
     schema_format,
     string,
     tool_call,
+    with_parts,
 )
 
 _CACHE_FIELDS = ("cache_read_input_tokens", "cache_creation_input_tokens")
@@ -29,7 +32,6 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 class Anthropic(Api):
-    name = "anthropic"
     path = "/messages"
 
     def read_request(self, body: Body) -> Request:
@@ -72,6 +74,25 @@ class Anthropic(Api):
             cached=cached,
             cache_written=written,
         )
+
+    def write_messages(
+        self, body: Body, read: Sequence[Message], changed: Sequence[Message]
+    ) -> Body:
+        if not (found := edits(read, changed)):
+            return {"system": []} | write_prompt(Request(tuple(changed)))
+        fields, pairs = {}, iter(found.pairs)
+        if found.before:
+            fields["system"] = found.before[0].content
+        elif body.get("system"):
+            fields["system"] = _changed_content(body["system"], *next(pairs))
+        turns = [_changed_turn(turn, pairs) for turn in body["messages"]]
+        return fields | {"messages": turns + write_prompt(Request(tuple(found.after)))["messages"]}
+
+    def write_tool(self, tool: Body) -> Body:
+        return _write_tool(tool)
+
+    def write_choice(self, request: Request) -> Any:
+        return _write_tools(request).get("tool_choice", {"type": "auto"})
 
     def carried_tools(self, request: Request) -> object:
         return _write_tools(request)
@@ -131,6 +152,38 @@ def _read_content(content: Any) -> Content:
     return openai.read_content(content)
 
 
+def _is_part(block: Body) -> bool:
+    return block["type"] not in OWN_BLOCKS and not block["type"].endswith("tool_use")
+
+
+def _changed_turn(turn: Body, pairs: Iterator[tuple[Message, Message]]) -> Body:
+    """Takes from `pairs` the messages that `read_message` made of this turn."""
+    content = turn["content"]
+    if isinstance(content, list):
+        results = [block["type"] == "tool_result" for block in content]
+        content = [
+            _changed_result(block, *next(pairs)) if is_result else block
+            for block, is_result in zip(content, results, strict=True)
+        ]
+        if results and all(results):
+            return turn | {"content": content}
+    return turn | {"content": _changed_content(content, *next(pairs))}
+
+
+def _changed_result(block: Body, read: Message, changed: Message) -> Body:
+    if changed == read:
+        return block
+    return block | {"content": _changed_content(block.get("content"), read, changed)}
+
+
+def _changed_content(content: Any, read: Message, changed: Message) -> Any:
+    if changed.content == read.content:
+        return content
+    if not isinstance(content, list):
+        return changed.content
+    return with_parts(content, _is_part, changed.parts)
+
+
 def write_prompt(request: Request) -> Body:
     """The fields of a body that hold the system prompt, the messages and the tools."""
     system: list[Body] = []
@@ -138,11 +191,11 @@ def write_prompt(request: Request) -> Body:
     follows_result = False
     for message in request.messages:
         if message.role == "system":
-            system += _text_blocks(message)
+            system += message.parts
         elif message.role == "assistant":
             turns.append({"role": "assistant", "content": _assistant_blocks(message)})
         else:
-            blocks = [_result_block(message)] if message.role == "tool" else _text_blocks(message)
+            blocks = [_result_block(message)] if message.role == "tool" else [*message.parts]
             if follows_result:
                 turns[-1]["content"] += blocks
             else:
@@ -156,19 +209,13 @@ def _simplest(blocks: list[Body]) -> Any:
     return blocks[0]["text"] if [set(block) for block in blocks] == [{"type", "text"}] else blocks
 
 
-def _text_blocks(message: Message) -> list[Body]:
-    if isinstance(message.content, list):
-        return list(message.content)
-    return [{"type": "text", "text": message.text}] if message.text else []
-
-
 def _assistant_blocks(message: Message) -> list[Body]:
     uses = [
         {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed_arguments()}
         | _own(call.extra)
         for call in message.tool_calls
     ]
-    return [*message.extra.get("thinking_blocks", ()), *_text_blocks(message), *uses]
+    return [*message.extra.get("thinking_blocks", ()), *message.parts, *uses]
 
 
 def _result_block(message: Message) -> Body:

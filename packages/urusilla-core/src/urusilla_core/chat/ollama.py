@@ -11,8 +11,7 @@ from urusilla_core.chat.wire import Api, count, others, schema_format, string
 _COUNTS = ("prompt_eval_count", "eval_count")
 
 
-class Ollama(Api):
-    name = "ollama"
+class Ollama(openai.OpenAi):
     path = "/api/chat"
 
     def root(self, base_path: str) -> str:
@@ -48,7 +47,10 @@ class Ollama(Api):
     def carried_message(self, message: Message) -> object:
         # AutoGen's Ollama client leaves out any words that came with a tool call, in an app too.
         said = replace(message, content="") if message.tool_calls else message
-        return super().carried_message(said)
+        return Api.carried_message(self, said)
+
+    def carried_format(self, response_format: Body | None) -> object:
+        return Api.carried_format(self, response_format)
 
 
 def _read_message(fields: Body) -> Message:

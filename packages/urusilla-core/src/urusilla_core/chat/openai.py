@@ -1,6 +1,6 @@
 """OpenAI's chat completions, which most providers also speak."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -18,7 +18,7 @@ from urusilla_core.chat.types import (
     ToolCall,
     Usage,
 )
-from urusilla_core.chat.wire import Api, as_text, count, detail, others, string, tool_call
+from urusilla_core.chat.wire import Api, as_text, count, detail, edits, others, string, tool_call
 
 ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -49,7 +49,6 @@ _USD_PER_UNIT: dict[str, Any] = {
 
 
 class OpenAi(Api):
-    name = "openai"
     path = "/chat/completions"
 
     def read_request(self, body: Body) -> Request:
@@ -81,6 +80,26 @@ class OpenAi(Api):
             detail(usage, *_CACHE_WRITES),
             _cost(usage),
         )
+
+    def write_messages(
+        self, body: Body, read: Sequence[Message], changed: Sequence[Message]
+    ) -> Body:
+        found = edits(read, changed)
+        # Where messages were removed, the latest are the likeliest to have stayed.
+        added = len(found.before) if found else len(changed) - len(read)
+        return {
+            "messages": [
+                _changed_message(body["messages"][at], read[at], message)
+                if 0 <= at < len(read)
+                else write_message(message)
+                for at, message in enumerate(changed, -added)
+            ]
+        }
+
+    def write_tools(self, body: Body, read: Request, changed: Request) -> Body:
+        if body.get("functions") and not body.get("tools"):
+            return {"functions": [tool["function"] for tool in changed.tools]}
+        return {"tools": list(changed.tools)}
 
     def carried_message(self, message: Message) -> object:
         own = {key: value for key, value in message.extra.items() if value and key != "role"}
@@ -195,31 +214,6 @@ def write_request(request: Request) -> Body:
         "response_format": request.response_format,
     }
     return {name: value for name, value in fields.items() if value} | request.settings
-
-
-def with_changes(body: Body, read: Request, changed: Request) -> Body:
-    """`body`, which reads as `read`, saying `changed`. What is the same keeps its own spelling."""
-    new = dict(body)
-    # Paired from the end, since what a policy adds is a system prompt.
-    added = max(len(changed.messages) - len(read.messages), 0)
-    removed = max(len(read.messages) - len(changed.messages), 0)
-    pairs = zip(
-        body["messages"][removed:], read.messages[removed:], changed.messages[added:], strict=True
-    )
-    new["messages"] = [
-        *map(write_message, changed.messages[:added]),
-        *(_changed_message(*each) for each in pairs),
-    ]
-    if changed.tools != read.tools:
-        key = "tools" if body.get("tools") or not body.get("functions") else "functions"
-        new[key] = [tool if key == "tools" else tool["function"] for tool in changed.tools]
-        for name in (
-            () if changed.tools else (key, "tool_choice", "function_call", "parallel_tool_calls")
-        ):
-            new.pop(name, None)
-    if changed.tools and changed.tool_choice != read.tool_choice:
-        new["tool_choice"] = changed.tool_choice
-    return new
 
 
 def _changed_message(fields: Any, read: Message, changed: Message) -> Any:

@@ -10,10 +10,28 @@ from urusilla_core.chat import anthropic, ollama, openai, parts, responses
 from urusilla_core.chat.types import Body, Message, Request, Response, Usage
 from urusilla_core.chat.wire import MISSHAPEN, Api, ProtocolName, as_text, others, string
 
-APIS: dict[ProtocolName, Api] = {
-    api.name: api for api in (openai.OpenAi(), anthropic.Anthropic(), ollama.Ollama())
-}
+CHAT, ANTHROPIC, RESPONSES = openai.OpenAi(), anthropic.Anthropic(), responses.Responses()
+# Those that a study can call.
+APIS: dict[ProtocolName, Api] = {"openai": CHAT, "anthropic": ANTHROPIC, "ollama": ollama.Ollama()}
 _RESULT_PARTS = ("text", "image", "audio", "file", "document", "resource", "tool_")
+
+
+def dialect_of(body: Body) -> Api:
+    """Of a request whose URL is not known."""
+    if "messages" not in body:
+        return RESPONSES
+    messages, tools = body["messages"], body.get("tools") or ()
+    is_only_chat = any("function" in tool for tool in tools) or any(
+        each["role"] not in ("user", "assistant") or each.get("tool_calls") for each in messages
+    )
+    lists = (each["content"] for each in messages if isinstance(each.get("content"), list))
+    is_anthropics = (
+        body.get("system")
+        or any("input_schema" in tool for tool in tools)
+        or any(part["type"] in anthropic.OWN_BLOCKS for parts in lists for part in parts)
+        or ("max_tokens" in body and str(body.get("model")).startswith("claude"))
+    )
+    return ANTHROPIC if is_anthropics and not is_only_chat else CHAT
 
 
 def is_chat(value: Any) -> bool:
@@ -83,10 +101,10 @@ def read_request(body: Body) -> Request:
     rest, choice = others(body, ("tools", "functions")), body.get("tool_choice")
     has_own_choice = isinstance(choice, dict) and choice.get("type") in ("auto", "any", "tool")
     if "messages" not in body:
-        request = responses.read_request(rest)
+        request = RESPONSES.read_request(rest)
     elif body.get("system") or body.get("output_config") or has_own_choice:
         own = rest if has_own_choice else others(rest, ("tool_choice",))
-        request = APIS["anthropic"].read_request(own | {"messages": []})
+        request = ANTHROPIC.read_request(own | {"messages": []})
         request = replace(request, messages=(*request.messages, *read_messages(body["messages"])))
     else:
         request = openai.request_with(read_messages(body["messages"]), others(rest, ("system",)))
@@ -112,7 +130,7 @@ def read_response(body: Any) -> Response:
 
 def _reply_in(body: Body) -> Message | None:
     if isinstance(body.get("output"), list):
-        return next(reversed(responses.read_items(body["output"])), None)
+        return RESPONSES.read_response(body).message
     names = ("content", "tool_calls", "function_call")
     # Where the message is the body itself, the body's other fields are no part of it.
     said = body.get("message", {name: body[name] for name in names if name in body})
@@ -128,13 +146,12 @@ def _reply_in(body: Body) -> Message | None:
 def read_usage(usage: Body) -> Usage:
     """A stream without usage is logged as zero, which no real call costs."""
     usage = _with_whole_numbers(usage)
-    name: ProtocolName = "openai"
-    if "input_tokens_details" in usage:  # the Responses API, which counts as OpenAI's other does
-        usage |= {"prompt_tokens": usage.get("input_tokens")}
-        usage |= {"completion_tokens": usage.get("output_tokens")}
+    api: Api = CHAT
+    if "input_tokens_details" in usage:
+        api = RESPONSES
     elif "prompt_tokens" not in usage:
-        name = "anthropic" if "input_tokens" in usage else "ollama"
-    counts = APIS[name].read_usage(usage) or Usage()
+        api = ANTHROPIC if "input_tokens" in usage else APIS["ollama"]
+    counts = api.usage_from(usage)
     if not counts.prompt:
         return Usage(completion=counts.completion or None)
     return replace(counts, completion=counts.completion or None)

@@ -58,6 +58,12 @@ class Message(Struct, frozen=True):
         return [self.text]
 
     @property
+    def parts(self) -> list[Body]:
+        if isinstance(self.content, list):
+            return self.content
+        return [{"type": "text", "text": self.text}] if self.text else []
+
+    @property
     def has_media(self) -> bool:
         parts = self.content if isinstance(self.content, list) else []
         return any(part["type"] not in _UNSEEN_PARTS for part in parts)

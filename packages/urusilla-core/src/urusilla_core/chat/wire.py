@@ -2,8 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, NamedTuple
 
 from urusilla_core.base import canonical
 from urusilla_core.chat.types import NO_ID, Body, Message, Request, Response, ToolCall, Usage
@@ -11,12 +11,39 @@ from urusilla_core.chat.types import NO_ID, Body, Message, Request, Response, To
 ProtocolName = Literal["openai", "anthropic", "ollama"]
 # What a reader raises for a body of another shape.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
+_NEED_TOOLS = ("tools", "functions", "tool_choice", "function_call", "parallel_tool_calls")
+
+
+class Edits(NamedTuple):
+    """How a request's messages changed, where none was removed and no call was touched."""
+
+    before: Sequence[Message]  # a system prompt, where there was none
+    pairs: list[tuple[Message, Message]]  # each as it was read, and as it is to be
+    after: Sequence[Message]
+
+
+def edits(read: Sequence[Message], changed: Sequence[Message]) -> Edits | None:
+    def frame(message: Message) -> object:
+        return message.role, message.tool_call_id, message.tool_calls
+
+    has_system = bool(read) and read[0].role == "system"
+    start = int(len(changed) > len(read) and changed[0].role == "system" and not has_system)
+    end = start + len(read)
+    if list(map(frame, read)) != list(map(frame, changed[start:end])):
+        return None
+    return Edits(changed[:start], list(zip(read, changed[start:end], strict=True)), changed[end:])
+
+
+def with_parts(blocks: list[Body], is_own: Callable[[Body], bool], parts: list[Body]) -> list[Body]:
+    """`blocks`, with these parts in the places of a message's own."""
+    left = iter(parts)
+    placed = [next(left, None) if is_own(block) else block for block in blocks]
+    return [*filter(None, placed), *left]
 
 
 class Api(ABC):
-    """One wire shape. Log readers and the check at the wire both read through it."""
+    """One dialect. It reads a body, and writes a policy's changes back into that same body."""
 
-    name: ProtocolName
     path: str  # how its URL ends
 
     def root(self, base_path: str) -> str:
@@ -27,6 +54,35 @@ class Api(ABC):
 
     @abstractmethod
     def read_response(self, body: Body) -> Response: ...
+
+    def write_back(self, body: Body, read: Request, changed: Request) -> Body:
+        """`body`, which reads as `read`, saying `changed`. All else stays as it was spelled."""
+        new = dict(body)
+        if changed.messages != read.messages:
+            new |= self.write_messages(body, read.messages, changed.messages)
+        if changed.tools != read.tools:
+            new |= self.write_tools(body, read, changed)
+        if read.tools and not changed.tools:
+            return others(new, _NEED_TOOLS)
+        if changed.tool_choice != read.tool_choice:
+            new["tool_choice"] = self.write_choice(changed)
+        return new
+
+    @abstractmethod
+    def write_messages(
+        self, body: Body, read: Sequence[Message], changed: Sequence[Message]
+    ) -> Body:
+        """The fields that hold them."""
+
+    def write_tools(self, body: Body, read: Request, changed: Request) -> Body:
+        spelled = dict(zip(map(id, read.tools), body.get("tools") or (), strict=True))
+        return {"tools": [spelled.get(id(t)) or self.write_tool(t) for t in changed.tools]}
+
+    def write_tool(self, tool: Body) -> Body:
+        return tool
+
+    def write_choice(self, request: Request) -> Any:
+        return request.tool_choice
 
     def usage_in(self, body: Body) -> Any:
         return body.get("usage")

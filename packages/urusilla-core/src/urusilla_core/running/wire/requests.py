@@ -47,7 +47,8 @@ def parameters(model: Model) -> dict[str, Any]:
 
 
 def check(url: str, content: bytes, wanted: Wanted) -> Seen:
-    api, path = _check_endpoint(url, wanted.model.base_url)
+    protocol, path = _check_endpoint(url, wanted.model.base_url)
+    api = APIS[protocol]
     planned = wanted.request
     try:
         sent = api.read_request(canonical.parse(content.decode()))
@@ -68,26 +69,26 @@ def check(url: str, content: bytes, wanted: Wanted) -> Seen:
     if ours != theirs:
         raise ClientRefused("it changes the prompt. Remove name prefixes and other prompt edits")
     _check_schema(api, sent.response_format, planned.response_format)
-    return Seen(api.name, path, _check_settings({"model": sent.model} | settings, wanted))
+    return Seen(protocol, path, _check_settings({"model": sent.model} | settings, wanted))
 
 
 @lru_cache(maxsize=32)
-def _check_endpoint(url: str, base_url: str) -> tuple[Api, str]:
+def _check_endpoint(url: str, base_url: str) -> tuple[ProtocolName, str]:
     sent, planned = urlsplit(url), urlsplit(base_url)
     origins = [
         (each.scheme, each.hostname, each.port or {"http": 80}.get(each.scheme, 443))
         for each in (sent, planned)
     ]
-    api = next((each for each in APIS.values() if sent.path.endswith(each.path)), None)
-    root = api.root(planned.path.rstrip("/")) if api else planned.path.rstrip("/")
+    protocol = next((name for name, api in APIS.items() if sent.path.endswith(api.path)), None)
+    root = APIS[protocol or "openai"].root(planned.path.rstrip("/"))
     if origins[0] != origins[1] or not sent.path.startswith(root + "/"):
         scheme, host, port = origins[0]
         raise ClientRefused(
             f"it calls {scheme}://{host}:{port}{sent.path}, and the plan's base_url is {base_url}"
         )
-    if api is None:
+    if protocol is None:
         raise ClientRefused(f"{sent.path} is not the OpenAI, Anthropic or Ollama chat API")
-    return api, sent.path
+    return protocol, sent.path
 
 
 def _check_schema(api: Api, sent: Body | None, wanted: Body | None) -> None:

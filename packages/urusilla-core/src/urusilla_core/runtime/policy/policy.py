@@ -8,7 +8,7 @@ from typing import Any
 from urusilla_core.base import redaction
 from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.base.toml_file import GivenSettings, TomlFile
-from urusilla_core.chat import Body, Request, openai
+from urusilla_core.chat import Body, Request, shapes
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.runtime.policy import plugins
 from urusilla_core.runtime.policy.formatting import Formatting, PayloadFormats
@@ -72,19 +72,22 @@ class Policy:
         return request
 
     def apply(self, body: Body) -> Body:
-        """A chat-completions request with this policy applied, as a new dict.
+        """A request of chat completions, Responses or Anthropic's messages, with this policy.
 
-        After any fault it is the same request, and one warning is logged.
+        It is a new dict. After any fault it is the same request, and one warning is logged.
         """
-        if isinstance(body.get("messages"), Iterator):  # which can be read only once
-            body = body | {"messages": list(body["messages"])}
+        # An iterator can be read only once.
+        body = {k: list(v) if isinstance(v, Iterator) else v for k, v in body.items()}
         try:
-            messages = [_as_dict(each) for each in body["messages"]]
-            request = openai.OpenAi().read_request(body | {"messages": messages})
-            return openai.with_changes(body, request, self.rewrite(request))
+            plain = body | {k: _plain(body[k]) for k in ("messages", "input") if k in body}
+            api = shapes.dialect_of(plain)
+            request = api.read_request(plain)
+            if (sent := self.rewrite(request)) == request:
+                return body
+            return api.write_back(body if api is shapes.CHAT else plain, request, sent)
         except Exception as error:
             self.warn_of(error)
-            return dict(body)
+            return body
 
     def warn_of(self, error: Exception) -> None:
         """Logs that a request went unchanged, the first time only."""
@@ -94,9 +97,14 @@ class Policy:
             _logger.warning("A request was sent unchanged (%s).", redaction.mask_text(cause)[0])
 
 
-def _as_dict(message: Any) -> Any:
-    """Apps often put the SDK's own reply object back into the history."""
-    return message if isinstance(message, dict) else message.model_dump(exclude_unset=True)
+def _plain(value: Any) -> Any:
+    """Apps often put the SDK's own reply objects back into the history."""
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, dict):
+        is_nested = isinstance(value.get("content"), list | tuple)
+        return value | {"content": _plain(value["content"])} if is_nested else value
+    return value.model_dump(exclude_unset=True) if hasattr(value, "model_dump") else value
 
 
 def _from_data(settings: dict[str, Any]) -> Policy:
