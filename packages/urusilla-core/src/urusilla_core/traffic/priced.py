@@ -11,7 +11,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from urusilla_core.chat import Request
+from urusilla_core.chat import Request, Usage
 from urusilla_core.chat.billing import Bill, CacheRule, Prices, Tariff, read_bill
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.traffic.cache import PrefixCache, Reach
@@ -43,6 +43,15 @@ class Tally:
         return relative.cost(Bill(self.tokens, 0, self.cached))
 
 
+def _counted(usage: Usage, prompt: int, output: int) -> Bill[int]:
+    """Our own counts stand in for those that the log lacks."""
+    if usage.prompt and usage.completion and (bill := read_bill(usage)):
+        return bill
+    prompt, output = usage.prompt or prompt, usage.completion or output
+    filled = replace(usage, prompt=prompt, completion=output, total=None)
+    return read_bill(filled) or Bill(prompt, output)
+
+
 class PricedCall:
     """Its `layout` moves on with the next call, so it is not to be kept."""
 
@@ -62,20 +71,14 @@ class PricedCall:
         self.tariff = tariff
         self.rule = rule
         self.hit_rate = 1.0  # of its model's calls so far, where the rule expected a hit
-        usage, ours = call.response.usage, max(layout.ends[-1], 1)
+        usage, ours = call.response.usage, layout.ends[-1]
         self.is_counted_by_us = not (usage.prompt and usage.completion)
         self.has_output = bool(usage.completion) or reply_tokens is not None
-        usage = replace(
-            usage, prompt=usage.prompt or ours, completion=usage.completion or reply_tokens or 0
-        )
-        whole = None if self.is_counted_by_us else read_bill(usage)
-        counted = whole or read_bill(replace(usage, total=None))
-        assert counted
-        self._counted = counted
+        self._counted = counted = _counted(usage, ours, reply_tokens or 0)
         self.is_cache_projected = counted.cached is None and counted.written is None
-        scale = counted.prompt / ours
-        self._scale = 1.0 if scale > _WIDEST_SCALE else scale
-        self.unlogged_tokens = counted.prompt - ours if scale > _WIDEST_SCALE else 0
+        is_whole = 0 < counted.prompt <= _WIDEST_SCALE * ours
+        self._scale = counted.prompt / ours if is_whole else 1.0
+        self.unlogged_tokens = 0 if is_whole else counted.prompt - ours
 
     @cached_property
     def bill(self) -> Bill[float]:
