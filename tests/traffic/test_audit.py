@@ -12,6 +12,7 @@ from urusilla_core import InputError
 from urusilla_core.base import canonical, tokens
 from urusilla_core.formats import render
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.priced import priced_calls
 from urusilla_core.traffic.readers import Logs
 
 TEAM = {"fetcher": 1, "packer": 1, "analyst": 1}
@@ -218,6 +219,5 @@ def test_a_damaged_record_costs_only_itself(real_records, tmp_path_factory, draw
         )
         node[drawn.draw(st.sampled_from(sorted(node)))] = drawn.draw(junk)
     log = write_log(tmp_path_factory.mktemp("fuzz") / "log", [*records, drawn.draw(junk), chat(7)])
-    meter = Meter()
-    calls = [(call, meter.call(call)) for call in Logs([log])]
-    assert any("customer 7" in call.request.messages[-1].text for call, _ in calls)
+    calls = [each.call for each in priced_calls(Logs([log]), Meter(), None, finds_data=True)]
+    assert any("customer 7" in call.request.messages[-1].text for call in calls)

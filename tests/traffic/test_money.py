@@ -154,9 +154,10 @@ def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data, cli):
     log = calls(usage=usage(0))
     audit = urusilla_core.audit(log, price=PRICES)
     for each in audit["policies"].values():
-        assert each["input_cost_saving_percent"] == each["input_saving_percent"] > 0
-    tool = audit["tools"]["get_orders"]
-    assert tool["definition_cost"] == pytest.approx(tool["definition_tokens"] * 2.5e-6, abs=1e-6)
+        assert each["input_cost_saving_percent_at_a_tenth"] == each["input_saving_percent"] > 0
+    # In the provider's tokens, of which there are more than ours.
+    tool, token = audit["tools"]["get_orders"], 2.5e-6 * 18 * 2000 / audit["input_tokens"]
+    assert tool["definition_cost"] == pytest.approx(tool["definition_tokens"] * token, rel=0.02)
     assert cli("audit", log).out.splitlines()[2].startswith("First switch on")
     urusilla_core.init("study", from_logs=log, price=PRICES)
     assert "sent_before" not in Path("study/tasks.jsonl").read_text()
