@@ -2,10 +2,11 @@
 
 import asyncio
 import functools
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from support import clients
+from support import clients, hosted
 from support.agents import AIRLINE, AIRLINE_TOOLS, as_reply, said
 from urusilla_core.base import tokens
 
@@ -16,6 +17,84 @@ def conversations(count):
     """Each starts differently, so that the provider can tell which one a request belongs to."""
     by_opening = {r["traj"][1]["content"]: r["traj"] for r in json.loads(AIRLINE.read_text())}
     return [each for each in by_opening.values() if 10 <= len(each) <= 18][:count]
+
+
+@functools.cache
+def _logged():
+    return [each["traj"] for each in json.loads(AIRLINE.read_text())]
+
+
+def calls(dialect, count=None, model=None, system=lambda text: text):
+    """The request bodies of the log's first `count` conversations, in the order of the log.
+
+    `dialect` is a key of `hosted.PATHS`. `system` may change the system prompt, call by call.
+    Bodies share their parts, so copy one before changing it.
+    """
+    write = {"chat": _chat, "anthropic": _anthropic, "responses": _responses}[dialect]
+    tools = json.loads(AIRLINE_TOOLS.read_text())
+    model = model or ("claude-sonnet-4-5" if dialect == "anthropic" else "gpt-5")
+    for first, *rest in _logged()[:count]:
+        for turn, message in enumerate(rest):
+            if message["role"] == "assistant":
+                yield {"model": model} | write(system(first["content"]), rest[:turn], tools)
+
+
+def _chat(system, messages, tools):
+    kept = ("role", "content", "tool_calls", "tool_call_id")
+    messages = [{key: m[key] for key in kept if m.get(key) is not None} for m in messages]
+    return {"messages": [said("system", system), *messages], "tools": tools}
+
+
+def _anthropic(system, messages, tools):
+    turns = []
+    for m in messages:
+        if m["role"] == "tool":
+            result = {"type": "tool_result", "tool_use_id": m["tool_call_id"]}
+            turns.append(said("user", [result | {"content": m["content"]}]))
+        elif m["role"] == "assistant":
+            turns.append(said("assistant", hosted.as_content(m)))
+        else:
+            turns.append(said("user", m["content"]))
+    tools = [
+        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+        for f in (each["function"] for each in tools)
+    ]
+    return {"max_tokens": 1024, "system": system, "messages": turns, "tools": tools}
+
+
+def _responses(system, messages, tools):
+    items = []
+    for m in messages:
+        if m["role"] == "tool":
+            result = {"type": "function_call_output", "call_id": m["tool_call_id"]}
+            items.append(result | {"output": m["content"]})
+        elif m["content"]:
+            items.append(said(m["role"], m["content"]))
+        for call in m.get("tool_calls") or ():
+            items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
+    tools = [{"type": "function", **each["function"]} for each in tools]
+    return {"instructions": system, "input": items, "tools": tools}
+
+
+def answer(request):
+    """The logged reply, in any dialect. Of conversations that start alike, it takes the nearest."""
+    blocks = hosted.blocks_of(request)
+    opening = next(each.text for each in blocks if each.role == "user").strip()
+    roles = [role for role, _ in itertools.groupby(each.role for each in blocks)]
+    turn = roles.count("assistant")
+    heard = {each.text.strip() for each in blocks} | {each.call for each in blocks}
+    nearest, most = "Goodbye.", -1
+    for messages in _logged():
+        if not opening.startswith(messages[1]["content"].strip()):
+            continue
+        places = [n for n, m in enumerate(messages) if m["role"] == "assistant"]
+        if turn < len(places):
+            before = messages[: places[turn]]
+            clues = [(m["content"] or "").strip() for m in before]
+            clues += [m["tool_call_id"] for m in before if m["role"] == "tool"]
+            if (shared := sum(clue in heard for clue in clues if clue)) > most:
+                nearest, most = messages[places[turn]], shared
+    return nearest
 
 
 class CachingProvider:

@@ -24,13 +24,20 @@ class Request:
     replied: str | None = None
 
     @property
+    def endpoint(self):
+        return self.path.partition("?")[0].rpartition("/")[2]
+
+    @property
     def messages(self):
-        system = self.body.get("system")
+        system = self.body.get("system") or self.body.get("instructions")
         listed = [{"role": "system", "content": system}] if system else []
+        items = self.body["input" if self.endpoint == "responses" else "messages"]
+        listed += [{"role": "user", "content": items}] if isinstance(items, str) else items
         return [
-            (m["role"], text[0].get("text", "") if isinstance(text, list) else text)
-            for m in listed + self.body["messages"]
-            for text in [m.get("content") or ""]
+            (role, text[0].get("text", "") if isinstance(text, list) else text)
+            for m in listed
+            for role in [m.get("role", "tool" if "output" in m else "assistant")]
+            for text in [m.get("content") or m.get("output") or ""]
         ]
 
     @property
@@ -61,6 +68,8 @@ class Reply:
     delay: float = 0
     reset: bool = False
     details: dict = field(default_factory=dict)  # more fields of the usage
+    fields: dict = field(default_factory=dict)  # laid over the completion, streamed or not
+    stream_error: str | None = None  # a stream ends in this error, in place of its last events
 
 
 def error(status, message="scripted failure", **headers):
@@ -111,7 +120,7 @@ class Provider(ThreadingHTTPServer):
     def reply_to(self, request):
         reply = self.script(request)
         reply = reply if isinstance(reply, Reply) else Reply(reply)
-        return reply, _completion(request, reply) if reply.body is None else reply.body
+        return reply, body_of(request, reply)
 
     def billed(self, arm=None):
         return sum(each.billed for each in self.requests if arm in (None, each.arm))
@@ -162,9 +171,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = body.encode() if isinstance(body, str) else json.dumps(body).encode()
         kind = "text/html" if isinstance(body, str) else "application/json"
         if request.body.get("stream") and reply.body is None:
-            writers = {"messages": _as_anthropic_stream, "chat": _as_ollama_stream}
-            writer = writers.get(request.path.rpartition("/")[2], _as_stream)
-            data, kind = writer(request, body), "text/event-stream"
+            writer = _STREAMS.get(request.endpoint, _as_stream)
+            data, kind = writer(request, body, reply.stream_error), "text/event-stream"
         self.send_response(reply.status)
         for name, value in {
             "Content-Type": kind,
@@ -176,6 +184,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
 
+def body_of(request, reply):
+    return _completion(request, reply) | reply.fields if reply.body is None else reply.body
+
+
 def _completion(request, reply):
     read = sum(len(text) // 4 + 3 for _, text in request.messages)
     if tools := request.body.get("tools"):
@@ -184,7 +196,7 @@ def _completion(request, reply):
     request.billed, request.replied = read + wrote, reply.text
     model = reply.model or request.body["model"]
     message = {"role": "assistant", "content": reply.text, **reply.message}
-    if request.path.endswith("/messages"):
+    if request.endpoint == "messages":
         usage = {
             "input_tokens": read - 12,
             "cache_read_input_tokens": 8,
@@ -198,6 +210,18 @@ def _completion(request, reply):
         content = reply.message.get("content") or uses or [{"type": "text", "text": reply.text}]
         head = {"id": "m", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
         return head | {"model": model, "content": content, "usage": usage}
+    if request.endpoint == "responses":
+        usage = {
+            "input_tokens": read,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": wrote,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": read + wrote,
+        } | reply.details
+        body = _response(request, model, message)
+        if reply.usage != "absent":
+            body["usage"] = usage if reply.usage is BILLED else reply.usage
+        return body
     if request.path == "/api/chat":
         counts = {"prompt_eval_count": read, "eval_count": wrote}
         if calls := message.get("tool_calls"):
@@ -226,6 +250,29 @@ def _completion(request, reply):
     return body
 
 
+def _response(request, model, message):
+    output = []
+    if message["content"] is not None:
+        part = {"type": "output_text", "text": message["content"], "annotations": []}
+        output.append({"type": "message", "role": "assistant", "content": [part]})
+    for call in message.get("tool_calls") or ():
+        output.append({"type": "function_call", "call_id": call["id"], **call["function"]})
+    return {
+        "id": "r",
+        "object": "response",
+        "created_at": 1,
+        "status": "completed",
+        "model": model,
+        "output": [
+            item | {"id": f"item_{request.number}_{index}", "status": "completed"}
+            for index, item in enumerate(output)
+        ],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    }
+
+
 def _parsed(function, key):
     try:
         return {"name": function["name"], key: json.loads(function["arguments"])}
@@ -233,40 +280,92 @@ def _parsed(function, key):
         return {"name": function["name"], key: function["arguments"]}
 
 
-def _as_anthropic_stream(request, body):
-    (block,), usage = body["content"], body["usage"]
-    start = body | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
-    if block["type"] == "text":
-        whole, empty, delta, field = block["text"], {"text": ""}, "text_delta", "text"
-    else:
-        whole, empty = json.dumps(block["input"]), {"input": {}}
-        delta, field = "input_json_delta", "partial_json"
-    events = [
-        {"type": "message_start", "message": start},
-        {"type": "content_block_start", "index": 0, "content_block": block | empty},
-        *(
-            {"type": "content_block_delta", "index": 0, "delta": {"type": delta, field: piece}}
-            for piece in (whole[:2], whole[2:])
-        ),
-        {"type": "content_block_stop", "index": 0},
-        {
-            "type": "message_delta",
-            "delta": {"stop_reason": body["stop_reason"]},
-            "usage": {name: usage[name] for name in ("input_tokens", "output_tokens")},
-        },
-        {"type": "message_stop"},
-    ]
+def _named_events(events):
     return "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode()
 
 
-def _as_ollama_stream(request, body):
+def _as_anthropic_stream(request, body, failure):
+    usage = body["usage"]
+    start = body | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    events = [{"type": "message_start", "message": start}]
+    for index, block in enumerate(body["content"]):
+        events += [event | {"index": index} for event in _block_events(block)]
+    if failure:
+        error = {"type": "overloaded_error", "message": failure}
+        return _named_events([*events, {"type": "error", "error": error}])
+    end = {
+        "type": "message_delta",
+        "delta": {"stop_reason": body["stop_reason"]},
+        "usage": {name: usage[name] for name in ("input_tokens", "output_tokens")},
+    }
+    return _named_events([*events, end, {"type": "message_stop"}])
+
+
+def _block_events(block):
+    if block["type"] == "text":
+        whole, empty, delta, field = block["text"], {"text": ""}, "text_delta", "text"
+    elif block["type"] == "thinking":
+        whole, empty = block["thinking"], {"thinking": "", "signature": ""}
+        delta, field = "thinking_delta", "thinking"
+    else:
+        whole, empty = json.dumps(block["input"]), {"input": {}}
+        delta, field = "input_json_delta", "partial_json"
+    deltas = [{"type": delta, field: piece} for piece in (whole[:2], whole[2:])]
+    if "signature" in block:
+        deltas.append({"type": "signature_delta", "signature": block["signature"]})
+    return [
+        {"type": "content_block_start", "content_block": block | empty},
+        *({"type": "content_block_delta", "delta": delta} for delta in deltas),
+        {"type": "content_block_stop"},
+    ]
+
+
+def _as_responses_stream(request, body, failure):
+    start = body | {"status": "in_progress", "output": [], "usage": None}
+    events = [{"type": "response.created", "response": start}]
+    for index, item in enumerate(body["output"]):
+        events += [event | {"output_index": index} for event in _item_events(item)]
+    if failure:
+        events.append({"type": "error", "code": "server_error", "message": failure, "param": None})
+    else:
+        events.append({"type": "response.completed", "response": body})
+    return _named_events(event | {"sequence_number": n} for n, event in enumerate(events))
+
+
+def _item_events(item):
+    if item["type"] == "message":
+        (part,), empty = item["content"], {"content": []}
+        text, at = part["text"], {"content_index": 0, "logprobs": []}
+        inner = [
+            {"type": "response.content_part.added", "part": part | {"text": ""}, **at},
+            {"type": "response.output_text.delta", "delta": text[:2], **at},
+            {"type": "response.output_text.delta", "delta": text[2:], **at},
+            {"type": "response.output_text.done", "text": text, **at},
+            {"type": "response.content_part.done", "part": part, **at},
+        ]
+    else:
+        text, empty, kind = item["arguments"], {"arguments": ""}, "response.function_call_arguments"
+        inner = [
+            {"type": f"{kind}.delta", "delta": text[:2]},
+            {"type": f"{kind}.delta", "delta": text[2:]},
+            {"type": f"{kind}.done", "name": item["name"], "arguments": text},
+        ]
+    return [
+        {"type": "response.output_item.added", "item": item | empty | {"status": "in_progress"}},
+        *(event | {"item_id": item["id"]} for event in inner),
+        {"type": "response.output_item.done", "item": item},
+    ]
+
+
+def _as_ollama_stream(request, body, failure):
     text = body["message"]["content"]
     first = {"model": body["model"], "message": body["message"] | {"content": text[:2]}}
     last = body | {"message": {"role": "assistant", "content": text[2:]}}
+    last = {"error": failure} if failure else last
     return "".join(json.dumps(line) + "\n" for line in (first | {"done": False}, last)).encode()
 
 
-def _as_stream(request, body):
+def _as_stream(request, body, failure):
     (choice,), usage = body.pop("choices"), body.pop("usage", None)
     text, calls = choice["message"]["content"] or "", choice["message"].get("tool_calls")
     deltas = [{"role": "assistant", "content": text[:2]}, {"content": text[2:]}]
@@ -276,10 +375,19 @@ def _as_stream(request, body):
         pieces.append({"function": {"arguments": arguments[3:]}})
         deltas += [{"tool_calls": [piece | {"index": index}]} for piece in pieces]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    chunks.append(
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
-    )
-    if request.body.get("stream_options"):
-        chunks.append({"choices": [], "usage": usage})
+    if not failure:
+        end = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+        chunks.append({"choices": [end]})
+        if request.body.get("stream_options"):
+            chunks.append({"choices": [], "usage": usage})
     lines = [json.dumps(body | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
-    return "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]).encode()
+    error = {"error": {"type": "server_error", "message": failure}}
+    lines.append(json.dumps(error) if failure else "[DONE]")
+    return "".join(f"data: {line}\n\n" for line in lines).encode()
+
+
+_STREAMS = {
+    "messages": _as_anthropic_stream,
+    "responses": _as_responses_stream,
+    "chat": _as_ollama_stream,
+}
