@@ -10,7 +10,7 @@ from urusilla_core.base import canonical, redaction
 from urusilla_core.base.memo import Memo
 from urusilla_core.chat import Body, Message, Request, ToolCall
 from urusilla_core.runtime.calls import LoggedCall
-from urusilla_core.runtime.masking import named_secrets, secret_columns, secret_names
+from urusilla_core.runtime.masking import named_secrets, scanning, secret_columns, secret_names
 
 # A provider checks these when they are sent back, and they hold nothing of the app's.
 _SIGNATURES = ("signature", "thought_signature")
@@ -18,25 +18,52 @@ _SIGNATURES = ("signature", "thought_signature")
 
 @Memo
 def _text(text: str) -> str:
-    text = secret_columns.mask_columns(canonical.as_unicode(text))
-    return redaction.mask_keys(named_secrets.mask_named(text))
+    for rule in (secret_columns, named_secrets):
+        text = scanning.edited(text, rule.edits(text))
+    return "".join(redaction.mask_keys(canonical.as_unicode(p)) for p in scanning.pieces(text))
 
 
 def masked(value: Any) -> Any:
     """Plain data, with each text masked by what it holds and by the name that it stands under."""
+    return _under("", value)
+
+
+def _under(name: str, value: Any, is_hidden: bool = False) -> Any:
     if isinstance(value, dict):
-        return {key: _under(key, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [masked(item) for item in value]
+        fields = {}
+        for key, item in value.items():
+            hides = secret_names.holds_secrets(str(key)) and name != "properties"  # of a schema
+            if key in ("rows", "data", "values"):
+                item = _rows(value.get("columns"), item)
+            fields[key] = _under(str(key), item, is_hidden or hides)
+        return fields
+    if isinstance(value, list | tuple):
+        if len(value) == 2 and name != "enum" and secret_names.is_pair(*value):
+            return [value[0], redaction.MASK]
+        items = [value[0], *_rows(value[0], list(value[1:]))] if value else []
+        return [_under(name, item, is_hidden) for item in items]
+    if isinstance(value, str) and name in _SIGNATURES and not is_hidden:
+        return canonical.as_unicode(value)
+    if _is_secret(name, value, is_hidden):
+        return redaction.MASK
     return _text(value) if isinstance(value, str) else value
 
 
-def _under(name: str, value: Any) -> Any:
-    if isinstance(value, str) and name in _SIGNATURES:
-        return canonical.as_unicode(value)
-    if isinstance(value, str) and secret_names.is_secret(str(name), value):
-        return redaction.MASK
-    return masked(value)
+def _is_secret(name: str, value: Any, is_hidden: bool = False) -> bool:
+    is_plain = isinstance(value, str | int | float) and not isinstance(value, bool)
+    return is_plain and (is_hidden or secret_names.is_secret(name, str(value)))
+
+
+def _rows(header: Any, rows: Any) -> Any:
+    if not (isinstance(header, list) and secret_names.is_header(header) and isinstance(rows, list)):
+        return rows
+    names = dict(enumerate(header))
+    return [
+        [redaction.MASK if _is_secret(names.get(n, ""), c) else c for n, c in enumerate(row)]
+        if isinstance(row, list | tuple)
+        else row
+        for row in rows
+    ]
 
 
 def masked_message(message: Message) -> Message:

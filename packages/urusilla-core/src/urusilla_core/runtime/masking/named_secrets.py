@@ -4,20 +4,25 @@ Data that parsed before still parses.
 """
 
 import re
+from collections.abc import Iterator
 
 from urusilla_core.base.redaction import MASK
-from urusilla_core.runtime.masking.secret_names import is_secret
+from urusilla_core.runtime.masking.scanning import QUOTED, STEP, Edit, leaves, stems
+from urusilla_core.runtime.masking.secret_names import holds_secrets, is_pair, is_secret
 
-_STEM = re.compile(r"pass|pwd|secret|key|token|cookie|credential|authorization")
 _REST_OF_NAME = re.compile(
-    r"""(?x) ([a-z0-9_-]{0,16}+) (\\*+["'])?
+    r"""(?aix) ([a-z0-9_-]{0,16}+) (\\*+["'])?
     (?: (?:\]|\*\*)? [ \t]{0,40}+ (?::\ \w{1,12}\ (?==))? (:=|:|=>?(?!=)|>(?=[^<]{1,500}</))
         (?:\*\*\ )? \s{0,40}+ (?:\{\s*+\\*+["']value\\*+["']:\s*+)?
+      | (,) (?:\s|\\+n){0,40}+ (?=b?\\*+["'][^"']++["'](?:\s|\\+n)*+[])])  # ("x-api-key", "…")
       | ,(?:\s|\\+n){0,40}+\\*+["']value\\*+["']:\s*+ )  # {"name": "DB_PASSWORD", "value": …}"""
 )
-_START_OF_NAME = re.compile(r"(?:(?:api|access|private|secret) )?[a-z0-9_.-]{0,40}\Z")
-_OPENING_QUOTE = re.compile(r"""(\[\s*+(?:\\+n\s*+)?|SecretStr\(|[bru]|"{2}(?="))?(\\*+)(["'`])""")
-_NEXT_ITEM = re.compile(r"""\s*+,\s*+(?:\\+n\s*+)?()(\\*+)(["'])""")
+_START_OF_NAME = re.compile(r"(?ai)(?:(?:api|access|private|secret) )?[a-z0-9_.-]{0,40}\Z")
+_FIRST_ITEM = re.compile(rf'(\[\s*+(?:\\+n\s*+)?|SecretStr\(|[bru]|""(?="))?{QUOTED}')
+_NEXT_ITEM = re.compile(rf"\s*+,\s*+(?:\\+n\s*+)?{QUOTED}")
+_OBJECT = re.compile(r"\{|\[(?=(?:\s|\\+n)*+\{)")
+_YAML_BLOCK = re.compile(r"[ \t]*+([|>][-+\d]{0,2})?[ \t]*+\r?(?=\n)")
+_YAML_LINE = re.compile(r"\s*\n( *+)((?:- +)?(?:[\w.-]++:(?: +|(?=\r?\n)))?)([^\r\n]*+)")
 _PLAIN_VALUE = re.compile(r"""[^\s"'\\,;&()\[\]{}<>]++""")
 # A password may hold any mark, so it ends only at a space or a quote, or where a next field begins.
 _BARE_VALUE = re.compile(
@@ -28,55 +33,58 @@ _COOKIES = re.compile(r"""[\w.-][^\s"'\\;]*+(?:; ?[\w.-]++=[^\s"'\\;]*+)*+""")
 _CALL_OR_INDEX = re.compile(
     r"""[A-Za-z_][\w.]*+[(\[](?:\\*["']|[^\n()\[\]]{0,80}+[()\[\]](?!\w))"""
 )
-_LONGEST_VALUE = 65_536
+_IN_A_URL = re.compile(r"(?i)(?:[?&]|&amp;)(?:key|sig|(?:x-\w+-)?signature)\Z")
 _ENOUGH_TO_JUDGE = 200  # or a text of many names and no spaces would be read again for each
 
 _NO_VALUE = {"none", "null", "true", "false", "str", "string", "undefined", ""}
 
 
-def mask_named(text: str) -> str:
-    # Lower case with every character in its place, which str.lower() does not promise.
-    lower = text.encode("ascii", "replace").decode().lower()
-    pieces, at = [], 0
-    for stem in _STEM.finditer(lower):
-        if stem.start() < at or not (rest := _REST_OF_NAME.match(lower, stem.end())):
+def edits(text: str) -> Iterator[Edit]:
+    done = 0
+    for start, end in stems(text):
+        if start < done or not (rest := _REST_OF_NAME.match(text, end, end + STEP)):
             continue
-        before = _START_OF_NAME.search(lower, max(stem.start() - 40, 0), stem.start())
-        begins = before.start() if before else stem.start()
+        before = _START_OF_NAME.search(text, max(start - 40, 0), start)
+        begins = before.start() if before else start
         if rest[3] == ">" and text[begins - 1 : begins] not in ("<", ":"):  # an attribute, no tag
             continue
-        name = text[begins : rest.end(1)]
-        for start, end, mask in _values(text, name, rest):
-            pieces += [text[at:start], mask]
-            at = end
-    return "".join([*pieces, text[at:]])
+        for edit in _values(text, begins, rest):
+            yield edit
+            done = edit[1]
 
 
-def _values(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, int, str]]:
-    """Where the secrets under this name stand, and what takes the place of each."""
-    found, opening = [], _OPENING_QUOTE.match(text, rest.end())
-    if not opening:
-        return _bare_value(text, name, rest)
-    is_list = (opening[1] or "").startswith("[")
-    while opening and (end := _closing(text, opening.end(), opening[2], opening[3])) is not None:
-        if is_secret(name, text[opening.end() : end]):
-            found.append((opening.end(), end, MASK))
-        opening = _NEXT_ITEM.match(text, end + len(opening[2]) + 1) if is_list else None
-    return found
+def _values(text: str, begins: int, rest: re.Match[str]) -> Iterator[Edit]:
+    """The secrets under the name that begins here."""
+    name, at = text[begins : rest.end(1)], rest.end()
+    if rest[3] == "=" and _IN_A_URL.search(text, max(begins - 5, 0), rest.end(1)):
+        name = "api_key"
+    block = _YAML_BLOCK.match(text, rest.end(3), at + STEP) if rest[3] == ":" else None
+    if holds_secrets(name) and _OBJECT.match(text, at, at + STEP):
+        yield from (edit for _, edit in leaves(text, at + 1, rest[2] or ""))
+    elif (
+        block and not rest[2] and (is_secret(name, "a1b2c3d4") if block[1] else holds_secrets(name))
+    ):
+        yield from _indented(text, begins, block)
+    elif item := _FIRST_ITEM.match(text, at, at + STEP):
+        is_list = (item[1] or "").startswith("[")
+        while item:
+            if (is_pair if rest[4] else is_secret)(name, item["text"]):
+                yield *item.span("text"), MASK
+            item = _NEXT_ITEM.match(text, item.end(), item.end() + STEP) if is_list else None
+    elif not rest[4]:
+        yield from _bare_value(text, name, rest)
 
 
-def _closing(text: str, start: int, escapes: str, quote: str) -> int | None:
-    """Each level of quoting doubles the backslashes, and adds one before a quote."""
-    quote_or_break = re.compile(rf"(?<!\\)(\\*+){quote}|\n")
-    for found in quote_or_break.finditer(text, start, start + _LONGEST_VALUE):
-        if found[0] == "\n":
-            break
-        if len(found[1]) % (2 * len(escapes) + 2) == len(escapes):
-            return found.end() - 1 - len(escapes)
-    return None
+def _indented(text: str, begins: int, block: re.Match[str]) -> Iterator[Edit]:
+    """YAML's lines below a name: all of a text, or the values of a mapping."""
+    indent, at = begins - text.rfind("\n", max(begins - STEP, 0), begins) - 1, block.end()
+    while (line := _YAML_LINE.match(text, at, at + STEP)) and len(line[1]) > indent:
+        at = line.end()
+        if block[1] or line[3].strip("|>+-"):
+            yield line.start(2 if block[1] else 3), at, MASK
 
 
-def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, int, str]]:
+def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[Edit]:
     if rest[2]:  # after a name in quotes the text is data, whose marks are its own
         pattern = _PLAIN_VALUE
     else:
@@ -85,10 +93,15 @@ def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[tuple[int, in
     if not value or not is_secret(name, value[0]):
         return []
     following = text[value.end() : value.end() + 1]
-    is_code = _CALL_OR_INDEX.match(text, value.start())
+    is_code = _CALL_OR_INDEX.match(text, value.start(), value.end() + _ENOUGH_TO_JUDGE)
     if value[0].lower() in _NO_VALUE or is_code or "\n" in rest[0]:
         return []
     if rest[3] == ":" and not rest[2] and value[0].isalpha() and following in (" ", ","):  # prose
         return []
     quote = rest[2] or ""  # a number becomes text, in the quotes that its name has
-    return [(*(pattern.match(text, rest.end()) or value).span(), f"{quote}{MASK}{quote}")]
+    return [
+        (
+            *(pattern.match(text, rest.end(), rest.end() + STEP) or value).span(),
+            f"{quote}{MASK}{quote}",
+        )
+    ]

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Any
 
 from urusilla_core.base.redaction import MASK
 
@@ -24,6 +25,7 @@ _IF_IT_LOOKS_SECRET = re.compile(
     r"(?:token|cookies?|credentials?|authorization|\Apass|(?:account|client)_?key)\Z"
 )
 _VARIABLE_FOR_A_KEY = re.compile(r"[A-Z0-9_]+_KEY")
+_HTTP_HEADER = re.compile(r"(?i)x-|[\w-]*(?:api-key|subscription-key|authorization|cookie)")
 _PUBLIC = re.compile(r"0x[0-9a-fA-F]{40}|[0-9.:T-]{1,19}")  # a contract's address, a count, a date
 
 
@@ -42,8 +44,27 @@ def is_secret(name: str, value: str) -> bool:
     if _ALWAYS.search(words):
         return True
     if _VARIABLE_FOR_A_KEY.fullmatch(name):
-        return len(value) >= 20 and _looks_secret(value)
-    return bool(_IF_IT_LOOKS_SECRET.search(words)) and _looks_secret(value)
+        return len(value) >= 20 and _looks_secret(value[:1000])
+    return bool(_IF_IT_LOOKS_SECRET.search(words)) and _looks_secret(value[:1000])
+
+
+def is_pair(name: Any, value: Any) -> bool:
+    """Only HTTP's names count, or ["password", "email"] would be a pair."""
+    is_text = isinstance(name, str) and isinstance(value, str)
+    return is_text and bool(_HTTP_HEADER.match(name[:60])) and is_secret(name, value)
+
+
+def is_header(row: list[Any]) -> bool:
+    """Whether these are the names of a table's columns, and one of them may hold secrets."""
+    if not all(isinstance(name, str) and len(name) < 200 and name.count(" ") < 3 for name in row):
+        return False
+    names = [name for name in row if name]
+    is_table = len(names) > 1 and not is_pair(names[0], names[1])
+    return is_table and any(is_secret(name, "a1b2c3d4") for name in names)
+
+
+def holds_secrets(name: str) -> bool:
+    return _in_words(name[-60:]).rpartition("_")[2] == "secrets"
 
 
 def _looks_secret(value: str) -> bool:
