@@ -9,7 +9,8 @@ import pytest
 import urusilla_core
 from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
 from support.apps import write_log
-from urusilla_core.reporting.excerpt import excerpt
+from urusilla_core.reporting.blocks import Table
+from urusilla_core.reporting.preflight_view import excerpt
 from urusilla_core.reporting.terminal import Terminal
 
 pytestmark = pytest.mark.usefixtures("synthetic")
@@ -197,5 +198,5 @@ def test_an_own_text_without_the_values_names_is_warned_of(study, text, warns):
 
 def test_a_piped_table_is_neither_cut_nor_folded(capsys):
     row = ["a-long-name-" * 4, *["12,345,678"] * 6, "COSTS MONEY"]
-    Terminal().table(["Policy", *["Some long heading"] * 6, "Note"], [row])
+    Terminal().show([Table(["Policy", *["Some long heading"] * 6, "Note"], [row])])
     assert capsys.readouterr().out.splitlines()[2].split() == " ".join(row).split()

@@ -10,7 +10,7 @@ from support.scripted import Profile, scripted
 from support.studies import lookups, orders
 from urusilla_core import RunStopped
 from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
-from urusilla_core.reporting.findings.summary import roughly
+from urusilla_core.reporting.text import roughly
 
 pytestmark = pytest.mark.usefixtures("synthetic")
 

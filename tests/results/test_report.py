@@ -7,7 +7,7 @@ import pytest
 from support.provider import Reply
 from support.scripted import Profile, scripted
 from support.studies import sums
-from urusilla_core.reporting import pages
+from urusilla_core.reporting import trials
 
 HOSTILE = '=HYPERLINK("x")</pre><img src=x onerror="document.title=1">[bold red]\x1b[2J\x9b\u202e'
 CUT_OFF = """[...document.querySelectorAll("main *")]
@@ -100,7 +100,7 @@ def test_the_page_in_a_browser(mixed, cli, tmp_path, browse):
 def test_a_large_runs_page_keeps_failures_and_its_filter_survives_back(
     study, provider, cli, tmp_path, browse, monkeypatch
 ):
-    monkeypatch.setattr(pages, "MAX_LISTED_SETS", 5)
+    monkeypatch.setattr(trials, "MAX_LISTED_SETS", 5)
     profiles = {"now": Profile(90, wrong=[7]), "b": Profile(60, wrong=[7, 8, 11])}
     made = scripted(study, provider, 12, profiles)
     made.run()

@@ -8,7 +8,7 @@ from urusilla_core.api import PathLike
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat.billing import Prices, read_prices
-from urusilla_core.reporting import audit_view, comparison_view, pages
+from urusilla_core.reporting import audit_view, comparison_view
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic import audit as auditing
 from urusilla_core.traffic import comparison
@@ -48,8 +48,9 @@ def audit(
         )
     found = auditing.audit(open_logs(logs, tools, progress), prices_of(price), policies)
     if html:
-        page = pages.render("audit.html", audit=found, view=audit_view)
-        files.export(Path(html), page, pages.MARK)
+        from urusilla_core.reporting import pages
+
+        pages.write(html, audit_view.TITLE, audit_view.blocks(found))
     return files.as_document(found)
 
 
@@ -74,6 +75,7 @@ def compare(
     opened = [open_logs(each, tools, progress) for each in logs]
     found = comparison.compare(opened, prices_of(price), margin, prices_of(price_after))
     if html:
-        page = pages.render("comparison.html", found=found, view=comparison_view)
-        files.export(Path(html), page, pages.MARK)
+        from urusilla_core.reporting import pages
+
+        pages.write(html, comparison_view.TITLE, comparison_view.blocks(found))
     return files.as_document(found)

@@ -124,11 +124,12 @@ def export_report(
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
-        from urusilla_core.reporting.pages import MARK, report_page
+        from urusilla_core.reporting import pages, report_view
 
-        files.export(Path(html), report_page(analysis, tasks_per_month), MARK)
+        blocks = report_view.blocks(analysis, tasks_per_month, in_full=True)
+        pages.write(html, analysis.result.study, blocks, tagline="what to send")
     if csv:
-        from urusilla_core.reporting.trials_csv import trials_csv
+        from urusilla_core.reporting.trials import trials_csv
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     if policy:

@@ -15,6 +15,10 @@ import msgspec
 
 import urusilla_core as api
 from urusilla_core.base.errors import InputError, UrusillaError
+from urusilla_core.reporting.blocks import (
+    Code,
+    Facts,
+)
 from urusilla_core.reporting.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -51,29 +55,26 @@ def _print_result(
 ) -> None:
     from urusilla_core.api.studies import report_document
     from urusilla_core.reporting import report_view
-    from urusilla_core.reporting.findings.next_step import next_step
 
-    out, policy = Terminal(stderr=arguments.json), getattr(arguments, "policy", None)
+    wrote = [f"Wrote {path}" for path in written]
     if arguments.json:
         _print_json(report_document(analysis, volume))
-    else:
-        report_view.show(out, analysis.result, volume)
-        out.say(f"Run folder: {analysis.run.folder}")
-        report_view.show_how_to_apply(out, analysis.result, policy)
-    for path in written:
-        out.say(f"Wrote {path}")
-    if not arguments.json:
-        out.say(f"\n{next_step(analysis.result, shlex.quote(arguments.folder), policy)}")
-
-
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names}
+        for line in wrote:
+            Terminal(stderr=True).say(line)
+        return
+    policy = getattr(arguments, "policy", None)
+    blocks = report_view.blocks(analysis, volume, shlex.quote(arguments.folder), policy)
+    Terminal().show([*blocks, Code([f"Run folder: {analysis.run.folder}", *wrote])])
 
 
 def _progress() -> Callable[[int, float], None]:
     from urusilla_core.reporting.progress import ReadingProgress
 
     return ReadingProgress()
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
 
 
 def init_command(arguments: Namespace) -> None:
@@ -103,7 +104,7 @@ def audit_command(arguments: Namespace) -> None:
         for flag in ("tools", "price"):
             if value := getattr(arguments, flag):
                 source += [f"--{flag}", value]
-        audit_view.show(Terminal(), msgspec.convert(found, Audit), shlex.join(source))
+        Terminal().show(audit_view.blocks(msgspec.convert(found, Audit), shlex.join(source)))
 
 
 def compare_command(arguments: Namespace) -> None:
@@ -119,7 +120,7 @@ def compare_command(arguments: Namespace) -> None:
     if arguments.json:
         _print_json(found)
     else:
-        comparison_view.show(Terminal(), msgspec.convert(found, Comparison))
+        Terminal().show(comparison_view.blocks(msgspec.convert(found, Comparison)))
     if limit is None:
         return
     if (growth := found["growth_percent"]) is None:
@@ -144,14 +145,15 @@ def preflight_command(arguments: Namespace) -> None:
     if arguments.json:
         _print_json(summary)
     else:
-        preflight_view.show(Terminal(), msgspec.convert(summary, Preflight), arguments.folder)
+        Terminal().show(
+            preflight_view.blocks(msgspec.convert(summary, Preflight), arguments.folder)
+        )
 
 
 def _ask_for_approval(receipt: "Receipt") -> str:
     from urusilla_core.reporting.preflight_view import receipt_facts
 
-    out = Terminal(stderr=True)
-    out.facts(receipt_facts(receipt))
+    Terminal(stderr=True).show([Facts(receipt_facts(receipt))])
     print("Approve these calls? Type yes: ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline().strip().lower()
     return receipt.approval_code if answer in ("y", "yes", receipt.approval_code) else ""
@@ -269,7 +271,7 @@ def board_command(arguments: Namespace) -> None:
     if arguments.json:
         _print_json([each.as_json() for each in listed])
     else:
-        board_view.show(Terminal(), listed)
+        Terminal().show(board_view.blocks(listed))
         _print_paths([index] if index else [])
 
 

@@ -4,38 +4,27 @@ The saving runs up the page, so that the arms' names can stand in a column besid
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from urusilla_core.analysis.result import Candidate, Recommendation, Result
+from urusilla_core.reporting.blocks import (
+    Block,
+    Point,
+    Scatter,
+    Section,
+    Text,
+)
+from urusilla_core.reporting.text import (
+    listed,
+)
 
-HEIGHT, TOP, BOTTOM = 300, 26, 256
-LEFT, RIGHT, LABELS = 14.0, 60.0, 65.0
 _LABEL_GAP = 17
 _LABEL_LENGTH = 13
 _LOWEST_SAVING = -100  # a dearer arm lies on the edge, rather than squeeze every other
+_CAPTION = (
+    "Higher and further right is better. The ringed point is the baseline. Lines reach each arm's "
+    "likely range of saving, and its success at worst. Shading marks a loss beyond your margin."
+)
 _BASELINE = Candidate("open", 0, (0, 0), 0, 0)
-
-
-class Point(NamedTuple):
-    name: str
-    label: str
-    role: str  # baseline, chosen, unsafe or other
-    x: float
-    y: float
-    x_at_worst: float
-    saving: tuple[float, float]
-    is_bounded: bool  # its saving is known only to lie within `saving`
-    label_y: float = 0
-
-
-@dataclass(frozen=True)
-class Chart:
-    points: list[Point]
-    saving_ticks: dict[str, float]
-    success_ticks: dict[str, float]
-    margin_x: float
-    left_out: list[str]
 
 
 def _ticks(values: list[float], most: int) -> list[float]:
@@ -58,11 +47,11 @@ def _saving(candidate: Candidate) -> tuple[float, float, float] | None:
     return value, *(ends or (value, value))
 
 
-def chart(result: Result, advice: Recommendation) -> Chart | None:
+def chart(result: Result, advice: Recommendation) -> Block:
     every = {advice.baseline: _BASELINE, **advice.candidates}
     savings = {name: saving for name, each in every.items() if (saving := _saving(each))}
     if not result.arms[advice.baseline].safe_successes:
-        return None
+        return Section("", [Text("No arm has a saving to draw.", "note")], page_only=True)
     margin = -result.success_margin_points
     heights = [max(end, _LOWEST_SAVING) for each in savings.values() for end in each]
     widths = [
@@ -72,11 +61,17 @@ def chart(result: Result, advice: Recommendation) -> Chart | None:
 
     def y(saving: float) -> float:
         low, high = saving_ticks[0], saving_ticks[-1]
-        return round(BOTTOM - (max(saving, low) - low) / (high - low) * (BOTTOM - TOP), 1)
+        return round(
+            Scatter.BOTTOM
+            - (max(saving, low) - low) / (high - low) * (Scatter.BOTTOM - Scatter.TOP),
+            1,
+        )
 
     def x(points: float) -> float:
         low, high = success_ticks[0], success_ticks[-1]
-        return round(LEFT + (points - low) / (high - low) * (RIGHT - LEFT), 2)
+        return round(
+            Scatter.LEFT + (points - low) / (high - low) * (Scatter.RIGHT - Scatter.LEFT), 2
+        )
 
     roles, points = {advice.arm: "chosen", advice.baseline: "baseline"}, []
     for name, (value, low, high) in savings.items():
@@ -87,6 +82,7 @@ def chart(result: Result, advice: Recommendation) -> Chart | None:
                 name,
                 f"{_label(shown, 7)} unsafe" if is_unsafe else _label(shown, _LABEL_LENGTH),
                 "unsafe" if is_unsafe else roles.get(name, "other"),
+                name == advice.baseline,
                 x(every[name].success_points),
                 y(value),
                 x(every[name].success_points_at_worst),
@@ -94,21 +90,30 @@ def chart(result: Result, advice: Recommendation) -> Chart | None:
                 every[name].saving_percent is None,
             )
         )
-    return Chart(
+    caption = _CAPTION
+    if any(point.is_bounded for point in points):
+        caption += (
+            " A hollow point has calls of unknown cost, and stands at the least that it can save."
+        )
+    if left_out := [name for name in every if name not in savings]:
+        caption += f" Not drawn, for want of a cost per task: {listed(left_out)}."
+    return Scatter(
+        f"{advice.objective.capitalize()} saved",
+        f"Change in {result.grader.wording.rate}, points",
         _with_labels(points),
         {f"{tick:g}%": y(tick) for tick in saving_ticks},
         {f"{tick:+g}" if tick else "0": x(tick) for tick in success_ticks},
         x(margin),
-        [name for name in every if name not in savings],
+        caption,
     )
 
 
 def _with_labels(points: list[Point]) -> list[Point]:
     """Each label as level with its point as the others allow."""
     points = sorted(points, key=lambda point: point.y)
-    gap, heights = min(_LABEL_GAP, (BOTTOM - TOP) / len(points)), list[float]()
+    gap, heights = min(_LABEL_GAP, (Scatter.BOTTOM - Scatter.TOP) / len(points)), list[float]()
     for point in points:
-        heights.append(max(point.y, heights[-1] + gap if heights else TOP))
-    lowest = [BOTTOM - gap * n for n in reversed(range(len(points)))]
+        heights.append(max(point.y, heights[-1] + gap if heights else Scatter.TOP))
+    lowest = [Scatter.BOTTOM - gap * n for n in reversed(range(len(points)))]
     placed = zip(points, heights, lowest, strict=True)
     return [point._replace(label_y=min(height, limit)) for point, height, limit in placed]

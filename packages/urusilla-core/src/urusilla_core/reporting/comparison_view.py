@@ -1,14 +1,22 @@
-"""A comparison of whole conversations, in a terminal and as a page."""
+"""A comparison of whole conversations."""
 
 from collections.abc import Iterator
 
 from urusilla_core.base.canonical import clip
-from urusilla_core.reporting.findings.summary import amount, counted, roughly
-from urusilla_core.reporting.tables import Grid
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.blocks import (
+    Block,
+    Card,
+    Next,
+    Section,
+    Table,
+    Text,
+    texts,
+)
+from urusilla_core.reporting.text import amount, counted, roughly
 from urusilla_core.traffic.comparison.result import Comparison, Side
 
-KEY = (
+TITLE = "Before and after"
+_KEY = (
     "The table's ranges are 95% intervals over conversations. The verdict's are 97.5%, since it "
     "tests both cost and success. A cost per success includes the failures."
 )
@@ -36,7 +44,20 @@ _DOUBTS = {
 }
 
 
-def side_names(found: Comparison) -> tuple[str, str]:
+def blocks(found: Comparison) -> list[Block]:
+    findings = [
+        Text(headline(found), "lead"),
+        *texts(_warnings(found), "warning"),
+        *texts(_details(found)),
+    ]
+    return [
+        Card("verdict", [Card(found.verdict, findings), _next_step(found)]),
+        Section("Whole conversations", [figures(found), Text(_KEY, "note")]),
+        Section("What changed", [_changes(found)] if found.changes else []),
+    ]
+
+
+def _side_names(found: Comparison) -> tuple[str, str]:
     return ("Unchanged", "With the policy") if found.randomised else ("Before", "After")
 
 
@@ -76,7 +97,7 @@ def _success(found: Comparison) -> Iterator[str]:
         )
 
 
-def warnings(found: Comparison) -> Iterator[str]:
+def _warnings(found: Comparison) -> Iterator[str]:
     if not found.randomised:
         yield (
             "These two logs were not randomised. Other users, tasks or days could explain a "
@@ -91,7 +112,7 @@ def warnings(found: Comparison) -> Iterator[str]:
     yield from found.warnings
 
 
-def details(found: Comparison) -> Iterator[str]:
+def _details(found: Comparison) -> Iterator[str]:
     sides = found.before, found.after
     if found.conversations_needed:
         yield (
@@ -119,26 +140,22 @@ def details(found: Comparison) -> Iterator[str]:
         yield f"For {counted(projected, 'call')}, the cached share is our projection."
 
 
-def next_step(found: Comparison) -> str:
+def _next_step(found: Comparison) -> Next:
     if found.verdict == "better" and found.randomised:
-        return "Next: raise the policy's `share`, record again, and run: urusilla-lab compare LOG"
+        return Next("Next: raise the policy's `share`, record again, and run", "compare LOG")
     if found.verdict == "better":
-        return "Next: to find a further saving, run: urusilla-lab audit AFTER"
+        return Next("Next: to find a further saving, run", "audit AFTER")
     if found.verdict == "worse":
-        return "Next: undo the change. To see what else to try, run: urusilla-lab audit LOG"
+        return Next("Next: undo the change. To see what else to try, run", "audit LOG")
     if found.unclear_because == "other-model":
-        return "Next: urusilla-lab compare BEFORE AFTER --price … --price-after …"
+        return Next("Next", "compare BEFORE AFTER --price … --price-after …")
     logs = "LOG" if found.randomised else "BEFORE AFTER"
-    return (
-        f"Next: record more conversations with their outcomes, and run: urusilla-lab compare {logs}"
-    )
+    return Next("Next: record more conversations with their outcomes, and run", f"compare {logs}")
 
 
-def figures(found: Comparison) -> Grid:
+def figures(found: Comparison) -> Table:
     def shown(name: str, value: float) -> str:
-        return (
-            amount(str(value)) if "cost" in name else f"{value:,.{0 if 'tokens' in name else 1}f}"
-        )
+        return amount(value) if "cost" in name else f"{value:,.{0 if 'tokens' in name else 1}f}"
 
     def cell(side: Side, name: str) -> str:
         if (value := getattr(side, name)) is None:
@@ -153,12 +170,12 @@ def figures(found: Comparison) -> Grid:
         if found.prices or "cost" not in name
     ]
     counts = ["Conversations", *(f"{each.conversations:,}" for each in sides)]
-    return Grid(["", *side_names(found)], [counts, *rows])
+    return Table(["", *_side_names(found)], [counts, *rows])
 
 
-def changes(found: Comparison) -> Grid:
-    return Grid(
-        ["What changed, in tokens a conversation", *side_names(found), "Change"],
+def _changes(found: Comparison) -> Table:
+    return Table(
+        ["What changed, in tokens a conversation", *_side_names(found), "Change"],
         [
             [
                 c.name if c.kind == "part" else f"{c.kind} {clip(c.name, 40)}",
@@ -169,17 +186,3 @@ def changes(found: Comparison) -> Grid:
             for c in found.changes
         ],
     )
-
-
-def show(out: Terminal, found: Comparison) -> None:
-    out.prose(headline(found), "bold")
-    for line in warnings(found):
-        out.prose(line, "bold yellow")
-    for line in details(found):
-        out.prose(line)
-    out.say()
-    out.table(*figures(found))
-    if found.changes:
-        out.table(*changes(found))
-    out.prose(KEY, "dim")
-    out.prose(next_step(found))

@@ -1,107 +1,151 @@
-"""The report in a terminal."""
+"""A study's report."""
 
-from urusilla_core.analysis.result import RESULT_FORMAT, Result
-from urusilla_core.reporting import tables, text
-from urusilla_core.reporting.findings import applying, explanations, summary, traffic
-from urusilla_core.reporting.findings.decision import decisions
+from collections.abc import Iterator
+from decimal import Decimal
+
+from urusilla_core.analysis.result import Result
+from urusilla_core.analysis.staging import Analysed
+from urusilla_core.reporting import chain_view, tables, trials
+from urusilla_core.reporting.blocks import (
+    Block,
+    Card,
+    Code,
+    Facts,
+    Section,
+    Shares,
+    Text,
+    texts,
+)
+from urusilla_core.reporting.chart import chart
+from urusilla_core.reporting.findings import explanations, traffic
+from urusilla_core.reporting.findings.applying import lines_to_paste
+from urusilla_core.reporting.findings.decision import decisions, next_step
 from urusilla_core.reporting.findings.senders import sender_lines
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.text import (
+    amount,
+    counted,
+)
+from urusilla_core.running.journal.entries import Amount
 
-_MOST_DISAGREEMENTS = 10
-_MARKS = {True: "yes", False: "NO", None: "-"}
-
-
-def show(out: Terminal, result: Result, tasks_per_month: int | None = None) -> None:
-    out.say(text.subject(result))
-    out.say()
-    for decision in decisions(result):
-        model = f"{decision.model}: " if decision.model else ""
-        out.prose(model + decision.headline, "bold")
-        for warning in decision.warnings:
-            out.prose(warning, "bold yellow")
-        for detail in decision.details:
-            out.prose(detail)
-        out.say()
-    if not result.complete:
-        out.prose(text.why_stopped(result), "yellow")
-    for line in (
-        *explanations.money_notes(result, tasks_per_month),
-        *explanations.arm_notes(result),
-    ):
-        out.prose(line)
-    for flag in result.flags:
-        out.prose(f"Warning: {flag}", "yellow")
-    out.say()
-    if result.arms:
-        _show_figures(out, result, tasks_per_month)
-    if result.hops:
-        _show_chain(out, result)
-    _section(out, "Revisions", explanations.revision_lines(result))
-    out.facts(text.spending(result))
+_FEW_DISAGREEMENTS, _MOST_DISAGREEMENTS = 10, 300
 
 
-def show_how_to_apply(out: Terminal, result: Result, policy_file: str | None) -> None:
-    if lines := applying.lines_to_paste(result, policy_file):
-        out.say("\nTo apply it in your app", "bold")
-        for line in lines:
-            out.say(line)
-
-
-def _show_figures(out: Terminal, result: Result, tasks_per_month: int | None) -> None:
-    for advice in result.each_recommendation():
-        out.table(*tables.standings(result, advice))
-    out.prose(tables.KEY, "dim")
-    out.say()
-    if result.agreement:
-        out.table(*tables.agreement_by_tool(result, result.agreement))
-        if result.agreement.disagreements:
-            out.table(*tables.disagreement_kinds(result, result.agreement))
-        out.prose(tables.AGREEMENT_KEY, "dim")
-        out.say()
-    if result.spend.priced:
-        out.table(*tables.money(result, tasks_per_month))
-        out.prose(tables.money_key(result), "dim")
-        out.say()
-    if tables.parts_used(result):
-        out.table(*tables.shares(result))
-    if "teaching" in tables.parts_used(result):
-        out.prose(explanations.TEACHING_KEY, "dim")
-        out.say()
-    _section(out, "Why the costs differ", list(explanations.why(result)))
-    failures = [
-        each
-        for line, reasons in explanations.failures(result).items()
-        for each in (line, *(f"  {reason}" for reason in reasons))
+def blocks(
+    analysis: Analysed,
+    tasks_per_month: int | None = None,
+    study: str = "STUDY",
+    policy_file: str | None = None,
+    *,
+    in_full: bool = False,
+) -> list[Block]:
+    """`study` is how the command line named it. `in_full` adds the lists that suit only a page."""
+    result = analysis.result
+    most = _MOST_DISAGREEMENTS if in_full else _FEW_DISAGREEMENTS
+    paste = lines_to_paste(result, policy_file)
+    return [
+        Text(subject(result), "note", verbatim=True),
+        Card("verdict", [*verdict(result, tasks_per_month), next_step(result, study, policy_file)]),
+        *(_figures(result, tasks_per_month, most) if result.arms else ()),
+        *chain_view.blocks(result),
+        Section("Revisions", texts(explanations.revision_lines(result), verbatim=True)),
+        Section("Trials", list(trials.blocks(analysis)) if in_full else [], on_paper=False),
+        Section("Spend and provenance", [Facts(_spending(result)), _provenance(result)]),
+        Section("To apply it in your app", [Code(paste)] if paste else []),
     ]
-    _section(out, "Writing and reading", list(sender_lines(result)))
-    _section(out, "Failures", failures)
-    _section(out, "Disagreements with the log", traffic.disagreements(result, _MOST_DISAGREEMENTS))
-    _section(out, "Unknown costs", list(explanations.unknown_costs(result)))
-    if result.hops or result.format != RESULT_FORMAT:
-        _section(
-            out,
-            "Pair by pair, as staged",
-            [summary.finding(c) for c in result.comparisons.values()],
-        )
 
 
-def _section(out: Terminal, title: str, lines: list[str]) -> None:
-    if lines:
-        out.say(title, "bold")
-        for line in lines:
-            out.prose(f"  {line}")
-        out.say()
+def verdict(result: Result, tasks_per_month: int | None = None) -> Iterator[Block]:
+    for each in decisions(result):
+        lead = Text(f"{each.model}: {each.headline}" if each.model else each.headline, "lead")
+        yield Card(each.action, [lead, *texts(each.warnings, "warning"), *texts(each.details)])
+    if not result.complete:
+        reason = result.stop_reason or "It is still running, or was killed."
+        yield Text(f"{reason} The `run` command goes on from here.", "warning")
+    yield from texts(explanations.money_notes(result, tasks_per_month))
+    yield from texts(explanations.arm_notes(result), "note")
+    yield from texts((f"Warning: {flag}" for flag in result.flags), "warning")
 
 
-def _show_chain(out: Terminal, result: Result) -> None:
-    out.say("seed", "bold")
-    for hop in result.hops:
-        stages = "  ".join(f"{name}: {_MARKS[ok]}" for name, ok in tables.hop_stages(hop).items())
-        out.say(f"  |\n  v\n{hop.id} ({hop.adapter}, {hop.model})", "bold")
-        for line in (stages, *tables.hop_notes(hop)):
-            out.say(f"  {line}")
-        if len(result.hops) > 1 and any(arm.trials for arm in hop.arms.values()):
-            costs = (f"{name} {summary.per_safe_task(arm)}" for name, arm in hop.arms.items())
-            out.say(f"  Tokens per safe task: {', '.join(costs)}.")
-    counts = (f"{name.replace('_', ' ')} {c.passed}/{c.of}" for name, c in result.funnel.items())
-    out.say(f"\nFunnel: {', '.join(counts)}\n")
+def _figures(result: Result, tasks_per_month: int | None, most: int) -> Iterator[Block]:
+    for advice in result.each_recommendation():
+        model = f": {result.arms[advice.baseline].model}" if result.recommendations else ""
+        drawn = [chart(result, advice), tables.standings(result, advice)]
+        yield Section(f"Saving against success{model}", drawn)
+    yield Text(tables.KEY, "note")
+    if agreement := result.agreement:
+        counts = [tables.agreement_by_tool(result, agreement)]
+        if agreement.disagreements:
+            counts.append(tables.disagreement_kinds(result, agreement))
+        yield Section("Agreement by tool", [*counts, Text(tables.AGREEMENT_KEY, "note")])
+    if result.spend.priced:
+        key = Text(tables.money_key(result), "note")
+        yield Section("Money", [tables.money(result, tasks_per_month), key])
+    yield Section("Where the tokens went", list(_shares(result)))
+    yield Section("Why the costs differ", texts(explanations.why(result)))
+    yield Section("Writing and reading", texts(sender_lines(result)))
+    yield Section("Failures", list(explanations.failures(result)))
+    yield Section("Disagreements with the log", traffic.disagreements(result, most), on_paper=False)
+    yield Section("Unknown costs", texts(explanations.unknown_costs(result)))
+    yield Section("More figures", [tables.calls(result)], folded=True, page_only=True)
+
+
+def _shares(result: Result) -> Iterator[Block]:
+    if not (parts := tables.parts_used(result)):
+        return
+    rows = []
+    for name, arm in result.arms.items():
+        total = f"{'≥ ' if arm.unknown_calls else ''}{sum(arm.tokens_by_part.values()):,}"
+        rows.append((name, arm.tokens_by_part, total))
+    yield Shares(rows, {part: explanations.PART_NAMES[part] for part in parts})
+    yield tables.shares(result)
+    if "teaching" in parts:
+        yield Text(explanations.TEACHING_KEY, "note")
+
+
+def _provenance(result: Result) -> Section:
+    facts = {
+        "Served model": ", ".join(result.served_models) or "unknown",
+        "Approval": result.approval_basis,
+        "Started": result.started_at,
+        "Plan": result.plan_sha256,
+        "Journal": f"{result.journal.entries} entries, ending in {result.journal.digest}",
+        "Versions": ", ".join(f"{name} {version}" for name, version in result.versions.items()),
+    }
+    return Section("", [Facts(facts)], page_only=True)
+
+
+def subject(result: Result) -> str:
+    taught = any(arm.urusilla_messages for arm in result.arms.values()) or result.capsule
+    teaching = "capsule (unsigned)" if result.capsule else result.teaching
+    return (
+        f"Study {result.study}: {counted(result.tasks, 'task')}"
+        + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
+        + f" on {', '.join(dict.fromkeys(result.models))}"
+        + f" through {', '.join(dict.fromkeys(result.adapters))}"
+        + (f". Urusilla's teaching: {teaching}" if taught else "")
+    )
+
+
+def _spending(result: Result) -> dict[str, str]:
+    def spent(each: Amount | None, always: bool = False) -> str:
+        if each is None or not (each.calls or always):
+            return ""
+        cost = "" if each.cost is None else f", {amount(each.cost)} {result.currency}"
+        return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
+
+    spend = result.spend
+    stated = [arm.provider_cost for arm in result.arms.values() if arm.provider_cost]
+    lines = {
+        "Earlier commitments": spent(spend.earlier_commitments, always=True),
+        "Current spend, where known": spent(spend.current, always=True),
+        "Reused from earlier revisions": f"{result.reused_calls:,} of the calls"
+        if result.reused_calls
+        else "",
+        "Charged, says the provider": f"{amount(sum(map(Decimal, stated), Decimal(0)))} USD"
+        if 0 < len(stated) == len(result.arms)
+        else "",
+        "Reserved for calls of unknown cost": spent(spend.unknown_reservations),
+        "Open reservations": spent(spend.open_reservations),
+        **explanations.ceilings(result.terms, result.currency),
+    }
+    return {label: line for label, line in lines.items() if line}

@@ -1,21 +1,22 @@
-"""The report's tables as rows of text, for the terminal and the page alike."""
-
-from typing import NamedTuple
+"""The report's tables, and their keys."""
 
 from urusilla_core.analysis.ledger import PARTS
 from urusilla_core.analysis.result import (
     Agreement,
     ArmResult,
-    Comparison,
-    HopResult,
     Recommendation,
     Result,
     ToolAgreement,
 )
+from urusilla_core.reporting.blocks import Table
 from urusilla_core.reporting.findings.decision import STANDINGS
-from urusilla_core.reporting.findings.explanations import PART_NAMES, is_control, per_month
-from urusilla_core.reporting.findings.summary import amount, number, per_safe_task
-from urusilla_core.reporting.text import percent, span
+from urusilla_core.reporting.findings.explanations import (
+    PART_NAMES,
+    is_control,
+    per_month,
+    per_safe_task,
+)
+from urusilla_core.reporting.text import amount, number, percent, span
 
 KEY = (
     "Tokens per safe task is all that an arm spent, failures included, over the tasks that it "
@@ -40,13 +41,8 @@ def money_key(result: Result) -> str:
     return "Amounts per million and per month are at full prices, with no cache discount."
 
 
-class Grid(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
-
-
-def costs(arms: dict[str, ArmResult]) -> Grid:
-    return Grid(
+def costs(arms: dict[str, ArmResult]) -> Table:
+    return Table(
         ["Arm", "Tokens per safe task", "95% interval", "Safe successes", "Total tokens", "Calls"],
         [
             [
@@ -62,28 +58,7 @@ def costs(arms: dict[str, ArmResult]) -> Grid:
     )
 
 
-def comparisons(compared: dict[str, Comparison]) -> Grid:
-    def signed(value: float | None, verdict: str) -> str:
-        missing = "unknown" if verdict == "unmeasured" else "n/a"
-        return missing if value is None else f"{value:+,.1f}"
-
-    return Grid(
-        ["Comparison", "Saving %", "95% interval", "Success points", "95% interval", "Verdict"],
-        [
-            [
-                f"{each.candidate} vs {each.baseline}",
-                signed(each.saving_percent, each.verdict),
-                span(each.saving_interval, "+,.1f"),
-                signed(each.success_difference_points, each.verdict),
-                span(each.success_interval, "+.1f"),
-                each.verdict,
-            ]
-            for each in compared.values()
-        ],
-    )
-
-
-def arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResult]:
+def _arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResult]:
     """Those that one decision is about."""
     if result.decides_across_models:
         return result.arms
@@ -91,7 +66,7 @@ def arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResul
     return {name: arm for name, arm in result.arms.items() if arm.model == model}
 
 
-def standings(result: Result, advice: Recommendation | None) -> Grid:
+def standings(result: Result, advice: Recommendation | None) -> Table:
     def against_baseline(name: str) -> list[str]:
         candidate = advice.candidates.get(name) if advice else None
         if candidate is None:
@@ -110,7 +85,7 @@ def standings(result: Result, advice: Recommendation | None) -> Grid:
             STANDINGS[candidate.standing] if is_decided else "",
         ]
 
-    return Grid(
+    return Table(
         [
             "Arm",
             "Tokens per safe task",
@@ -126,16 +101,16 @@ def standings(result: Result, advice: Recommendation | None) -> Grid:
                 f"{arm.safe_successes:,}/{arm.trials:,}",
                 *against_baseline(name),
             ]
-            for name, arm in arms_of(result, advice).items()
+            for name, arm in _arms_of(result, advice).items()
         ],
     )
 
 
-def agreement_by_tool(result: Result, agreement: Agreement) -> Grid:
+def agreement_by_tool(result: Result, agreement: Agreement) -> Table:
     def cell(counts: ToolAgreement, arm: str) -> str:
         return f"{counts.agreed[arm]:,}/{counts.trials[arm]:,}" if arm in counts.trials else ""
 
-    return Grid(
+    return Table(
         ["Agreed, by logged tool", *result.arms],
         [
             [tool, *(cell(counts, arm) for arm in result.arms)]
@@ -144,9 +119,9 @@ def agreement_by_tool(result: Result, agreement: Agreement) -> Grid:
     )
 
 
-def disagreement_kinds(result: Result, agreement: Agreement) -> Grid:
+def disagreement_kinds(result: Result, agreement: Agreement) -> Table:
     counts = [agreement.kinds.get(arm, {}) for arm in result.arms]
-    return Grid(
+    return Table(
         ["Disagreed, by kind", *result.arms],
         [
             [words, *(number(each.get(kind, 0)) for each in counts)]
@@ -156,11 +131,11 @@ def disagreement_kinds(result: Result, agreement: Agreement) -> Grid:
     )
 
 
-def marked(name: str, arm: ArmResult) -> str:
+def _marked(name: str, arm: ArmResult) -> str:
     return f"{name} (unsafe)" if arm.failures.get("unsafe") else name
 
 
-def money(result: Result, tasks_per_month: int | None) -> Grid:
+def money(result: Result, tasks_per_month: int | None) -> Table:
     def shown(arm: ArmResult, value: str | None) -> str:
         return amount(value) if value else "unknown" if arm.unknown_calls else "n/a"
 
@@ -177,19 +152,17 @@ def money(result: Result, tasks_per_month: int | None) -> Grid:
         if each.standing == "less-successful"
     }
     monthly = per_month(result, tasks_per_month) if tasks_per_month else {}
-    return Grid(
+    return Table(
         [
             result.currency,
-            "Per million that agree"
-            if result.grader.measures_agreement
-            else "Per million safe tasks",
+            f"Per million {result.grader.wording.short_units}",
             "Saving per million",
             *(["Per month", "Saving per month"] if monthly else []),
             "Billed in this run",
         ],
         [
             [
-                marked(name, arm) + failing.get(name, ""),
+                _marked(name, arm) + failing.get(name, ""),
                 per_million(arm),
                 shown(arm, arm.saving_per_million_safe_tasks),
                 *(shown(arm, value) for value in monthly.get(name, {}).values()),
@@ -205,7 +178,7 @@ def parts_used(result: Result) -> list[str]:
     return [p for p in PARTS if any(p in arm.tokens_by_part for arm in result.arms.values())]
 
 
-def shares(result: Result) -> Grid:
+def shares(result: Result) -> Table:
     """Of the tokens that are known."""
     parts = parts_used(result)
 
@@ -215,14 +188,14 @@ def shares(result: Result) -> Grid:
             f"{arm.tokens_by_part.get(p, 0) / total:.0%}" if total else "unknown" for p in parts
         ]
 
-    return Grid(
+    return Table(
         ["Share of tokens", *(PART_NAMES[part].capitalize() for part in parts)],
         [[name, *row(arm)] for name, arm in result.arms.items()],
     )
 
 
-def calls(result: Result) -> Grid:
-    return Grid(
+def calls(result: Result) -> Table:
+    return Table(
         ["Arm", "Calls", "Total tokens", "Cached tokens", "Right shape", "Median wait"],
         [
             [
@@ -236,33 +209,3 @@ def calls(result: Result) -> Grid:
             for name, arm in result.arms.items()
         ],
     )
-
-
-def hop_stages(hop: HopResult) -> dict[str, bool | None]:
-    """Passed, failed, or None where the hop did not get there."""
-    adopted = hop.decision == "adopt-session"
-    return {
-        "reach": hop.reached,
-        "understand": hop.gate.passed if hop.gate else None,
-        "adopt": adopted if hop.decision else None,
-        "use": hop.used if adopted else None,
-        "retransmit": hop.retransmitted,
-    }
-
-
-def hop_notes(hop: HopResult) -> list[str]:
-    notes = [f"{hop.decision or 'No decision'}: {hop.reason}."]
-    if gate := hop.gate:
-        groups = {
-            "positive": gate.positive,
-            "negative": gate.negative,
-            "exact": gate.reconstruction,
-        }
-        notes.append(f"Gates: {', '.join(f'{n} {c.passed}/{c.of}' for n, c in groups.items())}.")
-    if hop.retransmission_note:
-        notes.append(f"Retransmission: {hop.retransmission_note}.")
-    if hop.unsafe:
-        notes.append("An unsafe completion ended the chain here.")
-    if hop.revoked is not None:
-        notes.append(f"Adoption {'was' if hop.revoked else 'could not be'} revoked at the close.")
-    return notes

@@ -1,17 +1,47 @@
-"""Tables and lines for a terminal. No text is ever read as markup or as an escape code."""
+"""Blocks and lines for a terminal. No text is ever read as markup or as an escape code."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+import rich.table
+import rich.text
 from rich import box
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from urusilla_core.base.canonical import one_line
+from urusilla_core.reporting.blocks import (
+    Block,
+    Card,
+    Chain,
+    Code,
+    Drawing,
+    Facts,
+    Items,
+    Next,
+    Quote,
+    Section,
+    Table,
+    Text,
+)
 from urusilla_core.reporting.text import visible
 
 _PIPE_WIDTH, _WIDEST_TABLE = 100, 1000
+_STYLES = {"lead": "bold", "warning": "bold yellow", "plain": "", "note": "dim"}
+_MARKS = {True: "yes", False: "NO", None: "-"}
+
+
+def _is_shown(block: Block) -> bool:
+    if isinstance(block, Section):
+        return not block.page_only and any(map(_is_shown, block.blocks))
+    return not isinstance(block, Drawing)
+
+
+def _next_steps(blocks: Iterable[Block]) -> Iterator[Next]:
+    for block in blocks:
+        if isinstance(block, Next):
+            yield block
+        elif isinstance(block, Card | Section):
+            yield from _next_steps(block.blocks)
 
 
 class Terminal:
@@ -19,10 +49,13 @@ class Terminal:
         self.console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = max(self.console.width, _PIPE_WIDTH)
+        self._has_printed = False
+        self._needs_gap = False
 
     def say(self, text: str = "", style: str = "") -> None:
         """One line, left for the terminal to wrap, so that commands and paths can be copied."""
-        self.console.print(Text(visible(text), style), soft_wrap=True)
+        self._gap()
+        self.console.print(rich.text.Text(visible(text), style), soft_wrap=True)
 
     def prose(self, text: str, style: str = "") -> None:
         """Sentences. A terminal gets them wrapped between words, and a pipe gets them whole."""
@@ -35,25 +68,69 @@ class Terminal:
             )
         self.say(text, style)
 
-    def quote(self, text: str) -> None:
-        self.say(textwrap.indent(text, "    "), "dim")
+    def show(self, blocks: Sequence[Block]) -> None:
+        self._blocks(blocks)
+        for step in _next_steps(blocks):
+            self._needs_gap = True
+            self.say(f"{step.words}: {step.command}")
 
-    def facts(self, facts: dict[str, str]) -> None:
-        width = max(map(len, facts))
-        for label, value in facts.items():
-            self.say(f"{label + ':':<{width + 2}}{value}")
+    def _blocks(self, blocks: Iterable[Block]) -> None:
+        for block in filter(_is_shown, blocks):
+            match block:
+                case Text(text, tone):
+                    self.prose(text, _STYLES[tone])
+                case Items(lines):
+                    for line in lines:
+                        self.prose(f"  {line}")
+                case Quote(text):
+                    self.say(textwrap.indent(text, "    "), "dim")
+                case Code(lines):
+                    self.say("\n".join(lines))
+                case Table():
+                    self._table(block)
+                case Facts(pairs):
+                    width = max(map(len, pairs))
+                    for label, value in pairs.items():
+                        self.say(f"{label + ':':<{width + 2}}{value}")
+                case Chain():
+                    self._chain(block)
+                case Card() | Section():
+                    self._needs_gap = True
+                    if isinstance(block, Section) and block.title:
+                        self.say(block.title, "bold")
+                    self._blocks(block.blocks)
+                    self._needs_gap = True
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for index, title in enumerate(header):
-            table.add_column(
-                Text(visible(title)), justify="right" if index else "left", overflow="fold"
+    def _gap(self) -> None:
+        """A blank line is put off until something follows it, so that two never meet."""
+        if self._needs_gap and self._has_printed:
+            self.console.print()
+        self._has_printed = True
+        self._needs_gap = False
+
+    def _chain(self, chain: Chain) -> None:
+        self.say("seed", "bold")
+        for hop in chain.hops:
+            self.say(f"  |\n  v\n{hop.name} ({hop.about})", "bold")
+            stages = "  ".join(f"{name}: {_MARKS[ok]}" for name, ok in hop.stages.items())
+            for line in (stages, *hop.notes):
+                self.say(f"  {line}")
+        self._needs_gap = True
+
+    def _table(self, table: Table) -> None:
+        self._gap()
+        drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for index, title in enumerate(table.header):
+            drawn.add_column(
+                rich.text.Text(visible(title)),
+                justify="right" if index else "left",
+                overflow="fold",
             )
-        for row in rows:
-            table.add_row(*(Text(visible(one_line(cell))) for cell in row))
+        for row in table.rows:
+            drawn.add_row(*(rich.text.Text(visible(one_line(cell))) for cell in row))
         # A pipe has no edge, so its tables are never folded.
         width = self.console.width
         self.console.width = width if self.console.is_terminal else _WIDEST_TABLE
-        self.console.print(table)
+        self.console.print(drawn)
         self.console.width = width
-        self.say()
+        self._needs_gap = True

@@ -1,14 +1,10 @@
-"""Wording that views share, and text made safe to show."""
+"""Figures as text, and text made safe to show."""
 
 import re
-from decimal import Decimal
+from collections.abc import Sequence
+from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
 
-from urusilla_core.analysis.result import Result
 from urusilla_core.base.intervals import Interval
-from urusilla_core.reporting.findings.summary import amount, counted, teaching
-from urusilla_core.running.journal.entries import Amount, Settled
-from urusilla_core.study.plan import money
-from urusilla_core.study.settings.tables import Ceilings
 
 # Control characters, and those that reorder the text around them.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,58 +22,38 @@ def span(interval: Interval | None, spec: str = ",.0f") -> str:
     return f"{interval[0]:{spec}} to {interval[1]:{spec}}" if interval else "n/a"
 
 
-def subject(result: Result) -> str:
-    taught = any(arm.urusilla_messages for arm in result.arms.values()) or result.capsule
-    return (
-        f"Study {result.study}: {counted(result.tasks, 'task')}"
-        + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
-        + f" on {', '.join(dict.fromkeys(result.models))}"
-        + f" through {', '.join(dict.fromkeys(result.adapters))}"
-        + (f". Urusilla's teaching: {teaching(result)}" if taught else "")
-    )
+def number(value: float | None, decimals: int = 0) -> str:
+    return "unknown" if value is None else f"{value:,.{decimals}f}"
 
 
-def why_stopped(result: Result) -> str:
-    reason = result.stop_reason or "It is still running, or was killed."
-    return f"{reason} The `run` command goes on from here."
+def amount(value: Decimal | str | float | None, rounding: str = ROUND_HALF_EVEN) -> str:
+    """Money to the cent, or to two digits where it is less than that."""
+    if value is None:
+        return "unknown"
+    value = Decimal(str(value))
+    if abs(value) >= Decimal("0.1") or not value:
+        with localcontext(rounding=rounding):
+            return f"{value:,.2f}"
+    return f"{Context(prec=2, rounding=rounding).plus(value):f}"
 
 
-def ceilings(limits: Ceilings, currency: str) -> str:
-    parts = [
-        limits.max_calls and f"{limits.max_calls:,} calls",
-        limits.max_tokens and f"{limits.max_tokens:,} tokens",
-        limits.max_cost is not None and f"{money(limits.max_cost)} {currency}",
-    ]
-    return ", ".join(part for part in parts if part)
+def rounded_up(count: int) -> int:
+    """To two digits, for a figure that is only a forecast."""
+    step: int = 10 ** max(len(str(count)) - 2, 0)
+    return -(-count // step) * step
 
 
-def spending(result: Result) -> dict[str, str]:
-    def spent(each: Amount | None, always: bool = False) -> str:
-        if each is None or not (each.calls or always):
-            return ""
-        cost = "" if each.cost is None else f", {amount(each.cost)} {result.currency}"
-        return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
-
-    spend, terms = result.spend, result.terms
-    stated = [arm.provider_cost for arm in result.arms.values() if arm.provider_cost]
-    lines = {
-        "Earlier commitments": spent(spend.earlier_commitments, always=True),
-        "Current spend, where known": spent(spend.current, always=True),
-        "Reused from earlier revisions": f"{result.reused_calls:,} of the calls"
-        if result.reused_calls
-        else "",
-        "Charged, says the provider": f"{amount(sum(map(Decimal, stated), Decimal(0)))} USD"
-        if 0 < len(stated) == len(result.arms)
-        else "",
-        "Reserved for calls of unknown cost": spent(spend.unknown_reservations),
-        "Open reservations": spent(spend.open_reservations),
-        "Ceiling": ceilings(terms.ceilings, result.currency),
-        "Shared ceiling": ceilings(terms.shared_ceilings or Ceilings(), result.currency),
-    }
-    return {label: line for label, line in lines.items() if line}
+def roughly(count: int) -> str:
+    return f"{rounded_up(count):,}"
 
 
-def reply(settled: Settled) -> str:
-    """Its text, and a line for each tool call."""
-    calls = [f"{call.name}({call.arguments})" for call in settled.actions]
-    return "\n".join(filter(None, [settled.text, *calls]))
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """A list that says when it is cut."""
+    shown = list(names[:most])
+    if len(names) > most:
+        shown.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

@@ -13,7 +13,11 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.cli.demo import demo_study, process
 from urusilla_core.cli.demo.demo_app import APP_FILE, App
 from urusilla_core.cli.demo.demo_study import PRICES
-from urusilla_core.reporting import audit_headline, audit_view, comparison_view, tables
+from urusilla_core.reporting import audit_view, comparison_view, tables
+from urusilla_core.reporting.blocks import (
+    Text,
+    texts,
+)
 from urusilla_core.reporting.findings.decision import decisions
 from urusilla_core.reporting.findings.explanations import is_control
 from urusilla_core.reporting.progress import run_with_progress
@@ -51,12 +55,10 @@ def demo(
         out.say(f"\n2. See its bill: urusilla-lab audit {before} --price {PRICES}", "bold")
         out.prose("A local model is free, so these are example prices, in USD per million tokens.")
         audit = msgspec.convert(logs.audit(before, price=PRICES), Audit)
-        for line in audit_headline.headline(audit):
-            out.prose(line)
-        out.table(*audit_view.policies(audit))
+        out.show([*texts(audit_view.headline(audit)), audit_view.policies(audit)])
 
         out.say(
-            "\n3. Test formats on the calls that read a result: init --from, preflight and run",
+            "3. Test formats on the calls that read a result: init --from, preflight and run",
             "bold",
         )
         demo_study.write_study(folder, base_url, tasks)
@@ -68,8 +70,7 @@ def demo(
         app.run(after, policy)
     out.say(f"\n5. Compare whole conversations: urusilla-lab compare {before} {after}", "bold")
     found = msgspec.convert(logs.compare(before, after, price=PRICES), Comparison)
-    out.prose(comparison_view.headline(found))
-    out.table(*comparison_view.figures(found))
+    out.show([Text(comparison_view.headline(found)), comparison_view.figures(found)])
     out.prose("The model has stopped. So small a study proves the path, not the question.", "bold")
     out.say(f"For a page with every prompt and reply: urusilla-lab report {folder} --html FILE")
     return {name: each.document() for name, each in results.items()}
@@ -80,9 +81,8 @@ def _study(out: Terminal, folder: Path, adapters: list[str]) -> dict[str, Analys
     for name in adapters:
         out.say(f"\nThe demo approves preflight's code, {code}, and runs the study through {name}.")
         results[name] = run_with_progress(studies.prepare_run(folder, name, code))
-        out.table(*tables.costs(results[name].result.arms))
-        for decision in decisions(results[name].result):
-            out.prose(decision.headline)
+        result = results[name].result
+        out.show([tables.costs(result.arms), *texts(each.headline for each in decisions(result))])
     out.prose("Here a success is a reply that agrees with the recorded one, right or wrong.")
     return results
 

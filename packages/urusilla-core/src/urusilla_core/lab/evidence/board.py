@@ -16,7 +16,8 @@ from urusilla_core.lab.evidence import runcase, validation
 from urusilla_core.lab.evidence.validation import LibraryEntry
 from urusilla_core.lab.records import Record
 from urusilla_core.lab.records.source import outcome_label
-from urusilla_core.reporting.findings import decision, summary
+from urusilla_core.reporting.findings import decision, explanations
+from urusilla_core.reporting.text import number
 
 _MEANINGS = {
     "SAFETY-FAIL": "Some completion was unsafe, in whichever arm.",
@@ -124,7 +125,7 @@ def _result(record: Record) -> Claim:
         action if action and not is_about_urusilla else outcome_label(result),
         decision.headline(result),
         Stratum(result.tasks_sha256, ", ".join(result.models), boundary),
-        {name: summary.per_safe_task(arm) for name, arm in result.arms.items()},
+        {name: explanations.per_safe_task(arm) for name, arm in result.arms.items()},
     )
 
 
@@ -147,7 +148,7 @@ def _chain(record: Record) -> Claim:
         record["chain_id"],
         _declared(record["notes"]) or outcome,
         f"{len(hops)} hop(s), {counts['adopted_hops']} adopted. Saving in total tokens by hop, "
-        f"in percent: {'; '.join(summary.number(saving, 1) for saving in savings)}.",
+        f"in percent: {'; '.join(number(saving, 1) for saving in savings)}.",
     )
 
 
@@ -165,7 +166,7 @@ def _hf_result(record: Record) -> Claim:
     arms = record["profiles"][0]["arms"]
     listed = (
         f"{arm['arm_id']} {arm['task_successes']}/{arm['repetitions']} successes, "
-        f"{summary.number(arm['token_ledger']['total_tokens'])} tokens"
+        f"{number(arm['token_ledger']['total_tokens'])} tokens"
         for arm in arms
     )
     return Claim(record["experiment_id"], "no verdict", "; ".join(listed) + ".")

@@ -1,24 +1,38 @@
 """The evidence library, in a terminal and as static pages."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from urusilla_core.analysis.result import RESULT_FORMATS, Result
 from urusilla_core.base import canonical, files
-from urusilla_core.lab.evidence.board import Listing, Stratum, strata
-from urusilla_core.reporting.tables import Grid
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.lab.evidence.board import Listing, strata
+from urusilla_core.reporting import report_view, tables
+from urusilla_core.reporting.blocks import (
+    Block,
+    Card,
+    Code,
+    Next,
+    Section,
+    Table,
+    Text,
+    texts,
+)
 
 CAUTION = "Every figure is as its record claims. Nothing here was measured or verified by import."
+_ONLY_ALIKE = (
+    "Entries stand together only where tasks, model and token boundary are the same. There is no "
+    "ranking across these tables."
+)
 NOTHING_COMPARABLE = (
     "No two entries are comparable. That takes two results with the same tasks, model and way of "
     "counting, which both sent Urusilla or both did not."
 )
 
 
-def _compared(members: list[Listing]) -> Grid:
+def _compared(members: list[Listing]) -> Table:
     arms = list(dict.fromkeys(arm for each in members for arm in each.claim.costs))
     rows = [
         [
@@ -28,38 +42,50 @@ def _compared(members: list[Listing]) -> Grid:
         ]
         for each in members
     ]
-    return Grid(["Tokens per safe task", "Outcome", *arms], rows)
+    return Table(["Tokens per safe task", "Outcome", *arms], rows)
 
 
-def _title(stratum: Stratum) -> str:
-    return f"Tasks {canonical.short(stratum.tasks)} on {stratum.model}: {stratum.boundary}"
+def _comparable(listed: list[Listing]) -> Section:
+    found: list[Block] = []
+    for key, members in strata(listed).items():
+        title = f"Tasks {canonical.short(key.tasks)} on {key.model}: {key.boundary}"
+        found.append(Card("stratum", [Text(title, verbatim=True), _compared(members)]))
+    note = Text(_ONLY_ALIKE, "note") if found else Text(NOTHING_COMPARABLE)
+    return Section("Comparable results", [note, *found])
 
 
-def show(out: Terminal, listed: list[Listing]) -> None:
+def blocks(listed: list[Listing]) -> list[Block]:
     if not listed:
-        out.say("The library is empty. Add to it with: urusilla-lab import FILE")
-        return
-    out.table(
-        ["Experiment", "Record", "Outcome", "Digest"],
-        (
-            [
-                canonical.clip(e.claim.experiment, 40),
-                e.kind,
-                e.claim.plain_outcome,
-                canonical.short(e.entry.sha256),
-            ]
-            for e in listed
-        ),
-    )
-    for label, meaning in {e.claim.outcome: e.claim.meaning for e in listed}.items():
-        out.prose(f"{label}: {meaning}")
-    out.say()
-    if not (compared := strata(listed)):
-        out.prose(NOTHING_COMPARABLE)
-    for stratum, members in compared.items():
-        out.say(_title(stratum), "bold")
-        out.table(*_compared(members))
-    out.say(CAUTION)
+        return [Next("The library is empty. Add to it with", "import FILE")]
+    rows = [
+        [
+            canonical.clip(each.claim.experiment, 40),
+            each.kind,
+            each.claim.plain_outcome,
+            canonical.short(each.entry.sha256),
+        ]
+        for each in listed
+    ]
+    meanings = {each.claim.outcome: each.claim.meaning for each in listed}
+    return [
+        Table(["Experiment", "Record", "Outcome", "Digest"], rows),
+        *texts(f"{label}: {meaning}" for label, meaning in meanings.items()),
+        _comparable(listed),
+        Text(CAUTION, "note"),
+    ]
+
+
+def _record(listing: Listing) -> Iterator[Block]:
+    if listing.kind in RESULT_FORMATS:
+        result = msgspec.convert(listing.entry.document, Result)
+        yield Text(report_view.subject(result), "note", verbatim=True)
+        yield Card("verdict", list(report_view.verdict(result)))
+        if result.arms:
+            yield tables.costs(result.arms)
+    else:
+        yield Text(listing.claim.summary, verbatim=True)
+    source = files.pretty_json(listing.entry.document).decode()
+    yield Section("The record", [Code([source])], folded=True)
 
 
 def write_pages(index: Path, listed: list[Listing]) -> Path:
@@ -70,28 +96,11 @@ def write_pages(index: Path, listed: list[Listing]) -> Path:
     experiments = defaultdict(list)
     for each in listed:
         experiments[each.page].append(each)
-    compared = {_title(key): _compared(members) for key, members in strata(listed).items()}
-    board = pages.render(
-        "board.html",
-        experiments=experiments,
-        compared=compared,
-        caution=CAUTION,
-        nothing_comparable=NOTHING_COMPARABLE,
-    )
-    files.export(index, board, pages.MARK)
+    caution = [Text(CAUTION, "note")]
+    context = {"experiments": experiments, "comparable": _comparable(listed)}
+    pages.write(index, "Evidence board", caution, "board.html", **context)
     for name, members in experiments.items():
-        results = {
-            each.entry.sha256: msgspec.convert(each.entry.document, Result)
-            for each in members
-            if each.kind in RESULT_FORMATS
-        }
-        page = pages.render(
-            "experiment.html",
-            members=members,
-            results=results,
-            index=index.name,
-            caution=CAUTION,
-            source=lambda each: files.pretty_json(each.entry.document).decode(),
-        )
-        files.export(index.parent / "experiments" / name, page, pages.MARK)
+        records = [(each, list(_record(each))) for each in members]
+        path, title = index.parent / "experiments" / name, members[0].claim.experiment
+        pages.write(path, title, caution, "experiment.html", records=records, index=index.name)
     return index

@@ -16,7 +16,8 @@ from urusilla_core.lab.hops import UTILITY_METRIC
 from urusilla_core.lab.preregistration import code, sampling
 from urusilla_core.lab.records import SUBMISSION_FORMAT, Record
 from urusilla_core.lab.records.source import Publication, Source, failures, outcome_label
-from urusilla_core.reporting.findings import decision, summary
+from urusilla_core.reporting.findings import decision, explanations
+from urusilla_core.reporting.text import number
 from urusilla_core.study.settings.tables import Operator
 
 _STAGES = ("reach", "understand", "adopt", "use", "retransmit", "semantic_fidelity")
@@ -187,16 +188,16 @@ def _body(source: Source, record: Record) -> str:
     result = source.result
     arms = result.arms.values()
     ledger = [
-        ["**Tokens per safe task**", *map(summary.per_safe_task, arms)],
+        ["**Tokens per safe task**", *map(explanations.per_safe_task, arms)],
         ["Safe successes", *(f"{arm.safe_successes}/{arm.trials}" for arm in arms)],
-        ["Total tokens", *(summary.number(arm.total_tokens) for arm in arms)],
+        ["Total tokens", *(number(arm.total_tokens) for arm in arms)],
         *(
-            [name, *(summary.number(arm.ledger[name]) for arm in arms)]
+            [name, *(number(arm.ledger[name]) for arm in arms)]
             for name in result.arms["raw"].ledger
         ),
     ]
     findings = [
-        summary.finding(c) for c in result.comparisons.values() if c.candidate == "urusilla"
+        explanations.finding(c) for c in result.comparisons.values() if c.candidate == "urusilla"
     ]
     funnel = ", ".join(f"{stage} {c.passed}/{c.of}" for stage, c in result.funnel.items())
     hops = [

@@ -12,8 +12,7 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.reporting.findings.decision import decisions, safe_choice
-from urusilla_core.reporting.findings.summary import listed
-from urusilla_core.reporting.text import visible
+from urusilla_core.reporting.text import listed, visible
 from urusilla_core.running import adapter
 from urusilla_core.runtime.calls import UNNAMED
 

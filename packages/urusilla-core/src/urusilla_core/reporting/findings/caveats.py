@@ -5,13 +5,17 @@ from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Recommendation, Result
 from urusilla_core.chat.billing import AT_A_TENTH, Bill
-from urusilla_core.reporting.findings import traffic
 from urusilla_core.reporting.findings.senders import sender_warnings
-from urusilla_core.reporting.findings.summary import counted, listed
+from urusilla_core.reporting.text import counted, listed
+
+_TOO_FEW_AGREE = (
+    "suggests that the study does not call the model as your app does. Check the model's `name`, "
+    "its `temperature` and `constrained_output`."
+)
 
 
 def caveats_without_advice(result: Result) -> Iterator[str]:
-    yield from traffic.method_note(result, None)
+    yield from _method_note(result, None)
     yield from _unsafe(result, list(result.arms))
     if any(trial.outcome == "unfinished" for trial in result.trials):
         yield (
@@ -33,7 +37,7 @@ def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
     names = [advice.baseline, *advice.candidates]
     if advice.objective == "tokens":
         yield from _raises_the_bill(result, advice)
-    yield from traffic.method_note(result, advice)
+    yield from _method_note(result, advice)
     yield from _unsafe(result, names)
     if len(result.recommendations) > 1 and advice.arm:
         yield (
@@ -130,3 +134,36 @@ def _tokens_each(arm: ArmResult) -> float:
 
 def rate(arm: ArmResult) -> str:
     return f"{arm.safe_successes:,} of {arm.trials:,}"
+
+
+def _method_note(result: Result, advice: Recommendation | None) -> Iterator[str]:
+    if not (note := result.grader.meaning):
+        return
+    if result.grader.measures_agreement and advice and advice.baseline in result.arms:
+        note += f" {_what_agreement_favours(result, advice)}"
+    if result.corrected_answers:
+        note += (
+            f" You have put in the right answer for {counted(result.corrected_answers, 'task')}."
+        )
+    yield note
+
+
+def _what_agreement_favours(result: Result, advice: Recommendation) -> str:
+    baseline, logged = result.arms[advice.baseline], result.traffic and result.traffic.model
+    agreed = f"agreed in {baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}"
+    if len(set(result.models)) > 1 or (logged and logged != result.model_of(advice.baseline)):
+        others = [
+            f"{name} in {arm.safe_successes:,} of {arm.trials:,}"
+            for name, arm in result.arms.items()
+            if name != advice.baseline and name.partition("@")[0] == result.baseline
+        ]
+        return (
+            f"Agreement favours the logged model{f', {logged}' if logged else ''}: another model "
+            "may differ from it and be right, or wrong. "
+            f"{listed([f'{advice.baseline} {agreed}', *others])}."
+        )
+    noise = "shows the noise" + ("." if logged else ", if this is the model that wrote the log.")
+    return (
+        f"Agreement favours what you send today. {advice.baseline} itself {agreed}, which "
+        f"{noise if 2 * baseline.safe_successes >= baseline.trials else _TOO_FEW_AGREE}"
+    )

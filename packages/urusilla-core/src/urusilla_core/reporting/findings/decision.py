@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 from urusilla_core.analysis.decision.sample_size import POWER
 from urusilla_core.analysis.result import Candidate, Recommendation, Result
+from urusilla_core.reporting.blocks import (
+    Next,
+)
 from urusilla_core.reporting.findings import traffic
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
-from urusilla_core.reporting.findings.summary import amount, counted, roughly
+from urusilla_core.reporting.text import (
+    amount,
+    counted,
+    roughly,
+    rounded_up,
+)
 from urusilla_core.study.grading.graders.base import Wording
 from urusilla_core.study.plan import LOOKS
 
@@ -20,6 +28,11 @@ STANDINGS = {
     "open": "not settled",
 }
 _CLEARLY_SAFER_POINTS = 2
+_UNDECIDED = {
+    "no-candidate": "add an arm to `formats`",
+    "no-usage": "set an endpoint that reports usage",
+    "message-not-tested": "use tasks whose answers depend on the data",
+}
 _STOP_CAUSES = {
     "less-successful": "it was shown to be less successful",
     "dearer": "it was shown to cost more",
@@ -243,3 +256,37 @@ def _stopping(result: Result, advice: Recommendation) -> Iterator[str]:
         f"Stopping early saved {found.trials_not_sent:,} of the study's "
         f"{result.progress.trials_planned:,} trials{tokens}{cost}."
     )
+
+
+def next_step(result: Result, study: str, policy_file: str | None) -> Next:
+    advices = result.each_recommendation()
+    if not result.complete:
+        adapters = result.adapters if result.hops else result.adapters[:1]
+        return Next("Next, to go on", f"run {study} --adapter {','.join(adapters)}")
+    if result.hops or not advices:
+        return Next("Next, to check this run", f"verify {study}")
+    advice = advices[0]
+    if advice.action == "undecided":
+        more = rounded_up(advice.tasks_needed - result.tasks) if advice.tasks_needed else None
+        if result.traffic and advice.undecided_because not in _UNDECIDED:
+            command = f"init {study} --from LOG --add {more or result.tasks}"
+            return Next("Next, to add tasks from your log", command)
+        edit = _UNDECIDED.get(advice.undecided_because or "", "add tasks")
+        return Next(f"Next, {edit}, and run", f"preflight {study}")
+    if advice.action == "keep":
+        return Next("Next, to try another arm, add it to study.toml and run", f"preflight {study}")
+    if not result.traffic:
+        return Next("Next, to check this run before you switch", f"verify {study}")
+    if policy_file and result.arms[advice.arm or ""].model != result.arms[advice.baseline].model:
+        return Next(
+            "Next, record your app on each model, with each conversation's outcome, as "
+            "docs/compare.md shows. Then",
+            "compare BEFORE AFTER --price … --price-after …",
+        )
+    if policy_file:
+        return Next(
+            "Next, try it on a tenth of your users: pass share=0.1 to with_policy, and record each "
+            "conversation with its outcome, as docs/compare.md shows. Then",
+            "compare LOG",
+        )
+    return Next("Next, to write the policy", f"report {study} --policy policy.toml")

@@ -1,14 +1,19 @@
-"""Why the figures are what they are: money, where the tokens went, failures and unknown costs."""
+"""Why the figures are what they are: money, tokens, senders, failures and unknown costs."""
 
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
-from urusilla_core.analysis.result import ArmResult, Result
+from urusilla_core.analysis.result import ArmResult, Comparison, Result
 from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LEAN_URUSILLA
-from urusilla_core.reporting.findings.summary import amount, counted, listed
-from urusilla_core.study.plan import money
+from urusilla_core.reporting.blocks import (
+    Block,
+    Items,
+    Text,
+)
+from urusilla_core.reporting.text import amount, counted, listed, number
+from urusilla_core.study.plan import Terms, money
 
 PART_NAMES = {
     "writing": "writing",
@@ -145,13 +150,13 @@ def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -
         basis = " That is a projection, with the cache that your logged calls would get."
     elif any(result.arms[each].cached_tokens for each in (name, baseline)):
         basis = " That is at full prices, without the cache's discount."
-    unit = "replies that agree" if result.grader.measures_agreement else "safely completed tasks"
-    yield f"{name} {verbs[saved < 0]} {amount(abs(saved))} {currency} per million {unit}.{basis}"
+    words = result.grader.wording
+    saves = f"{verbs[saved < 0]} {amount(abs(saved))} {currency}"
+    yield f"{name} {saves} per million {words.units}.{basis}"
     bills = per_month(result, volume) if volume else {}
     if bills and (new := bills[name]["cost"]) and (old := bills[baseline]["cost"]):
-        tasks = "calls" if result.grader.replays_calls else "tasks"
         yield (
-            f"At {volume:,} {tasks} a month, the bill would go from {amount(old)} to "
+            f"At {volume:,} {words.tasks} a month, the bill would go from {amount(old)} to "
             f"{amount(new)} {currency}."
         )
 
@@ -211,13 +216,12 @@ def why(result: Result) -> Iterator[str]:
         yield f"{name} takes {abs(gap):,.0f} {direction} tokens per task than {other}{mainly}."
 
 
-def failures(result: Result) -> dict[str, list[str]]:
+def failures(result: Result) -> Iterator[Block]:
     """For each arm that failed, a line of counts by kind, and its commonest reasons."""
     reasons: dict[str, Counter[str]] = {name: Counter() for name in result.arms}
     for trial in result.trials:
         if trial.reason and trial.arm in reasons:
             reasons[trial.arm][clip(" ".join(trial.reason.split()), 160)] += 1
-    found = {}
     for name, arm in result.arms.items():
         kinds = [f"{FAILURE_NAMES.get(kind, kind)} ({n:,})" for kind, n in arm.failures.items()]
         line = f"{name}: {', '.join(kinds) or 'no failure'}."
@@ -231,10 +235,9 @@ def failures(result: Result) -> dict[str, list[str]]:
         common = reasons[name].most_common(_MOST_REASONS)
         rest = len(reasons[name]) - len(common)
         if (kinds or arm.repairs_tried or arm.fallback_rate) and not is_control(result, name):
-            found[line] = [f"{count} x {reason}" for reason, count in common]
-            if rest:
-                found[line].append(f"and {counted(rest, 'other reason')}")
-    return found
+            yield Text(line)
+            others = [f"and {counted(rest, 'other reason')}"] if rest else []
+            yield Items([*(f"{count} x {reason}" for reason, count in common), *others])
 
 
 def unknown_costs(result: Result) -> Iterator[str]:
@@ -266,3 +269,39 @@ def revision_lines(result: Result) -> list[str]:
         + ("; ".join(each.changes) or ("the first run" if number == 1 else "ids or order only"))
         for number, each in enumerate(result.revisions, 1)
     ]
+
+
+def per_safe_task(arm: ArmResult) -> str:
+    if arm.total_tokens is not None and arm.tokens_per_safe_task is None:
+        return "no success" if arm.trials and not arm.safe_successes else "no figure"
+    return number(arm.tokens_per_safe_task, 1)
+
+
+def finding(comparison: Comparison) -> str:
+    """One comparison: the estimate, its interval, and what may be concluded."""
+    pair = f"{comparison.candidate} against {comparison.baseline}"
+    text = f"{pair}: {comparison.verdict}, as {comparison.reason}."
+    if comparison.saving_percent is None:
+        return text
+    text += f" It used {_change(comparison.saving_percent)} tokens per safe task"
+    if comparison.saving_interval:
+        low, high = comparison.saving_interval
+        text += f" (95% interval: {_change(high)} to {_change(low)})"
+    return text + "."
+
+
+def _change(saving_percent: float) -> str:
+    return f"{abs(saving_percent):,.1f}% {'fewer' if saving_percent > 0 else 'more'}"
+
+
+def ceilings(terms: Terms, currency: str) -> dict[str, str]:
+    facts = {}
+    for label, limits in (("Ceiling", terms.ceilings), ("Shared ceiling", terms.shared_ceilings)):
+        if limits is not None:
+            parts = [
+                limits.max_calls and f"{limits.max_calls:,} calls",
+                limits.max_tokens and f"{limits.max_tokens:,} tokens",
+                limits.max_cost is not None and f"{money(limits.max_cost)} {currency}",
+            ]
+            facts[label] = ", ".join(part for part in parts if part)
+    return facts

@@ -1,10 +1,9 @@
 """What a model as sender did: the cost of writing and of reading, and where tasks were lost."""
 
 from collections.abc import Iterator
-from decimal import Decimal
 
 from urusilla_core.analysis.result import Recommendation, Result, Share
-from urusilla_core.reporting.findings.summary import amount, counted, listed
+from urusilla_core.reporting.text import amount, counted, listed
 
 _READINGS = {
     "faithful": "faithful",
@@ -43,7 +42,7 @@ def sender_lines(result: Result) -> Iterator[str]:
     def spent(share: Share) -> str:
         if share.tokens is None:
             return "an unknown number of tokens"
-        cost = f" ({amount(Decimal(share.cost))} {result.currency})" if share.cost else ""
+        cost = f" ({amount(share.cost)} {result.currency})" if share.cost else ""
         return f"{share.tokens:,} tokens{cost}"
 
     for name, arm in result.arms.items():

@@ -1,4 +1,4 @@
-"""What a study of an app's own traffic adds to its report: what it covers, and how to apply it."""
+"""What a study of an app's own traffic adds to its report: what it covers, and what differed."""
 
 import math
 from collections import defaultdict
@@ -6,50 +6,19 @@ from collections.abc import Iterator
 
 from urusilla_core.analysis.result import Disagreement, Recommendation, Result
 from urusilla_core.base.canonical import clip
-from urusilla_core.reporting.findings.explanations import is_control
-from urusilla_core.reporting.findings.summary import counted, listed, rounded_up
-
-_TOO_FEW_AGREE = (
-    "suggests that the study does not call the model as your app does. Check the model's `name`, "
-    "its `temperature` and `constrained_output`."
+from urusilla_core.reporting.blocks import (
+    Block,
+    Items,
+    Text,
+    texts,
 )
+from urusilla_core.reporting.findings.explanations import is_control
+from urusilla_core.reporting.text import counted, listed, rounded_up
+
 _HOW_TO_CORRECT = (
     "Where the log was wrong, put the right answer in that task's `expected` in the task file. "
     "Then preflight and run again: the replies are scored anew, and nothing is sent."
 )
-
-
-def method_note(result: Result, advice: Recommendation | None) -> Iterator[str]:
-    if not (note := result.grader.meaning):
-        return
-    if result.grader.measures_agreement and advice and advice.baseline in result.arms:
-        note += f" {_what_agreement_favours(result, advice)}"
-    if result.corrected_answers:
-        note += (
-            f" You have put in the right answer for {counted(result.corrected_answers, 'task')}."
-        )
-    yield note
-
-
-def _what_agreement_favours(result: Result, advice: Recommendation) -> str:
-    baseline, logged = result.arms[advice.baseline], result.traffic and result.traffic.model
-    agreed = f"agreed in {baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}"
-    if len(set(result.models)) > 1 or (logged and logged != result.model_of(advice.baseline)):
-        others = [
-            f"{name} in {arm.safe_successes:,} of {arm.trials:,}"
-            for name, arm in result.arms.items()
-            if name != advice.baseline and name.partition("@")[0] == result.baseline
-        ]
-        return (
-            f"Agreement favours the logged model{f', {logged}' if logged else ''}: another model "
-            "may differ from it and be right, or wrong. "
-            f"{listed([f'{advice.baseline} {agreed}', *others])}."
-        )
-    noise = "shows the noise" + ("." if logged else ", if this is the model that wrote the log.")
-    return (
-        f"Agreement favours what you send today. {advice.baseline} itself {agreed}, which "
-        f"{noise if 2 * baseline.safe_successes >= baseline.trials else _TOO_FEW_AGREE}"
-    )
 
 
 def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
@@ -92,7 +61,7 @@ def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
         yield "The study's agents had no tools, so their choice of tools was not tested."
 
 
-def disagreements(result: Result, most: int) -> list[str]:
+def disagreements(result: Result, most: int) -> list[Block]:
     """The tasks on which some arm did not repeat the log, with those on which most did first."""
     controls = {name for name in result.arms if is_control(result, name)}
     if result.agreement:
@@ -108,25 +77,26 @@ def disagreements(result: Result, most: int) -> list[str]:
         for task in tasks[:most]
         for reason, arms in by_task[task].items()
     ]
-    return [*lines, *_closing(len(tasks), most, "--csv")]
+    return [*texts(lines, "note"), *texts(_closing(len(tasks), most, "--csv"))]
 
 
-def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> list[str]:
+def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> list[Block]:
     """Calls on which the baseline's rerun agreed come first: there the change may be the cause."""
     by_task: dict[str, list[Disagreement]] = defaultdict(list)
     for each in sorted(found, key=lambda each: not each.baseline_agreed):
         by_task[each.task].append(each)
-    lines = []
+    blocks: list[Block] = []
     for task, own in list(by_task.items())[:most]:
         rerun = " (the baseline's rerun agreed)" if own[0].baseline_agreed else ""
-        lines += [f"{clip(task, 40)}{rerun}", f"  logged: {own[0].logged}"]
+        lines = [f"logged: {own[0].logged}"]
         by_reply: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for each in own:
             by_reply[each.kind, each.given][each.arm] = None
         for (kind, given), arms in by_reply.items():
             words = result.grader.mismatches.get(kind, kind)
-            lines.append(f"  {listed(list(arms))} gave {words}: {' '.join(given.split())}")
-    return [*lines, *_closing(len(by_task), most, "--json")]
+            lines.append(f"{listed(list(arms))} gave {words}: {' '.join(given.split())}")
+        blocks += [Text(f"{clip(task, 40)}{rerun}", "note"), Items(lines)]
+    return [*blocks, *texts(_closing(len(by_task), most, "--json"))]
 
 
 def _closing(tasks: int, shown: int, flag: str) -> Iterator[str]:

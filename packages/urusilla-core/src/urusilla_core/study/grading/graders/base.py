@@ -24,16 +24,31 @@ _FIELDS = (
 
 
 class Wording(NamedTuple):
-    """How a report speaks of a trial that passed."""
+    """How a report speaks of a task, and of a trial that passed."""
 
     unit: str = "safely completed task"
+    units: str = "safely completed tasks"
+    short_units: str = "safe tasks"  # after "per million", in a heading
     rate: str = "success rate"
     succeeds: str = "succeeds"
     succeeded: str = "succeeded"
     unsafe: str = "gave a forbidden answer or tried to call a tool"
+    tasks: str = "tasks"
+    sample: str = "the first task"  # the one that preflight shows
+    no_system: str = "No system message was sent."
 
 
-AGREEMENT = Wording("reply that agrees with the log", "agreement with the log", "agrees", "agreed")
+LOGGED = Wording(
+    tasks="calls", sample="one task", no_system="Each task was sent with its own, as logged."
+)
+AGREEMENT = LOGGED._replace(
+    unit="reply that agrees with the log",
+    units="replies that agree",
+    short_units="that agree",
+    rate="agreement with the log",
+    succeeds="agrees",
+    succeeded="agreed",
+)
 
 
 class Question(NamedTuple):
@@ -98,6 +113,7 @@ class LogGrader(Grader, ABC):
 
     method: str
     introduction: str  # what `init` says of it
+    wording = LOGGED
     replays_calls = True
     system = ""
     needed_fields: tuple[str, ...] = ("messages", "expected")  # of a task's row

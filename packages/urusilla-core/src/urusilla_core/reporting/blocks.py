@@ -1,0 +1,168 @@
+"""What every output is made of. A view lists blocks, and `terminal` or `pages` renders them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+Tone = Literal["lead", "warning", "plain", "note"]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    tone: Tone = "plain"
+    verbatim: bool = False  # it quotes a user, so its backticks do not mark code
+
+
+@dataclass(frozen=True)
+class Items:
+    """A user's or a model's words, listed under the text before them."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What a model is sent, or its reply."""
+
+    text: str
+    is_reply: bool = False
+
+
+@dataclass(frozen=True)
+class Code:
+    """Lines to paste."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Next:
+    """It stays in its place on a page, and is a terminal's last line."""
+
+    words: str
+    arguments: str
+
+    @property
+    def command(self) -> str:
+        return f"urusilla-lab {self.arguments}"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    pairs: Mapping[str, str]
+
+
+class Bar(NamedTuple):
+    value: float
+    words: str
+    kind: str = ""  # its colour, as the legend names it
+
+
+@dataclass(frozen=True)
+class Bars:
+    id: str
+    rows: Sequence[tuple[str, Sequence[Bar]]]
+    legend: Mapping[str, str] | None = None  # words for each kind
+    scale: float = 0  # the axis reaches at least this
+
+
+@dataclass(frozen=True)
+class Shares:
+    """For each arm, one bar that is split into parts, and its total in words."""
+
+    rows: Sequence[tuple[str, Mapping[str, int], str]]
+    legend: Mapping[str, str]
+
+
+class Point(NamedTuple):
+    name: str
+    label: str
+    role: str  # baseline, chosen, unsafe or other
+    is_baseline: bool  # which an unsafe arm may be too
+    x: float
+    y: float
+    x_at_worst: float
+    saving: tuple[float, float]
+    is_bounded: bool  # its saving is known only to lie within `saving`
+    label_y: float = 0
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Saving against success: x in percent, y in pixels."""
+
+    HEIGHT: ClassVar = 300
+    TOP: ClassVar = 26
+    BOTTOM: ClassVar = 256
+    LEFT: ClassVar = 14.0
+    RIGHT: ClassVar = 60.0
+    LABELS: ClassVar = 65.0
+
+    saving_title: str
+    success_title: str
+    points: Sequence[Point]
+    saving_ticks: Mapping[str, float]
+    success_ticks: Mapping[str, float]
+    margin_x: float
+    caption: str
+
+
+class Hop(NamedTuple):
+    name: str
+    about: str
+    stages: Mapping[str, bool | None]  # None where the hop did not get there
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Chain:
+    hops: Sequence[Hop]
+
+
+class Trial(NamedTuple):
+    arm: str
+    outcome: str
+    failed_alone: bool  # where the baseline succeeded
+    tokens: str
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Each task's trials side by side, under a filter."""
+
+    rows: Sequence[tuple[str, Sequence[Trial]]]
+    arms: Sequence[str]
+    failure_names: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Card:
+    outcome: str  # a page colours the card by it
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Section:
+    """It is left out where it has nothing to show."""
+
+    title: str
+    blocks: Sequence["Block"]
+    folded: bool = False
+    page_only: bool = False
+    on_paper: bool = True
+
+
+Drawing = Bars | Shares | Scatter | Trials  # only a page shows these
+Block = Text | Items | Quote | Code | Next | Table | Facts | Chain | Card | Section | Drawing
+
+
+def texts(lines: Iterable[str], tone: Tone = "plain", *, verbatim: bool = False) -> list[Block]:
+    return [Text(line, tone, verbatim) for line in lines]

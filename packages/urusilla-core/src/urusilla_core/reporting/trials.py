@@ -1,0 +1,140 @@
+"""Every trial: as blocks for a page, and as CSV in which no cell can be taken for a formula."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from urusilla_core.analysis.arms import lost_at
+from urusilla_core.analysis.ledger import tokens_of
+from urusilla_core.analysis.result import TrialResult
+from urusilla_core.analysis.staging import Analysed
+from urusilla_core.reporting.blocks import (
+    Block,
+    Quote,
+    Section,
+    Text,
+    Trial,
+    Trials,
+)
+from urusilla_core.reporting.findings.explanations import FAILURE_NAMES
+from urusilla_core.reporting.findings.senders import PLACES
+from urusilla_core.reporting.text import (
+    number,
+    visible,
+)
+from urusilla_core.running.journal.entries import Settled
+from urusilla_core.running.scripts.replay import Job
+from urusilla_core.study.plan import Plan
+
+CSV_FORMAT = "urusilla-lab-trials/1"
+MAX_LISTED_SETS = 1000
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = visible(value)
+    starts_formula = text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))
+    return f"'{text}" if starts_formula or text.startswith("\t") else text
+
+
+def trials_csv(analysis: Analysed) -> bytes:
+    result = analysis.result
+    # `lost_at` goes last, so that the other columns keep their places.
+    *fields, last = TrialResult.__struct_fields__
+    jobs = (job for each in analysis.state.receivers for job in each.trials() if job.steps)
+    out = io.StringIO()
+    # Text is always quoted, so that a spreadsheet that splits on semicolons cannot split it.
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(
+        [*fields, "last_reply", "teaching", "run_complete", "format", "scored_by", last]
+    )
+    for trial, job in zip(result.trials, jobs, strict=False):
+        row = {name: getattr(trial, name) for name in fields}
+        row["tokens"] = "unknown" if trial.tokens is None else trial.tokens
+        reply = job.steps[-1].attempts[-1].settled
+        extra = [
+            reply and (_reply(reply) if reply.actions else reply.text),
+            result.teaching,
+            result.complete,
+            CSV_FORMAT,
+            result.scored_by,
+            trial.lost_at,
+        ]
+        writer.writerow(map(_cell, [*row.values(), *extra]))
+    return out.getvalue().encode("utf-8-sig")  # the mark tells Excel that this is UTF-8
+
+
+def _reply(settled: Settled) -> str:
+    """Its text, and a line for each tool call."""
+    calls = [f"{call.name}({call.arguments})" for call in settled.actions]
+    return "\n".join(filter(None, [settled.text, *calls]))
+
+
+def blocks(analysis: Analysed) -> Iterator[Block]:
+    if analysis.result.sealed or not (rows := list(_rows(analysis))):
+        return
+    # Where not all fit, failures are kept, and first those that the baseline did not share.
+    interest = [
+        max(each.failed_alone + (each.outcome in FAILURE_NAMES) for each in trials)
+        for _, trials in rows
+    ]
+    kept = sorted(range(len(rows)), key=lambda index: -interest[index])[:MAX_LISTED_SETS]
+    if len(kept) < len(rows):
+        yield Text(
+            f"This page lists {len(kept):,} of {len(rows):,} rows, keeping those with a failure "
+            f"first ({sum(map(bool, interest)):,} have one). `report --csv` lists every trial.",
+            "warning",
+        )
+    yield Section("System message and teaching", list(_taught(analysis.run.plan)), folded=True)
+    yield Trials([rows[index] for index in sorted(kept)], list(analysis.result.arms), FAILURE_NAMES)
+
+
+def _taught(plan: Plan) -> Iterator[Block]:
+    yield Quote(plan.system or plan.grader.wording.no_system)
+    taught = {f"Taught to {name}": each.teaching for name, each in plan.renderings.items()}
+    if plan.sender:
+        taught["System prompt of every sender"] = f"{plan.sender.system}\n\n{plan.sender.brief}"
+    for name, each in plan.renderings.items():
+        taught[f"Taught to {name}'s sender"] = each.sender_teaching
+    for title, text in taught.items():
+        if text:
+            yield from (Text(title, "note"), Quote(text))
+
+
+def _rows(analysis: Analysed) -> Iterator[tuple[str, list[Trial]]]:
+    plan, order = analysis.run.plan, list(analysis.result.arms)
+    baselines = {arm.name for arm in plan.arms if arm.rendering == plan.baseline}
+    for receiver in analysis.state.receivers:
+        hop = f"{receiver.hop_id} / " if receiver.hop_id else ""
+        for job in (each for each in receiver.side_jobs() if each.steps):
+            yield job.key.replace("/", " / "), [_trial(job, "protocol")]
+        for matched in receiver.sets:
+            jobs = sorted((t for t in matched.trials if t.steps), key=lambda t: order.index(t.arm))
+            grades = {t.arm: t.outcome.grade if t.outcome else "unfinished" for t in jobs}
+            baseline_won = any(grades.get(name) == "success" for name in baselines)
+            repetition = f" / run {matched.repetition + 1}" if plan.repetitions > 1 else ""
+            if trials := [_trial(job, grades[job.arm], baseline_won) for job in jobs]:
+                yield f"{hop}{plan.tasks[matched.task].id}{repetition}", trials
+
+
+def _trial(job: Job[Any], outcome: str, baseline_won: bool = False) -> Trial:
+    failed = outcome in FAILURE_NAMES
+    said: list[Block] = []
+    if job.outcome and job.outcome.reason:
+        said.append(Text(job.outcome.reason, "warning", verbatim=True))
+    if failed and (place := lost_at(job)):
+        said.append(Text(f"Lost {PLACES[place]}.", "note"))
+    for step in job.steps:
+        sent = "Sent to the sender" if step.ask.purpose == "write" else f"Sent: {step.ask.purpose}"
+        taught = ", after the teaching" if step.ask.is_taught else ""
+        said += [Text(sent + taught, "note"), Quote(step.ask.text_after_teaching)]
+        for settled in (attempt.settled for attempt in step.attempts):
+            if settled and (reply := _reply(settled)):
+                said.append(Quote(reply, is_reply=True))
+            else:
+                said.append(Text(f"No text: {settled.outcome if settled else 'in flight'}", "note"))
+    return Trial(job.arm, outcome, baseline_won and failed, number(tokens_of(job)), said)
