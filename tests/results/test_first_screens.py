@@ -9,7 +9,7 @@ import pytest
 import urusilla_core
 from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
 from support.apps import write_log
-from urusilla_core.reporting.blocks import Table
+from urusilla_core.reporting.blocks import Bar, Bars, Card, Next, Section, Table, Text
 from urusilla_core.reporting.preflight_view import excerpt
 from urusilla_core.reporting.terminal import Terminal
 
@@ -200,3 +200,17 @@ def test_a_piped_table_is_neither_cut_nor_folded(capsys):
     row = ["a-long-name-" * 4, *["12,345,678"] * 6, "COSTS MONEY"]
     Terminal().show([Table(["Policy", *["Some long heading"] * 6, "Note"], [row])])
     assert capsys.readouterr().out.splitlines()[2].split() == " ".join(row).split()
+
+
+def test_a_terminal_passes_over_what_suits_only_a_page_and_ends_with_the_command(capsys):
+    Terminal().show(
+        [
+            Card("verdict", [Text("Keep it.", "lead"), Next("Next", "verify study")]),
+            Section("Empty", []),
+            Section("Drawn", [Bars("by-part", [("tools", [Bar(1, "1%")])])]),
+            Section("For a page", [Text("Hidden.")], page_only=True),
+            Section("Money", [Text("Shown.")]),
+        ]
+    )
+    shown = "Keep it.\n\nMoney\nShown.\n\nNext: urusilla-lab verify study\n"
+    assert capsys.readouterr().out == shown

@@ -48,9 +48,9 @@ def blocks(
         *(_figures(result, tasks_per_month, most) if result.arms else ()),
         *chain_view.blocks(result),
         Section("Revisions", texts(explanations.revision_lines(result), verbatim=True)),
+        Section("To apply it in your app", [Code(paste)] if paste else []),
         Section("Trials", list(trials.blocks(analysis)) if in_full else [], on_paper=False),
         Section("Spend and provenance", [Facts(_spending(result)), _provenance(result)]),
-        Section("To apply it in your app", [Code(paste)] if paste else []),
     ]
 
 
