@@ -77,7 +77,7 @@ def disagreements(result: Result, most: int) -> list[Block]:
         for task in tasks[:most]
         for reason, arms in by_task[task].items()
     ]
-    return [*texts(lines, "note"), *texts(_closing(len(tasks), most, "--csv"))]
+    return [Items(lines), *texts(_closing(len(tasks), most, "--csv"))] if lines else []
 
 
 def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> list[Block]:
