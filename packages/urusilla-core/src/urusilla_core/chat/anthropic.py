@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from urusilla_core.chat import openai
+from urusilla_core.chat.caching import MARK
 from urusilla_core.chat.types import Body, Content, Message, Request, Response, Usage
 from urusilla_core.chat.wire import (
     Api,
@@ -11,6 +12,7 @@ from urusilla_core.chat.wire import (
     count,
     detail,
     edits,
+    hourly_writes,
     others,
     schema_format,
     string,
@@ -73,12 +75,14 @@ class Anthropic(Api):
             reasoning=detail(usage, "thinking_tokens"),
             cached=cached,
             cache_written=written,
+            written_for_an_hour=hourly_writes(usage),
         )
 
     def write_messages(
         self, body: Body, read: Sequence[Message], changed: Sequence[Message]
     ) -> Body:
-        if not (found := edits(read, changed)):
+        found = edits(read, changed)
+        if not found or any(each.role != "user" for each in found.after):
             return {"system": []} | write_prompt(Request(tuple(changed)))
         fields, pairs = {}, iter(found.pairs)
         if found.before:
@@ -86,7 +90,14 @@ class Anthropic(Api):
         elif body.get("system"):
             fields["system"] = _changed_content(body["system"], *next(pairs))
         turns = [_changed_turn(turn, pairs) for turn in body["messages"]]
-        return fields | {"messages": turns + write_prompt(Request(tuple(found.after)))["messages"]}
+        for added in found.after:  # to the user's last turn, since turns must alternate
+            content = turns[-1]["content"]
+            blocks = content if isinstance(content, list) else Message("user", content).parts
+            turns[-1] = turns[-1] | {"content": [*blocks, *added.parts]}
+        return fields | {"messages": turns}
+
+    def write_effort(self, body: Body, request: Request, effort: str) -> Body:
+        return {"output_config": (body.get("output_config") or {}) | {"effort": effort}}
 
     def write_tool(self, tool: Body) -> Body:
         return _write_tool(tool)
@@ -173,7 +184,17 @@ def _changed_turn(turn: Body, pairs: Iterator[tuple[Message, Message]]) -> Body:
 def _changed_result(block: Body, read: Message, changed: Message) -> Body:
     if changed == read:
         return block
-    return block | {"content": _changed_content(block.get("content"), read, changed)}
+    content = _changed_content(block.get("content"), read, changed)
+    return _with_its_mark_outside(block | {"content": content})
+
+
+def _with_its_mark_outside(result: Body) -> Body:
+    """Anthropic takes a mark on a tool's result, and not on a part of it."""
+    parts = result["content"]
+    if not (isinstance(parts, list) and parts and parts[-1].get(MARK)):
+        return result
+    content = _simplest([*parts[:-1], others(parts[-1], (MARK,))])
+    return result | {"content": content, MARK: parts[-1][MARK]}
 
 
 def _changed_content(content: Any, read: Message, changed: Message) -> Any:
@@ -220,7 +241,7 @@ def _assistant_blocks(message: Message) -> list[Body]:
 
 def _result_block(message: Message) -> Body:
     block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
-    return block | {"content": message.content or ""} | _own(message.extra)
+    return _with_its_mark_outside(block | {"content": message.content or ""} | _own(message.extra))
 
 
 def _own(extra: Body) -> Body:

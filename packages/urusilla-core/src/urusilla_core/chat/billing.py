@@ -1,14 +1,13 @@
 """Money: one reading of a provider's usage, and one formula that prices it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import astuple
 
-from urusilla_core.base.errors import InputError
 from urusilla_core.base.files import Closed
-from urusilla_core.base.toml_file import GivenSettings
 from urusilla_core.chat.types import Usage
 
 MILLION = 1_000_000
@@ -28,6 +27,7 @@ class Bill(Struct, Generic[Tokens], frozen=True):
     reasoning: int | None = None  # of the output
     unclassified: int = 0  # of the output: tokens that only the provider's total shows
     stated_cost: Decimal | None = None  # in USD
+    written_for_an_hour: Tokens | None = None  # of those written
 
     @property
     def total(self: "Bill[int]") -> int:
@@ -50,24 +50,19 @@ def read_bill(usage: Usage, version: int = BILLING_VERSION) -> Bill[int] | None:
     # Some gateways count a cache's tokens in the total, and leave them out of the prompt.
     if version > 2 and excess != usage.reasoning and excess in (cached + written, written):
         prompt, excess = prompt + excess, 0
+    for_an_hour = min(usage.written_for_an_hour or 0, written) if version > 2 else 0
+    if cached + written > prompt:
+        written = for_an_hour = 0
     return Bill(
         prompt=prompt,
         output=completion + excess,
         cached=usage.cached if cached <= prompt else None,
-        written=usage.cache_written if cached + written <= prompt else None,
+        written=usage.cache_written and (written or None),
+        written_for_an_hour=for_an_hour,
         reasoning=usage.reasoning and min(usage.reasoning, completion + excess),
         unclassified=max(excess - (usage.reasoning or 0), 0),
         stated_cost=usage.cost,
     )
-
-
-class CacheRule(NamedTuple):
-    least_tokens: int = 1024  # a shorter prefix is not cached
-    seconds: int = 300  # that it is kept after its last use
-
-    def kept(self, tokens: float) -> float:
-        """Of a prefix this long."""
-        return tokens if tokens >= self.least_tokens else 0
 
 
 class Tariff(Struct, Generic[Money], frozen=True):
@@ -77,6 +72,7 @@ class Tariff(Struct, Generic[Money], frozen=True):
     cached: Money
     written: Money
     output: Money
+    written_for_an_hour: Money
 
     def cost(self, bill: Bill[Any]) -> Money:
         cached, written = bill.cached or 0, bill.written or 0
@@ -86,16 +82,21 @@ class Tariff(Struct, Generic[Money], frozen=True):
             + written * self.written
             + bill.output * self.output
         )
+        if bill.written_for_an_hour:
+            cost += bill.written_for_an_hour * (self.written_for_an_hour - self.written)
         return cost / MILLION
 
-    def worst_cost(self, prompt: int, output: int) -> Money:
+    def scaled(self, factor: Money) -> "Tariff[Money]":
+        return Tariff(*(price * factor for price in astuple(self)))
+
+    def worst_cost(self, prompt: int, output: int, *, for_an_hour: bool = False) -> Money:
         """Whatever the provider's cache does with the prompt."""
-        bills = Bill(prompt, output), Bill(prompt, output, prompt), Bill(prompt, output, 0, prompt)
-        return max(map(self.cost, bills))
+        written = Bill(prompt, output, 0, prompt, written_for_an_hour=prompt * for_an_hour)
+        return max(map(self.cost, (Bill(prompt, output), Bill(prompt, output, prompt), written)))
 
 
 # For relative figures of the input, where there are no prices.
-AT_A_HALF, AT_A_TENTH = (Tariff(1.0, cached, 1.0, 0.0) for cached in (0.5, 0.1))
+AT_A_HALF, AT_A_TENTH = (Tariff(1.0, cached, 1.0, 0.0, 1.0) for cached in (0.5, 0.1))
 
 
 def check_money(**amounts: Decimal | None) -> None:
@@ -113,23 +114,15 @@ class Prices(Closed, frozen=True):
     output: Decimal
     cached_input: Decimal | None = None
     cache_write: Decimal | None = None
+    cache_write_1h: Decimal | UnsetType = UNSET  # else twice `input`, where writes have a price
 
     def __post_init__(self) -> None:
-        check_money(**{name: getattr(self, name) for name in self.__struct_fields__})
+        check_money(**{name: getattr(self, name) or None for name in self.__struct_fields__})
 
     def tariff(self, as_money: Callable[[Decimal], Money]) -> Tariff[Money]:
         cached = self.input if self.cached_input is None else self.cached_input
         written = self.input if self.cache_write is None else self.cache_write
-        return Tariff(*map(as_money, (self.input, cached, written, self.output)))
-
-
-def read_prices(given: str | Mapping[str, object]) -> Prices:
-    """From `--price input=2.5,cached_input=0.25,output=10`, or the same as a dict."""
-    if isinstance(given, str):
-        pairs = [[word.strip() for word in each.split("=")] for each in given.split(",")]
-        if any(len(pair) != 2 for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
-            raise InputError(
-                "Write --price like input=2.5,cached_input=0.25,output=10, per million tokens."
-            )
-        given = {pair[0]: pair[1] for pair in pairs}
-    return GivenSettings({k: str(v) for k, v in given.items()}, "--price").convert(Prices)
+        for_an_hour = self.cache_write_1h
+        if for_an_hour is UNSET:
+            for_an_hour = 2 * self.input if written > self.input else written
+        return Tariff(*map(as_money, (self.input, cached, written, self.output, for_an_hour)))

@@ -1,5 +1,6 @@
 """Ollama's own chat API."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -36,6 +37,16 @@ class Ollama(openai.OpenAi):
             string(body.get("model")),
             has_reasoning=bool(body["message"].get("thinking")),
         )
+
+    def write_messages(
+        self, body: Body, read: Sequence[Message], changed: Sequence[Message]
+    ) -> Body:
+        """Its images stand beside a message's text, and not in parts."""
+        old, new = ([replace(m, content=m.text) for m in each] for each in (read, changed))
+        return super().write_messages(body, old, new)
+
+    def write_effort(self, body: Body, request: Request, effort: str) -> Body:
+        return {"think": effort != "none" and effort}
 
     def usage_in(self, body: Body) -> Any:
         return {name: body[name] for name in _COUNTS if name in body}

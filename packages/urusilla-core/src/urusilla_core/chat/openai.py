@@ -1,5 +1,6 @@
 """OpenAI's chat completions, which most providers also speak."""
 
+import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -8,7 +9,9 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical
+from urusilla_core.base.errors import InputError
 from urusilla_core.chat.types import (
+    EFFORT,
     NO_ID,
     Body,
     Content,
@@ -18,7 +21,17 @@ from urusilla_core.chat.types import (
     ToolCall,
     Usage,
 )
-from urusilla_core.chat.wire import Api, as_text, count, detail, edits, others, string, tool_call
+from urusilla_core.chat.wire import (
+    Api,
+    as_text,
+    count,
+    detail,
+    edits,
+    hourly_writes,
+    others,
+    string,
+    tool_call,
+)
 
 ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -27,12 +40,21 @@ ROLES = {
     "human": "user",
     "model": "assistant",
 }
-# `weight` belongs to fine-tuning files, and is never sent to a model.
-_MESSAGE_FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "weight"}
-_CALL_FIELDS = ("id", "type", "function", "name", "arguments")
+# The last two are of fine-tuning files and of LangChain, and are never sent to a model.
+_MESSAGE_FIELDS = {
+    "role",
+    "content",
+    "name",
+    "tool_calls",
+    "tool_call_id",
+    "weight",
+    "additional_kwargs",
+}
+_CALL_FIELDS = ("id", "type", "function", "name", "arguments", "args")
 _REQUEST_FIELDS = {
     *("messages", "tools", "tool_choice", "functions", "function_call", "response_format", "model")
 }
+_NO_TOOLS_WITH_REASONING = re.compile(r"\bgpt-(5\.[4-9]|[6-9])\b")
 _CACHE_READS = (
     "cached_tokens",
     "prompt_cache_hit_tokens",
@@ -79,6 +101,7 @@ class OpenAi(Api):
             detail(usage, *_CACHE_READS),
             detail(usage, *_CACHE_WRITES),
             _cost(usage),
+            hourly_writes(usage),
         )
 
     def write_messages(
@@ -100,6 +123,17 @@ class OpenAi(Api):
         if body.get("functions") and not body.get("tools"):
             return {"functions": [tool["function"] for tool in changed.tools]}
         return {"tools": list(changed.tools)}
+
+    def write_effort(self, body: Body, request: Request, effort: str) -> Body:
+        if (
+            request.tools
+            and effort != "none"
+            and _NO_TOOLS_WITH_REASONING.search(request.model or "")
+        ):
+            raise InputError(
+                f"{request.model} takes tools with reasoning only in the Responses API"
+            )
+        return {EFFORT: effort}
 
     def carried_message(self, message: Message) -> object:
         own = {key: value for key, value in message.extra.items() if value and key != "role"}
@@ -169,7 +203,7 @@ def read_content(content: Any) -> Content:
 
 def _read_call(fields: Body) -> ToolCall:
     function = fields.get("function") or fields
-    name, arguments = function.get("name"), function.get("arguments")
+    name, arguments = function.get("name"), function.get("arguments", function.get("args"))
     return tool_call(fields.get("id"), name, arguments, others(fields, _CALL_FIELDS))
 
 
@@ -226,6 +260,10 @@ def _changed_message(fields: Any, read: Message, changed: Message) -> Any:
 
 def _cost(usage: Body) -> Decimal | None:
     fields: Any = usage["cost"] if isinstance(usage.get("cost"), dict) else usage
+    if usage.get("is_byok") and isinstance(own := usage.get("cost_details"), dict):
+        # OpenRouter states its fee, and beside it what the user's own key was charged.
+        fee, charged = _cost({"cost": usage.get("cost")}), own.get("upstream_inference_cost")
+        return (upstream := _cost({"cost": charged})) and upstream + (fee or 0)
     for name, unit in _USD_PER_UNIT.items():
         if name in fields and canonical.is_number(amount := fields[name]) and 0 <= amount < 2**53:
             return Decimal(str(amount)) * Decimal(unit)

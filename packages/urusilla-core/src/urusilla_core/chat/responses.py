@@ -57,6 +57,9 @@ class Responses(Api):
         is_bare = isinstance(body.get("input"), str) and len(items) == 1
         return fields | ({"input": items[0]["content"] if is_bare else items} if items else {})
 
+    def write_effort(self, body: Body, request: Request, effort: str) -> Body:
+        return {"reasoning": (body.get("reasoning") or {}) | {"effort": effort}}
+
     def write_tool(self, tool: Body) -> Body:
         return {"type": "function", **tool["function"]} if is_function(tool) else tool
 

@@ -120,12 +120,25 @@ def read_response(body: Any) -> Response:
     choices = body.get("choices")
     first = choices[0] if choices else body
     endings = (first.get(name) for name in ("finish_reason", "stop_reason", "done_reason"))
+    usage = body["usage"] if isinstance(body.get("usage"), dict) else body
     return Response(
         _reply_in(first),
-        read_usage(body["usage"] if isinstance(body.get("usage"), dict) else body),
+        read_usage(_with_compaction(usage)),
         next(filter(string, endings), None),
         string(body.get("model")),
+        service_tier=string(body.get("service_tier") or usage.get("service_tier")),
     )
+
+
+def _with_compaction(usage: Body) -> Body:
+    """Anthropic counts the tokens of a summary that it made among the `iterations` alone."""
+    steps = usage.get("iterations")
+    total = dict(usage)
+    for step in steps if isinstance(steps, list) else ():
+        if isinstance(step, dict) and step.get("type") == "compaction":
+            spent = {name: count for name, count in step.items() if type(count) is int}
+            total |= {name: (total.get(name) or 0) + count for name, count in spent.items()}
+    return total
 
 
 def _reply_in(body: Body) -> Message | None:
@@ -151,9 +164,9 @@ def read_usage(usage: Body) -> Usage:
         api = RESPONSES
     elif "prompt_tokens" not in usage:
         api = ANTHROPIC if "input_tokens" in usage else APIS["ollama"]
-    counts = api.usage_from(usage)
+    counts = replace(api.usage_from(usage), cost=CHAT.usage_from(usage).cost)
     if not counts.prompt:
-        return Usage(completion=counts.completion or None)
+        return Usage(completion=counts.completion or None, cost=counts.cost)
     return replace(counts, completion=counts.completion or None)
 
 

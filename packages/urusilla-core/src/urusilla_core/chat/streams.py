@@ -15,6 +15,9 @@ def assembled(stream: bytes) -> Body | None:
     events = list(_events(stream))
     if not events:
         return None
+    for event in events:
+        if event.get("error") or event.get("type") in ("error", "response.failed"):
+            return {"error": True}
     if any("choices" in event for event in events):
         return from_chunks(events)
     if events[0].get("type") == "message_start":
@@ -28,6 +31,15 @@ def assembled(stream: bytes) -> Body | None:
     return events[-1]["response"] if ended else None
 
 
+def broke_off(stream: bytes, body: Body | None) -> bool:
+    """Whether a stream that was read to its end lacks the end of its reply."""
+    if body is None:
+        return stream.lstrip().startswith((b"data:", b"event:"))  # and not Bedrock's binary frames
+    if "choices" in body:
+        return body["choices"][0]["message"] is None and b"data: [DONE]" not in stream[-100:]
+    return all(body.get(name) is None for name in ("content", "message", "output"))
+
+
 def _events(stream: bytes) -> Iterator[Body]:
     for line in stream.splitlines():
         data = line.removeprefix(b"data:").strip()
@@ -38,9 +50,10 @@ def _events(stream: bytes) -> Iterator[Body]:
 def from_chunks(chunks: list[Body]) -> Body:
     """OpenAI's. A stream that broke off has no message."""
     message: Body = {}
-    finish_reason = usage = model = None
+    finish_reason = None
+    latest: Body = {"model": None, "usage": None}
     for chunk in chunks:
-        usage, model = chunk.get("usage") or usage, chunk.get("model") or model
+        latest |= {k: chunk[k] for k in ("usage", "model", "service_tier") if chunk.get(k)}
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 _add(message, choice.get("delta") or {})
@@ -48,7 +61,7 @@ def from_chunks(chunks: list[Body]) -> Body:
     for call in message.get("tool_calls", ()):
         call.pop("index", None)
     whole = {"message": message if finish_reason else None, "finish_reason": finish_reason}
-    return {"model": model, "choices": [whole], "usage": usage}
+    return latest | {"choices": [whole]}
 
 
 def _add(whole: Body, delta: Body) -> None:

@@ -12,6 +12,7 @@ from urusilla_core.base.files import Closed
 
 Body = dict[str, Any]
 Content = str | list[Body] | UnsetType | None  # text, typed parts, no such field, or null
+EFFORT = "reasoning_effort"  # among a request's settings, whatever its dialect calls it
 NO_ID = "call"  # for a tool call whose log or API gives it none
 
 _UNSEEN_PARTS = ("text", "thinking", "redacted_thinking", "reasoning")
@@ -126,6 +127,7 @@ class Usage(Struct, frozen=True):
     cached: int | None = None
     cache_written: int | None = None
     cost: Decimal | None = None  # in USD
+    written_for_an_hour: int | None = None
 
 
 class Response(Struct, frozen=True):
@@ -138,6 +140,7 @@ class Response(Struct, frozen=True):
     refusal: str | None = None
     has_reasoning: bool = False
     other_choices: tuple[Message, ...] = ()
+    service_tier: str | None = None
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
@@ -186,3 +189,10 @@ def tools_answered(messages: Iterable[Message]) -> list[str | None]:
         is_result = message.role == "tool"
         answered.append((message.name or names.get(message.tool_call_id)) if is_result else None)
     return answered
+
+
+def is_deferred(tool: Body) -> bool:
+    """Whether it stays out of the prompt until the model searches for it."""
+    return bool(
+        tool.get("defer_loading") or (is_function(tool) and tool["function"].get("defer_loading"))
+    )

@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 from urusilla_core.base import canonical
-from urusilla_core.chat.types import NO_ID, Body, Message, Request, Response, ToolCall, Usage
+from urusilla_core.chat.types import (
+    EFFORT,
+    NO_ID,
+    Body,
+    Message,
+    Request,
+    Response,
+    ToolCall,
+    Usage,
+)
 
 ProtocolName = Literal["openai", "anthropic", "ollama"]
 # What a reader raises for a body of another shape.
@@ -62,6 +71,10 @@ class Api(ABC):
             new |= self.write_messages(body, read.messages, changed.messages)
         if changed.tools != read.tools:
             new |= self.write_tools(body, read, changed)
+        if changed.model != read.model:
+            new["model"] = changed.model
+        if (effort := changed.settings.get(EFFORT)) != read.settings.get(EFFORT):
+            new |= self.write_effort(body, changed, str(effort))
         if read.tools and not changed.tools:
             return others(new, _NEED_TOOLS)
         if changed.tool_choice != read.tool_choice:
@@ -77,6 +90,9 @@ class Api(ABC):
     def write_tools(self, body: Body, read: Request, changed: Request) -> Body:
         spelled = dict(zip(map(id, read.tools), body.get("tools") or (), strict=True))
         return {"tools": [spelled.get(id(t)) or self.write_tool(t) for t in changed.tools]}
+
+    @abstractmethod
+    def write_effort(self, body: Body, request: Request, effort: str) -> Body: ...
 
     def write_tool(self, tool: Body) -> Body:
         return tool
@@ -148,3 +164,9 @@ def detail(usage: Body, *names: str) -> int | None:
             if name in table and (found := count(table[name])) is not None:
                 largest = max(found, largest or 0)
     return largest
+
+
+def hourly_writes(usage: Body) -> int | None:
+    """Anthropic's count, which gateways pass on at one depth or another."""
+    tables = (each for each in (usage, *usage.values()) if isinstance(each, dict))
+    return max(filter(None, (detail(t, "ephemeral_1h_input_tokens") for t in tables)), default=None)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Message, Request, openai
-from urusilla_core.chat.billing import CacheRule
+from urusilla_core.chat.caching import CacheRule
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.runtime.policy.formatting import LEFT_OUT
 from urusilla_core.runtime.policy.policy import Policy

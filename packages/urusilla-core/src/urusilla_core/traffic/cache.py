@@ -1,20 +1,25 @@
-"""A provider's prompt cache, as a rule: it holds whole definitions and messages, from the start."""
+"""A provider's prompt cache, played by its model's rule."""
 
+import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from urusilla_core.chat.billing import CacheRule
+from urusilla_core.chat.caching import MARK, CacheRule, seconds_of
 from urusilla_core.traffic.counting import Layout
 
 _MOST_PREFIXES = 100_000  # twice over; what has not been used for that long is forgotten
+_MOST_SYSTEM_PROMPTS = 100
+_LOOK_BACK = 20  # blocks, from a mark
 
 
 class Reach(NamedTuple):
     """Positions in a request, as `tokens_before` takes them."""
 
     repeated: float  # up to which an earlier call had sent the same
-    held: float  # up to which the cache still holds that
+    recent: float  # up to which that was recent enough for a cache
+    held: float  # up to which the cache holds it, which for some models takes a mark
     stored: float  # up to which the cache holds it after this call
+    seconds: int  # that it is kept
 
 
 @dataclass(slots=True)
@@ -22,31 +27,86 @@ class _Use:
     """Shared by the prefixes of calls that go on from one another, and so renewed at once."""
 
     at: float | None
+    seconds: int
+
+    def lasts_until(self, at: float | None) -> bool:
+        """A log may be in any order. Whichever of two near calls is read second gets the hit."""
+        return not (at and self.at) or abs(at - self.at) <= self.seconds
 
 
 class PrefixCache:
     def __init__(self) -> None:
-        self._recent: dict[int, _Use] = {}  # by the hash of a prefix
+        self._recent: dict[int, _Use] = {}  # by the hash of a prefix; inverted, where it is marked
         self._older: dict[int, _Use] = {}
-        self._use = _Use(None)
+        self._use = _Use(None, 0)
+        self._system_prompts: dict[int, tuple[str, _Use]] = {}  # the latest after each prefix
 
     def send(self, layout: Layout, rule: CacheRule, at: float | None) -> Reach:
-        """A log may be in any order. Whichever of two near calls is read second gets the hit."""
         if len(self._recent) > _MOST_PREFIXES:
             self._older, self._recent = self._recent, {}
-        prefixes, repeated, held = layout.prefixes, 0, 0
-        for index in range(len(prefixes) - 1, 0, -1):
-            if use := self._recent.get(prefixes[index]) or self._older.get(prefixes[index]):
-                repeated = repeated or index
-                if not (at and use.at) or abs(at - use.at) <= rule.seconds:
-                    held = index
-                if held or (
-                    layout.first_new and use is self._use
-                ):  # whose shorter prefixes are as old
-                    break
+        marks = _marks(layout, rule)
+        seconds = max(marks.values(), default=rule.seconds)
+        repeated, recent = map(layout.position_of, self._longest_known(layout, at))
         if not layout.first_new:
-            self._use = _Use(at)
+            self._use = _Use(at, seconds)
+            if rule.step:
+                share, is_recent = self._shared_start(layout, at)
+                repeated = max(repeated, 1 + share) if share else repeated
+                recent = max(recent, 1 + share) if share and is_recent else recent
         self._use.at = at
         first = len(layout.definitions.marks) + layout.first_new if layout.first_new else 1
-        self._recent.update(dict.fromkeys(prefixes[first:], self._use))
-        return Reach(layout.position_of(repeated), layout.position_of(held), len(layout.ends))
+        self._recent.update(dict.fromkeys(layout.prefixes[first:], self._use))
+        if not (rule.needs_marks or rule.keeps_only_ends):
+            return Reach(repeated, recent, recent, len(layout.ends), seconds)
+        held = layout.position_of(self._longest_marked(layout, marks, at))
+        return Reach(repeated, recent, held, layout.position_of(max(marks, default=0)), seconds)
+
+    def _find(self, key: int) -> _Use | None:
+        return self._recent.get(key) or self._older.get(key)
+
+    def _longest_known(self, layout: Layout, at: float | None) -> tuple[int, int]:
+        """The longest prefix that was ever sent, and the longest that was sent of late."""
+        repeated = 0
+        for index in range(len(layout.prefixes) - 1, 0, -1):
+            if use := self._find(layout.prefixes[index]):
+                repeated = repeated or index
+                if use.lasts_until(at):
+                    return repeated, index
+                if layout.first_new and use is self._use:  # whose shorter prefixes are as old
+                    break
+        return repeated, 0
+
+    def _shared_start(self, layout: Layout, at: float | None) -> tuple[float, bool]:
+        """How much of its system prompt the last one had too, and whether that was of late."""
+        first = layout.request.messages[0]
+        if first.role != "system" or not (text := first.text):
+            return 0, False
+        if len(self._system_prompts) > _MOST_SYSTEM_PROMPTS:
+            self._system_prompts.clear()
+        key = layout.prefixes[len(layout.definitions.marks)]
+        earlier, use = self._system_prompts.get(key, ("", self._use))
+        self._system_prompts[key] = text, self._use
+        shared = text if earlier == text else os.path.commonprefix([earlier, text])  # noqa: RUF071
+        return len(shared) / len(text), use.lasts_until(at)
+
+    def _longest_marked(self, layout: Layout, marks: dict[int, int], at: float | None) -> int:
+        prefixes, held = layout.prefixes, 0
+        for mark in marks:
+            for index in range(mark, max(mark - _LOOK_BACK, held), -1):
+                if (use := self._find(~prefixes[index])) and use.lasts_until(at):
+                    held, use.at = index, at
+                    break
+        for mark, seconds in marks.items():
+            self._recent[~prefixes[mark]] = _Use(at, seconds)
+        return held
+
+
+def _marks(layout: Layout, rule: CacheRule) -> dict[int, int]:
+    """By the index of each prefix that the request has stored, the seconds for which."""
+    last = len(layout.prefixes) - 1
+    if rule.keeps_only_ends:
+        return {last: rule.seconds}
+    if not rule.needs_marks:
+        return {}
+    on_the_whole = layout.request.settings.get(MARK)
+    return layout.marked | ({last: seconds_of(on_the_whole)} if on_the_whole else {})

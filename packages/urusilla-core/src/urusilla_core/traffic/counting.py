@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Body, Message, Request
-from urusilla_core.chat.types import definitions_text, end_of_history, tool_name
+from urusilla_core.chat.caching import MARK, cache_rule, marks_on, seconds_of
+from urusilla_core.chat.types import definitions_text, end_of_history, is_deferred, tool_name
 from urusilla_core.runtime.policy import payloads
 
 INPUT_PARTS = ("tools", "system", "history", "payloads", "prose")  # in the order sent
@@ -62,7 +63,10 @@ class Meter:
             if len(self._definitions) >= _REMEMBERED_TOOLSETS:
                 self._definitions.clear()
             texts = [definitions_text((tool,))[1:-1] for tool in tools]
-            sizes = [self.text(text).tokens for text in texts]
+            sizes = [
+                0 if is_deferred(tool) else self.text(text).tokens
+                for tool, text in zip(tools, texts, strict=True)
+            ]
             found = Definitions(list(map(tool_name, tools)), sizes, list(map(hash, texts)))
             self._definitions[key] = found
         return found
@@ -112,6 +116,7 @@ class Layout:
     def __init__(self, meter: Meter, *, finds_data: bool = False) -> None:
         self._meter = meter
         self._finds_data = finds_data
+        self._model: str | None = None
         self.request = Request()
         self.definitions = meter.definitions(())
         self.sizes: list[TextSize] = []  # of each message, with its tool calls
@@ -119,6 +124,7 @@ class Layout:
         self.ends = [0]  # the tokens up to the end of each block
         self.prefixes: list[int] = []  # a hash of all up to each definition, and each message
         self.first_new = 0  # the index of the first message that the request before did not have
+        self.marked: dict[int, int] = {}  # by a prefix with a cache mark, the seconds asked for
         self.system_tokens = 0
         self.payload_tokens = 0
         self.has_media = False
@@ -128,11 +134,13 @@ class Layout:
     def move_to(self, request: Request, model: str | None, like: "Layout | None" = None) -> None:
         """`like` has measured many of the same messages, and already splits them by part."""
         messages = request.messages
-        if self._is_continued_by(request):
+        if model == self._model and self._is_continued_by(request):
             self.first_new = len(self.sizes)
         else:
             self._start(request, model, like)
         self.request = request
+        self._model = model
+        is_marked = cache_rule(model).needs_marks
         known = like.request.messages if like else ()
         for index in range(self.first_new, len(messages)):
             message = messages[index]
@@ -146,6 +154,8 @@ class Layout:
             self.marks.append(mark)
             self.ends.append(self.ends[-1] + size.tokens)
             self.prefixes.append(hash((self.prefixes[-1], mark)))
+            if is_marked and (marks := marks_on(message)):
+                self.marked[len(self.prefixes) - 1] = max(map(seconds_of, marks))
             if not like:
                 self._count(message, size)
 
@@ -169,7 +179,7 @@ class Layout:
             1 < len(old) < len(new)
             and new[len(old) - 1] is old[-1]
             and new[: len(old)] == old
-            and (request.tools, request.model) == (self.request.tools, self.request.model)
+            and request.tools == self.request.tools
         )
 
     def _start(self, request: Request, model: str | None, like: "Layout | None") -> None:
@@ -178,6 +188,11 @@ class Layout:
         self.definitions = tools
         self.sizes, self.marks, self.ends = [], [], [sum(tools.tokens)]
         self.prefixes = list(accumulate(tools.marks, lambda *both: hash(both), initial=hash(model)))
+        self.marked = {
+            index: seconds_of(tool[MARK])
+            for index, tool in enumerate(request.tools, 1)
+            if tool.get(MARK)
+        }
         self.first_new = self.system_tokens = self.payload_tokens = 0
         self.has_media = False
         self.results, self._tool_of_call = {}, {}
@@ -188,6 +203,11 @@ class Layout:
         if prefix and prefix >= len(tools):
             return 1 + prefix - len(tools)
         return sum(tools[:prefix]) / max(self.ends[0], 1)
+
+    def end_of_system(self) -> int:
+        """The position at which the definitions and the first system prompts end."""
+        roles = (message.role for message in self.request.messages)
+        return 1 + sum(1 for _ in takewhile("system".__eq__, roles))
 
     def parts(self, rewritten: Collection[int] = ()) -> dict[str, int]:
         """The tokens of each of `INPUT_PARTS`. A message that a policy rewrote counts as data."""

@@ -11,16 +11,23 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from urusilla_core.chat import Request, Usage
-from urusilla_core.chat.billing import Bill, CacheRule, Prices, Tariff, read_bill
-from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.chat import Request, Response, Usage
+from urusilla_core.chat.billing import AT_A_TENTH, Bill, Tariff, read_bill
+from urusilla_core.chat.caching import HOUR, MARK, CacheRule, cache_rule
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.cache import PrefixCache, Reach
 from urusilla_core.traffic.counting import Layout, Meter, tokens_before
+from urusilla_core.traffic.price_list import Price, PriceList
 
 # A provider's count may be this many times ours through its tokenizer alone. Beyond that, it was
 # sent something that the log lacks.
 _WIDEST_SCALE = 1.5
+_NEARLY_ALL = 0.9
 _CACHE_STEP, _COUNTING_SLACK = 128, 0.03  # by which a full hit may fall short of our figure
+
+
+def percent(part: float, whole: float) -> float:
+    return round(100 * part / whole, 1) + 0.0 if whole else 0.0
 
 
 @dataclass(slots=True)
@@ -31,6 +38,13 @@ class Tally:
     cached: float = 0
     cost: float = 0
 
+    @classmethod
+    def of(cls, parts: Iterable["Tally"]) -> "Tally":
+        whole = cls()
+        for each in parts:
+            whole.add(each)
+        return whole
+
     def add(self, other: "Tally", times: float = 1) -> None:
         self.tokens += other.tokens * times
         self.cached += other.cached * times
@@ -38,6 +52,12 @@ class Tally:
 
     def minus(self, other: "Tally") -> "Tally":
         return Tally(self.tokens - other.tokens, self.cached - other.cached, self.cost - other.cost)
+
+    def percent_of(self, whole: "Tally") -> float:
+        """In money, or where nothing has a price, with cached tokens at a tenth."""
+        if whole.cost:
+            return percent(self.cost, whole.cost)
+        return percent(self.at(AT_A_TENTH), whole.at(AT_A_TENTH))
 
     def at(self, relative: Tariff[float]) -> float:
         return relative.cost(Bill(self.tokens, 0, self.cached))
@@ -61,14 +81,14 @@ class PricedCall:
         layout: Layout,
         reach: Reach,
         reply_tokens: int | None,
-        tariff: Tariff[float] | None,
         rule: CacheRule,
+        prices: PriceList,
     ) -> None:
         self.call = call
         self.layout = layout
         self.reach = reach
         self.reply_tokens = reply_tokens  # our own count; None where the log lacks the reply
-        self.tariff = tariff
+        self._prices = prices
         self.rule = rule
         self.hit_rate = 1.0  # of its model's calls so far, where the rule expected a hit
         usage, ours = call.response.usage, layout.ends[-1]
@@ -85,23 +105,50 @@ class PricedCall:
         """The provider's counts, and ours where the log has none."""
         if not self.is_cache_projected:
             return self._counted
-        projected = self.rebilled(self.layout.ends, self.reach)
-        return replace(self._counted, cached=projected.cached, written=projected.written)
+        projected, counted = self.rebilled(self.layout.ends, self.reach), self._counted
+        return replace(
+            projected,
+            output=counted.output,
+            reasoning=counted.reasoning,
+            unclassified=counted.unclassified,
+        )
+
+    @cached_property
+    def price(self) -> Price | None:
+        return self._prices.of(self.call, self.bill)
 
     def by_our_count(self) -> Bill[float]:
         """Whatever the log says."""
         ends, reach = self.layout.ends, self.reach
-        cached = self.rule.kept(tokens_before(reach.held, ends))
-        stored = self.rule.kept(tokens_before(reach.stored, ends))
-        return Bill(ends[-1], self.reply_tokens or 0, cached, max(stored - cached, 0))
+        cached = self.rule.read(tokens_before(reach.held, ends))
+        bill = self._input(ends[-1], cached, tokens_before(reach.stored, ends), reach)
+        return replace(bill, output=self.reply_tokens or 0)
 
-    def by_the_rule(self) -> Bill[float]:
-        """The input's bill, had the provider cached just what the rule expects."""
-        cached, stored = (
-            self.rule.kept(self.billed_before(each))
-            for each in (self.reach.held, self.reach.stored)
-        )
-        return Bill(self._counted.prompt, 0, cached, max(stored - cached, 0))
+    def _input(self, prompt: float, cached: float, stored: float, reach: Reach) -> Bill[float]:
+        """With the writes that the rule expects."""
+        written = max(self.rule.kept(stored) - cached, 0) if self.rule.charges_writes else 0
+        is_hourly = self.rule.needs_marks and reach.seconds == HOUR
+        return Bill(prompt, 0, cached, written, written_for_an_hour=written * is_hourly)
+
+    def with_a_cache(self) -> Bill[float]:
+        """The input's bill, had a cache been on and held all that it could."""
+        cached = self.rule.read(self.billed_before(self.reach.recent))
+        return self._input(self._counted.prompt, cached, self._counted.prompt, self.reach)
+
+    def lost_before(self, position: float) -> Tally:
+        """What it would have saved to read all up to there from the cache."""
+        bill, wanted = self.bill, self.rule.read(self.billed_before(position))
+        if not wanted or self.is_served(wanted):
+            return Tally()
+        cached, written = bill.cached or 0, bill.written or 0
+        still_written = max(written - (wanted - cached), 0)
+        for_an_hour = still_written * self._hourly_share
+        mended = Bill(bill.prompt, 0, wanted, still_written, written_for_an_hour=for_an_hour)
+        return self.input.minus(self.tally(mended))
+
+    @property
+    def _hourly_share(self) -> float:
+        return (self.bill.written_for_an_hour or 0) / (self.bill.written or 1)
 
     def billed_before(self, position: float, ends: Sequence[float] | None = None) -> float:
         """In the provider's tokens. What the log lacks is taken to stand first, as tools do."""
@@ -134,20 +181,24 @@ class PricedCall:
         What the provider was seen to cache stands, as far as the request is still the same. Only
         beyond that does the rule speak.
         """
-        kept, counted = self.rule.kept, self._counted
-        held = kept(self.billed_before(reach.held, ends))
-        stored = kept(self.billed_before(reach.stored, ends))
-        cached = held * self.hit_rate
-        if not self.is_cache_projected:
-            is_broken = reach.repeated < self.reach.repeated
-            served = min(self.served, reach.repeated) if is_broken else self.served
-            cached = self.billed_before(served, ends)
-            if kept(counted.cached or 0):  # or else this provider's least prefix is a shorter one
-                cached = kept(cached)
-            if reach.held > self.reach.held:
-                cached += max(held - cached, 0) * self.hit_rate
-            stored = self.billed_before(self._written_to, ends) if counted.written else 0
-        return Bill(self.billed_before(len(ends), ends), 0, cached, max(stored - cached, 0))
+        prompt, stored = self.billed_before(len(ends), ends), self.billed_before(reach.stored, ends)
+        held, logged = self.rule.read(self.billed_before(reach.held, ends)), self.reach
+        if self.is_cache_projected:
+            return self._input(prompt, held * self.hit_rate, stored, reach)
+        served = self.served
+        for now, was in (reach.repeated, logged.repeated), (reach.held, logged.held):
+            served = min(served, now) if now < was else served
+        cached = self.billed_before(served, ends)
+        if self.rule.kept(self._counted.cached or 0):  # or else its least prefix is a shorter one
+            cached = self.rule.kept(cached)
+        if reach.held > logged.held:
+            cached += max(held - cached, 0) * self.hit_rate
+        has_other_marks = (reach.stored, reach.seconds) != (logged.stored, logged.seconds)
+        if self.rule.needs_marks and has_other_marks:
+            return self._input(prompt, cached, stored, reach)
+        writes = self._counted.written or (self.rule.needs_marks and self._counted.cached)
+        written = max(self.billed_before(self._written_to, ends) - cached, 0) if writes else 0
+        return Bill(prompt, 0, cached, written, written_for_an_hour=written * self._hourly_share)
 
     def tally(self, bill: Bill[float]) -> Tally:
         """Of the input of its own bill, or of one from `rebilled`."""
@@ -156,7 +207,20 @@ class PricedCall:
         return Tally(tokens, cached, self.cost_of(replace(bill, output=0)))
 
     def cost_of(self, bill: Bill[float]) -> float:
-        return self.tariff.cost(bill) if self.tariff else 0
+        return self.price.tariff.cost(bill) if self.price else 0
+
+    def saved_on(self, model: str, bill: Bill[float]) -> float | None:
+        """Had that model been billed for the same tokens. None where it has no price."""
+        call = self.call
+        asked = replace(call.request, model=model)
+        moved = LoggedCall(
+            asked,
+            Response(service_tier=call.response.service_tier),
+            at=call.at,
+            endpoint=call.endpoint,
+        )
+        price = self.price and self._prices.of(moved, bill)
+        return self.cost_of(bill) - price.tariff.cost(bill) if price else None
 
     @cached_property
     def input(self) -> Tally:
@@ -178,24 +242,36 @@ class PricedCall:
 
 
 def priced_calls(
-    calls: Iterable[LoggedCall], meter: Meter, prices: Prices | None, *, finds_data: bool = False
+    calls: Iterable[LoggedCall], meter: Meter, prices: PriceList, *, finds_data: bool = False
 ) -> Iterator[PricedCall]:
     layout, cache = Layout(meter, finds_data=finds_data), PrefixCache()
-    tariff, rule = prices.tariff(float) if prices else None, CacheRule()
     hits: dict[str | None, Tally] = defaultdict(Tally)  # by model: expected, and served of those
     for call in calls:
-        layout.move_to(call.request, call.model)
-        reply = call.response.message
-        reach = cache.send(layout, rule, call.at)
-        reply_tokens = meter.message(reply).tokens if reply else None
-        priced = PricedCall(call, layout, reach, reply_tokens, tariff, rule)
-        seen, expected = hits[call.model], rule.kept(priced.billed_before(reach.held))
-        if not priced.is_cache_projected:
+        rule = cache_rule(call.served_model, call.endpoint)
+        layout.move_to(call.request, call.served_model)
+        if rule.needs_marks and not layout.marked:
+            layout.request = call.request = _with_its_lost_mark(call)
+        reach, reply = cache.send(layout, rule, call.at), call.response.message
+        priced = PricedCall(
+            call, layout, reach, meter.message(reply).tokens if reply else None, rule, prices
+        )
+        seen, expected = hits[call.served_model], rule.read(priced.billed_before(reach.held))
+        if expected and not priced.is_cache_projected:
             served = expected if priced.is_served(expected) else priced.bill.cached or 0
             seen.add(Tally(expected, served))
         if seen.tokens:
             priced.hit_rate = seen.cached / seen.tokens
         yield priced
+
+
+def _with_its_lost_mark(call: LoggedCall) -> Request:
+    """Many logs drop cache marks. A provider that stored a whole prompt was sent one at its end."""
+    request, usage = call.request, call.response.usage
+    stored = (usage.cached or 0) + (usage.cache_written or 0)
+    if not stored or stored < _NEARLY_ALL * (usage.prompt or 0):
+        return request
+    mark = {"type": "ephemeral", "ttl": "1h" if usage.written_for_an_hour else "5m"}
+    return replace(request, settings={MARK: mark} | request.settings)
 
 
 class Stream:
@@ -206,9 +282,16 @@ class Stream:
         self._cache = PrefixCache()
 
     def send(self, priced: PricedCall, request: Request) -> Reach:
-        self.layout.move_to(request, priced.call.model, like=priced.layout)
+        self.layout.move_to(request, priced.call.served_model, like=priced.layout)
         return self._cache.send(self.layout, priced.rule, priced.call.at)
 
-    def input_of(self, priced: PricedCall, request: Request) -> Tally:
+    def saved_by(self, priced: PricedCall, request: Request) -> Tally:
+        """Another model is taken to read and write as many tokens."""
         reach = self.send(priced, request)
-        return priced.tally(priced.rebilled(self.layout.ends, reach))
+        bill = priced.rebilled(self.layout.ends, reach)
+        saved = priced.input.minus(priced.tally(bill))
+        if request.model and not priced.call.is_of(request.model) and request.model != UNNAMED:
+            saved.cost += (
+                priced.saved_on(request.model, replace(bill, output=priced.bill.output)) or 0
+            )
+        return saved

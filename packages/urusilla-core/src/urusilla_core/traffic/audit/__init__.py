@@ -5,111 +5,87 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from urusilla_core.chat.billing import Bill, Prices
+from urusilla_core.runtime.calls import days_of
 from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.traffic.audit import warnings
-from urusilla_core.traffic.audit.breaks import Breaks
-from urusilla_core.traffic.audit.candidates import Candidates, cost_percent
+from urusilla_core.traffic.audit.advice import Adviser
+from urusilla_core.traffic.audit.candidates import Candidates
+from urusilla_core.traffic.audit.checks import Checks
 from urusilla_core.traffic.audit.formats import FORMATS, FormatSavings
+from urusilla_core.traffic.audit.misses import Misses
 from urusilla_core.traffic.audit.result import (
     AUDIT_FORMAT,
     AgentAudit,
     Applied,
     Audit,
-    Cache,
     FormatSaving,
-    Reported,
-    ToolAudit,
-    percent,
 )
-from urusilla_core.traffic.audit.totals import ToolUse, Totals, split_by_part
+from urusilla_core.traffic.audit.survey import Survey
+from urusilla_core.traffic.audit.totals import ToolUse, Totals, totals_of
 from urusilla_core.traffic.conversations import Conversations
-from urusilla_core.traffic.counting import Meter, tokens_before
-from urusilla_core.traffic.priced import PricedCall, Stream, Tally, priced_calls
+from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PriceList
+from urusilla_core.traffic.priced import PricedCall, Stream, Tally, percent, priced_calls
 from urusilla_core.traffic.readers import Logs
 
 _MOST_AGENTS, _OTHER_AGENTS = 1000, "(all others)"
 _HEAVIEST_FIELDS = 8
-_TEMPLATE_TOKENS = 3  # that a chat template adds to each message
-_WORTH_CACHING_PERCENT = 20
 
 
 class Auditor:
     def __init__(
-        self, meter: Meter, prices: Prices | None = None, policies: dict[str, Policy] | None = None
+        self, logs: Logs, meter: Meter, prices: PriceList, policies: dict[str, Policy] | None = None
     ) -> None:
+        self._logs = logs
         self._meter = meter
         self._prices = prices
         self._policies = policies or {}
-        self._all = Totals()
-        self._agents: dict[str, Totals] = defaultdict(Totals)
-        self._agent_of_call: list[Totals] = []
+        self._totals: dict[tuple[str, str], Totals] = defaultdict(Totals)  # by agent and model
+        self._agents: dict[str, str] = {}  # so that each name is kept once
+        self._agent_of_call: list[str] = []
         self._conversations = Conversations()
-        self._breaks = Breaks()
+        self._checks = Checks()
+        self._misses = Misses()
+        self._survey = Survey()
         self._formats = FormatSavings(meter)
-        self._candidates = Candidates(meter, self._policies)
+        self._candidates = Candidates(meter, self._policies, self._survey)
         self._tools = ToolUse()
+        self._times: list[float] = []  # the first and the last
         self._before_policy = Stream(meter)
-        self._saved_by_policy = Tally()
-        self._saved_by_a_cache = Tally()
-        self._uncached_cost = 0.0
-        self._applied_names: set[str] = set()
-        self._counts: Counter[str] = Counter()
-        self._models: Counter[str] = Counter()
+        self._lost_without_policy = Tally()
+        self._applied: Counter[str] = Counter()  # calls, by the policy's name
+
+    def priced_calls(self) -> Iterator[PricedCall]:
+        """The logs' calls. Those that are then given to `add` are audited."""
+        calls = self._survey.ahead_of(self._logs)
+        return priced_calls(calls, self._meter, self._prices, finds_data=True)
 
     def add(self, priced: PricedCall) -> None:
         call = priced.call
         if call.agent not in self._agents and len(self._agents) >= _MOST_AGENTS:
             call.agent = _OTHER_AGENTS
-        if call.model_family and len(self._models) < _MOST_AGENTS:
-            self._models[call.model_family] += 1
-        own, parts = self._agents[call.agent], split_by_part(priced)
-        saved = self._formats.on_call(priced.layout)
-        self._all.add(priced, parts, saved)
-        own.add(priced, parts, saved)
-        self._agent_of_call.append(own)
+        self._agent_of_call.append(self._agents.setdefault(call.agent, call.agent))
+        own = totals_of(priced, self._formats.on_call(priced.layout))
+        self._totals[call.agent, call.served_model].add(own)
         self._conversations.add(call)
-        self._breaks.add(priced)
+        self._checks.add(priced)
+        self._misses.add(priced)
         self._candidates.add(priced, self._formats.shortest)
         self._tools.add(priced)
-        self._add_counts(priced, own)
-        self._add_original(priced)
-
-    def _add_counts(self, priced: PricedCall, own: Totals) -> None:
-        call, counts, ends = priced.call, self._counts, priced.layout.ends
-        usage, messages = call.response.usage, call.request.messages
-        cacheable = round(priced.by_our_count().cached or 0)
-        counts["repeated"] += round(tokens_before(priced.reach.repeated, ends))
-        counts["cacheable"] += cacheable
-        counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
-        uncached = priced.tally(Bill(priced.bill.prompt, 0))
-        self._uncached_cost += uncached.cost
-        self._saved_by_a_cache.add(uncached.minus(priced.tally(priced.by_the_rule())))
-        if not usage.prompt:
-            return
-        if usage.completion:
-            counts.update(reported=1, prompt=usage.prompt, completion=usage.completion)
-        if usage.cached is not None:
-            counts.update(cached=usage.cached, prompt_with_cached=round(priced.bill.prompt))
-            counts.update(our_cached=cacheable, our_prompt_with_cached=ends[-1])
-        if not priced.layout.has_media:
-            own.theirs += round(priced.bill.prompt)
-            own.ours += ends[-1] + _TEMPLATE_TOKENS * (len(messages) + 1)
-
-    def _add_original(self, priced: PricedCall) -> None:
-        """Keeps the bill that the app would have had without the policy that it applies."""
-        call = priced.call
+        if call.at:
+            self._times = [min([call.at, *self._times]), max([call.at, *self._times])]
         if call.original:
-            self._counts["applied"] += 1
-            self._applied_names.update(call.rewritten.values() or ["a policy"])
+            self._applied[next(iter(call.rewritten.values()), "a policy")] += 1
         if call.may_be_rewritten:
-            before = self._before_policy.input_of(priced, call.original or call.request)
-            self._saved_by_policy.add(before.minus(priced.input))
+            original = call.original or call.request
+            self._lost_without_policy.add(self._before_policy.saved_by(priced, original), -1)
 
-    def result(self, logs: Logs) -> Audit:
-        totals, counts, is_priced = self._all, self._counts, self._prices is not None
-        tools = self._tools.audits(is_priced=is_priced)
-        cache, formats = self._cache_audit(), self._savings(totals)
+    def result(self) -> Audit:
+        logs, totals = self._logs, Totals()
+        agents, models = defaultdict[str, Totals](Totals), defaultdict[str, Totals](Totals)
+        for (agent, model), each in self._totals.items():
+            for whole in (totals, agents[agent], models[model]):
+                whole.add(each)
+        tools, formats = self._tools.audits(is_priced=totals.has_prices), self._savings(totals)
         has_replies = any(each.calls > each.without_reply for each in logs.sources.values())
         # Where some replies are lacking, a tool that has results in the history was still called.
         unused = {
@@ -117,48 +93,52 @@ class Auditor:
             for name, each in sorted(tools.items())
             if has_replies and not (each.calls or each.result_tokens)
         }
+        conversations, fields = self._conversations.count(), self._formats.fields()
         interval = formats["shortest"].input_saving_interval
         doubt = interval and (interval[1] - interval[0]) / 2
-        policies = self._candidates.result(totals.input, unused, doubt, is_priced=is_priced)
+        adviser = Adviser(self._candidates, self._survey, totals)
+        policies, advice = adviser.advise(self._policies, unused, conversations, doubt)
         if not has_replies:
             tools = {name: replace(each, calls=None) for name, each in tools.items()}
             policies = {
                 name: replace(each, calls_losing_a_value=None) for name, each in policies.items()
             }
-        conversations, fields = self._conversations.count(), self._formats.fields()
-        return Audit(
+        found = Audit(
             format=AUDIT_FORMAT,
             calls=totals.calls,
             conversations=conversations,
             tokenizer=self._meter.tokenizer,
             input_tokens=totals.input_tokens,
             tokens=totals.tokens(),
-            payload_tokens=totals.payload_tokens,
-            calls_with_payloads=totals.calls_with_payloads,
+            payload_tokens=totals.counts["payload_tokens"],
+            calls_with_payloads=totals.counts["with_payloads"],
             calls_sampled=self._formats.calls_measured,
-            reported=Reported(
-                counts["reported"], *map(counts.get, ("prompt", "completion", "cached"))
-            ),
-            prices=self._prices,
-            cost=totals.cost(conversations) if is_priced else None,
-            input_cost_percent={
-                part: percent(share, 1) for part, share in totals.input_shares().items()
-            },
-            agents=self._agent_audits(),
+            reported=self._checks.reported(),
+            prices=self._prices.for_all,
+            models={name: each.as_model() for name, each in _dearest_first(models)},
+            cost=totals.cost(conversations),
+            input_cost_percent=totals.input_percents(),
+            agents=self._agent_audits(agents),
             tools=tools,
             never_called=list(unused),
-            cache=cache,
+            cache=self._checks.cache(self._misses, totals.input, is_priced=totals.has_prices),
             policies=policies,
             formats=formats,
             heaviest_fields={
                 name: percent(count, fields.total())
                 for name, count in fields.most_common(_HEAVIEST_FIELDS)
             },
-            applied=self._applied(),
+            applied=self._what_was_applied(totals),
             sources=logs.sources,
             skipped=logs.skipped_lines(),
-            warnings=[*logs.warnings(), *self._warnings(cache, tools)],
+            warnings=[],
+            advice=advice,
+            logs=[str(path) for path in logs.paths],
+            days=days_of(self._times),
+            calls_lacking_definitions=self._checks.counts["undefined"],
+            calls_with_estimated_savings=self._candidates.calls_estimated,
         )
+        return replace(found, warnings=list(self._warnings(found)))
 
     def _savings(self, totals: Totals) -> dict[str, FormatSaving]:
         """Largest first."""
@@ -175,88 +155,58 @@ class Auditor:
             )
         return savings
 
-    def _agent_audits(self) -> dict[str, AgentAudit]:
-        taking_part = set(
-            zip(map(id, self._agent_of_call), self._conversations.numbers(), strict=True)
-        )
+    def _agent_audits(self, agents: dict[str, Totals]) -> dict[str, AgentAudit]:
+        taking_part = set(zip(self._agent_of_call, self._conversations.numbers(), strict=True))
         conversations, audits = Counter(agent for agent, _ in taking_part), {}
-        for name, own in sorted(
-            self._agents.items(), key=lambda each: -sum(each[1].tokens().values())
-        ):
-            saved = max(map(round, own.saved))
+        for name, own in _dearest_first(agents):
+            saved = [round(each) for each in own.saved]
             audits[name] = AgentAudit(
-                own.calls,
-                own.input_tokens,
-                own.tokens(),
-                own.payload_tokens,
-                FORMATS[list(map(round, own.saved)).index(saved)] if saved > 0 else None,
-                percent(max(saved, 0), own.input_tokens),
-                conversations[id(own)],
-                own.cost(conversations[id(own)]) if self._prices else None,
+                calls=own.calls,
+                input_tokens=own.input_tokens,
+                tokens=own.tokens(),
+                payload_tokens=own.counts["payload_tokens"],
+                best_format=FORMATS[saved.index(max(saved))] if max(saved) > 0 else None,
+                input_saving_percent=percent(max(*saved, 0), own.input_tokens),
+                conversations=conversations[name],
+                cost=own.cost(conversations[name]),
+                model=own.models.most_common(1)[0][0],
+                smaller_model=own.smaller_model(),
             )
         return audits
 
-    def _cache_audit(self) -> Cache:
-        counts, logged, saved = self._counts, self._all.input, self._saved_by_a_cache
-        cacheable, is_reported = percent(counts["cacheable"], logged.tokens), "cached" in counts
-        is_unused = (
-            counts["reported"] and not counts["cached"] and cacheable >= _WORTH_CACHING_PERCENT
-        )
-        has_cache_price = bool(self._prices and self._prices.cached_input is not None)
-        uncached = Tally(logged.tokens, 0, self._uncached_cost if has_cache_price else 0)
-        return Cache(
-            repeat_percent=percent(counts["repeated"], logged.tokens),
-            cacheable_percent=cacheable,
-            reported_percent=percent(counts["cached"], counts["prompt_with_cached"])
-            if is_reported
-            else None,
-            cacheable_percent_where_reported=percent(
-                counts["our_cached"], counts["our_prompt_with_cached"]
-            )
-            if is_reported
-            else None,
-            unused_saving_percent=cost_percent(saved, uncached) if is_unused else None,
-            unused_saving=round(saved.cost, 6) if is_unused and has_cache_price else None,
-            breaks=self._breaks.found(logged, is_priced=self._prices is not None),
-        )
-
-    def _applied(self) -> Applied | None:
-        if not self._counts["applied"]:
+    def _what_was_applied(self, totals: Totals) -> Applied | None:
+        """Against the bill that the app would have had without its policy."""
+        if not self._applied:
             return None
-        saved, before = self._saved_by_policy, Tally()
-        before.add(self._all.input)
-        before.add(saved)
+        saved = self._lost_without_policy
+        before = Tally.of((totals.input, saved))
         return Applied(
-            formats=sorted(self._applied_names),
-            calls=self._counts["applied"],
+            formats=sorted(self._applied),
+            calls=self._applied.total(),
             input_tokens_saved=round(saved.tokens),
             input_saving_percent=percent(saved.tokens, before.tokens),
-            input_cost_saving_percent=cost_percent(saved, before),
-            cost_saved=round(saved.cost, 6) if self._prices else None,
+            input_cost_saving_percent=saved.percent_of(before),
+            cost_saved=round(saved.cost, 6) if totals.has_prices else None,
         )
 
-    def _warnings(self, cache: Cache, tools: dict[str, ToolAudit]) -> Iterator[str]:
-        if undefined := self._counts["undefined"]:
-            yield (
-                f"{undefined:,} call(s) were answered by a tool call, and the log lacks their tool "
-                "definitions, so the input is undercounted. Give the definitions with --tools FILE."
-            )
-        if self._meter.tokenizer:
-            yield from warnings.about_counts(self._agents)
-        yield from warnings.about_the_cache(cache)
-        if self._prices:
-            yield from warnings.about_models(self._models)
+    def _warnings(self, audit: Audit) -> Iterator[str]:
+        yield from self._logs.warnings()
+        yield from self._prices.warnings()
+        yield from self._checks.warnings(audit)
         for name, policy in self._policies.items():
-            for tool in sorted(
-                {*policy.settings.drop_tools, *policy.settings.tools} - tools.keys()
-            ):
+            named = {t for each in policy.settings.each() for t in (*each.drop_tools, *each.tools)}
+            for tool in sorted(named - audit.tools.keys()):
                 yield f"The policy {name} names the tool {tool!r}, which no call in the log has."
+            for agent in sorted(policy.settings.agents.keys() - audit.agents.keys()):
+                yield f"The policy {name} names the agent {agent!r}, which no call in the log has."
 
 
-def audit(
-    logs: Logs, prices: Prices | None = None, policies: dict[str, Policy] | None = None
-) -> Audit:
-    auditor = Auditor(meter := Meter(), prices, policies)
-    for priced in priced_calls(logs, meter, prices, finds_data=True):
+def _dearest_first(totals: dict[str, Totals]) -> list[tuple[str, Totals]]:
+    return sorted(totals.items(), key=lambda each: each[1].rank())
+
+
+def audit(logs: Logs, prices: PriceList, policies: dict[str, Policy] | None = None) -> Audit:
+    auditor = Auditor(logs, Meter(), prices, policies)
+    for priced in auditor.priced_calls():
         auditor.add(priced)
-    return auditor.result(logs)
+    return auditor.result()

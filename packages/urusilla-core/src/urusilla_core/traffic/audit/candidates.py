@@ -1,164 +1,183 @@
 """Prices each policy, by rewriting every call and sending it through the rule of the cache."""
 
+import math
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Request
-from urusilla_core.chat.billing import AT_A_HALF, AT_A_TENTH
+from urusilla_core.chat.caching import cache_rule
 from urusilla_core.chat.types import definitions_text
-from urusilla_core.chat.wire import others
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.traffic.audit.result import PolicySaving, percent
+from urusilla_core.traffic.audit.survey import Survey
 from urusilla_core.traffic.audit.totals import DefinitionCosts
 from urusilla_core.traffic.counting import Definitions, Meter
 from urusilla_core.traffic.priced import PricedCall, Stream, Tally
 
-_SHORTEST, _SHORT = {"format": "shortest"}, {"tool_definitions": "short"}
+Settings = dict[str, Any]
+SHORTEST, SHORT = {"format": "shortest"}, {"tool_definitions": "short"}
 _BATCHES = {"keep_results": 3, "mask_batch": 4}
-_BUILT_IN: dict[str, dict[str, Any]] = {
-    "shortest": _SHORTEST,
-    "short-definitions": _SHORT,
-    "shortest-and-definitions": _SHORTEST | _SHORT,
-    "keep-last-1": {"keep_results": 1},
-    "keep-last-3": {"keep_results": 3},
-    "keep-3-by-4": _BATCHES,
-    "all-three": _SHORTEST | _SHORT | _BATCHES,
-}
-BUILT_IN_NAMES = (*_BUILT_IN, "no-unused-tools", "short-and-no-unused-tools")
+AS_IS, MOVE_LINES = "as-is", "move-lines"
+# By what each does to the order of a request, those that a study must test. A format and short
+# definitions change a block alike in every call, so they are priced as sizes, with no rewriting.
+_FAMILIES: list[tuple[Settings, dict[str, Settings]]] = [
+    (
+        {},
+        {
+            AS_IS: {},
+            "shortest": SHORTEST,
+            "short-definitions": SHORT,
+            "shortest-and-definitions": SHORTEST | SHORT,
+        },
+    ),
+    ({"keep_results": 1}, {"keep-last-1": {}}),
+    ({"keep_results": 3}, {"keep-last-3": {}}),
+    (_BATCHES, {"keep-3-by-4": {}, "all-three": SHORTEST | SHORT}),
+]
+BUILT_IN = {name: more | base for base, members in _FAMILIES for name, more in members.items()}
+# What may be shipped beneath those. Each of the later two also sorts the tools that need it.
+PLAIN, SORTED, FIVE_MINUTES, ONE_HOUR = BASES = ("as-is", "sorted", "5m", "1h")
 _MOST_TOOLSETS = 500
 _SHORTEST_VALUE = 3  # characters
+# A long conversation's calls are priced in runs, so that the work grows only with its length.
+_MESSAGES_A_CALL, _RUN = 200, 12
 
 
-@dataclass
-class _Candidate:
-    settings: dict[str, Any]
-    saved: Tally = field(default_factory=Tally)
-    calls_losing_a_value: int = 0
-
-
-class _Rewriting:
-    """One policy's requests, and the candidates that are priced from them.
-
-    A format and short definitions change each block alike in every call, and so no cache's reach.
-    The built-in candidates therefore take those as sizes, and a call is rewritten only a few times.
-    """
-
-    def __init__(self, policy: Policy, meter: Meter) -> None:
-        self.policy = policy
-        self.stream = Stream(meter)
-        self.candidates: list[_Candidate] = []
+class Variant(NamedTuple):
+    name: str
+    base: str = PLAIN
+    only_results: bool = False  # a format's
 
 
 class Candidates:
-    def __init__(self, meter: Meter, own: dict[str, Policy]) -> None:
+    def __init__(self, meter: Meter, own: dict[str, Policy], survey: Survey) -> None:
         self._meter = meter
-        self._short = Policy(**_SHORT)
+        self._own = own
+        self._survey = survey
+        self._policies: dict[str, Policy] = {}
+        self._streams: dict[object, Stream] = defaultdict(lambda: Stream(meter))
         self._short_tools: dict[tuple[int, ...], tuple[Definitions, Request]] = {}
-        self._short_definitions = DefinitionCosts()
-        self._built_in = {name: _Candidate(settings) for name, settings in _BUILT_IN.items()}
-        self._own = {name: _Candidate(each.settings.as_data()) for name, each in own.items()}
-        self._own_streams = {name: (each, Stream(meter)) for name, each in own.items()}
-        self._rewritings: dict[str, _Rewriting] = {}
-        for candidate in self._built_in.values():
-            rest = Policy(**others(candidate.settings, _SHORTEST | _SHORT))
-            rewriting = self._rewritings.setdefault(repr(rest), _Rewriting(rest, meter))
-            rewriting.candidates.append(candidate)
+        self.short_definitions = DefinitionCosts()
+        # By agent. The user's own policies are under their names alone.
+        self.saved: dict[str, dict[Variant | str, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        self.calls_losing_a_value: Counter[Variant | str] = Counter()
+        self.calls_estimated = 0
+        self._turn = 0  # since the latest run began
+        self._run_saved: dict[Variant | str, Tally] = defaultdict(Tally)
+        self._run_tokens = 0.0
 
     def add(self, priced: PricedCall, shortest: list[float]) -> None:
         """`shortest` is what that format saves on each message."""
-        logged, values = priced.call.request, _values_used(priced.call)
-        short, offered = self._shortened(priced)
-        self._short_definitions.add(priced, short.names, short.tokens)
-        for rewriting in self._rewritings.values():
-            sent = rewriting.policy.rewrite(logged)
-            reach = rewriting.stream.send(priced, sent)
-            for candidate in rewriting.candidates:
-                ends: Sequence[float] = rewriting.stream.layout.ends
-                is_short = _SHORT.items() <= candidate.settings.items()
-                saved = [ends[0] - sum(short.tokens) if is_short else 0.0]
-                if "format" in candidate.settings:
-                    versions = zip(shortest, logged.messages, sent.messages, strict=False)
-                    saved += [tokens if old is new else 0 for tokens, old, new in versions]
-                saved += [0] * (len(ends) - len(saved))
-                ends = list(map(operator.sub, ends, accumulate(saved)))
-                candidate.saved.add(priced.input.minus(priced.tally(priced.rebilled(ends, reach))))
-                rest = replace(sent, tools=offered.tools) if is_short else sent
-                candidate.calls_losing_a_value += _loses(values, logged, rest)
-        for name, (policy, stream) in self._own_streams.items():
-            sent, candidate = policy.rewrite(logged), self._own[name]
-            candidate.saved.add(priced.input.minus(stream.input_of(priced, sent)))
-            lacks_tool = set(logged.tool_names) - set(sent.tool_names)
-            is_called = any(each.name in lacks_tool for each in priced.call.response.tool_calls)
-            candidate.calls_losing_a_value += is_called or _loses(values, logged, sent)
+        short, _ = self._shortened(priced)
+        self.short_definitions.add(priced, short.names, short.tokens)
+        runs_apart = math.ceil(len(shortest) / _MESSAGES_A_CALL) if priced.layout.first_new else 1
+        self._turn = self._turn + 1 if self._turn < runs_apart * _RUN - 1 else 0
+        saved = self.saved[priced.call.agent]
+        if runs_apart > 1 and self._turn >= _RUN:
+            if self._turn == runs_apart * _RUN - 1:
+                self._measure(priced, shortest)  # for the caches alone, before the next run
+            self.calls_estimated += 1
+            for variant, each in self._run_saved.items():
+                saved[variant].add(each, priced.input.tokens / max(self._run_tokens, 1))
+            return
+        if not self._turn:
+            self._run_saved, self._run_tokens = defaultdict(Tally), 0
+        is_long = len(shortest) > _MESSAGES_A_CALL - 10 * _RUN
+        self._run_tokens += priced.input.tokens * is_long
+        for variant, each in self._measure(priced, shortest).items():
+            saved[variant].add(each)
+            if is_long:
+                self._run_saved[variant].add(each)
+
+    def _measure(self, priced: PricedCall, shortest: list[float]) -> dict[Variant | str, Tally]:
+        call, saved = priced.call, dict[Variant | str, Tally]()
+        values, families = _values_used(call), _FAMILIES
+        if starts := self._survey.move_lines:
+            families = [*families, ({"move_lines": starts}, {MOVE_LINES: {}})]
+        for index, (family, members) in enumerate(families):
+            sent = self._policy(family).rewrite(call.request)
+            by_base: dict[str, dict[tuple[str, bool], Tally]] = {}
+            for base in BASES:
+                if (settings := self._settings_of(base, priced)) is None:
+                    by_base[base] = by_base.get(SORTED, by_base[PLAIN])
+                    continue
+                stream = self._streams[index, base]
+                on_base = (
+                    self._policy(family | settings).rewrite(call.request) if settings else sent
+                )
+                reach = stream.send(priced, on_base)
+                by_base[base] = {
+                    key: priced.input.minus(priced.tally(priced.rebilled(ends, reach)))
+                    for key, ends in self._sizes(
+                        priced, sent, stream.layout.ends, members, shortest
+                    )
+                }
+            for base, found in by_base.items():
+                saved |= {Variant(name, base, only): each for (name, only), each in found.items()}
+            for name, more in members.items():
+                offered = self._shortened(priced)[1] if "tool_definitions" in more else sent
+                rest = replace(sent, tools=offered.tools)
+                self.calls_losing_a_value[Variant(name)] += _loses(values, call.request, rest)
+        for name, policy in self._own.items():
+            sent = policy.rewrite(replace(call.request, model=call.served_model), agent=call.agent)
+            saved[name] = self._streams[name].saved_by(priced, sent)
+            lacks_tool = set(call.request.tool_names) - set(sent.tool_names)
+            is_called = any(each.name in lacks_tool for each in call.response.tool_calls)
+            self.calls_losing_a_value[name] += is_called or _loses(values, call.request, sent)
+        return saved
+
+    def _settings_of(self, base: str, priced: PricedCall) -> Settings | None:
+        """None where it would do no more to this call than the base before it."""
+        order = {"tool_order": "sorted"} if priced.call.agent in self._survey.shuffling else {}
+        if base in (PLAIN, SORTED):
+            return {} if base == PLAIN else order or None
+        can_expire = base == FIVE_MINUTES or priced.call.at
+        is_marked = priced.rule.needs_marks and cache_rule(priced.call.request.model).needs_marks
+        return order | {"cache": base} if is_marked and can_expire else None
+
+    def _policy(self, settings: Settings) -> Policy:
+        if (key := repr(settings)) not in self._policies:
+            self._policies[key] = Policy(**settings)
+        return self._policies[key]
+
+    def _sizes(
+        self,
+        priced: PricedCall,
+        sent: Request,
+        ends: Sequence[float],
+        members: dict[str, Settings],
+        shortest: list[float],
+    ) -> Iterator[tuple[tuple[str, bool], Sequence[float]]]:
+        """Each member's blocks: with a format on all messages, and on tools' results alone."""
+        for name, more in members.items():
+            own = ends
+            if "tool_definitions" in more:
+                less = ends[0] - sum(self._shortened(priced)[0].tokens)
+                own = [end - less for end in ends]
+            if "format" not in more:
+                yield (name, False), own
+                continue
+            versions = list(zip(shortest, priced.call.request.messages, sent.messages, strict=True))
+            for only_results in (False, True):
+                saved = [
+                    tokens if old is new and (old.role == "tool" or not only_results) else 0
+                    for tokens, old, new in versions
+                ]
+                yield (name, only_results), list(map(operator.sub, own, accumulate([0, *saved])))
 
     def _shortened(self, priced: PricedCall) -> tuple[Definitions, Request]:
         if (found := self._short_tools.get(key := tuple(priced.layout.definitions.marks))) is None:
             if len(self._short_tools) > _MOST_TOOLSETS:
                 self._short_tools.clear()
-            short = self._short.rewrite(Request(tools=priced.call.request.tools))
+            short = self._policy(SHORT).rewrite(Request(tools=priced.call.request.tools))
             found = self._short_tools[key] = self._meter.definitions(short.tools), short
         return found
-
-    def result(
-        self, logged: Tally, unused: dict[str, Tally], doubt: float | None, *, is_priced: bool
-    ) -> dict[str, PolicySaving]:
-        """`doubt` is half the interval of what `shortest` saves, in points."""
-        built_in = dict(self._built_in)
-        if unused:  # which is known only now
-            short = {name: self._short_definitions[name] for name in unused}
-            built_in["no-unused-tools"] = _without(unused, _Candidate({}))
-            built_in["short-and-no-unused-tools"] = _without(
-                short, built_in["shortest-and-definitions"]
-            )
-        found, seen = {}, {0}
-        for name, each in built_in.items():
-            if round(each.saved.tokens) not in seen:  # or else it changes nothing, or nothing more
-                own_doubt = doubt if "format" in each.settings else None
-                found[name] = _saving(each, logged, own_doubt, is_priced)
-            seen.add(round(each.saved.tokens))
-        found |= {name: _saving(each, logged, None, is_priced) for name, each in self._own.items()}
-        return dict(sorted(found.items(), key=lambda each: -each[1].input_cost_saving_percent))
-
-
-def _without(tools: dict[str, Tally], base: _Candidate) -> _Candidate:
-    saved = Tally()
-    for each in (base.saved, *tools.values()):
-        saved.add(each)
-    return _Candidate(base.settings | {"drop_tools": list(tools)}, saved, base.calls_losing_a_value)
-
-
-def cost_percent(part: Tally, whole: Tally) -> float:
-    """In money, or where there is no price, with cached tokens at a tenth."""
-    if whole.cost:
-        return percent(part.cost, whole.cost)
-    return percent(part.at(AT_A_TENTH), whole.at(AT_A_TENTH))
-
-
-def _saving(each: _Candidate, logged: Tally, doubt: float | None, is_priced: bool) -> PolicySaving:
-    saved, settings = each.saved, Policy(**each.settings).settings
-    tokens, money = percent(saved.tokens, logged.tokens), cost_percent(saved, logged)
-    return PolicySaving(
-        settings=settings.as_data(),
-        leaves_out=settings.losses(),
-        input_saving_percent=tokens,
-        input_saving_interval=None
-        if doubt is None
-        else (round(tokens - doubt, 1), round(tokens + doubt, 1)),
-        input_tokens_saved=round(saved.tokens),
-        input_cost_saving_percent=money,
-        input_cost_saving_percent_at_a_half=percent(saved.at(AT_A_HALF), logged.at(AT_A_HALF)),
-        input_cost_saving_percent_at_a_tenth=percent(saved.at(AT_A_TENTH), logged.at(AT_A_TENTH)),
-        cost_saved=round(saved.cost, 6) if is_priced else None,
-        calls_losing_a_value=each.calls_losing_a_value,
-        costs_money=round(saved.tokens) > 0 > money,
-    )
 
 
 def _values_used(call: LoggedCall) -> set[str]:

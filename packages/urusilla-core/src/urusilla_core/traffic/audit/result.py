@@ -1,18 +1,17 @@
 """The shape of `audit --json`. None is unknown, or does not apply."""
 
-from typing import Any
+from typing import Any, Literal
 
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
+from urusilla_core.traffic.price_list import PricedBy
 from urusilla_core.traffic.readers import Source
 
 AUDIT_FORMAT = "urusilla-lab-audit/1"
 PARTS = ("system", "tools", "history", "payloads", "prose", "replies")
-
-
-def percent(part: float, whole: float) -> float:
-    return round(100 * part / whole, 1) + 0.0 if whole else 0.0
+MORE_PARTS = ("reasoning", "not_logged")  # of the bill alone: the log holds no text of theirs
+MissCause = Literal["no-marks", "system-only", "changed-prefix", "expired", "unknown"]
 
 
 class FormatSaving(Closed, frozen=True):
@@ -34,6 +33,28 @@ class PolicySaving(Closed, frozen=True):
     cost_saved: float | None
     calls_losing_a_value: int | None  # whose logged tool call used a text that is no longer sent
     costs_money: bool  # although it saves tokens
+    needs_study: bool
+    bill_saving_percent: float | None  # of all that has a price, output too
+    cost_saved_after_shipping: float | None  # beyond what the advice to `ship` saves
+
+
+class Advice(Closed, frozen=True):
+    """Each is the name of one of the audit's `policies`."""
+
+    ship: str | None  # the model reads the same text
+    test: str | None
+    avoid: str | None
+
+
+class ModelAudit(Closed, frozen=True):
+    calls: int
+    cost: float | None
+    priced_by: PricedBy | None  # for most of its calls; None if any has no price
+
+
+class SmallerModel(Closed, frozen=True):
+    name: str
+    cost_saved: float  # at most: if it needs no more tokens and no more calls
 
 
 class Applied(Closed, frozen=True):
@@ -50,8 +71,10 @@ class Applied(Closed, frozen=True):
 class Cost(Closed, frozen=True):
     """From the provider's counts where the log has them. The split by part is always ours."""
 
-    total: float
-    per_conversation: float
+    total: float | None  # None unless every call has a price
+    per_conversation: float | None
+    known: float  # of the calls that have one, which is what the parts add up to
+    without_cache: float
     by_part: dict[str, float | None]
     calls_counted_by_us: int
     calls_with_projected_cache: int
@@ -67,6 +90,8 @@ class AgentAudit(Closed, frozen=True):
     input_saving_percent: float | None
     conversations: int
     cost: Cost | None
+    model: str  # that it calls most
+    smaller_model: SmallerModel | None
 
 
 class ToolAudit(Closed, frozen=True):
@@ -100,6 +125,9 @@ class Cache(Closed, frozen=True):
     unused_saving_percent: float | None  # of the input bill, where the provider cached nothing
     unused_saving: float | None
     breaks: list[Break]
+    lost: float | None  # by text that was sent before, and not read from a cache
+    lost_by_cause: dict[MissCause, float]
+    calls_without_times: int  # whose cache is projected, and taken never to expire
 
 
 class Reported(Closed, frozen=True):
@@ -109,6 +137,9 @@ class Reported(Closed, frozen=True):
     prompt_tokens: int | None
     completion_tokens: int | None
     cached_tokens: int | None
+    # In calls with tools: the provider's count less ours of the messages, and our own count.
+    definition_tokens: int | None
+    our_definition_tokens: int | None
 
 
 class Audit(Closed, frozen=True):
@@ -122,7 +153,8 @@ class Audit(Closed, frozen=True):
     calls_with_payloads: int
     calls_sampled: int  # of those, the calls whose every payload was measured in every format
     reported: Reported
-    prices: Prices | None
+    prices: Prices | None  # that the user gave for every model
+    models: dict[str, ModelAudit]  # the dearest first, as are agents and tools
     cost: Cost | None
     input_cost_percent: dict[str, float]  # by part; without prices, with cached tokens at a tenth
     agents: dict[str, AgentAudit]
@@ -136,3 +168,10 @@ class Audit(Closed, frozen=True):
     sources: dict[str, Source]
     skipped: list[str]
     warnings: list[str]
+    advice: Advice
+    logs: list[str]
+    days: tuple[str, str] | None  # of the first call and the last, in UTC
+    calls_lacking_definitions: int  # although they called a tool
+    calls_with_estimated_savings: int  # in conversations too long to rewrite every call of
+    next_command: str = ""
+    next_purpose: str = ""  # the words that go before it

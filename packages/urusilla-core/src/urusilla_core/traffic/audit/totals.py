@@ -1,83 +1,166 @@
 """Running sums over a log's calls: for all, for each agent and for each tool."""
 
+import operator
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from urusilla_core.chat.billing import AT_A_TENTH, Bill
+from urusilla_core.chat.billing import Bill
+from urusilla_core.runtime.calls import model_family
 from urusilla_core.traffic.audit.formats import FORMATS
-from urusilla_core.traffic.audit.result import PARTS, Cost, ToolAudit
+from urusilla_core.traffic.audit.result import (
+    MORE_PARTS,
+    PARTS,
+    Cost,
+    ModelAudit,
+    SmallerModel,
+    ToolAudit,
+)
 from urusilla_core.traffic.counting import INPUT_PARTS
+from urusilla_core.traffic.price_list import PricedBy
 from urusilla_core.traffic.priced import PricedCall, Tally
 
+# By a pattern of a model's name, the next smaller one of its maker.
+_SMALLER_MODELS = {
+    r"(gpt-5|gpt-5\.4|gpt-4\.1|gpt-4o)": r"\1-mini",
+    r"(gpt-5|gpt-5\.4|gpt-4\.1)-mini": r"\1-nano",
+    r"gpt-5\.[1-3]": "gpt-5-mini",
+    r"gpt-5\.5": "gpt-5.4-mini",
+    r"claude-opus-4.*": "claude-sonnet-4-6",
+    r"claude-opus-(5.*)": r"claude-sonnet-\1",
+    r"claude-sonnet-[45].*": "claude-haiku-4-5",
+    r"(gemini-2\.5)-pro": r"\1-flash",
+}
 
-def split_by_part(priced: PricedCall) -> dict[str, Tally]:
-    parts, cached = {}, priced.input.cached
-    for part, tokens in priced.layout.parts(priced.call.rewritten).items():
+
+@lru_cache(maxsize=1024)
+def _smaller_model(model: str) -> str | None:
+    for pattern, smaller in _SMALLER_MODELS.items():
+        if found := re.fullmatch(pattern, model_family(model)):
+            return found.expand(smaller)
+    return None
+
+
+def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Totals":
+    """Of one call."""
+    bill, call, cached = priced.bill, priced.call, priced.input.cached
+    parts = {}
+    for part, tokens in priced.layout.parts(call.rewritten).items():
         parts[part] = priced.share(tokens, cached)
         cached -= tokens
-    return parts
+    unlogged = priced.input.cost - sum(each.cost for each in parts.values())
+    reasoning = (bill.reasoning or 0) + bill.unclassified
+    costs = {
+        "not_logged": max(unlogged, 0) if priced.unlogged_tokens else 0,
+        "reasoning": priced.cost_of(Bill(0, reasoning)),
+        "replies": priced.cost_of(Bill(0, bill.output - reasoning)),
+    }
+    found = Totals(input=priced.input, saved=saved_by_format or [])
+    found.parts |= parts | {part: Tally(cost=cost) for part, cost in costs.items()}
+    found.parts["replies"].tokens = priced.reply_tokens or 0
+    found.cost_without_cache = priced.cost_of(Bill(bill.prompt, bill.output))
+    found.models[call.served_model] = 1
+    found.priced_by[priced.price and priced.price.priced_by] = 1
+    found.counts.update(
+        calls=1,
+        payload_tokens=priced.layout.payload_tokens,
+        with_payloads=bool(saved_by_format),
+        counted_by_us=priced.is_counted_by_us,
+        projected=priced.is_cache_projected,
+        without_output=not priced.has_output,
+    )
+    if (smaller := _smaller_model(call.served_model)) and (less := priced.saved_on(smaller, bill)):
+        found.saved_by_model[smaller] = less
+    return found
 
 
 @dataclass
 class Totals:
-    calls: int = 0
-    calls_with_payloads: int = 0
-    calls_counted_by_us: int = 0
-    calls_with_projected_cache: int = 0
-    calls_without_output: int = 0
-    payload_tokens: int = 0
-    reply_tokens: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
     input: Tally = field(default_factory=Tally)
     parts: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    output_cost: float = 0
-    saved: list[float] = field(default_factory=lambda: [0.0] * len(FORMATS))
-    ours: int = 0  # input tokens, of the calls that the provider counted too
-    theirs: int = 0
+    cost_without_cache: float = 0
+    saved: list[float] = field(default_factory=lambda: [0.0] * len(FORMATS))  # tokens, by format
+    saved_by_model: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    models: Counter[str] = field(default_factory=Counter)  # calls
+    priced_by: Counter[PricedBy | None] = field(default_factory=Counter)  # calls
 
-    def add(self, priced: PricedCall, parts: dict[str, Tally], saved: list[float] | None) -> None:
-        self.calls += 1
-        self.calls_counted_by_us += priced.is_counted_by_us
-        self.calls_with_projected_cache += priced.is_cache_projected
-        self.calls_without_output += not priced.has_output
-        self.payload_tokens += priced.layout.payload_tokens
-        self.reply_tokens += priced.reply_tokens or 0
-        self.input.add(priced.input)
-        self.output_cost += priced.cost_of(Bill(0, priced.bill.output))
-        for part, tally in parts.items():
+    def add(self, other: "Totals") -> None:
+        self.counts.update(other.counts)
+        self.models.update(other.models)
+        self.priced_by.update(other.priced_by)
+        self.input.add(other.input)
+        self.cost_without_cache += other.cost_without_cache
+        for part, tally in other.parts.items():
             self.parts[part].add(tally)
-        if saved:
-            self.calls_with_payloads += 1
-            self.saved = [total + more for total, more in zip(self.saved, saved, strict=True)]
+        for model, saved in other.saved_by_model.items():
+            self.saved_by_model[model] += saved
+        if other.saved:
+            self.saved = list(map(operator.add, self.saved, other.saved))
+
+    @property
+    def calls(self) -> int:
+        return self.counts["calls"]
 
     @property
     def input_tokens(self) -> int:
         return round(self.input.tokens)
 
+    @property
+    def has_prices(self) -> bool:
+        return any(self.priced_by)
+
+    @property
+    def known_cost(self) -> float:
+        return sum(each.cost for each in self.parts.values())
+
+    def rank(self) -> tuple[float, float]:
+        """The dearest sorts first."""
+        return -self.known_cost, -sum(each.tokens for each in self.parts.values())
+
     def tokens(self) -> dict[str, int]:
-        counts = {part: round(self.parts[part].tokens) for part in INPUT_PARTS}
-        return {part: counts.get(part, self.reply_tokens) for part in PARTS}
+        return {part: round(self.parts[part].tokens) for part in PARTS}
 
-    def input_shares(self) -> dict[str, float]:
+    def input_percents(self) -> dict[str, float]:
         """Each part's share of the input bill."""
-        costs = {
-            part: tally.cost if self.input.cost else tally.at(AT_A_TENTH)
-            for part, tally in self.parts.items()
+        return {
+            part: self.parts[part].percent_of(self.input) for part in PARTS if part in INPUT_PARTS
         }
-        return {part: cost / (sum(costs.values()) or 1) for part, cost in costs.items()}
 
-    def cost(self, conversations: int) -> Cost:
-        by_part = {part: self.input.cost * share for part, share in self.input_shares().items()}
-        if self.calls_without_output < self.calls:
-            by_part["replies"] = self.output_cost
-        total = self.input.cost + self.output_cost
+    def cost(self, conversations: int) -> Cost | None:
+        if not self.has_prices:
+            return None
+        by_part: dict[str, float | None] = {part: round(self.parts[part].cost, 6) for part in PARTS}
+        if self.counts["without_output"] == self.calls:
+            by_part["replies"] = None
+        by_part |= {p: round(self.parts[p].cost, 6) for p in MORE_PARTS if self.parts[p].cost}
+        known, is_whole = self.known_cost, None not in self.priced_by
         return Cost(
-            total=round(total, 6),
-            per_conversation=round(total / conversations, 6),
-            by_part={part: round(by_part[part], 6) if part in by_part else None for part in PARTS},
-            calls_counted_by_us=self.calls_counted_by_us,
-            calls_with_projected_cache=self.calls_with_projected_cache,
-            calls_without_output=self.calls_without_output,
+            total=_money(known) if is_whole else None,
+            per_conversation=_money(known / conversations) if is_whole else None,
+            known=_money(known),
+            without_cache=_money(self.cost_without_cache),
+            by_part=by_part,
+            calls_counted_by_us=self.counts["counted_by_us"],
+            calls_with_projected_cache=self.counts["projected"],
+            calls_without_output=self.counts["without_output"],
         )
+
+    def as_model(self) -> ModelAudit:
+        if None in self.priced_by:
+            return ModelAudit(self.calls, None, None)
+        return ModelAudit(self.calls, _money(self.known_cost), self.priced_by.most_common(1)[0][0])
+
+    def smaller_model(self) -> SmallerModel | None:
+        name = max(self.saved_by_model, key=self.saved_by_model.__getitem__, default=None)
+        saved = self.saved_by_model[name] if name else 0
+        return SmallerModel(name, _money(saved)) if name and saved > 0 else None
+
+
+def _money(amount: float) -> float:
+    """A few small calls cost only millionths."""
+    return round(amount, 9)
 
 
 class DefinitionCosts(defaultdict[str, Tally]):
@@ -110,9 +193,10 @@ class ToolUse:
             self._results[name].add(priced.share(results.ends[-1], cached))
 
     def audits(self, *, is_priced: bool) -> dict[str, ToolAudit]:
-        """The largest first."""
+        """The dearest first."""
         definitions, results = self.definitions, self._results
         names = sorted({*definitions, *results, *self._calls})
+        whole = {name: Tally.of((definitions[name], results[name])) for name in names}
         return {
             name: ToolAudit(
                 definition_tokens=round(definitions[name].tokens),
@@ -121,5 +205,5 @@ class ToolUse:
                 definition_cost=round(definitions[name].cost, 6) if is_priced else None,
                 result_cost=round(results[name].cost, 6) if is_priced else None,
             )
-            for name in sorted(names, key=lambda n: -definitions[n].tokens - results[n].tokens)
+            for name in sorted(names, key=lambda n: (-whole[n].cost, -whole[n].tokens))
         }

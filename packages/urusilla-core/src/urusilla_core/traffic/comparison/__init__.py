@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.billing import Prices
+from urusilla_core.runtime.calls import days_of
 from urusilla_core.traffic.comparison import fairness, statistics
 from urusilla_core.traffic.comparison.result import (
     COMPARISON_FORMAT,
@@ -19,15 +18,26 @@ from urusilla_core.traffic.comparison.result import (
     Judgement,
     Side,
 )
-from urusilla_core.traffic.comparison.sides import Place, Spent, tally
+from urusilla_core.traffic.comparison.sides import Place, Spent, Tallied, tally
 from urusilla_core.traffic.comparison.statistics import Measure, judge, known
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.readers import Logs
 
 _MOST_CHANGES = 5  # of each kind
+_OTHERS = "(all others)"
 _LEAST_CHANGE = 0.005  # of all tokens
 _UNRELATED = (
     "These logs share no agent, tool, prompt or task, so they may be of two unrelated apps."
+)
+
+
+_WORST_FIRST = ("worse", "unclear", "better")
+_MOST_UNPRICED = 0.01  # of a side's calls: so few hardly move its bill
+_DRIFTED = (
+    "The share of conversations with the policy drifts over time, and this log does not say what "
+    "it was set to. The sides are compared within each tenth of the log, which cannot rule out "
+    "that the traffic changed. Compare a stretch with one share."
 )
 
 
@@ -36,8 +46,13 @@ class _Half(NamedTuple):
     tokens: Counter[Place]
 
 
+class _Judged(NamedTuple):
+    found: Judgement
+    sides: fairness.Matched
+
+
 def compare(
-    logs: Sequence[Logs], prices: Prices | None, margin: float, prices_after: Prices | None = None
+    logs: Sequence[Logs], prices: PriceList, margin: float, prices_after: PriceList | None = None
 ) -> Comparison:
     """`logs` are those of before and after, or the one of a rollout."""
     meter, is_rollout = Meter(), len(logs) == 1
@@ -46,82 +61,141 @@ def compare(
         for each, own_prices in zip(logs, (prices, prices_after or prices), strict=False)
     ]
     warnings = [line for each in logs for line in (*each.warnings(), *each.skipped_lines())]
+    warnings += [*prices.warnings(), *(prices_after.warnings() if prices_after else ())]
     if is_rollout:
+        judged = _judge_rollout(read[0], margin)
         before, after = (
-            _Half(
-                [c for c in read[0].conversations if c.side == side],
-                read[0].tokens.get(side, Counter()),
-            )
+            _Half([c for c in read[0].conversations if c.side == side], read[0].tokens[side])
             for side in ("unchanged", "policy")
         )
-        warnings += _about_the_rollout(read[0].conversations, before, after)
+        shown = statistics.balanced(*judged.sides[:2])
     else:
         before, after = (_Half(each.conversations, each.tokens[None]) for each in read)
-    sides = fairness.Matched(before.conversations, after.conversations, warnings)
-    if not is_rollout:  # chance alone decides a rollout's sides
-        sides = fairness.on_common_tasks(sides)
-    sides = fairness.on_one_count(sides, in_money=prices is not None)
-    old, new, warnings = fairness.on_known_output(sides)
-    found = judge(old, new, margin, in_money=prices is not None)
-    if not prices_after and (models := fairness.change_of_model(before.tokens, after.tokens)):
-        warnings.append(
-            f"Calls moved from the model {models[0]} to {models[1]}. To judge their cost, name two "
-            "logs, and give each its prices with --price and --price-after."
-        )
-        is_less_successful = found.success_interval and found.success_interval[1] < 0
-        if prices and not is_less_successful:
-            found = _unclear(found, "other-model")
+        sides = fairness.on_common_tasks(fairness.Matched(before[0], after[0], []))
+        # With a price for each log, only the models within one are priced alike.
+        alike = [each.priced_alike for each in read]
+        judged = _judge(sides, margin, read, alike if prices_after else [alike[0] | alike[1]])
+        shown = before.conversations, after.conversations
+    found, (old, new, more_warnings) = judged
+    warnings += more_warnings
     tasks = [{c.task_id for c in each.conversations if c.task_id} for each in (before, after)]
-    names = [
-        {place for place in each.tokens if place[0] in ("agent", "tool")}
-        for each in (before, after)
-    ]
+    names = [{place for place in each.tokens if place[0] != "part"} for each in (before, after)]
     if not (names[0] & names[1] or tasks[0] & tasks[1] or read[0].openings & read[-1].openings):
         warnings.append(_UNRELATED)
         if all(names):
             found = _unclear(found, "unrelated")
-    tokens, grown = (fmean(each.billed.tokens for each in side) for side in (old, new))
+    tokens, grown = (
+        statistics.ratio(e, lambda c: c.billed.tokens) for e in statistics.balanced(old, new)
+    )
+    in_money = found.judged_by == "money"
     return Comparison(
         **asdict(found),
         format=COMPARISON_FORMAT,
         randomised=is_rollout,
         paired_tasks=len(tasks[0] & tasks[1]),
-        prices=prices,
-        prices_after=prices_after,
-        before=_side(before.conversations, prices),
-        after=_side(after.conversations, prices),
-        growth_percent=round(100 * (grown / tokens - 1), 2) if tokens else None,
+        prices=prices.for_all,
+        prices_after=prices_after.for_all if prices_after else None,
+        models=read[0].priced_by | read[-1].priced_by,
+        logs=[str(path) for each in logs for path in each.paths],
+        days=days_of(each.at for each in (*old, *new)),
+        shares=sorted({each.rollout.share for each in new if each.rollout}),
+        before=_side(shown[0] or old, in_money),
+        after=_side(shown[1] or new, in_money),
+        growth_percent=round(100 * (grown.value / tokens.value - 1), 2)
+        if tokens and grown and tokens.value
+        else None,
         changes=list(_changes(before, after)),
         warnings=warnings,
     )
 
 
-def _unclear(found: Judgement, doubt: Doubt) -> Judgement:
-    return replace(found, verdict="unclear", unclear_because=doubt, conversations_needed=None)
+def _judge(
+    sides: fairness.Matched, margin: float, read: list[Tallied], alike: list[set[str]]
+) -> _Judged:
+    """Each of `alike` holds models that one price was applied to."""
+    models = read[0].priced_by | read[-1].priced_by
+    unpriced = [name for name, priced_by in models.items() if not priced_by]
+    in_money = all(
+        sum(c.unpriced for c in side) <= _MOST_UNPRICED * sum(c.calls for c in side)
+        for side in sides[:2]
+    )
+    sides = fairness.on_known_output(fairness.on_one_count(sides, in_money=in_money))
+    old, new, warnings = sides
+    found = judge(old, new, margin, in_money=in_money)
+    if unpriced and len(unpriced) < len(models):
+        left_out = "their few calls are left out of the money" if in_money else "tokens decide"
+        warnings.append(f"There is no price for {', '.join(unpriced[:5])}, so {left_out}.")
+        if found.verdict == "better" and judge(old, new, margin, in_money=True).verdict == "worse":
+            found = _unclear(found, "other-model")
+    if unpriced:  # by tokens, or with some calls free, every model is counted alike
+        alike = [set(models)]
+    for group in alike:
+        if model := fairness.change_of_model(sides, group):
+            warnings.append(
+                f"More of the work went to {model}, and not every model has a price of its own. "
+                "Leave --price out for list prices, or give each its own: --price MODEL:input=…"
+            )
+            is_harmful = found.fails_more or (found.success_interval or (0, 0))[1] < 0
+            if not is_harmful and (in_money or found.verdict == "better"):
+                found = _unclear(found, "other-model")
+            break
+    return _Judged(found, sides)
 
 
-def _about_the_rollout(every: list[Spent], before: _Half, after: _Half) -> Iterator[str]:
-    counts = len(before.conversations), len(after.conversations)
-    if not any(counts):
-        raise InputError(
-            "This log holds no rollout. Record one with `with_policy(..., share=0.5)` inside "
-            "`with conversation(id):`, or name two logs: compare BEFORE AFTER."
+def _judge_rollout(read: Tallied, margin: float) -> _Judged:
+    """Each policy has its own verdict. Of those still in use at the end, the worst stands."""
+    in_rollout = [c for c in read.conversations if c.side in ("unchanged", "policy")]
+    groups, has_drifted = fairness.by_rollout(in_rollout)
+    judged = []
+    for group in groups:
+        before, after = ([c for c in group if c.side == side] for side in ("unchanged", "policy"))
+        if before and after:
+            judged.append(
+                _judge(fairness.Matched(before, after, []), margin, [read], [read.priced_alike])
+            )
+    if not judged:
+        raise InputError(_why_no_rollout(in_rollout))
+    began = max(each.sides.after[0].at or 0 for each in judged)
+    current = [each for each in judged if (each.sides.after[-1].at or 0) >= began]
+    found, sides = min(current, key=lambda each: _WORST_FIRST.index(each.found.verdict))
+    if len(judged) > 1:
+        verdicts = ", ".join(each.found.verdict for each in judged)
+        sides.warnings.append(
+            f"This log holds {len(judged)} policies, judged apart. In order, they are: {verdicts}. "
+            "The verdict and the table are of the latest, or of the worst that is still in use."
         )
-    if not all(counts):
-        raise InputError(
-            f"This log has only one side of a rollout: {counts[1]:,} conversation(s) with the "
-            f"policy, and {counts[0]:,} without. Record more, with a `share` between 0 and 1."
-        )
-    if left_out := len(every) - sum(counts):
-        yield (
+    if left_out := len(read.conversations) - len(in_rollout):
+        sides.warnings.append(
             f"{left_out:,} conversation(s) are left out, since they were on neither side of the "
             "rollout, or on both."
         )
+    if has_drifted and not sides.after[0].rollout:
+        sides.warnings.append(_DRIFTED)
+        found = found if found.verdict == "worse" else _unclear(found, "drift")
+    return _Judged(found, sides)
 
 
-def _side(side: list[Spent], prices: Prices | None) -> Side:
+def _unclear(found: Judgement, doubt: Doubt) -> Judgement:
+    unsettled = replace(found, conversations_needed=None, tasks_needed=None)
+    return replace(unsettled, verdict="unclear", unclear_because=doubt)
+
+
+def _why_no_rollout(conversations: list[Spent]) -> str:
+    if not conversations:
+        return (
+            "This log holds no rollout. Record one with a `share` of 0.5, inside "
+            "`with conversation(id):`, or name two logs: compare BEFORE AFTER."
+        )
+    ours = sum(each.side == "policy" for each in conversations)
+    return (
+        f"This log has only one side of a rollout: {ours:,} conversation(s) with the policy, and "
+        f"{len(conversations) - ours:,} without. Record more, with a `share` between 0 and 1."
+    )
+
+
+def _side(side: list[Spent], in_money: bool) -> Side:
     measures: dict[str, Measure] = {"calls": lambda c: c.calls, "tokens": lambda c: c.billed.tokens}
-    if prices:
+    if in_money:
         measures["cost"] = lambda c: c.billed.cost
     estimates = {
         "cached_percent": statistics.ratio(
@@ -148,9 +222,10 @@ def _side(side: list[Spent], prices: Prices | None) -> Side:
         conversations=len(side),
         calls=round(sum(each.calls for each in side)),
         tokens=round(sum(each.billed.tokens for each in side)),
-        cost=round(sum(each.billed.cost for each in side), 6) if prices else None,
+        cost=round(sum(each.billed.cost for each in side), 6) if in_money else None,
         successes=sum(bool(each.success) for each in side) if rate else None,
         unknown_outcomes=len(side) - len(known(side)),
+        failed_calls=sum(each.failed for each in side),
         calls_counted_by_us=round(sum(each.counted_by_us for each in side)),
         calls_with_projected_cache=round(sum(each.projected for each in side)),
         calls_without_output=round(sum(each.billed.without_output for each in side)),
@@ -160,7 +235,7 @@ def _side(side: list[Spent], prices: Prices | None) -> Side:
 
 
 def _changes(before: _Half, after: _Half) -> Iterator[Change]:
-    """The largest of each kind."""
+    """The largest of each kind, and the rest as one, so that they add up."""
     places = sorted({*before.tokens, *after.tokens})
     found = [
         Change(
@@ -172,7 +247,11 @@ def _changes(before: _Half, after: _Half) -> Iterator[Change]:
     least = _LEAST_CHANGE * sum(each.before for each in found if each.kind == "part")
     found.sort(key=lambda each: -abs(each.after - each.before))
     for kind in ("agent", "part", "tool"):
-        own = [
-            each for each in found if each.kind == kind and abs(each.after - each.before) > least
-        ]
-        yield from own[:_MOST_CHANGES]
+        own = [each for each in found if each.kind == kind]
+        shown = [each for each in own if abs(each.after - each.before) > least][:_MOST_CHANGES]
+        yield from shown
+        if shown and (rest := [each for each in own if each not in shown]):
+            sums = (
+                round(sum(getattr(each, side) for each in rest), 1) for side in ("before", "after")
+            )
+            yield Change(kind, _OTHERS, *sums)

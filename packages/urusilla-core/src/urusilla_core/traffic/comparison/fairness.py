@@ -1,14 +1,19 @@
 """Puts two sides on one footing before they are judged, and says what that took."""
 
-from collections import Counter
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
-from urusilla_core.traffic.comparison.sides import Place, Spent
+from urusilla_core.traffic.comparison.sides import Spent
+from urusilla_core.traffic.comparison.statistics import Measure, balanced, ratio
 
 _WIDEST_GAP = 0.2  # between two sides' shares, beyond which they differ in kind
 _MOST_WITHOUT_OUTPUT = 0.01  # of a side's calls: so few hardly move its bill
+_PLAIN_SHIFT, _ROUNDING = 0.05, 1e-9  # of the calls; a smaller shift must be more than chance
+_DRIFT_BOUND, _PERIODS = 1.95, 10  # one steady rollout in a thousand passes that bound
 _LEAST_COMMON_TASKS = 10  # fewer cannot stand for the rest
 
 
@@ -41,7 +46,7 @@ def on_one_count(sides: Matched, *, in_money: bool) -> Matched:
     before, after, warnings = sides
 
     def differs(calls: Callable[[Spent], float]) -> bool:
-        old, new = (sum(map(calls, e)) / sum(c.calls for c in e) for e in (before, after))
+        old, new = (sum(map(calls, e)) / max(sum(c.calls for c in e), 1) for e in (before, after))
         return abs(old - new) > _WIDEST_GAP
 
     if differs(lambda each: each.counted_by_us):
@@ -62,7 +67,8 @@ def on_known_output(sides: Matched) -> Matched:
     """Output that a log lacks would pass for a saving."""
     before, after, warnings = sides
     shares = (
-        sum(c.billed.without_output for c in e) / sum(c.calls for c in e) for e in (before, after)
+        sum(c.billed.without_output for c in e) / max(sum(c.calls for c in e), 1)
+        for e in (before, after)
     )
     if max(shares) <= _MOST_WITHOUT_OUTPUT:
         return sides
@@ -74,14 +80,47 @@ def on_known_output(sides: Matched) -> Matched:
     return Matched(old, new, [*warnings, warning])
 
 
-def change_of_model(before: Counter[Place], after: Counter[Place]) -> tuple[str, str] | None:
-    """The model that lost the most of the traffic and the one that gained most, if that is much."""
-    shares = []
-    for side in (before, after):
-        tokens = {name: count for (kind, name), count in side.items() if kind == "model"}
-        if not (total := sum(tokens.values())):
-            return None
-        shares.append({name: count / total for name, count in tokens.items()})
-    gains = {n: shares[1].get(n, 0) - shares[0].get(n, 0) for n in sorted({*shares[0], *shares[1]})}
-    lost, gained = min(gains, key=gains.__getitem__), max(gains, key=gains.__getitem__)
-    return (lost, gained) if gains[gained] > _WIDEST_GAP else None
+def change_of_model(sides: Matched, alike: Collection[str]) -> str | None:
+    """One of the `alike` models that is called more, or sent more, on the later side.
+
+    While they are counted alike, a saving on a cheap one could hide a larger loss on a dear one.
+    """
+
+    def grows(top: Measure, bottom: Measure, least: float) -> bool:
+        was, now = (ratio(side, top, bottom) for side in balanced(sides.before, sides.after))
+        if not (was and now and (gain := now.minus(was)).value > _ROUNDING):
+            return False
+        return gain.value > least or gain.interval()[0] > 0
+
+    def is_used_more(model: str) -> bool:
+        has_more_calls = grows(
+            lambda c: c.calls_by_model.get(model, 0), lambda c: c.calls, _PLAIN_SHIFT
+        )
+        return has_more_calls or grows(
+            lambda c: c.tokens_by_model.get(model, 0), lambda _: 1, math.inf
+        )
+
+    return next(filter(is_used_more, sorted(alike)), None) if len(alike) > 1 else None
+
+
+def by_rollout(conversations: list[Spent]) -> tuple[list[list[Spent]], bool]:
+    """Those of each policy, with their strata set. Also whether an unrecorded share has drifted."""
+    by_policy: dict[str | None, list[Spent]] = defaultdict(list)
+    for each in sorted(conversations, key=lambda each: each.at or 0):
+        each.stratum = each.rollout
+        by_policy[each.rollout and each.rollout.policy].append(each)
+    unlabelled = by_policy.get(None, [])
+    if has_drifted := _has_drifted(unlabelled):
+        for index, each in enumerate(unlabelled):
+            each.stratum = index * _PERIODS // len(unlabelled)
+    return list(by_policy.values()), has_drifted
+
+
+def _has_drifted(in_order: list[Spent]) -> bool:
+    """Kolmogorov and Smirnov's test of whether the two sides fall alike over time."""
+    sides = [each.side == "policy" for each in in_order]
+    ours, theirs = sum(sides), len(sides) - sum(sides)
+    if not (ours and theirs):
+        return False
+    gaps = accumulate(1 / ours if is_ours else -1 / theirs for is_ours in sides)
+    return max(map(abs, gaps)) * math.sqrt(ours * theirs / len(sides)) > _DRIFT_BOUND

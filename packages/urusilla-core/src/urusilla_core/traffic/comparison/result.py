@@ -5,11 +5,19 @@ from typing import Literal
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
+from urusilla_core.traffic.price_list import PricedBy
 
 COMPARISON_FORMAT = "urusilla-lab-comparison/1"
 Verdict = Literal["better", "worse", "unclear"]
 Doubt = Literal[
-    "too-few", "unrelated", "other-model", "outcomes-missing", "unknown-dearer", "no-success"
+    "too-few",
+    "unrelated",
+    "other-model",
+    "outcomes-missing",
+    "unknown-dearer",
+    "no-success",
+    "calls-fail",
+    "drift",
 ]
 
 
@@ -22,6 +30,7 @@ class Side(Closed, frozen=True, kw_only=True):
     cost: float | None
     successes: int | None
     unknown_outcomes: int
+    failed_calls: int  # that got no reply, and are not among `calls`
     calls_counted_by_us: int
     calls_with_projected_cache: int
     calls_without_output: int  # with neither a reply nor its count: only their input is counted
@@ -56,6 +65,8 @@ class Judgement(Closed, frozen=True, kw_only=True):
     success_interval: Interval | None = None
     margin_points: float
     conversations_needed: int | None = None  # in all, over both sides
+    tasks_needed: int | None = None  # where more conversations of the same tasks cannot settle it
+    fails_more: bool = False  # more of the later side's conversations have a call that failed
 
 
 class Comparison(Judgement, frozen=True, kw_only=True):
@@ -64,8 +75,14 @@ class Comparison(Judgement, frozen=True, kw_only=True):
     paired_tasks: int
     prices: Prices | None
     prices_after: Prices | None  # where the second log has its own
+    models: dict[str, PricedBy | None]  # where each one's price came from
+    logs: list[str]
+    days: tuple[str, str] | None  # of the first conversation and the last, in UTC
+    shares: list[float]  # of a rollout, where its log has them
     before: Side
     after: Side
     growth_percent: float | None  # of tokens a conversation
     changes: list[Change]
     warnings: list[str]
+    next_command: str = ""
+    next_purpose: str = ""  # the words that go before it

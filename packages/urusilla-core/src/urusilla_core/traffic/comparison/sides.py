@@ -3,15 +3,16 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from urusilla_core.chat.billing import Bill, Prices
-from urusilla_core.runtime.calls import UNNAMED
+from urusilla_core.chat.billing import Bill
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, Rollout, model_family
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PricedBy, PriceList
 from urusilla_core.traffic.priced import PricedCall, priced_calls
 from urusilla_core.traffic.readers import Logs
 
 _MOST_NAMES = 1000  # of agents, and of tools
-Place = tuple[str, str]  # "agent", "model", "part" or "tool", and its name
+Place = tuple[str, str]  # "agent", "part" or "tool", and its name
 
 
 @dataclass(slots=True)
@@ -60,32 +61,58 @@ class Spent:
     calls: int = 0
     counted_by_us: int = 0  # calls
     projected: int = 0  # calls whose cached tokens come from the rule
+    unpriced: int = 0  # calls
+    failed: int = 0  # calls that got no reply, which the others do not count
+    calls_by_model: dict[str, int] = field(default_factory=dict)
+    tokens_by_model: dict[str, float] = field(default_factory=dict)
     billed: Amounts = field(default_factory=Amounts)
     by_our_count: Amounts = field(default_factory=Amounts)  # whatever the log says
     name: object = None  # as the log gives it
     success: bool | None = None
     task_id: str | None = None
     side: str | None = None
+    rollout: Rollout | None = None
+    at: float | None = None  # of its first call
+    # Sides are compared within each stratum, and weighted to have the same mix of them.
+    stratum: object = None
+    weight: float = 1
 
     @classmethod
-    def on(cls, priced: PricedCall) -> "Spent":
-        call, has_reply = priced.call, priced.reply_tokens is not None
+    def labelled_as(cls, call: LoggedCall) -> "Spent":
         return cls(
-            calls=1,
-            counted_by_us=priced.is_counted_by_us,
-            projected=priced.is_cache_projected,
-            billed=Amounts.of(priced, priced.bill, has_output=priced.has_output),
-            by_our_count=Amounts.of(priced, priced.by_our_count(), has_output=has_reply),
             name=call.conversation,
             success=call.success,
             task_id=call.task_id,
             side=call.side,
+            rollout=call.rollout,
+            at=call.at,
         )
+
+    @classmethod
+    def on(cls, priced: PricedCall) -> "Spent":
+        spent, model = cls.labelled_as(priced.call), model_family(priced.call.served_model)
+        spent.calls = spent.calls_by_model[model] = 1
+        spent.counted_by_us = priced.is_counted_by_us
+        spent.projected = priced.is_cache_projected
+        spent.unpriced = priced.price is None
+        spent.billed = Amounts.of(priced, priced.bill, has_output=priced.has_output)
+        has_reply = priced.reply_tokens is not None
+        spent.by_our_count = Amounts.of(priced, priced.by_our_count(), has_output=has_reply)
+        spent.tokens_by_model[model] = spent.billed.tokens
+        return spent
 
     def add(self, later: "Spent") -> None:
         self.calls += later.calls
         self.counted_by_us += later.counted_by_us
         self.projected += later.projected
+        self.unpriced += later.unpriced
+        self.failed += later.failed
+        for model, calls in later.calls_by_model.items():
+            self.calls_by_model[model] = self.calls_by_model.get(model, 0) + calls
+            tokens = self.tokens_by_model.get(model, 0)
+            self.tokens_by_model[model] = tokens + later.tokens_by_model[model]
+        self.at = self.at or later.at
+        self.rollout = self.rollout or later.rollout
         self.billed.add(later.billed)
         self.by_our_count.add(later.by_our_count)
         self.name = later.name
@@ -100,10 +127,13 @@ class Tallied:
     conversations: list[Spent] = field(default_factory=list)
     # Our own counts, by side of a rollout. A conversation's first calls may not know theirs.
     tokens: dict[object, Counter[Place]] = field(default_factory=lambda: defaultdict(Counter))
+    priced_by: dict[str, PricedBy | None] = field(default_factory=dict)  # by model
+    # The models to which the user's one price for all was applied.
+    priced_alike: set[str] = field(default_factory=set)
     openings: set[int] = field(default_factory=set)  # hashes of system prompts and first messages
 
 
-def tally(logs: Logs, meter: Meter, prices: Prices | None, *, by_conversation: bool) -> Tallied:
+def tally(logs: Logs, meter: Meter, prices: PriceList, *, by_conversation: bool) -> Tallied:
     """`by_conversation` keeps the tokens of each labelled one apart, until its side is known."""
     found, conversations = Tallied(), Conversations()
     spent: dict[int, Spent] = defaultdict(Spent)
@@ -115,12 +145,21 @@ def tally(logs: Logs, meter: Meter, prices: Prices | None, *, by_conversation: b
         else:
             spent[number].add(Spent.on(priced))
         _add_places(priced, found.tokens[call.conversation if by_conversation else None])
+        if (model := model_family(call.served_model)) not in found.priced_by or not priced.price:
+            found.priced_by[model] = priced.price.priced_by if priced.price else None
+        if prices.name_for(call) == "":
+            found.priced_alike.add(model)
         if len(found.openings) < 100 * _MOST_NAMES:
             found.openings.update(hash(each.text) for each in call.request.messages[:2])
     numbers = conversations.numbers()
     for index, each in unplaced.items():
         spent[numbers[index]].add(each)
     found.conversations = [spent[number] for number in sorted(spent)]
+    named = {each.name: each for each in found.conversations}
+    for call in logs.failures:
+        if call.conversation not in named:
+            found.conversations.append(named.setdefault(call.conversation, Spent()))
+        named[call.conversation].add(replace(Spent.labelled_as(call), failed=1))
     for each in found.conversations:
         each.success = logs.outcomes.get(each.name, each.success)
     if by_conversation:
@@ -152,5 +191,3 @@ def _add_places(priced: PricedCall, places: Counter[Place]) -> None:
         add("tool", name, tokens)
     if call.agent != UNNAMED:
         add("agent", call.agent, layout.ends[-1] + written)
-    if call.model_family:
-        add("model", call.model_family, layout.ends[-1] + written)

@@ -5,9 +5,10 @@ make one cluster, which pairs them across the two sides.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from dataclasses import replace as copy_with
+from statistics import fmean, variance
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ class Estimate(NamedTuple):
     influence: dict[object, float]  # each cluster's on the value
     clusters: int
     floor: float = 0  # of the variance, so that a few equal conversations do not look certain
+    within: float = 0  # the part of the variance that more conversations of each task would remove
 
     @property
     def error(self) -> float:
@@ -41,20 +43,51 @@ class Estimate(NamedTuple):
         for cluster, each in other.influence.items():
             influence[cluster] -= each
         clusters = min(self.clusters, other.clusters)
-        return Estimate(self.value - other.value, influence, clusters, self.floor + other.floor)
+        floor, within = self.floor + other.floor, self.within + other.within
+        return Estimate(self.value - other.value, influence, clusters, floor, within)
 
     def logarithm(self) -> "Estimate":
         influence = {cluster: each / self.value for cluster, each in self.influence.items()}
-        return Estimate(math.log(self.value), influence, self.clusters, self.floor / self.value**2)
+        floor, within = self.floor / self.value**2, self.within / self.value**2
+        return Estimate(math.log(self.value), influence, self.clusters, floor, within)
+
+    def needs_more_tasks(self, growth: float) -> bool:
+        """Whether the differences between tasks alone leave more error than that growth would."""
+        return growth > 1 and self.error**2 - self.within - self.floor > self.error**2 / growth
+
+
+def balanced(before: Sequence[Spent], after: Sequence[Spent]) -> tuple[list[Spent], list[Spent]]:
+    """Weighted as Mantel and Haenszel did. A stratum needs two conversations on each side."""
+    old, new = (Counter(each.stratum for each in side) for side in (before, after))
+    if len(old | new) < 2:
+        return list(before), list(after)
+    sizes = {s: old[s] * new[s] / (old[s] + new[s]) for s in old if min(old[s], new[s]) > 1}
+
+    def weighted(side: Sequence[Spent], counts: Counter[object]) -> list[Spent]:
+        kept = (each for each in side if each.stratum in sizes)
+        return [copy_with(each, weight=sizes[each.stratum] / counts[each.stratum]) for each in kept]
+
+    return weighted(before, old), weighted(after, new)
 
 
 def ratio(side: Sequence[Spent], top: Measure, bottom: Measure = lambda _: 1) -> Estimate | None:
-    if not (whole := math.fsum(map(bottom, side))):
+    if not (whole := math.fsum(each.weight * bottom(each) for each in side)):
         return None
-    value, influence = math.fsum(map(top, side)) / whole, defaultdict[object, float](float)
+    value = math.fsum(each.weight * top(each) for each in side) / whole
+    strata = defaultdict[object, list[tuple[object, float]]](list)
     for each in side:
-        influence[each.task_id or id(each)] += (top(each) - value * bottom(each)) / whole
-    return Estimate(value, influence, len(influence))
+        residual = each.weight * (top(each) - value * bottom(each)) / whole
+        strata[each.stratum].append((each.task_id or id(each), residual))
+    clusters = defaultdict[object, list[float]](list)
+    for members in strata.values():
+        # The strata's own levels are the same on both sides, and so are no part of the error.
+        level, count = fmean(residual for _, residual in members), len(members)
+        widening = math.sqrt(count / (count - 1)) if len(strata) > 1 and count > 1 else 1
+        for cluster, residual in members:
+            clusters[cluster].append((residual - level) * widening)
+    influence = {cluster: math.fsum(each) for cluster, each in clusters.items()}
+    within = math.fsum(len(each) * variance(each) for each in clusters.values() if len(each) > 1)
+    return Estimate(value, influence, len(influence), within=within)
 
 
 def succeeded(conversation: Spent) -> float:
@@ -72,6 +105,8 @@ def rate_difference(after: Sequence[Spent], before: Sequence[Spent], rate: Measu
     extra = Spent()  # one for both sides, which pairs them and gives the wider interval
 
     def with_one_more(side: Sequence[Spent], value: int) -> Estimate:
+        heaviest = max(side, key=lambda each: each.weight)
+        extra.stratum, extra.weight = heaviest.stratum, heaviest.weight
         found = ratio([*side, extra], lambda each: value if each is extra else rate(each))
         assert found
         return found
@@ -105,7 +140,9 @@ def judge(
     before: Sequence[Spent], after: Sequence[Spent], margin: float, *, in_money: bool
 ) -> Judgement:
     """`margin` is in points of success."""
-    has_outcomes, total = bool(known(before) and known(after)), len(before) + len(after)
+    total, rated = len(before) + len(after), balanced(known(before), known(after))
+    before, after = balanced(before, after)
+    has_outcomes = all(rated)
     found = Judgement(
         verdict="unclear",
         unclear_because="too-few",
@@ -113,32 +150,38 @@ def judge(
         has_outcomes=has_outcomes,
         margin_points=margin,
     )
+    if not (before and after):
+        return found
     cost: Measure = (
         (lambda each: each.billed.cost) if in_money else (lambda each: each.billed.tokens)
     )
-    change = _log_ratio(before, after, cost, has_outcomes)
+    change = _log_ratio(*(rated if has_outcomes else (before, after)), cost, has_outcomes)
     low, high = change.interval(DECIDING_TAIL) if change else (-math.inf, math.inf)
     if change:
         interval = (_saved(high), _saved(low)) if high < 10 else None
         found = replace(found, saving_percent=_saved(change.value), saving_interval=interval)
     worst = best = 0.0
-    # How many times today's conversations each open question would take.
-    needs = [_growth_for_cost(change)] if change else []
+    # Each open question, and how many times today's conversations it would take.
+    needs = [(change, _growth_for_cost(change))] if change else []
     if has_outcomes:
-        ours, theirs = (ratio(known(side), succeeded) for side in (after, before))
+        theirs, ours = (ratio(side, succeeded) for side in rated)
         assert ours and theirs
-        worst, best = rate_difference(known(after), known(before), succeeded)
-        points = round(100 * (ours.value - theirs.value), 2)
+        worst, best = rate_difference(rated[1], rated[0], succeeded)
         found = replace(
             found,
-            success_points=points,
+            success_points=round(100 * (ours.value - theirs.value), 2),
             success_interval=(round(100 * worst, 2), round(100 * best, 2)),
         )
         if change and change.value < 0:  # a dearer side is settled by its cost alone
-            added = 1 / len(known(after)) + 1 / len(known(before))
-            needs.append(_growth_for_success(ours.minus(theirs).error, added, margin / 100))
-    if low > 0 or best < 0:
-        return replace(found, verdict="worse", unclear_because=None)
+            gap, added = ours.minus(theirs), sum(1 / len(side) for side in rated)
+            needs.append((gap, _growth_for_success(gap.error, added, margin / 100)))
+    fails_more = rate_difference(after, before, lambda each: each.failed > 0)[0] > 0
+    # Where its outcome is unknown, a conversation that got no reply at all did not succeed.
+    ends_more = rate_difference(after, before, lambda each: not each.calls)[0] > 0
+    if low > 0 or best < 0 or ends_more:
+        return replace(found, verdict="worse", unclear_because=None, fails_more=fails_more)
+    if fails_more:
+        return replace(found, unclear_because="calls-fail", fails_more=True)
     # A change that makes conversations crash would hide its failures among the unknown.
     more_unknown, _ = rate_difference(after, before, lambda each: each.success is None)
     if more_unknown > 0 and known(before):
@@ -149,16 +192,19 @@ def judge(
         return replace(found, verdict="better", unclear_because=None)
     if not change:
         return replace(found, unclear_because="no-success" if has_outcomes else "too-few")
-    needed = math.ceil(min(total * max(*needs, 1.25), _MOST_NEEDED + 1))
-    return replace(
-        found,
-        conversations_needed=needed if needed <= _MOST_NEEDED and change.clusters > 1 else None,
-    )
+    growth = max(*(growth for _, growth in needs), 1.25)
+    if total * growth > _MOST_NEEDED or change.clusters < 2:
+        return found
+    tasks = {each.task_id for each in before} & {each.task_id for each in after} - {None}
+    if tasks and any(estimate.needs_more_tasks(growth) for estimate, growth in needs):
+        found = replace(found, tasks_needed=math.ceil(len(tasks) * growth))
+    return replace(found, conversations_needed=math.ceil(total * growth))
 
 
 def _all_in(side: Sequence[Spent], cost: Measure) -> float:
     """The cost of a success, if conversations of unknown outcome succeed as often as the rest."""
-    return fmean(map(cost, side)) / fmean(map(succeeded, known(side)))
+    each, rate = ratio(side, cost), ratio(known(side), succeeded)
+    return each.value / rate.value if each and rate and rate.value else math.inf
 
 
 def _growth_for_cost(change: Estimate) -> float:
@@ -175,7 +221,7 @@ def _log_ratio(
     before: Sequence[Spent], after: Sequence[Spent], cost: Measure, has_outcomes: bool
 ) -> Estimate | None:
     ours, theirs = (
-        cost_per_success(known(side), cost) if has_outcomes else ratio(side, cost)
+        cost_per_success(side, cost) if has_outcomes else ratio(side, cost)
         for side in (after, before)
     )
     if not (ours and theirs and ours.value and theirs.value):

@@ -1,7 +1,7 @@
 """Reads logs of model calls, whichever program wrote them. Nothing in a log is run or fetched."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat import Body
+from urusilla_core.chat import Body, Request
 from urusilla_core.chat.wire import MISSHAPEN
-from urusilla_core.runtime.calls import LoggedCall
-from urusilla_core.runtime.recording import OUTCOME_FORMAT
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name, as_time
+from urusilla_core.runtime.recording import FAILURE_FORMAT, OUTCOME_FORMAT
 from urusilla_core.traffic.readers import autogen, base, camel, chat, gateways, spans, transcripts
-from urusilla_core.traffic.readers.base import Copies, Reader, Skip
+from urusilla_core.traffic.readers.base import FAILED, Copies, Reader, Record, Skip
 from urusilla_core.traffic.readers.records import log_files, records
 
 Progress = Callable[[int, float], None]  # is told the calls read, and their share of all
@@ -50,6 +50,7 @@ _SHAPE = (
 _NOT_A_CALL = Skip("a record that is not a model call")
 _COPY = Skip("a copy of a call that was already read")
 _MOST_KEYS_NAMED = 16
+_HELD_CALLS, _LONGEST_REPLY_S = 16, 600
 
 
 @dataclass
@@ -72,7 +73,7 @@ def unanswered_note(source: Source) -> str:
 class Logs:
     """Iterating reads the files. `sources` and `skipped` then say what was found."""
 
-    paths: Iterable[Path]
+    paths: list[Path]
     tools: tuple[Body, ...] = ()  # for the calls that are logged without any
     progress: Progress | None = None
     tools_were_named: bool = True  # by --tools
@@ -80,9 +81,51 @@ class Logs:
     sources: dict[str, Source] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     first_skipped_at: dict[str, str] = field(default_factory=dict)
+    agent: str | None = None  # whose calls alone are wanted
+    model: str | None = None  # likewise
     outcomes: dict[object, bool | None] = field(default_factory=dict)  # recorded, by conversation
+    failures: list[LoggedCall] = field(default_factory=list)  # with their labels alone
 
     def __iter__(self) -> Iterator[LoggedCall]:
+        agents, models, wanted = Counter[str](), Counter[str](), 0
+        for call in self._whole_replies():
+            if self.agent or self.model:
+                agents[call.agent] += 1
+                models[call.served_model] += 1
+            if self._is_wanted(call):
+                wanted += 1
+                yield call
+        if not wanted:
+            known = [canonical.clip(", ".join(each), 300) for each in (agents, models)]
+            raise InputError(
+                "No call in these logs is of that --agent or --model. Their agents are: "
+                f"{known[0]}. Their models are: {known[1]}."
+            )
+
+    def _is_wanted(self, call: LoggedCall) -> bool:
+        is_of_agent = self.agent is None or call.agent == as_name(self.agent)
+        return is_of_agent and (self.model is None or call.is_of(self.model))
+
+    def _whole_replies(self) -> Iterator[LoggedCall]:
+        """Some logs write a reply again as it grows, so each call is held back for a while."""
+        self._held: deque[LoggedCall] = deque()
+        for call in self._every_call():
+            self._held.append(call)
+            if len(self._held) > _HELD_CALLS:
+                yield self._held.popleft()
+        yield from self._held
+
+    def _has_grown(self, call: LoggedCall) -> bool:
+        for earlier in self._held if call.reply_id else ():
+            if (earlier.reply_id, earlier.request) == (call.reply_id, call.request):
+                is_same_call = (earlier.agent, earlier.key) == (call.agent, call.key)
+                if is_same_call and abs((call.at or 0) - (earlier.at or 0)) < _LONGEST_REPLY_S:
+                    earlier.response = call.response
+                    return True
+        return False
+
+    def _every_call(self) -> Iterator[LoggedCall]:
+        self.failures = []
         self.sources, self.skipped, self.calls_given_tools = {}, Counter(), 0
         self._unknown_keys: dict[str, None] = {}
         readers, paths = [kind() for kind in _READERS], list(log_files(self.paths))
@@ -132,10 +175,16 @@ class Logs:
             self._skip(record if isinstance(record, Skip) else _NOT_A_CALL, path, line)
         elif record.get("format") == OUTCOME_FORMAT:
             self.outcomes[base.conversation_of(record)] = base.success_of(record)
+        elif record.get("format") == FAILURE_FORMAT:
+            self._skip(FAILED, path, line)
+            self._keep_failure(record)
         elif reader := next((each for each in readers if each.claims(record)), None):
+            failed = self.skipped[FAILED.reason]
             for call in self._counted(reader, reader.read(record), path, line):
                 base.label(call, record)
                 yield call
+            if self.skipped[FAILED.reason] > failed:
+                self._keep_failure(record)
         elif isinstance(page := record.get("data"), list) and page:  # as an API lists them
             for row in page:
                 yield from self._read(readers, row, path, line)
@@ -143,6 +192,16 @@ class Logs:
             self._skip(_NOT_A_CALL, path, line)
             for key in islice(record, max(_MOST_KEYS_NAMED - len(self._unknown_keys), 0)):
                 self._unknown_keys[canonical.one_line(canonical.clip(key, 40))] = None
+
+    def _keep_failure(self, record: Record) -> None:
+        call = LoggedCall(
+            Request(model=as_name(record.get("model"))),
+            agent=as_name(record.get("agent")) or UNNAMED,
+            at=as_time(record.get("at")),
+        )
+        base.label(call, record)
+        if call.conversation is not None and self._is_wanted(call):
+            self.failures.append(call)
 
     def _counted(
         self, reader: Reader, found: Iterator[LoggedCall | Skip], path: Path | None, line: int
@@ -154,7 +213,9 @@ class Logs:
                 return
             except (*MISSHAPEN, RecursionError):
                 call = Skip(f"a misshapen record among {reader.name}")
-            if isinstance(call, LoggedCall) and self._copies.is_copy(call, reader.has_unique_keys):
+            if isinstance(call, LoggedCall) and (
+                self._copies.is_copy(call, reader) or self._has_grown(call)
+            ):
                 call = _COPY
             if isinstance(call, Skip):
                 self._skip(call, path, line)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.calls import LoggedCall, Rollout
 
 Record = dict[str, Any]
 
@@ -24,6 +24,7 @@ class Reader(ABC):
     framework: str | None = None
     lacks: tuple[str, ...] = ()
     has_unique_keys = False  # two of its calls with one key and the same content are one call
+    has_digests = False  # a key stands for all that was said before its call
     unanswered = 0  # conversations that end in a message to which the log has no reply
 
     @abstractmethod
@@ -49,8 +50,14 @@ def label(call: LoggedCall, record: Record) -> None:
         call.conversation = name
     call.task_id = call.task_id or task_of(record)
     call.side = call.side or _name(record.get("side"))
+    call.rollout = call.rollout or rollout_of(record)
     if call.success is None:
         call.success = success_of(record)
+
+
+def rollout_of(record: Record) -> Rollout | None:
+    share, policy = record.get("share"), record.get("policy")
+    return Rollout(_name(policy) or "", share) if isinstance(share, int | float) else None
 
 
 def task_of(record: Record) -> str | None:
@@ -87,10 +94,12 @@ class Copies:
     def start_file(self) -> None:
         self._in_this_file = Counter()
 
-    def is_copy(self, call: LoggedCall, has_unique_key: bool) -> bool:
+    def is_copy(self, call: LoggedCall, reader: Reader) -> bool:
+        has_unique_key = reader.has_unique_keys
         if not (has_unique_key and call.key) and not self._has_several_files:
             return False
-        said = [*call.request.messages, *filter(None, [call.response.message])]
+        asked = call.request.messages[-1:] if reader.has_digests else call.request.messages
+        said = [*asked, *filter(None, [call.response.message])]
         texts = [(each.text, *[c.arguments for c in each.tool_calls]) for each in said]
         mark = hash((call.key, call.at, call.agent, call.response.usage, *texts))
         self._in_this_file[mark] = (

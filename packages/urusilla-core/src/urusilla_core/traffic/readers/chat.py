@@ -6,9 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core.chat import Message
-from urusilla_core.chat.shapes import is_chat, read_messages, read_tools
-from urusilla_core.chat.wire import as_text
-from urusilla_core.runtime.calls import LoggedCall, as_name, logged_call
+from urusilla_core.chat.shapes import is_chat
+from urusilla_core.chat.wire import as_text, string
+from urusilla_core.runtime.calls import LoggedCall, as_name, logged_call, with_cost
+from urusilla_core.runtime.originals import read_original
 from urusilla_core.runtime.recording import TRAFFIC_FORMAT
 from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip, conversation_of
 
@@ -24,21 +25,18 @@ class Recordings(Reader):
         return record.get("format") == TRAFFIC_FORMAT
 
     def read(self, record: Record) -> Found:
-        response = {"message": record["reply"], "usage": record["usage"]}
+        response = {
+            "message": record["reply"],
+            "usage": record["usage"],
+            "model": record.get("served_model"),
+            "service_tier": record.get("service_tier"),
+        }
         request = (record.get("settings") or {}) | {k: record.get(k) for k in _RECORDED_FIELDS}
         at, key = record.get("at"), record.get("id") or record.get("at")
         call = logged_call(request, response, agent=record["agent"], at=at, key=key)
         call.framework, call.may_be_rewritten = as_name(record["framework"]), True
-        messages, tools = list(call.request.messages), call.request.tools
-        for index, name, original in record.get("rewritten", ()):
-            call.rewritten[range(len(messages)).index(index)] = as_name(name) or ""
-            messages[index] = replace(messages[index], content=as_text(original))
-        if "original_messages" in record:
-            messages = read_messages(record["original_messages"])
-        if "original_tools" in record:
-            tools = read_tools(record["original_tools"])
-        if call.rewritten or record.keys() & {"original_messages", "original_tools"}:
-            call.original = replace(call.request, messages=tuple(messages), tools=tools)
+        call.endpoint = string(record.get("endpoint"))
+        read_original(call, record)
         yield call
 
 
@@ -74,7 +72,10 @@ class ChatLines(Reader):
             response = response | {"usage": record.get("usage")}
         at = next(filter(None, map(record.get, _TIME_FIELDS)), None)
         key = response.get("id"), conversation_of(record)
-        yield logged_call(request, response, agent=record.get("agent"), at=at, key=key)
+        call = logged_call(request, response, agent=record.get("agent"), at=at, key=key)
+        call.reply_id = string(response.get("id"))
+        call.endpoint = string(record.get("endpoint"))
+        yield with_cost(call, record.get("cost"))
 
 
 class Batches(Reader):
@@ -94,6 +95,7 @@ class Batches(Reader):
         key = as_text(record["custom_id"])
         if "body" not in record:
             reply = (record["response"] or {}).get("body")
+            reply = reply and reply | {"service_tier": "batch"}
             if key in self._requests:
                 yield logged_call(self._requests.pop(key), reply)
             elif self._has_room(reply):

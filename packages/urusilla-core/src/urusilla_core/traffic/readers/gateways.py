@@ -3,7 +3,8 @@
 from typing import Any
 
 from urusilla_core.chat.shapes import loaded
-from urusilla_core.runtime.calls import logged_call
+from urusilla_core.chat.wire import string
+from urusilla_core.runtime.calls import logged_call, with_cost
 from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
 
 
@@ -41,7 +42,9 @@ class LiteLlm(Reader):
                 record.get("request_id", record.get("id")),
             )
             agent, at = record.get("agent_id"), record["startTime"]
-            yield logged_call(request, response, agent=agent, at=at, key=f"{key} {at}")
+            call = logged_call(request, response, agent=agent, at=at, key=f"{key} {at}")
+            call.endpoint = string(record.get("api_base"))
+            yield with_cost(call, record.get("response_cost"), record.get("spend"))
 
 
 def _with_counts(record: Record, name: str) -> Any:
@@ -70,4 +73,5 @@ class Helicone(Reader):
         else:
             # The row's own `prompt_tokens` may leave out cached ones, so only the body's is used.
             response, at = loaded(record.get("response_body")), record["request_created_at"]
-            yield logged_call(request, response, at=at, key=record.get("request_id"))
+            call = logged_call(request, response, at=at, key=record.get("request_id"))
+            yield with_cost(call, record.get("costUSD"), record.get("cost_usd"))

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request, Response, shapes
-from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
+from urusilla_core.chat.wire import others
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name, as_time, with_cost
 from urusilla_core.traffic.readers import base
 from urusilla_core.traffic.readers.base import Found, Reader, Record
 
 _KEYS = ("messages", "traj")
+# What a harness keeps inside a message, and did not send.
+_NOTES = ("extra", "usage", "cost", "timestamp", "raw_data", "model", "response_metadata")
 _TAIL = 3  # messages, by which a record is found again after a window has dropped its start
 
 
@@ -27,6 +30,7 @@ class Transcripts(Reader):
     """Some logs write the conversation again after each turn. A turn is then read only once."""
 
     name = "chat messages"
+    has_digests = True
 
     def __init__(self) -> None:
         self._endings: dict[int, list[_Ending]] = defaultdict(list)
@@ -39,7 +43,8 @@ class Transcripts(Reader):
 
     def read(self, record: Record) -> Found:
         listed = next(record[key] for key in _KEYS if shapes.is_chat(record.get(key)))
-        request = shapes.read_request(record | {"messages": listed})
+        sent = [others(each, _NOTES) for each in listed]
+        request = shapes.read_request(record | {"messages": sent})
         agent, messages = as_name(record.get("agent")) or UNNAMED, request.messages
         # Records with other ids or other outcomes are other conversations, however alike they run.
         success = base.success_of(record)
@@ -59,9 +64,14 @@ class Transcripts(Reader):
             is_a_request = False
         elif not is_a_request:
             self.unanswered += 1
-        calls = [(_before(request, turn), Response(messages[turn])) for turn in turns]
-        for asked, response in [*calls, (request, Response())] if is_a_request else calls:
-            yield LoggedCall(asked, response, agent, key=wholes[-1], conversation=conversation)
+        replies = [at for at, message in enumerate(messages) if message.role == "assistant"]
+        logged = dict(zip(replies, (each for each in listed if _is_reply(each)), strict=False))
+        for turn in turns:
+            call = _call(request, turn, logged.get(turn, {}))
+            call.agent, call.key, call.conversation = agent, (wholes[-1], turn), conversation
+            yield call
+        if is_a_request:
+            yield LoggedCall(request, Response(), agent, key=wholes[-1], conversation=conversation)
         for turn in turns[:-1]:
             for outcome in {None, success}:
                 self._passed[wholes[turn], outcome] += 1
@@ -101,8 +111,29 @@ def _turns(messages: tuple[Message, ...], listed: list[Body]) -> list[int]:
     ]
 
 
-def _before(request: Request, turn: int) -> Request:
-    return replace(request, messages=request.messages[:turn])
+def _is_reply(fields: Body) -> bool:
+    return fields["role"] in ("assistant", "model")
+
+
+def _call(request: Request, turn: int, fields: Body) -> LoggedCall:
+    """`fields` are its reply's as logged, which may hold the provider's whole response."""
+    notes = fields | (fields["extra"] if isinstance(fields.get("extra"), dict) else {})
+    bodies = (notes.get(name) for name in ("response", "raw_data", "response_metadata"))
+    body = next((each for each in bodies if isinstance(each, dict)), {})
+    usage = body.get("usage") or body.get("token_usage") or notes.get("usage")
+    response = shapes.read_response(
+        {
+            "usage": usage,
+            "model": body.get("model") or body.get("model_name") or notes.get("model"),
+            "service_tier": body.get("service_tier"),
+        }
+    )
+    call = LoggedCall(
+        replace(request, messages=request.messages[:turn]),
+        replace(response, message=request.messages[turn]),
+        at=as_time(notes.get("timestamp") or body.get("created")),
+    )
+    return with_cost(call, notes.get("cost"))
 
 
 def _marks(seed: int, messages: tuple[Message, ...]) -> tuple[list[int], list[int]]:

@@ -4,11 +4,12 @@ from typing import Any
 
 from urusilla_core.chat import Body, parts, shapes
 from urusilla_core.chat.shapes import loaded, whole_number
-from urusilla_core.runtime.calls import LoggedCall, logged_call
+from urusilla_core.runtime.calls import LoggedCall, logged_call, with_cost
 from urusilla_core.traffic.readers.base import Skip
 from urusilla_core.traffic.readers.spans.exports import Span, as_request, as_response, under
 
 Call = LoggedCall | Skip | None  # None for a span that is no model call
+_TIER_ATTRIBUTES = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
 
 
 def _first(fields: Body, *names: str) -> Any:
@@ -56,10 +57,14 @@ class GenAi:
             {
                 "content": reply.get("parts", reply.get("content")),
                 "tool_calls": reply.get("tool_calls"),
+                "model": fields.get("gen_ai.response.model"),
+                "service_tier": _first(fields, *_TIER_ATTRIBUTES),
             },
             prompt_tokens=_first(usage, "input_tokens", "prompt_tokens"),
             completion_tokens=_first(usage, "output_tokens", "completion_tokens"),
             cached_tokens=_first(usage, "cache_read.input_tokens", "cache_read_input_tokens"),
+            reasoning_tokens=_first(usage, "reasoning.output_tokens", "reasoning_tokens"),
+            cost=usage.get("cost"),
             cache_write_tokens=_first(
                 usage, "cache_creation.input_tokens", "cache_creation_input_tokens"
             ),
@@ -94,8 +99,10 @@ class OpenInference(GenAi):
             completion_tokens=counts.get("completion"),
             cached_tokens=counts.get("prompt_details", {}).get("cache_read"),
             cache_write_tokens=counts.get("prompt_details", {}).get("cache_write"),
+            reasoning_tokens=counts.get("completion_details", {}).get("reasoning"),
+            cost=llm.get("cost", {}).get("total"),
         )
-        return logged_call({"model": llm.get("model_name")} | request, response)
+        return logged_call(request, response | {"model": llm.get("model_name")})
 
     def _message(self, fields: Body) -> Body:
         parts = [each["message_content"] for each in fields.get("contents", ())]
@@ -111,7 +118,10 @@ class Langfuse(GenAi):
         return {k.removeprefix("langfuse.observation."): v for k, v in span.attributes.items()}
 
     def agent(self, span: Span) -> Any:
-        return span.name if str(self._fields(span).get("type")).lower() == "agent" else None
+        fields = self._fields(span)
+        is_langchains_root = str(fields.get("metadata.is_langchain_root")).lower() == "true"
+        is_root = is_langchains_root and str(fields.get("type")).lower() != "generation"
+        return span.name if is_root or str(fields.get("type")).lower() == "agent" else None
 
     def call(self, span: Span) -> Call:
         fields = self._fields(span)
@@ -131,9 +141,32 @@ class Langfuse(GenAi):
                 "prompt_tokens": sum(n for name, n in counts.items() if "input" in name),
                 "completion_tokens": sum(n for name, n in counts.items() if "output" in name),
                 "cached_tokens": sum(cached) if cached else None,
+                "cache_write_tokens": sum(n for name, n in counts.items() if "creation" in name)
+                or None,
+                "reasoning_tokens": counts.get(
+                    "output_reasoning_tokens", counts.get("output_reasoning")
+                ),
             }
         model = _first(fields, "model", "model.name", "provided_model_name")
-        return logged_call({"model": model} | request, as_response(fields.get("output"), **usage))
+        response = {"model": model} | as_response(fields.get("output"), **usage)
+        call = logged_call({"model": model} | _with_tools_apart(request), response)
+        costs = loaded(_first(fields, "costDetails", "cost_details")) or {}
+        return with_cost(
+            call, costs.get("total"), _first(fields, "totalCost", "calculatedTotalCost")
+        )
+
+
+def _with_tools_apart(request: Body) -> Body:
+    """Langfuse's handler for LangChain logs each definition as a message with the role `tool`."""
+
+    def is_definition(message: Body) -> bool:
+        is_an_object = isinstance(message.get("content"), dict)
+        return message["role"] == "tool" and is_an_object and not message.get("tool_call_id")
+
+    messages = request["messages"] if shapes.is_chat(request.get("messages")) else []
+    if not (tools := [each["content"] for each in messages if is_definition(each)]):
+        return request
+    return request | {"messages": [m for m in messages if not is_definition(m)], "tools": tools}
 
 
 class Mlflow(GenAi):
@@ -181,13 +214,15 @@ class LangSmith(GenAi):
         if generations := outputs.get("generations"):
             first = generations[0][0] if isinstance(generations[0], list) else generations[0]
             outputs = {"message": parts.as_chat_message(first["message"])}
+        details = loaded(fields.get("prompt_token_details")) or {}
         response = as_response(
             outputs,
             prompt_tokens=fields.get("prompt_tokens"),
             completion_tokens=fields.get("completion_tokens"),
-            cached_tokens=(loaded(fields.get("prompt_token_details")) or {}).get("cache_read"),
+            cached_tokens=details.get("cache_read"),
+            cache_write_tokens=details.get("cache_creation"),
         )
-        return logged_call(request, response)
+        return with_cost(logged_call(request, response), fields.get("total_cost"))
 
 
 # Each by an attribute that only it writes.

@@ -1,4 +1,4 @@
-"""Finds where calls stop repeating an earlier prefix, which is where a cache stops paying."""
+"""What a log's cache misses cost, and why: above all, where calls stop repeating a prefix."""
 
 import math
 import os
@@ -9,17 +9,18 @@ from urusilla_core.chat import Message, Request
 from urusilla_core.chat.types import definitions_text, end_of_history
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.masking import masked
-from urusilla_core.traffic.audit.candidates import cost_percent
-from urusilla_core.traffic.audit.result import Break
+from urusilla_core.traffic.audit.result import Break, MissCause
 from urusilla_core.traffic.priced import PricedCall, Tally
 
 _MOST_OPEN_CONVERSATIONS = 300
 _LEAST_CALLS, _LEAST_SHARE = 2, 0.02  # fewer are a new version of the prompt, not a habit
+_COUNTING_ERROR = 1.2
 _BEFORE, _AFTER = 30, 40  # characters shown around the first difference
 
 
-class Breaks:
+class Misses:
     def __init__(self) -> None:
+        self.lost: dict[MissCause, float] = defaultdict(float)
         self._latest: dict[tuple[str, str | None], Request] = {}  # by agent and model
         self._by_ending: dict[int, Request] = {}
         self._calls: Counter[str] = Counter()
@@ -39,12 +40,16 @@ class Breaks:
         elif max(at, 0) < last_turn:
             earlier = self._by_ending.get(_ending(call, last_turn))
             part = "system" if messages[max(at, 0)].role == "system" else "history"
+        missed = priced.lost_before(priced.reach.repeated)
+        if missed.cost > 0:
+            self.lost[_cause(priced)] += missed.cost
         if part and earlier:
             self._counts[call.agent, part] += 1
-            sent_before = 1 + max(last_turn, 1)
-            mended = priced.reach._replace(repeated=sent_before, held=sent_before)
-            bill = priced.rebilled(priced.layout.ends, mended)
-            self._lost[call.agent, part].add(priced.input.minus(priced.tally(bill)))
+            sent_before = max(1 + max(last_turn, 1), priced.reach.repeated)
+            lost = priced.lost_before(sent_before).minus(missed)
+            self._lost[call.agent, part].add(lost)
+            if lost.cost > 0:
+                self.lost["changed-prefix"] += lost.cost
             if (call.agent, part) not in self._examples:
                 self._examples[call.agent, part] = _example(part, earlier, request)
         self._calls[call.agent] += 1
@@ -53,14 +58,29 @@ class Breaks:
         if len(self._by_ending) > _MOST_OPEN_CONVERSATIONS:
             del self._by_ending[next(iter(self._by_ending))]
 
-    def found(self, logged: Tally, *, is_priced: bool) -> list[Break]:
+    def breaks(self, logged: Tally, *, is_priced: bool) -> list[Break]:
         found = []
         for (agent, part), calls in self._counts.most_common():
             if calls >= max(_LEAST_CALLS, _LEAST_SHARE * self._calls[agent]):
                 lost, example = self._lost[agent, part], self._examples[agent, part]
                 cost = round(lost.cost, 6) + 0.0 if is_priced else None
-                found.append(Break(agent, part, calls, *example, cost_percent(lost, logged), cost))
+                found.append(Break(agent, part, calls, *example, lost.percent_of(logged), cost))
         return found
+
+
+def _cause(priced: PricedCall) -> MissCause:
+    """Of a miss of text that was sent before, to the letter."""
+    reach, bill = priced.reach, priced.bill
+    if priced.rule.needs_marks:
+        stored = (bill.cached or 0) + (bill.written or 0)
+        if not (stored or reach.stored):
+            return "no-marks"
+        system = priced.layout.end_of_system()
+        # The provider's count tells where a mark stood that the log has dropped.
+        is_short = stored <= _COUNTING_ERROR * priced.billed_before(system)
+        if reach.stored <= system < reach.repeated and is_short:
+            return "system-only"
+    return "expired" if reach.recent < reach.repeated else "unknown"
 
 
 def _ending(call: LoggedCall, end: int) -> int:

@@ -1,0 +1,118 @@
+"""Our counts beside the provider's, and what in a log should make a reader doubt the audit."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from urusilla_core.base import canonical
+from urusilla_core.chat.billing import Bill
+from urusilla_core.runtime.calls import model_family
+from urusilla_core.traffic.audit.misses import Misses
+from urusilla_core.traffic.audit.result import Audit, Cache, Reported
+from urusilla_core.traffic.counting import tokens_before
+from urusilla_core.traffic.priced import PricedCall, Tally, percent
+
+_TEMPLATE_TOKENS = 3  # that a chat template adds to each message
+_WIDEST_GAP, _MOST_GAPS_NAMED = 0.25, 5
+_WORTH_CACHING_PERCENT = 20
+
+
+class Checks:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        # By agent, the input tokens of the calls that the provider counted.
+        self._ours: Counter[str] = Counter()
+        self._theirs: Counter[str] = Counter()
+        self._uncached = Tally()
+        self._with_a_cache = Tally()
+
+    def add(self, priced: PricedCall) -> None:
+        call, counts, ends = priced.call, self.counts, priced.layout.ends
+        usage, prompt = call.response.usage, round(priced.bill.prompt)
+        cacheable = round(priced.rule.read(tokens_before(priced.reach.recent, ends)))
+        counts["repeated"] += round(tokens_before(priced.reach.repeated, ends))
+        counts["cacheable"] += cacheable
+        counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
+        counts["untimed"] += priced.is_cache_projected and not call.at
+        self._uncached.add(priced.tally(Bill(prompt, 0)))
+        self._with_a_cache.add(priced.tally(priced.with_a_cache()))
+        if priced.rule.needs_marks and priced.price and priced.price.priced_by == "yours":
+            counts["free writes"] += priced.price.tariff.written == priced.price.tariff.input
+        if not usage.prompt:
+            return
+        if usage.completion:
+            counts.update(reported=1, prompt=usage.prompt, completion=usage.completion)
+        if usage.cached is not None:
+            counts.update(cached=usage.cached, prompt_with_cached=prompt)
+            counts.update(our_cached=cacheable, our_prompt_with_cached=ends[-1])
+        if not priced.layout.has_media:
+            ours = ends[-1] + _TEMPLATE_TOKENS * (len(call.request.messages) + 1)
+            self._theirs[call.agent] += prompt
+            self._ours[call.agent] += ours
+            # Where they are most of the prompt, the rest is too small to blur their count.
+            if 2 * ends[0] > ours:
+                counts.update(definitions=max(prompt - ours + ends[0], 0), our_definitions=ends[0])
+
+    def reported(self) -> Reported:
+        names = ("prompt", "completion", "cached", "definitions", "our_definitions")
+        return Reported(self.counts["reported"], *map(self.counts.get, names))
+
+    def cache(self, misses: Misses, logged: Tally, *, is_priced: bool) -> Cache:
+        counts, saved = self.counts, self._uncached.minus(self._with_a_cache)
+        cacheable, is_reported = percent(counts["cacheable"], logged.tokens), "cached" in counts
+        is_off = counts["reported"] and not counts["cached"] and cacheable >= _WORTH_CACHING_PERCENT
+        has_cache_price = saved.cost != 0
+        uncached = self._uncached if has_cache_price else Tally(self._uncached.tokens)
+        theirs = percent(counts["cached"], counts["prompt_with_cached"])
+        ours = percent(counts["our_cached"], counts["our_prompt_with_cached"])
+        causes = sorted(misses.lost.items(), key=lambda each: -each[1])
+        return Cache(
+            repeat_percent=percent(counts["repeated"], logged.tokens),
+            cacheable_percent=cacheable,
+            reported_percent=theirs if is_reported else None,
+            cacheable_percent_where_reported=ours if is_reported else None,
+            unused_saving_percent=saved.percent_of(uncached) if is_off else None,
+            unused_saving=round(saved.cost, 6) if is_off and has_cache_price else None,
+            breaks=misses.breaks(logged, is_priced=is_priced),
+            lost=round(sum(misses.lost.values()), 6) if is_priced else None,
+            lost_by_cause={cause: round(cost, 6) for cause, cost in causes},
+            calls_without_times=counts["untimed"],
+        )
+
+    def warnings(self, audit: Audit) -> Iterator[str]:
+        if undefined := audit.calls_lacking_definitions:
+            yield (
+                f"{undefined:,} call(s) were answered by a tool call, and the log lacks their tool "
+                "definitions, so the input is undercounted. Give the definitions with --tools FILE."
+            )
+        if audit.tokenizer:
+            yield from list(self._gaps())[:_MOST_GAPS_NAMED]
+        if self.counts["free writes"]:
+            yield (
+                "Claude charges more for writing to its cache, and your --price has no "
+                "`cache_write`, so the cache looks cheaper than it is."
+            )
+        if audit.prices and len(names := dict.fromkeys(map(model_family, audit.models))) > 1:
+            yield (
+                f"This log has calls to {len(names):,} models "
+                f"({canonical.clip(', '.join(names), 200)}), and one --price is applied to them. "
+                "Leave it out for list prices, or give each its own: --price MODEL:input=…"
+            )
+
+    def _gaps(self) -> Iterator[str]:
+        theirs, ours = self.counts["definitions"], self.counts["our_definitions"]
+        if abs(theirs - ours) > _WIDEST_GAP * ours:
+            yield (
+                f"The provider's counts leave about {theirs:,} tokens for tool definitions where "
+                f"we count {ours:,}, so what shorter ones would save is uncertain."
+            )
+        for name, theirs in self._theirs.items():
+            if abs(theirs - (ours := self._ours[name])) > _WIDEST_GAP * theirs:
+                cause = (
+                    "The log lacks something, such as tool definitions or a system prompt."
+                    if theirs > ours
+                    else "The provider's count may leave out cached tokens, or it cut the prompts."
+                )
+                yield (
+                    f"For {name}, the provider counted {theirs:,} input tokens, and the log holds "
+                    f"about {ours:,}. {cause}"
+                )

@@ -1,0 +1,186 @@
+"""Each call's price: the user's, or else what its log states, or else its model's list price."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from msgspec.structs import asdict
+
+from urusilla_core.base.errors import InputError
+from urusilla_core.base.toml_file import GivenSettings
+from urusilla_core.chat.billing import Bill, Prices, Tariff
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, model_family
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+PricedBy = Literal["yours", "log", "list"]
+_OnePrice = str | Mapping[str, object]
+GivenPrices = _OnePrice | Sequence[_OnePrice] | None  # as `--price` takes them, or as dicts
+
+# Anyone may host these, so only a known host's price holds for them.
+_OPEN_WEIGHTS = re.compile(r"gpt-oss|llama|qwen|gemma|mi[sx]tral-\d|distill|^(ollama|hosted_vllm)")
+_PROVIDERS_BY_PREFIX = {"bedrock": "aws", "vertex_ai": "google", "together_ai": "together"}
+_TIERS = {"flex": 0.5, "batch": 0.5, "priority": 2.0}  # for a model whose list has no such tier
+_PRICE_KEYS = ("input", "cache_read", "cache_write", "output", "cache_write_1h")
+_HALF_AN_HOUR = 1800  # some prices change with the time of day
+# How a stated cost is split, where its model has no list price.
+_USUAL_SHAPE = Tariff(input=1.0, cached=0.1, written=1.0, output=5.0, written_for_an_hour=1.0)
+_HOW_TO_WRITE = (
+    "Write --price like input=2.5,cached_input=0.25,output=10, per million tokens. For one model, "
+    "begin with its name and a colon."
+)
+
+
+class Price(NamedTuple):
+    tariff: Tariff[float]
+    priced_by: PricedBy
+
+
+class PriceList:
+    def __init__(self, given: GivenPrices = None) -> None:
+        self.given: dict[str, Prices] = {}  # by model, and under "" for every model
+        for model, amounts in _entries(given):
+            if model in self.given:
+                raise InputError(f"--price is given twice for {model or 'every model'}.")
+            settings = GivenSettings({k: str(v) for k, v in amounts.items()}, "--price")
+            self.given[model] = settings.convert(Prices)
+        self._tariffs = {model: each.tariff(float) for model, each in self.given.items()}
+        self._used: set[str] = set()
+
+    @property
+    def for_all(self) -> Prices | None:
+        return self.given.get("")
+
+    def name_for(self, call: LoggedCall) -> str | None:
+        """Under which the user gave this call's price. The longest is the most exact."""
+        names = (name for name in self.given if not name or call.is_of(name))
+        return max(names, key=len, default=None)
+
+    def of(self, call: LoggedCall, bill: Bill[Any]) -> Price | None:
+        if (name := self.name_for(call)) is not None:
+            self._used.add(name)
+            return Price(self._tariffs[name], "yours")
+        listed = list_tariff(call, bill.prompt)
+        if stated := call.response.usage.cost:
+            shape = listed or _USUAL_SHAPE
+            if estimate := shape.cost(bill):
+                return Price(shape.scaled(float(stated) / estimate), "log")
+        return Price(listed, "list") if listed else None
+
+    def prices_for(self, call: LoggedCall) -> Prices | None:
+        """For a study to keep: the user's, or else today's list price of a short prompt."""
+        if (name := self.name_for(call)) is not None:
+            return self.given[name]
+        listed = _list_prices(call.model, call.served_model, call.endpoint, None, None)
+        if not listed:
+            return None
+        names = ("input", "cached_input", "cache_write", "output", "cache_write_1h")
+        amounts = {n: _at(each, 0) for n, each in zip(names, listed.prices, strict=True) if each}
+        return Prices(**{"output": Decimal(0)} | amounts)
+
+    def flags(self, name: str) -> Iterator[str]:
+        """What gives these prices on a command line."""
+        for model, prices in self.given.items():
+            amounts = (f"{k}={v:f}" for k, v in asdict(prices).items() if isinstance(v, Decimal))
+            yield from (name, f"{model}{':' * bool(model)}{','.join(amounts)}")
+
+    def warnings(self) -> Iterator[str]:
+        for name in sorted(self.given.keys() - self._used - {""}):
+            yield f"--price for {name} was not used, since no call is of a model with that name."
+
+
+def _entries(given: GivenPrices) -> Iterator[tuple[str, Mapping[str, object]]]:
+    if isinstance(given, str):
+        model, _, amounts = given.rpartition(":")
+        pairs = [[word.strip() for word in each.split("=")] for each in amounts.split(",")]
+        if any(len(pair) != 2 for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
+            raise InputError(_HOW_TO_WRITE)
+        yield model.strip(), {pair[0]: pair[1] for pair in pairs}
+    elif isinstance(given, Mapping):
+        by_model = {name: each for name, each in given.items() if isinstance(each, Mapping)}
+        yield from by_model.items() if by_model == given != {} else [("", given)]
+    elif isinstance(given, Sequence):
+        for each in given:
+            yield from _entries(each)
+    elif given is not None:
+        raise InputError(_HOW_TO_WRITE)
+
+
+class _Listed(NamedTuple):
+    prices: list[Any]  # by `_PRICE_KEYS`: an amount, amounts by the prompt's length, or None
+    factor: float
+
+
+def list_tariff(call: LoggedCall, prompt: float) -> Tariff[float] | None:
+    tier = call.response.service_tier or call.request.settings.get("service_tier")
+    listed = _list_prices(
+        call.model,
+        call.served_model,
+        call.endpoint,
+        call.at and call.at // _HALF_AN_HOUR * _HALF_AN_HOUR,
+        str(tier) if str(tier) in _TIERS else None,
+    )
+    if not listed:
+        return None
+    read, cached, written, output, for_an_hour = (
+        None if each is None else float(_at(each, prompt)) * listed.factor for each in listed.prices
+    )
+    assert read is not None
+    written = written or read
+    return Tariff(read, cached or read, written, output or 0, for_an_hour or written)
+
+
+def _at(price: Any, prompt: float) -> Decimal:
+    """A long prompt's price holds for the whole call."""
+    if isinstance(price, Decimal):
+        return price
+    passed = [tier.price for tier in price.tiers if prompt > tier.start]
+    return Decimal(passed[-1] if passed else price.base)
+
+
+@lru_cache(maxsize=4096)
+def _list_prices(
+    asked: str | None, served: str, endpoint: str | None, at: float | None, tier: str | None
+) -> _Listed | None:
+    if served == UNNAMED:
+        return None
+    # Only the request may have the prefix that names the host.
+    has_host = asked and "/" in asked and model_family(asked) == model_family(served)
+    if not (model := _listed_model((asked if asked and has_host else served).lower(), endpoint)):
+        return None
+    day = datetime.fromtimestamp(at, UTC) if at else datetime.now(UTC)
+    standard = prices = model.get_prices(day)
+    if tier:
+        prices = model.get_prices(day, {"processing" if tier == "batch" else "service_tier": tier})
+    # Anthropic's priority is bought ahead, and not by the token.
+    is_unlisted = tier and prices == standard and (tier, served[:6]) != ("priority", "claude")
+    amounts = [vars(prices).get(f"{key}_mtok") for key in _PRICE_KEYS]
+    return _Listed(amounts, _TIERS[tier] if tier and is_unlisted else 1) if amounts[0] else None
+
+
+@lru_cache(maxsize=1024)
+def _listed_model(name: str, endpoint: str | None) -> "ModelInfo | None":
+    from genai_prices import Usage, calc_price  # slow to load; it stays offline unless told
+
+    *prefixes, bare = name.split("/")
+    hosts: list[tuple[str, dict[str, Any]]] = []
+    if endpoint:
+        hosts += [(each, {"provider_api_url": endpoint}) for each in (name, bare)]
+    for index, prefix in enumerate(prefixes, 1):
+        if prefix not in ("openai", "google", "meta"):  # which may be only the maker of the weights
+            rest = name.split("/", index)[-1]
+            hosts.append((rest, {"provider_id": _PROVIDERS_BY_PREFIX.get(prefix, prefix)}))
+    if "anthropic." in bare:
+        hosts.append((bare, {"provider_id": "aws"}))
+    if not _OPEN_WEIGHTS.search(name):
+        hosts.append((bare, {}))
+    for reference, host in hosts:
+        try:
+            return calc_price(Usage(), reference, **host).model
+        except LookupError:
+            continue
+    return None
