@@ -27,11 +27,10 @@ _MODULES = {
 
 
 def record(path: str | Path) -> "AbstractContextManager[Recording]":
-    """Inside this block, every model call that AutoGen makes is added to the file at `path`."""
-    from urusilla_autogen.recorder import install
-    from urusilla_core.runtime.recording import recording
+    """As `urusilla_core.record`, without the calls that another framework makes."""
+    from urusilla_core.runtime.hook import recording_of
 
-    return recording(path, "autogen", install)
+    return recording_of("autogen", path)
 
 
 def __getattr__(name: str) -> Any:

@@ -15,10 +15,13 @@ from autogen_core.models import (
 from pydantic import BaseModel
 
 from urusilla_autogen.messages import read_messages, write_messages
+from urusilla_autogen.recorder import agent_name
 from urusilla_core import InputError
 from urusilla_core.chat import Request
+from urusilla_core.chat.wire import others
+from urusilla_core.runtime import hook
 from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.runtime.rollout import AppliedPolicy, Rewrites, one_call, recent_rewrites
+from urusilla_core.runtime.rollout import AppliedPolicy, scope, within
 
 _Call = tuple[Sequence[LLMMessage], dict[str, Any]]  # the messages, and the keyword arguments
 _Stream = AsyncGenerator[str | CreateResult, None]
@@ -38,17 +41,6 @@ def with_policy(
     return PolicyClient(client, policy, share)
 
 
-async def _read_under(rewrites: Rewrites, stream: _Stream) -> _Stream:
-    """A stream is sent and recorded while it is read, perhaps after other calls were made."""
-    async with aclosing(stream):
-        while True:
-            with one_call(rewrites):  # not across a yield, where the app's own code runs
-                piece = await anext(stream, None)
-            if piece is None:
-                return
-            yield piece
-
-
 class PolicyClientConfig(BaseModel):
     client: ComponentModel
     policy: dict[str, Any]
@@ -63,20 +55,39 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
     component_provider_override = "urusilla_autogen.PolicyClient"
 
     def __init__(self, client: ChatCompletionClient, policy: Policy, share: float = 1) -> None:
-        self._wrapped, self._applied = client, AppliedPolicy(policy, share)
+        self._wrapped = client
+        self._applied = AppliedPolicy(policy, share)
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
-        with one_call():
+        with hook.applying(self._applied):
             messages, options = self._to_send(messages, options)
             return await self._wrapped.create(messages, **options)
 
     def create_stream(self, messages: Sequence[LLMMessage], **options: Any) -> _Stream:
-        with one_call():
+        with hook.applying(self._applied):
             messages, options = self._to_send(messages, options)
             stream = self._wrapped.create_stream(messages, **options)
-            return _read_under(recent_rewrites.get(), stream)
+            return self._read(stream, scope.get().rewrites)
+
+    async def _read(self, stream: _Stream, rewrites: object) -> _Stream:
+        """A stream is sent and recorded while it is read, perhaps after other calls were made."""
+        async with aclosing(stream):
+            while True:
+                # Not across a yield, where the app's own code runs.
+                with hook.applying(self._applied), within(rewrites=rewrites):
+                    piece = await anext(stream, None)
+                if piece is None:
+                    return
+                yield piece
 
     def _to_send(self, messages: Sequence[LLMMessage], options: dict[str, Any]) -> _Call:
+        """Rewrites the call here only if the hook will not."""
+        client = self._wrapped
+        while isinstance(client, PolicyClient):
+            client = client._wrapped
+        if hook.can_rewrite(client):
+            return messages, options
+
         def read() -> Request:
             schemas = (getattr(tool, "schema", tool) for tool in options.get("tools", ()))
             choice = options.get("tool_choice")
@@ -92,20 +103,12 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
                 changed["tools"] = [tool["function"] for tool in sent.tools]
             if request.tools and not sent.tools:
                 changed.pop("tool_choice", None)
-                self._leave_out_parallel_calls(changed)
+                # OpenAI refuses this setting in a request without tools.
+                extra = options.get("extra_create_args", {})
+                changed["extra_create_args"] = others(extra, ("parallel_tool_calls",))
             return write_messages(messages, request.messages, sent.messages), changed
 
-        return self._applied.to_send((messages, options), read, write)
-
-    def _leave_out_parallel_calls(self, options: dict[str, Any]) -> None:
-        """OpenAI refuses this setting in a request without tools."""
-        extra = dict(options.get("extra_create_args", {}))
-        extra.pop("parallel_tool_calls", None)
-        if "parallel_tool_calls" in getattr(self._wrapped, "_create_args", ()):
-            from openai import NOT_GIVEN
-
-            extra["parallel_tool_calls"] = NOT_GIVEN
-        options["extra_create_args"] = extra
+        return self._applied.to_send((messages, options), read, write, agent_name())
 
     async def close(self) -> None:
         await self._wrapped.close()

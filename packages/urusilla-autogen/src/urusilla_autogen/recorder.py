@@ -1,74 +1,83 @@
-"""Records at the HTTP client inside AutoGen's OpenAI, Azure, Anthropic and Ollama clients.
+"""Tells the hook which AutoGen agent is calling. Importing this imports no framework.
 
-Any other client is recorded from the event that it makes for AutoGen's logger.
+A client that speaks no HTTP that the hook knows is recorded from its event for AutoGen's logger.
 """
 
 import contextlib
-import pkgutil
+import sys
 from collections.abc import AsyncGenerator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
+from weakref import WeakSet
 
-from autogen_agentchat.agents import BaseChatAgent
-from autogen_core import MessageHandlerContext
-from autogen_core.logging import LLMCallEvent, LLMStreamEndEvent, LLMStreamStartEvent
-
-from urusilla_core.runtime import recording, rollout
+from urusilla_core.runtime import hook, recording
 from urusilla_core.runtime.calls import LoggedCall, autogen_agent_name, logged_call
-from urusilla_core.runtime.http_tap import Taps, calling, current_call, during, patch
+from urusilla_core.runtime.patching import calling, patches
+from urusilla_core.runtime.rollout import ModelCall, scope, within
 
-_CLIENTS = (
-    "autogen_ext.models.openai:OpenAIChatCompletionClient",
-    "autogen_ext.models.anthropic:AnthropicChatCompletionClient",
-    "autogen_ext.models.ollama:OllamaChatCompletionClient",
-)
+# These send from a task of their own, whose stack shows no agent.
+_CLIENTS = {
+    "autogen_ext.models.openai": "OpenAIChatCompletionClient",
+    "autogen_ext.models.anthropic": "AnthropicChatCompletionClient",
+    "autogen_ext.models.ollama": "OllamaChatCompletionClient",
+}
 # A stream's two events share no id, but they come from one task.
 _stream_start: ContextVar[Any] = ContextVar("urusilla_stream_start", default=None)
+_seen_by_the_hook: WeakSet[Any] = WeakSet()  # other clients
 
 
-def install(undoing: contextlib.ExitStack) -> None:
-    taps = Taps("autogen", _agent)
-    undoing.callback(taps.close)
-    for name in _CLIENTS:
-        try:
-            client = next(c for c in pkgutil.resolve_name(name).__mro__ if "create" in vars(c))
-        except Exception:  # its SDK is not installed, so the app does not use it
-            continue
-        patch(undoing, client, "create", lambda create: _recorded(create, taps))
-        patch(undoing, client, "create_stream", lambda create: _recorded_stream(create, taps))
-    for event in (LLMCallEvent, LLMStreamStartEvent, LLMStreamEndEvent):
-        patch(undoing, event, "__init__", _overheard)
-
-
-def _agent() -> str | None:
-    if agent := calling(BaseChatAgent):
+def agent_name() -> str | None:
+    if agent := calling("autogen_agentchat.agents", "BaseChatAgent"):
         return str(agent.name)
     with contextlib.suppress(RuntimeError):  # outside a team
-        return autogen_agent_name(str(MessageHandlerContext.agent_id()))
+        return autogen_agent_name(str(sys.modules["autogen_core"].MessageHandlerContext.agent_id()))
     return None
 
 
-def _recorded(create: Any, taps: Taps) -> Any:
-    async def recorded(self: Any, *arguments: Any, **options: Any) -> Any:
-        with during(taps.call_on(self)):
+def _calling_client() -> Any:
+    return calling("autogen_core.models", "ChatCompletionClient")
+
+
+def _find_call() -> ModelCall | None:
+    if not (client := _calling_client()):
+        return None
+    _seen_by_the_hook.add(client)
+    return ModelCall("autogen", agent_name())
+
+
+def _wrap_client(name: str, module: Any) -> None:
+    client = next(each for each in getattr(module, name).__mro__ if "create" in vars(each))
+    patches.wrap(client, "create", _named)
+    patches.wrap(client, "create_stream", _named_stream)
+
+
+def _named(create: Any) -> Any:
+    async def named(self: Any, *arguments: Any, **options: Any) -> Any:
+        with hook.model_call("autogen", agent_name()):
             return await create(self, *arguments, **options)
 
-    return recorded
+    return named
 
 
-def _recorded_stream(create: Any, taps: Taps) -> Any:
-    async def recorded(self: Any, *arguments: Any, **options: Any) -> AsyncGenerator[Any, None]:
-        call = taps.call_on(self)
+def _named_stream(create: Any) -> Any:
+    async def named(self: Any, *arguments: Any, **options: Any) -> AsyncGenerator[Any, None]:
+        call = ModelCall("autogen", agent_name())
         async with contextlib.aclosing(create(self, *arguments, **options)) as stream:
             while True:
-                with during(call):  # not across a yield, where the app's own code runs
+                with within(call=call):  # not across a yield, where the app's own code runs
                     try:
                         item = await anext(stream)
                     except StopAsyncIteration:
                         return
                 yield item
 
-    return recorded
+    return named
+
+
+def _wrap_events(module: Any) -> None:
+    for name in ("LLMCallEvent", "LLMStreamStartEvent", "LLMStreamEndEvent"):
+        patches.wrap(getattr(module, name), "__init__", _overheard)
 
 
 def _overheard(initialise: Any) -> Any:
@@ -76,17 +85,25 @@ def _overheard(initialise: Any) -> Any:
 
     def overheard(self: Any, *arguments: Any, **options: Any) -> None:
         initialise(self, *arguments, **options)
-        if (call := current_call.get()) and call.is_covered:
+        now = scope.get()
+        if not recording.is_open() or (now.call and now.call.is_covered):
             return
-        if isinstance(self, LLMStreamStartEvent):
+        if self.kwargs["type"] == "LLMStreamStart":
             _stream_start.set(self.kwargs)
-        else:
-            recording.record("autogen", lambda: _describe(self), rollout.circumstances())
+        elif _calling_client() not in _seen_by_the_hook:
+            request = _stream_start.get() if self.kwargs["type"] == "LLMStreamEnd" else self.kwargs
+            describe = partial(_describe, request, self.kwargs["response"], agent_name())
+            recording.record(describe, "autogen", now)
 
     return overheard
 
 
-def _describe(event: LLMCallEvent | LLMStreamEndEvent) -> LoggedCall:
-    request = _stream_start.get() if isinstance(event, LLMStreamEndEvent) else event.kwargs
+def _describe(request: Any, response: Any, agent: str | None) -> LoggedCall:
     sent = {"messages": request["messages"], "tools": request.get("tools")}
-    return logged_call(sent, event.kwargs["response"], agent=_agent())
+    return logged_call(sent, response, agent=agent)
+
+
+for _module, _client in _CLIENTS.items():
+    patches.register(_module, partial(_wrap_client, _client))
+patches.register("autogen_core.logging", _wrap_events)
+hook.call_finders.append(_find_call)

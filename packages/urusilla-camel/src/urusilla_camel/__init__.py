@@ -18,11 +18,10 @@ __all__ = ["record", "run", "run_sync", "with_format", "with_policy"]
 
 
 def record(path: str | Path) -> "AbstractContextManager[Recording]":
-    """Inside this block, every model call that CAMEL makes is added to the file at `path`."""
-    from urusilla_camel.recorder import install
-    from urusilla_core.runtime.recording import recording
+    """As `urusilla_core.record`, without the calls that another framework makes."""
+    from urusilla_core.runtime.hook import recording_of
 
-    return recording(path, "camel", install)
+    return recording_of("camel", path)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,20 @@
 """Model backends that apply a policy to what they send. The agent's memory keeps the originals."""
 
 import copy
+import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from urusilla_camel.deferred import sent_under
-from urusilla_camel.threads import carry_conversations
+from openai.lib.streaming.chat import AsyncChatCompletionStreamManager, ChatCompletionStreamManager
+
+from urusilla_camel.recorder import agent_name, carry_scopes
 from urusilla_core import InputError
 from urusilla_core.chat import Body, Request, openai
+from urusilla_core.runtime import hook
 from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.runtime.rollout import AppliedPolicy, one_call, recent_rewrites
+from urusilla_core.runtime.rollout import AppliedPolicy
 
 Backend = TypeVar("Backend")
 
@@ -39,21 +42,20 @@ def with_policy(backend: Backend, policy: Policy, *, share: float = 1) -> Backen
     """
     _check(backend, "with_policy")
     applied = AppliedPolicy(policy, share)
-    if share < 1:
-        carry_conversations()
+    carry_scopes(importlib.import_module("camel.agents"))
     return _wrap(copy.copy(backend), applied)
 
 
 def _wrap(backend: Backend, *added: AppliedPolicy) -> Backend:
     def run(*arguments: Any, **options: Any) -> Any:
-        with one_call():
+        with hook.applying(*_routes[run].policies):
             result = _send(backend, "run", _routes[run], *arguments, **options)
-            return sent_under(recent_rewrites.get(), result)
+        return _sent_under(_routes[run].policies, result)
 
     async def arun(*arguments: Any, **options: Any) -> Any:
-        with one_call():
+        with hook.applying(*_routes[arun].policies):
             result = await _send(backend, "arun", _routes[arun], *arguments, **options)
-            return sent_under(recent_rewrites.get(), result)
+        return _sent_under(_routes[arun].policies, result)
 
     fields = vars(backend)
     for name, method in ("run", run), ("arun", arun):
@@ -77,8 +79,9 @@ def _send(
     """Arguments go on as they came, since the app's own method may take them in no other way."""
     tools = arguments[1] if len(arguments) > 1 else options.get("tools")
     call = _Call(backend, messages, tools)
-    for each in route.policies:
-        call = _to_send(each, call)
+    if not hook.can_rewrite(backend):
+        for each in route.policies:
+            call = _to_send(each, call)
     if len(arguments) > 1:
         arguments = arguments[0], call.tools, *arguments[2:]
     elif call.tools is not tools:
@@ -98,6 +101,7 @@ def _to_send(applied: AppliedPolicy, call: _Call) -> _Call:
         call,
         lambda: openai.OpenAi().read_request(body),
         lambda read, sent: _changed(call.backend, body, read, sent),
+        agent_name(),
     )
 
 
@@ -115,6 +119,39 @@ def _changed(backend: Any, body: Body, read: Request, sent: Request) -> _Call:
         if sent.tool_choice:
             backend.model_config_dict["tool_choice"] = sent.tool_choice
     return _Call(backend, new["messages"], new.get("tools"))
+
+
+def _sent_under(policies: tuple[AppliedPolicy, ...], result: Any) -> Any:
+    """A stream of structured output sends its request when it is entered, after `run` returns."""
+    if isinstance(result, ChatCompletionStreamManager):
+        return _Manager(result, policies)
+    if isinstance(result, AsyncChatCompletionStreamManager):
+        return _AsyncManager(result, policies)
+    return result
+
+
+class _Deferred:
+    def __init__(self, manager: Any, policies: tuple[AppliedPolicy, ...]) -> None:
+        self._manager = manager
+        self._policies = policies
+
+
+class _Manager(_Deferred, ChatCompletionStreamManager[Any]):
+    def __enter__(self) -> Any:
+        with hook.applying(*self._policies):
+            return self._manager.__enter__()
+
+    def __exit__(self, *trouble: object) -> None:
+        self._manager.__exit__(*trouble)
+
+
+class _AsyncManager(_Deferred, AsyncChatCompletionStreamManager[Any]):
+    async def __aenter__(self) -> Any:
+        with hook.applying(*self._policies):
+            return await self._manager.__aenter__()
+
+    async def __aexit__(self, *trouble: object) -> None:
+        await self._manager.__aexit__(*trouble)
 
 
 def with_format(

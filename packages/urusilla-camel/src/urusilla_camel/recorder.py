@@ -1,59 +1,83 @@
-"""Records at the HTTP client inside a backend's OpenAI or Anthropic SDK.
+"""Tells the hook which CAMEL agent is calling. Importing this imports no framework.
 
-A backend with another SDK is recorded from what its `run` and `arun` take and return.
+A backend that speaks no HTTP that the hook knows is recorded from what it takes and returns.
 """
 
-import contextlib
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from urusilla_camel.framework import BaseModelBackend, ChatAgent
-from urusilla_camel.threads import carry_conversations
 from urusilla_core.chat import streams
-from urusilla_core.runtime import recording, rollout
+from urusilla_core.runtime import hook, recording
 from urusilla_core.runtime.calls import LoggedCall, logged_call
-from urusilla_core.runtime.http_tap import ModelCall, Taps, calling, during, patch
+from urusilla_core.runtime.patching import calling, patches
+from urusilla_core.runtime.rollout import ModelCall, scope, within
 
 _DEFAULT_ROLES = ("assistant", "system")
 
 
-def install(undoing: contextlib.ExitStack) -> None:
-    carry_conversations()
-    taps = Taps("camel", _agent)
-    undoing.callback(taps.close)
+def _wrap_backends(models: Any) -> None:
+    def watched(backend: Any, call: ModelCall, result: Any, *request: Any) -> Any:
+        if call.is_covered or hook.can_rewrite(backend) or not recording.is_open():
+            return result
+        return _Untapped(backend, call, *request).watch(result)
 
-    def recorded(run: Any) -> Any:
-        def recorded_run(self: Any, *arguments: Any, **options: Any) -> Any:
-            with during(call := taps.call_on(self)):
+    def named(run: Any) -> Any:
+        def named_run(self: Any, *arguments: Any, **options: Any) -> Any:
+            with hook.model_call("camel", agent_name()) as call:
                 result = run(self, *arguments, **options)
-            return (
-                result
-                if call.is_covered
-                else _Untapped(self, call, arguments, options).watch(result)
-            )
+            return watched(self, call, result, arguments, options)
 
-        return recorded_run
+        return named_run
 
-    def recorded_async(arun: Any) -> Any:
-        async def recorded_arun(self: Any, *arguments: Any, **options: Any) -> Any:
-            with during(call := taps.call_on(self)):
+    def named_async(arun: Any) -> Any:
+        async def named_arun(self: Any, *arguments: Any, **options: Any) -> Any:
+            with hook.model_call("camel", agent_name()) as call:
                 result = await arun(self, *arguments, **options)
-            return (
-                result
-                if call.is_covered
-                else _Untapped(self, call, arguments, options).watch(result)
-            )
+            return watched(self, call, result, arguments, options)
 
-        return recorded_arun
+        return named_arun
 
-    patch(undoing, BaseModelBackend, "run", recorded)
-    patch(undoing, BaseModelBackend, "arun", recorded_async)
+    patches.wrap(models.BaseModelBackend, "run", named)
+    patches.wrap(models.BaseModelBackend, "arun", named_async)
 
 
-def _agent() -> str | None:
-    agent = calling(ChatAgent)
+class _InCallersScope:
+    """A method that is looked up in one thread and called in another."""
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __get__(self, agent: Any, owner: type | None = None) -> Any:
+        bound, now = self._method.__get__(agent, owner), scope.get()
+        if not (now.conversation or now.agent or now.used):
+            return bound
+
+        def carried(*arguments: Any, **options: Any) -> Any:
+            with within(conversation=now.conversation, agent=now.agent, used=now.used):
+                return bound(*arguments, **options)
+
+        return carried
+
+
+def carry_scopes(agents: Any) -> None:
+    """With a `step_timeout`, which is its default, a ChatAgent runs each step in a new thread.
+
+    This stays for good, and changes nothing outside our blocks.
+    """
+    step = vars(agents.ChatAgent).get("_step_impl")
+    if step and not isinstance(step, _InCallersScope):
+        agents.ChatAgent._step_impl = _InCallersScope(step)
+
+
+def agent_name() -> str | None:
+    agent = calling("camel.agents", "ChatAgent")
     return agent and _name(agent)
+
+
+def _find_call() -> ModelCall | None:
+    """A stream of structured output is sent after `run` has returned."""
+    return ModelCall("camel", name) if (name := agent_name()) else None
 
 
 def _name(agent: Any) -> str:
@@ -71,8 +95,9 @@ class _Untapped:
     ) -> None:
         names = ("messages", "response_format", "tools")
         self._request = dict(zip(names, arguments, strict=False)) | options
-        self._backend, self._agent = backend, call.agent
-        self._circumstances = rollout.circumstances()
+        self._backend = backend
+        self._agent = call.agent
+        self._scope = scope.get()
 
     def watch(self, result: Any) -> Any:
         """Returns what the caller should get: the result, or a stream with the same chunks."""
@@ -84,7 +109,7 @@ class _Untapped:
         return result
 
     def record(self, result: Any) -> None:
-        recording.record("camel", lambda: self._describe(result), self._circumstances)
+        recording.record(lambda: self._describe(result), "camel", self._scope)
 
     def _describe(self, result: Any) -> LoggedCall:
         backend, settings = self._backend, self._backend.model_config_dict
@@ -112,7 +137,8 @@ class _Overheard:
     """A stream that keeps its chunks, and is in every other way the one that it wraps."""
 
     def __init__(self, stream: Any, call: _Untapped) -> None:
-        self._stream, self._call = stream, call
+        self._stream = stream
+        self._call = call
         self._chunks: list[Any] | None = []
 
     def __getattr__(self, name: str) -> Any:
@@ -161,3 +187,8 @@ class _AsyncStream(_Overheard, AsyncIterator[Any]):
     async def __aexit__(self, *trouble: object) -> Any:
         self._finish()
         return await self._stream.__aexit__(*trouble)
+
+
+patches.register("camel.models", _wrap_backends)
+patches.register("camel.agents", carry_scopes)
+hook.call_finders.append(_find_call)

@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from urusilla_core.lab.evidence.trace import trace
     from urusilla_core.lab.evidence.validation import validate
     from urusilla_core.lab.evidence.verification import verify
+    from urusilla_core.runtime.hook import record, use
     from urusilla_core.runtime.policy.policy import Policy
-    from urusilla_core.runtime.rollout import conversation
+    from urusilla_core.runtime.rollout import agent, conversation
 
 _NAMES_BY_MODULE = {
     "api.logs": ("audit", "compare"),
@@ -43,7 +44,8 @@ _NAMES_BY_MODULE = {
     "lab.evidence.validation": ("validate",),
     "lab.evidence.verification": ("verify",),
     "runtime.policy.policy": ("Policy",),
-    "runtime.rollout": ("conversation",),
+    "runtime.hook": ("record", "use"),
+    "runtime.rollout": ("agent", "conversation"),
 }
 
 __all__ = [
@@ -56,6 +58,7 @@ __all__ = [
     "UrusillaError",
     "ValidationError",
     "VerificationError",
+    "agent",
     "audit",
     "board",
     "checklist",
@@ -67,10 +70,12 @@ __all__ = [
     "import_files",
     "init",
     "preflight",
+    "record",
     "report",
     "run",
     "run_sync",
     "trace",
+    "use",
     "validate",
     "verify",
 ]

@@ -38,7 +38,7 @@ _KEY_SHAPES = {
 # Each shape above holds one of these, and most texts hold none.
 _KEY_MARKS = re.compile(
     r"-----BEGIN|[Bb]earer |BEARER |sk-|gh[pousr]_|github_pat_|[sr]k_|whsec_|xox|xapp-|hooks\.slack"
-    r"|A[KSBC][IC]A|AIza|GOCSPX|ya29|hf_|npm_|glpat-|xai-|eyJ|://"
+    r"|A[KSBC][IC]A|AIza|GOCSPX|ya29|hf_|npm_|glpat-|xai-|eyJ|://[^\s/:@\"]{0,256}:"
 )
 _INLINE_SECRETS = _KEY_SHAPES | {
     "named secret": re.compile(

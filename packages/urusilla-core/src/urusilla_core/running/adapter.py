@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from urusilla_core.base.errors import InputError
+from urusilla_core.runtime.patching import ADAPTERS
 
-ENTRY_POINT_GROUP = "urusilla_lab.adapters"
 HOW_TO_INSTALL = 'In a clone of urusilla-lab, run: pip install ".[autogen]" or ".[camel]"'
 
 
@@ -66,7 +66,7 @@ class Adapter(Protocol):
 
 
 def installed() -> dict[str, metadata.EntryPoint]:
-    return {entry.name: entry for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)}
+    return {entry.name: entry for entry in metadata.entry_points(group=ADAPTERS)}
 
 
 def packaged_file(name: str, file: str) -> Path | None:

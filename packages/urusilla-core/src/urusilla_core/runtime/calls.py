@@ -1,9 +1,15 @@
 """One logged model call, in the same shape whichever program logged it."""
 
+import contextlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Body, Request, Response, shapes
@@ -11,6 +17,13 @@ from urusilla_core.chat import Body, Request, Response, shapes
 UNNAMED = "(unnamed)"
 _TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
 _SNAPSHOT = re.compile(r"-(?:20[0-9-]{6,8}|latest)\Z")
+
+
+class Rollout(NamedTuple):
+    """Conversations were given their sides by chance only within one of these."""
+
+    policy: str  # a digest of its settings
+    share: float
 
 
 @dataclass(slots=True)
@@ -25,19 +38,37 @@ class LoggedCall:
     # By a message's index, the name of the policy that changed it.
     rewritten: dict[int, str] = field(default_factory=dict)
     original: Request | None = None  # as it was before a policy, if one changed it
+    has_other_text: bool = False  # than that original; cache marks and the order of tools are none
     may_be_rewritten: bool = False  # only our own recordings can show a policy
     task_id: str | None = None
     side: str | None = None  # of a rollout
+    rollout: Rollout | None = None
     success: bool | None = None  # of its whole conversation
+    endpoint: str | None = None
+    reply_id: str | None = None
+    failure: str | None = None  # why it got no reply
 
     @property
     def model(self) -> str | None:
         return as_name(self.request.model or self.response.model)
 
     @property
-    def model_family(self) -> str | None:
-        """Its model, without a gateway's prefix or the date of a snapshot."""
-        return self.model and _SNAPSHOT.sub("", self.model.rpartition("/")[2])
+    def served_model(self) -> str:
+        """The one that is billed. With Azure, the request names only a deployment."""
+        return as_name(self.response.model or self.request.model) or UNNAMED
+
+    def is_of(self, model: str) -> bool:
+        """By the name in its request or its reply, in full or as `model_family` has it."""
+        names = (name.lower() for name in (self.model, self.served_model) if name)
+        return any(
+            model.lower() in (name, name.rpartition("/")[2], model_family(name)) for name in names
+        )
+
+
+@lru_cache(maxsize=1024)
+def model_family(name: str) -> str:
+    """Without a gateway's prefix or the date of a snapshot."""
+    return _SNAPSHOT.sub("", name.rpartition("/")[2])
 
 
 def logged_call(
@@ -77,3 +108,26 @@ def as_time(value: Any) -> float | None:
         except (TypeError, ValueError, OverflowError):
             return None
     return next((t for unit in (1, 1e3, 1e6, 1e9) if 1e9 < (t := seconds / unit) < 1e10), None)
+
+
+def with_cost(call: LoggedCall, *amounts: Any) -> LoggedCall:
+    """With the first cost that a log states beside it. A gateway writes 0 where it has no price."""
+    for amount in amounts:
+        with contextlib.suppress(InvalidOperation):
+            if 0 < (cost := Decimal(str(amount))) < 10**9:
+                usage = call.response.usage
+                call.response = replace(
+                    call.response, usage=replace(usage, cost=usage.cost or cost)
+                )
+                break
+    return call
+
+
+def days_of(times: Iterable[float | None]) -> tuple[str, str] | None:
+    """The first and the last, in UTC."""
+    if not (known := [at for at in times if at]):
+        return None
+    first, last = (
+        datetime.fromtimestamp(at, UTC).date().isoformat() for at in (min(known), max(known))
+    )
+    return first, last

@@ -1,99 +1,120 @@
 """What a recording says of a call that a policy changed: its originals, and no credential."""
 
 from collections import defaultdict, deque
-from itertools import zip_longest
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from urusilla_core.base import redaction
-from urusilla_core.chat import Body, Message, Request, openai
-from urusilla_core.runtime.masking import masked, masked_request
-from urusilla_core.runtime.rollout import Rewrites
+from urusilla_core.chat import Body, Request, openai, shapes
+from urusilla_core.chat.caching import MARK, marks_on
+from urusilla_core.chat.types import tool_name
+from urusilla_core.chat.wire import as_text, edits, others
+from urusilla_core.runtime.calls import LoggedCall, as_name
+from urusilla_core.runtime.masking import masked_request
+from urusilla_core.runtime.rollout import Rewrite
 
 
-def safe_to_record(sent: Request, rewrites: Rewrites) -> tuple[Request, Body]:
-    """The request without the credentials that a format has put out of a mask's reach.
-
-    Also the fields of a recording that say, masked, what the request was before.
-    """
-    originals, safe_lines = dict[int, tuple[str, str]](), dict[str, str]()
-    before: Body = {}
-    for policy, unmasked, rewritten in rewrites:
-        original = masked_request(unmasked)
-        if original.messages != unmasked.messages:
-            safe_lines |= _safe_lines(rewritten, policy.rewrite(original))
-        if len(rewritten.messages) == len(unmasked.messages):
-            _find_again(_changes(unmasked, rewritten, original), policy.name, sent, originals)
-        elif _texts(rewritten) == _texts(sent):
-            before["original_messages"] = list(map(openai.write_message, original.messages))
-        if unmasked.tools != rewritten.tools and rewritten.tool_names == sent.tool_names:
-            before["original_tools"] = _as_first_sent(original.tools, rewritten.tools, sent)
-
-    def made_safe(text: str) -> str:
-        return "\n".join(safe_lines.get(line.strip(), line) for line in text.split("\n"))
-
-    if safe_lines:
-        sent = replace(sent, messages=tuple(each.with_texts(made_safe) for each in sent.messages))
-    listed = [(i, name, masked(made_safe(text))) for i, (name, text) in sorted(originals.items())]
-    return sent, {"rewritten": listed, **before}
+def safe_to_record(
+    call: LoggedCall, at_the_wire: Sequence[Rewrite], above: Sequence[Rewrite]
+) -> tuple[Request, Body]:
+    """The request, masked, and the fields that say what it was. Rewrites come the latest first."""
+    sent, rewrites = call.request, list(at_the_wire)
+    original = at_the_wire[-1].original if at_the_wire else sent
+    for rewrite in above:
+        if (undone := _undone(original, rewrite)) != original:
+            original = undone
+            rewrites.append(rewrite)
+    if not rewrites:
+        return masked_request(sent), {}
+    safe = masked_request(original)
+    if safe.messages != original.messages:
+        # A format may put a credential out of a mask's reach, so the masked text is rewritten.
+        sent = safe
+        for rewrite in reversed(rewrites):
+            sent = rewrite.policy.rewrite(sent, agent=call.agent)
+    sent = masked_request(sent)
+    return sent, _differences(safe, sent, rewrites[-1].policy.name)
 
 
-def _safe_lines(rewritten: Request, safe: Request) -> dict[str, str]:
-    """For each line that holds a credential, what it would be had that been masked first.
+def _undone(request: Request, rewrite: Rewrite) -> Request:
+    """A rewrite in a framework's own types is found by its texts, which may be joined."""
+    found = edits(rewrite.original.messages, rewrite.sent.messages)
+    if not found or found.before or found.after:
+        is_as_sent = _texts(request) == _texts(rewrite.sent)
+        messages = rewrite.original.messages if is_as_sent else request.messages
+    else:
+        changes: dict[str, deque[str]] = defaultdict(deque)  # old results all become one note
+        for old, new in found.pairs:
+            for was, now in zip(old.texts, new.texts, strict=False):
+                if now.strip() and now != was:
+                    changes[now.strip()].append(was.strip())
 
-    It goes by lines, since a client may split, join or trim the messages that it is given.
-    """
-    theirs = [_lines(message) for message in safe.messages]
-    harmless = {line.strip() for lines in theirs for line in lines}
-    found = {}
-    for lines, twins in zip_longest(map(_lines, rewritten.messages), theirs, fillvalue=()):
-        for index, line in enumerate(map(str.strip, lines)):
-            if line and line not in harmless:
-                found[line] = twins[index] if len(twins) == len(lines) else redaction.MASK
-    return found
+        def restored(text: str) -> str:
+            for piece in [text.strip()] if text.strip() in changes else list(changes):
+                if piece in text:
+                    text = text.replace(piece, changes[piece][0])
+                    changes[piece].rotate(-1)
+            return text
 
-
-def _lines(message: Message) -> list[str]:
-    return [line for text in message.texts for line in text.split("\n")]
+        messages = tuple(message.with_texts(restored) for message in request.messages)
+    has_other_tools = rewrite.original.tools != rewrite.sent.tools
+    is_ours = has_other_tools and rewrite.sent.tool_names == request.tool_names
+    return replace(
+        request, messages=messages, tools=rewrite.original.tools if is_ours else request.tools
+    )
 
 
 def _texts(request: Request) -> list[str]:
     return [message.text.strip() for message in request.messages]
 
 
-def _as_first_sent(
-    original: tuple[Body, ...], rewritten: tuple[Body, ...], sent: Request
-) -> list[Body]:
-    """A client adds fields such as `strict` to every definition, under a policy or not."""
-    added = (
-        sent.tools[0].get("function", {}).keys() - rewritten[0].get("function", {}).keys()
-        if rewritten
-        else ()
-    )
-    own = {name: sent.tools[0]["function"][name] for name in added}
-    return [tool | {"function": tool["function"] | own} if own else tool for tool in original]
+def _differences(original: Request, sent: Request, name: str) -> Body:
+    fields: Body = {"rewritten": []}
+    found = edits(original.messages, sent.messages)
+    if not found or found.before:
+        fields["original_messages"] = list(map(openai.write_message, original.messages))
+    else:
+        pairs = list(enumerate(found.pairs))
+        fields["rewritten"] = [
+            (at, name, old.text) for at, (old, new) in pairs if old.text != new.text
+        ]
+        if marked := [at for at, (old, new) in pairs if marks_on(new) and not marks_on(old)]:
+            fields["marked_messages"] = marked
+        if found.after:
+            fields["added_messages"] = len(found.after)
+    if original.tools != sent.tools:
+        if _unmarked(sent.tools) == original.tools:
+            fields["marked_tools"] = True
+        else:
+            fields["original_tools"] = original.tools
+    return fields | ({"original_model": original.model} if original.model != sent.model else {})
 
 
-def _changes(*versions: Request) -> dict[str, deque[str]]:
-    """The masked originals of each text that was sent. Old results all become the same note."""
-    changes: dict[str, deque[str]] = defaultdict(deque)
-    for unmasked, sent, original in zip(*map(_texts, versions), strict=True):
-        if sent and sent != unmasked:
-            changes[sent].append(original)
-    return changes
+def _unmarked(tools: tuple[Body, ...]) -> tuple[Body, ...]:
+    return tuple(others(tool, (MARK,)) if MARK in tool else tool for tool in tools)
 
 
-def _find_again(
-    changes: dict[str, deque[str]], name: str, sent: Request, originals: dict[int, tuple[str, str]]
-) -> None:
-    """Notes each changed message in `originals`."""
-    texts = [originals[i][1] if i in originals else m.text for i, m in enumerate(sent.messages)]
-    # A framework may put a message inside another, as a selector's prompt does.
-    unseen = changes.keys() - {text.strip() for text in texts}
-    for index, text in enumerate(texts):
-        for piece in (
-            [text.strip()] if text.strip() in changes else [t for t in unseen if t in text]
-        ):
-            text = text.replace(piece, changes[piece][0])
-            changes[piece].rotate(-1)
-            originals[index] = name, text
+def read_original(call: LoggedCall, fields: Body) -> None:
+    """Gives a recorded call the original that `safe_to_record` described."""
+    request = call.request
+    messages = list(request.messages[: len(request.messages) - fields.get("added_messages", 0)])
+    for index in fields.get("marked_messages", ()):
+        parts = [others(part, (MARK,)) for part in messages[index].parts]
+        messages[index] = replace(messages[index], content=parts)
+    for index, name, text in fields.get("rewritten", ()):
+        call.rewritten[range(len(messages)).index(index)] = as_name(name) or ""
+        marks = marks_on(messages[index])
+        extra = messages[index].extra | ({MARK: marks[-1]} if marks else {})
+        messages[index] = replace(messages[index], content=as_text(text), extra=extra)
+    if "original_messages" in fields:
+        messages = shapes.read_messages(fields["original_messages"])
+    tools = _unmarked(request.tools) if fields.get("marked_tools") else request.tools
+    if "original_tools" in fields:
+        tools = shapes.read_tools(fields["original_tools"])
+    model = fields.get("original_model", request.model)
+    if (
+        original := replace(request, messages=tuple(messages), tools=tools, model=model)
+    ) != request:
+        call.original = original
+        was, now = (sorted(_unmarked(each.tools), key=tool_name) for each in (original, request))
+        call.has_other_text = was != now or _texts(original) != _texts(request)

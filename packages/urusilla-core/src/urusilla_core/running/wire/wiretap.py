@@ -15,6 +15,7 @@ from urusilla_core.base.errors import ClientRefused, UrusillaError
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.running.journal.index import bill_of
 from urusilla_core.running.wire import anthropic_sdk, failures, requests, responses
+from urusilla_core.runtime import rollout
 
 _CONNECT_TIMEOUT_S = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
@@ -122,7 +123,8 @@ class _Tap:
         started, response = time.monotonic(), None
         try:
             async with asyncio.timeout(timeout):
-                response = await self._send(request, **options)
+                with rollout.within(is_a_study=True):
+                    response = await self._send(request, **options)
         except Exception as error:
             settled = responses.from_failure(call, error, secrets)
         else:

@@ -29,7 +29,8 @@ class Formatting:
     """A message's result depends on no later one, so a provider's prompt cache keeps hitting."""
 
     def __init__(self, name: str, drop: tuple[str, ...] = (), teaching: str | None = None) -> None:
-        self._format, self._drop = registry.find(name), drop
+        self._format = registry.find(name)
+        self._drop = drop
         self.teaching = self._format.teaching if teaching is None else teaching.strip()
         self.rewrite_text = Memo(self.rewrite)
 
@@ -79,8 +80,12 @@ class Formatting:
 class PayloadFormats:
     """The transform: one `Formatting` for the request, and others for some tools' results."""
 
-    def __init__(self, usual: Formatting, by_tool: dict[str, Formatting]) -> None:
-        self._usual, self._by_tool = usual, by_tool
+    def __init__(
+        self, usual: Formatting, by_tool: dict[str, Formatting], *, only_results: bool
+    ) -> None:
+        self._usual = usual
+        self._by_tool = by_tool
+        self._only_results = only_results
 
     def __call__(self, request: Request, notes: Notes) -> Request:
         for formatting in (self._usual, *self._by_tool.values()):
@@ -88,7 +93,8 @@ class PayloadFormats:
         messages, taught = list(request.messages), set[str]()
         tools = tools_answered(messages) if self._by_tool else [None] * len(messages)
         for index, tool in enumerate(tools):
-            if payloads.is_searched(messages, index):
+            is_spared = self._only_results and messages[index].role != "tool"
+            if payloads.is_searched(messages, index) and not is_spared:
                 formatting = self._by_tool.get(tool or "", self._usual)
                 messages[index] = _rewritten(messages[index], formatting, notes, taught)
         return replace(request, messages=tuple(messages))

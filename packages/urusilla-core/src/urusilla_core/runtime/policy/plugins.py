@@ -10,7 +10,7 @@ from urusilla_core.base import canonical, redaction
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Request, openai
 from urusilla_core.chat.wire import MISSHAPEN
-from urusilla_core.runtime.policy.transforms import Notes
+from urusilla_core.runtime.policy.transforms import Notes, is_bound
 
 ENTRY_POINT_GROUP = "urusilla_lab.transforms"
 _FAULTS = (Exception, SystemExit)
@@ -36,6 +36,8 @@ class Plugin:
             self._refuse(f"cannot be loaded ({type(error).__name__}: {error})")
 
     def __call__(self, request: Request, notes: Notes) -> Request:
+        if is_bound(request):
+            return request
         given = Request(request.messages, request.tools, request.tool_choice)
         try:
             # A copy, so that it cannot reach the app's own memory.

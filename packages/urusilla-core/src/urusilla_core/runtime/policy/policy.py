@@ -2,26 +2,33 @@
 
 import logging
 from collections.abc import Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from urusilla_core.base import redaction
+from urusilla_core.base import canonical, redaction
 from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.base.toml_file import GivenSettings, TomlFile
 from urusilla_core.chat import Body, Request, shapes
+from urusilla_core.chat.caching import cache_rule
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.runtime.policy import plugins
 from urusilla_core.runtime.policy.formatting import Formatting, PayloadFormats
+from urusilla_core.runtime.policy.marks import with_marks
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.runtime.policy.transforms import (
+    ChooseModel,
     DropTools,
     MaskOldResults,
+    MoveLines,
     Notes,
     ReplaceSystemPrompt,
     Transform,
     shorten_definitions,
+    sort_tools,
 )
 
+_WIRE_KEYS = ("cache", "model", "reasoning_effort")
 _logger = logging.getLogger("urusilla_core")
 
 
@@ -34,11 +41,12 @@ class Policy:
         if isinstance(settings.get("system_file"), Path):
             settings["system_file"] = str(settings["system_file"])
         given = GivenSettings(settings, "Policy").convert(PolicySettings)
-        # Not with the settings' own checks: in a study, an arm's name may be its format.
-        if given.teaching and not given.format:
-            raise InputError("`teaching` needs the `format` that it explains.")
         self.settings = given.with_files_read(Path())
-        self._transforms = _transforms(self.settings)
+        self._transforms = {
+            agent: _transforms(self.settings.for_agent(agent))
+            for agent in (None, *self.settings.agents)
+        }
+        self.digest = canonical.short(canonical.digest(self.settings.as_data()))
         self._has_warned = False
 
     @classmethod
@@ -65,13 +73,25 @@ class Policy:
         """For a recording to call it by."""
         return (self.settings.format or AS_IS) if self.settings.is_only_a_format else "a policy"
 
-    def rewrite(self, request: Request, notes: Notes | None = None) -> Request:
+    @cached_property
+    def left_to_the_wire(self) -> "Policy":
+        """What a framework's own message types have no place for."""
+
+        def rest(settings: dict[str, Any]) -> dict[str, Any]:
+            return {key: settings[key] for key in _WIRE_KEYS if key in settings}
+
+        agents = {name: rest(own) for name, own in self.settings.agents.items()}
+        return Policy(**rest(self.settings.as_data()), agents=agents)
+
+    def rewrite(
+        self, request: Request, notes: Notes | None = None, agent: str | None = None
+    ) -> Request:
         notes = notes or Notes()
-        for transform in self._transforms:
+        for transform in self._transforms.get(agent, self._transforms[None]):
             request = transform(request, notes)
         return request
 
-    def apply(self, body: Body) -> Body:
+    def apply(self, body: Body, agent: str | None = None) -> Body:
         """A request of chat completions, Responses or Anthropic's messages, with this policy.
 
         It is a new dict. After any fault it is the same request, and one warning is logged.
@@ -82,7 +102,7 @@ class Policy:
             plain = body | {k: _plain(body[k]) for k in ("messages", "input") if k in body}
             api = shapes.dialect_of(plain)
             request = api.read_request(plain)
-            if (sent := self.rewrite(request)) == request:
+            if (sent := self.rewrite(request, agent=agent)) == request:
                 return body
             return api.write_back(body if api is shapes.CHAT else plain, request, sent)
         except Exception as error:
@@ -113,9 +133,14 @@ def _from_data(settings: dict[str, Any]) -> Policy:
 
 def _transforms(settings: PolicySettings) -> list[Transform]:
     """In the order in which they run."""
+    _check_format(settings)
     transforms: list[Transform] = []
+    if settings.model or settings.reasoning_effort:
+        transforms.append(ChooseModel(settings.model, settings.reasoning_effort))
     if settings.drop_tools:
         transforms.append(DropTools(settings.drop_tools))
+    if settings.tool_order == "sorted":
+        transforms.append(sort_tools)
     if settings.tool_definitions == "short":
         transforms.append(shorten_definitions)
     if settings.system:
@@ -134,7 +159,30 @@ def _transforms(settings: PolicySettings) -> list[Transform]:
         if rule.format or rule.drop
     }
     if name != AS_IS or settings.drop or by_tool:
-        transforms.append(
-            PayloadFormats(Formatting(name, settings.drop, settings.teaching), by_tool)
+        usual = Formatting(name, settings.drop, settings.teaching)
+        only_results = settings.format_applies_to == "results"
+        transforms.append(PayloadFormats(usual, by_tool, only_results=only_results))
+    transforms += map(plugins.find, settings.transforms)
+    if settings.move_lines:
+        transforms.append(MoveLines(settings.move_lines))
+    if settings.cache != "as-is":
+        transforms.append(partial(_turn_the_cache_on, settings.cache))
+    return transforms
+
+
+def _check_format(settings: PolicySettings) -> None:
+    """Not with the settings' own checks: in a study, an arm's name may be its format."""
+    if settings.teaching and not settings.format:
+        raise InputError("`teaching` needs the `format` that it explains.")
+    if settings.format_applies_to != "all" and not (settings.format or settings.drop):
+        raise InputError("`format_applies_to` needs a `format` or `drop`.")
+    if settings.teaching and settings.format == AS_IS:
+        _logger.warning(
+            '`teaching` is not sent with format = "as-is". Remove it, or name a format.'
         )
-    return [*transforms, *map(plugins.find, settings.transforms)]
+
+
+def _turn_the_cache_on(lifetime: str, request: Request, notes: Notes) -> Request:
+    if not cache_rule(request.model).needs_marks:
+        return request
+    return with_marks(request, lifetime, ends_in_moved_lines=notes.moved is not None)

@@ -10,6 +10,10 @@ from msgspec.structs import replace
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.files import Closed
+from urusilla_core.base.toml_file import GivenSettings
+from urusilla_core.chat.wire import others
+
+POLICY_MARK = "# urusilla-lab-policy/1"  # the first line of a policy file that we write
 
 Name = Annotated[str, Meta(min_length=1)]
 
@@ -34,6 +38,13 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
     system_file: Name | None = None
     transforms: tuple[Name, ...] = ()
     tools: dict[str, ToolRule] = {}
+    format_applies_to: Literal["all", "results"] = "all"
+    cache: Literal["as-is", "5m", "1h"] = "as-is"
+    tool_order: Literal["as-is", "sorted"] = "as-is"
+    move_lines: tuple[Name, ...] = ()
+    model: Name | None = None
+    reasoning_effort: Name | None = None
+    agents: dict[str, dict[str, Any]] = {}  # as given, since a default may be given on purpose
 
     def __post_init__(self) -> None:
         if self.keep_results is None and self.mask_batch != 1:
@@ -44,6 +55,29 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
             raise ValueError("`system` is blank")
         if self.system and self.system_file:
             raise ValueError("give `system` or `system_file`, not both")
+        if any(start.isspace() or "\n" in start for start in self.move_lines):
+            raise ValueError("each of `move_lines` is the start of one line, and is not blank")
+        if any("agents" in own for own in self.agents.values()):
+            raise ValueError("an agent's table cannot hold `agents`")
+
+    def for_agent(self, name: str | None) -> "PolicySettings":
+        """An agent's own keys take the place of the others."""
+        shared, own = replace(self, agents={}), self.agents.get(name or "")
+        if not own:
+            return shared
+        if own.keys() & {"system", "system_file"}:
+            shared = replace(shared, system=None, system_file=None)
+        return GivenSettings(shared.as_data() | own, f"[agents.{name}]").convert(PolicySettings)
+
+    def each(self) -> list["PolicySettings"]:
+        """What agents without a table get, and what each of the others gets."""
+        return [self.for_agent(name) for name in (None, *self.agents)]
+
+    @property
+    def needs_study(self) -> bool:
+        """Whether the model reads other text, or is another model."""
+        rest = (replace(each, cache="as-is", tool_order="as-is") for each in self.each())
+        return any(each != PolicySettings() for each in rest)
 
     @property
     def is_only_a_format(self) -> bool:
@@ -51,12 +85,17 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
         return replace(self, format=None, teaching=None, drop=()) == PolicySettings()
 
     def with_files_read(self, folder: Path) -> "PolicySettings":
-        if not self.system_file:
-            return self
-        text = files.read_text(folder / self.system_file, files.MIB)
-        if not text.strip():
-            raise InputError(f"The `system_file` {folder / self.system_file} is empty.")
-        return replace(self, system=text, system_file=None)
+        def read(name: str) -> str:
+            if not (text := files.read_text(folder / name, files.MIB)).strip():
+                raise InputError(f"The `system_file` {folder / name} is empty.")
+            return text
+
+        agents = dict(self.agents)
+        for name, own in self.agents.items():
+            if "system_file" in own and (file := self.for_agent(name).system_file):
+                agents[name] = others(own, ("system_file",)) | {"system": read(file)}
+        system = read(self.system_file) if self.system_file else self.system
+        return replace(self, system=system, system_file=None, agents=agents)
 
     def as_data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
@@ -64,6 +103,8 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
 
     def losses(self) -> list[str]:
         """What it leaves out, each worded to follow "it leaves out". Empty if it loses nothing."""
+        if self.agents:
+            return list(dict.fromkeys(loss for each in self.each() for loss in each.losses()))
         lost = list(self.drop)
         lost += [f"{field} of {name}" for name, rule in self.tools.items() for field in rule.drop]
         if self.tool_definitions == "short":

@@ -9,8 +9,16 @@ import msgspec
 from msgspec.structs import replace
 
 from urusilla_core.chat import Message, Request
-from urusilla_core.chat.types import Content, end_of_history, is_function, tool_name, tools_answered
+from urusilla_core.chat.caching import MARK
+from urusilla_core.chat.types import (
+    EFFORT,
+    end_of_history,
+    is_function,
+    tool_name,
+    tools_answered,
+)
 from urusilla_core.chat.wire import others
+from urusilla_core.runtime.policy.marks import after_the_tools, is_blank
 
 
 @dataclass
@@ -18,23 +26,10 @@ class Notes:
     """What the transforms saw in one request, for whoever reports on it."""
 
     left_unchanged: int = 0  # payloads that the format cannot carry
+    moved: Message | None = None  # the lines that went to the request's end
 
 
 Transform = Callable[[Request, Notes], Request]
-
-
-@dataclass(frozen=True)
-class DropTools:
-    names: tuple[str, ...]
-
-    def __call__(self, request: Request, notes: Notes) -> Request:
-        """A request that insists on one of them keeps it, since the app counts on that call."""
-        dropped = set(self.names) - request.chosen_tools
-        kept = tuple(tool for tool in request.tools if tool_name(tool) not in dropped)
-        if kept or not request.tools:
-            return replace(request, tools=kept)
-        settings = others(request.settings, ("parallel_tool_calls",))
-        return replace(request, tools=(), tool_choice=None, settings=settings)
 
 
 # Only these keywords hold schemas. Under any other, such as `enum` or `default`, all is data.
@@ -44,6 +39,137 @@ _SCHEMAS = {
     *("if", "then", "else"),
 }
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+
+
+def is_bound(request: Request) -> bool:
+    """Whether signed thinking, now or in the next call, needs all before it to stay as it was."""
+    thinking = request.settings.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("type") != "disabled":
+        return True
+    return any(
+        each.extra.get("thinking_blocks") or each.extra.get("reasoning_details")
+        for each in request.messages
+        if each.extra
+    )
+
+
+def _saying(message: Message, text: str) -> Message:
+    """With this text alone, and any cache mark that its parts had."""
+    marked = [part for part in message.parts if part.get(MARK)]
+    if not marked:
+        return replace(message, content=text)
+    return replace(message, content=[{"type": "text", "text": text, MARK: marked[-1][MARK]}])
+
+
+def _is_on_the_server(request: Request) -> bool:
+    """Whether its history is, where a policy cannot reach it."""
+    return any(request.settings.get(name) for name in ("previous_response_id", "conversation"))
+
+
+@dataclass(frozen=True)
+class ReplaceSystemPrompt:
+    text: str
+
+    def __call__(self, request: Request, notes: Notes) -> Request:
+        first, *rest = request.messages
+        if first.role != "system":
+            # Some providers take one system message only, and a later one is no prompt to replace.
+            if any(message.role == "system" for message in rest) or _is_on_the_server(request):
+                return request
+            return replace(request, messages=(Message("system", self.text), *request.messages))
+        if not rest:  # a request's only message is its prompt
+            return request
+        new = _saying(first, self.text)
+        if isinstance(first.content, list):
+            new = replace(new, content=new.parts)
+        return replace(request, messages=(new, *rest))
+
+
+@dataclass(frozen=True)
+class MoveLines:
+    """Lines of the system prompt that change, such as a clock, go where they break no cache."""
+
+    starts: tuple[str, ...]
+
+    def __call__(self, request: Request, notes: Notes) -> Request:
+        messages, moved = list(request.messages), list[str]()
+        # An assistant's words at the end are the start of its reply, and must stay last.
+        is_open = messages[-1].role in ("user", "tool") and not _is_on_the_server(request)
+        if not is_open or is_bound(request):
+            return request
+        for index, message in enumerate(messages):
+            if message.role != "system":
+                break
+            if any(start in message.text for start in self.starts):
+                messages[index] = self._without_them(message, moved)
+        if not moved:
+            return request
+        # Not a system message, which gateways and some providers take back to the start.
+        notes.moved = Message("user", "\n".join(moved))
+        return replace(request, messages=(*messages, notes.moved))
+
+    def _without_them(self, message: Message, moved: list[str]) -> Message:
+        found: list[str] = []
+
+        def rest_of(text: str) -> str:
+            kept: list[str] = []
+            for line in text.split("\n"):
+                (found if line.lstrip().startswith(self.starts) else kept).append(line)
+            return "\n".join(kept)
+
+        rest = message.with_texts(rest_of)
+        if not rest.text.strip():  # which providers refuse
+            return message
+        moved += found
+        if not isinstance(rest.content, list):
+            return rest
+        parts = [part for part in rest.content if not is_blank(part)]
+        for part in filter(is_blank, rest.content):
+            if part.get(MARK):
+                parts[-1] = {MARK: part[MARK]} | parts[-1]
+        return replace(rest, content=parts)
+
+
+@dataclass(frozen=True)
+class DropTools:
+    """These tools are not offered. Their earlier calls and results stay."""
+
+    names: tuple[str, ...]
+
+    def __call__(self, request: Request, notes: Notes) -> Request:
+        """A request that insists on one of them keeps it, since the app counts on that call."""
+        dropped = set(self.names) - request.chosen_tools
+        kept = tuple(tool for tool in request.tools if tool_name(tool) not in dropped)
+        if len(kept) == len(request.tools):
+            return request
+        changed = replace(request, tools=kept)
+        if not kept:
+            settings = others(request.settings, ("parallel_tool_calls",))
+            changed = replace(changed, tool_choice=None, settings=settings)
+        lost = [tool[MARK] for tool in request.tools if tool.get(MARK) and tool not in kept]
+        return after_the_tools(changed, lost[-1]) if lost else changed
+
+
+def sort_tools(request: Request, notes: Notes) -> Request:
+    """A mark goes to the last of them, since its own tool may now stand anywhere."""
+    if (tools := sorted(request.tools, key=tool_name)) == list(request.tools):
+        return request
+    marks = [tool[MARK] for tool in request.tools if tool.get(MARK)]
+    bare = tuple(others(tool, (MARK,)) if MARK in tool else tool for tool in tools)
+    request = replace(request, tools=bare)
+    return after_the_tools(request, marks[-1]) if marks else request
+
+
+@dataclass(frozen=True)
+class ChooseModel:
+    model: str | None
+    effort: str | None
+
+    def __call__(self, request: Request, notes: Notes) -> Request:
+        effort = {EFFORT: self.effort} if self.effort else {}
+        return replace(
+            request, model=self.model or request.model, settings=request.settings | effort
+        )
 
 
 def shorten_definitions(request: Request, notes: Notes) -> Request:
@@ -78,25 +204,6 @@ def _without_words(schema: Any) -> Any:
     return kept
 
 
-@dataclass(frozen=True)
-class ReplaceSystemPrompt:
-    text: str
-
-    def __call__(self, request: Request, notes: Notes) -> Request:
-        first, *rest = request.messages
-        if first.role != "system":
-            # Some providers take one system message only, and a later one is no prompt to replace.
-            if any(message.role == "system" for message in rest):
-                return request
-            return replace(request, messages=(Message("system", self.text), *request.messages))
-        if not rest:  # a request's only message is its prompt
-            return request
-        content: Content = self.text
-        if isinstance(first.content, list) and first.content:  # which may carry a cache mark
-            content = [first.content[-1] | {"text": self.text}]
-        return replace(request, messages=(replace(first, content=content), *rest))
-
-
 NOTE = "[Old tool result left out]"
 _LONGEST_KEPT = 6  # characters: a word or a number, such as "OK", costs less than the note
 
@@ -108,6 +215,8 @@ class MaskOldResults:
     spared_tools: Collection[str]
 
     def __call__(self, request: Request, notes: Notes) -> Request:
+        if is_bound(request):
+            return request
         messages = list(request.messages)
         results = [index for index, message in enumerate(messages) if message.role == "tool"]
         if self.spared_tools:
@@ -120,5 +229,5 @@ class MaskOldResults:
             return request
         for index in results[: old - old % self.batch]:
             if len(messages[index].text) > _LONGEST_KEPT:
-                messages[index] = replace(messages[index], content=NOTE)
+                messages[index] = _saying(messages[index], NOTE)
         return replace(request, messages=tuple(messages))

@@ -1,0 +1,1 @@
+"""A folder that the `record` command puts on a program's PYTHONPATH."""
