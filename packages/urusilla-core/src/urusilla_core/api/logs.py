@@ -1,21 +1,22 @@
 """`audit` and `compare`: what an app's logs say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from urusilla_core.api import PathLike
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.billing import Prices, read_prices
-from urusilla_core.reporting import audit_view, comparison_view
+from urusilla_core.reporting import audit_screen, audit_view, comparison_view
 from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.settings import POLICY_MARK
 from urusilla_core.traffic import audit as auditing
 from urusilla_core.traffic import comparison
+from urusilla_core.traffic.price_list import GivenPrices, PriceList
 from urusilla_core.traffic.readers import Logs, Progress
 from urusilla_core.traffic.readers.tools_file import read_tools_file
-
-Price = str | Mapping[str, object] | None  # per million tokens, as `--price` takes it or as a dict
 
 
 def as_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -23,21 +24,29 @@ def as_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
 
 
 def open_logs(
-    paths: PathLike | Sequence[PathLike], tools: PathLike | None, progress: Progress | None
+    paths: PathLike | Sequence[PathLike],
+    tools: PathLike | None = None,
+    progress: Progress | None = None,
+    agent: str | None = None,
+    model: str | None = None,
 ) -> Logs:
-    return Logs(as_paths(paths), read_tools_file(Path(tools)) if tools else (), progress)
+    definitions = read_tools_file(Path(tools)) if tools else ()
+    return Logs(as_paths(paths), definitions, progress, agent=agent, model=model)
 
 
-def prices_of(price: Price) -> Prices | None:
-    return None if price is None else read_prices(price)
+def _flags(**given: object) -> list[str]:
+    return [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
 
 
 def audit(
     *logs: PathLike,
     html: PathLike | None = None,
     tools: PathLike | None = None,
-    price: Price = None,
+    price: GivenPrices = None,
     policy: PathLike | Sequence[PathLike] = (),
+    agent: str | None = None,
+    model: str | None = None,
+    write_policy: PathLike | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Where the money in an app's logs goes, and what each change could save. Offline."""
@@ -46,7 +55,15 @@ def audit(
         raise InputError(
             "Two policy files have one name, by which the audit lists them. Rename one."
         )
-    found = auditing.audit(open_logs(logs, tools, progress), prices_of(price), policies)
+    prices = PriceList(price)
+    found = auditing.audit(open_logs(logs, tools, progress, agent, model), prices, policies)
+    written = None
+    if write_policy and found.advice.ship:
+        text = audit_screen.policy_text(found, found.advice.ship)
+        written = str(files.export(Path(write_policy), text, POLICY_MARK.encode()))
+    source = [*found.logs, *_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
+    step = audit_screen.next_step(found, source, written)
+    found = replace(found, next_command=step.command, next_purpose=step.words)
     if html:
         from urusilla_core.reporting import pages
 
@@ -58,9 +75,11 @@ def compare(
     *logs: PathLike,
     html: PathLike | None = None,
     tools: PathLike | None = None,
-    price: Price = None,
-    price_after: Price = None,
+    price: GivenPrices = None,
+    price_after: GivenPrices = None,
     margin: float = 3,
+    agent: str | None = None,
+    model: str | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Whole conversations in two logs, before and after, or in the two sides of one rollout."""
@@ -72,8 +91,16 @@ def compare(
         raise InputError("--margin is in points of success, from 0 to 100.")
     if price_after is not None and (price is None or len(logs) != 2):
         raise InputError("--price-after needs two logs, and --price for the first.")
-    opened = [open_logs(each, tools, progress) for each in logs]
-    found = comparison.compare(opened, prices_of(price), margin, prices_of(price_after))
+    opened = [open_logs(each, tools, progress, agent, model) for each in logs]
+    prices, later = PriceList(price), PriceList(price_after)
+    found = comparison.compare(opened, prices, margin, later if later.given else None)
+    reading = [*_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
+    judging = [
+        *later.flags("--price-after"),
+        *_flags(margin=None if margin == 3 else f"{margin:g}"),
+    ]
+    step = comparison_view.next_step(found, found.logs, reading, judging)
+    found = replace(found, next_command=step.command, next_purpose=step.words)
     if html:
         from urusilla_core.reporting import pages
 

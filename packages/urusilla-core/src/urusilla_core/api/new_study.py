@@ -5,9 +5,10 @@ from pathlib import Path
 
 from urusilla_core.api import PathLike
 from urusilla_core.api import from_logs as drawing
-from urusilla_core.api.logs import Price, open_logs, prices_of
+from urusilla_core.api.logs import open_logs
 from urusilla_core.base.errors import InputError
 from urusilla_core.study.settings.scaffold import NewStudy, scaffold
+from urusilla_core.traffic.price_list import GivenPrices, PriceList
 from urusilla_core.traffic.readers import Progress
 
 _DEFAULT_TASKS = 300
@@ -24,26 +25,28 @@ def init(
     seed: int | None = None,
     add: int | None = None,
     tools: PathLike | None = None,
-    price: Price = None,
+    price: GivenPrices = None,
+    model: str | None = None,
     progress: Progress | None = None,
 ) -> NewStudy:
     """Write a commented study into `folder`: a sample, or one made from an app's logs."""
-    of_logs = agent, score, tasks, seed, add, tools, price
+    of_logs = agent, score, tasks, seed, add, tools, price, model
     if not from_logs and all(each is None for each in of_logs):
         return scaffold(Path(folder), lab=lab)
     if lab or not from_logs:
         raise InputError(
-            "--agent, --score, --tasks, --seed, --add, --tools and --price go with --from, and "
+            "--agent, --model, --score, --tasks, --seed, --add, --tools and --price go with "
+            "--from, and "
             "--lab does not."
         )
     if add is not None and (score, tasks, price) != (None, None, None):
         raise InputError(
             "--add keeps the study's scoring and prices, and takes the place of --tasks."
         )
-    logs = open_logs(from_logs, tools, progress)
+    logs = open_logs(from_logs, tools, progress, model=model)
     if add is not None:
         return drawing.add_tasks(Path(folder), logs, agent, add, seed)
     most = _DEFAULT_TASKS if tasks is None else tasks
     return drawing.scaffold_from_traffic(
-        Path(folder), logs, agent, score, most, seed or 0, prices_of(price)
+        Path(folder), logs, agent, score, most, seed or 0, PriceList(price)
     )

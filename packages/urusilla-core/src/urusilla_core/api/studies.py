@@ -11,6 +11,7 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.lab.seam import LAB, analyse
 from urusilla_core.reporting.findings.explanations import calls_per_conversation, per_month
 from urusilla_core.running.journal.folder import Run, open_run
+from urusilla_core.runtime.policy.settings import POLICY_MARK
 from urusilla_core.study.receipt import Receipt
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ def export_report(
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     if policy:
-        from urusilla_core.reporting.findings.applying import POLICY_MARK, policy_text
+        from urusilla_core.reporting.findings.applying import policy_text
 
         files.export(Path(policy), policy_text(analysis.result), POLICY_MARK.encode())
     return analysis, tasks_per_month

@@ -25,7 +25,11 @@ def console_script() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    # All after `record`'s two dashes is the program's own.
+    end = words.index("--") if words[:1] == ["record"] and "--" in words else len(words)
+    arguments = build_parser().parse_args(words[:end])
+    arguments.program = words[end + 1 :]
     from urusilla_core.cli import commands
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -35,8 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         stops.append(signal.SIGHUP)
     handlers = [signal.signal(stop, signal.default_int_handler) for stop in stops]
     try:
-        getattr(commands, f"{arguments.command}_command")(arguments)
+        status: int | None = getattr(commands, f"{arguments.command}_command")(arguments)
         sys.stdout.flush()
+        return status or 0
     except UrusillaError as error:
         return _fail(error)
     except KeyboardInterrupt:

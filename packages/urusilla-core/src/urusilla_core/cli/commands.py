@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import shlex
+import signal
 import sys
 import threading
 from argparse import Namespace
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from urusilla_core.analysis.staging import Analysed
     from urusilla_core.study.receipt import Receipt
 
+_OF_LOGS = ("tools", "price", "agent", "model")
 _PUBLICATION = ("public_text", "preregistration_uri", "artifacts_uri")
 
 
@@ -78,7 +80,7 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def init_command(arguments: Namespace) -> None:
-    names = ("lab", "from_logs", "agent", "score", "tasks", "seed", "add", "tools", "price")
+    names = ("lab", "from_logs", "score", "tasks", "seed", "add", *_OF_LOGS)
     written = api.init(arguments.folder, **_given(arguments, *names), progress=_progress())
     _print_paths(written)
     out = Terminal()
@@ -88,23 +90,35 @@ def init_command(arguments: Namespace) -> None:
     out.say(f"{first}: urusilla-lab preflight {shlex.quote(arguments.folder)}")
 
 
+def record_command(arguments: Namespace) -> int:
+    from urusilla_core.cli.recording import run_recorded
+
+    status, summary = run_recorded(arguments)
+    for line in summary:
+        Terminal(stderr=True).say(line)
+    if status < 0:  # a signal ended the program, and our caller should see the same
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    return status
+
+
 def audit_command(arguments: Namespace) -> None:
     from urusilla_core.reporting import audit_view
     from urusilla_core.traffic.audit.result import Audit
 
     with _others_print_to_stderr():
-        options = _given(arguments, "html", "tools", "price", "policy")
+        options = _given(arguments, "html", "policy", "write_policy", *_OF_LOGS)
         found = api.audit(*arguments.logs, **options, progress=_progress())
     if arguments.html:
         Terminal(stderr=True).say(f"Wrote {arguments.html}")
+    if path := arguments.write_policy:
+        nothing = f"Nothing can be shipped without a test, so {path} was not written."
+        Terminal(stderr=True).say(f"Wrote {path}" if found["advice"]["ship"] else nothing)
     if arguments.json:
         _print_json(found)
     else:
-        source = list(arguments.logs)
-        for flag in ("tools", "price"):
-            if value := getattr(arguments, flag):
-                source += [f"--{flag}", value]
-        Terminal().show(audit_view.blocks(msgspec.convert(found, Audit), shlex.join(source)))
+        Terminal().show(audit_view.blocks(msgspec.convert(found, Audit)), details=arguments.details)
 
 
 def compare_command(arguments: Namespace) -> None:
@@ -113,14 +127,16 @@ def compare_command(arguments: Namespace) -> None:
 
     if (limit := arguments.max_growth) is not None and not math.isfinite(limit):
         raise InputError("--max-growth takes a percentage, such as 5.")
-    options = _given(arguments, "html", "tools", "price", "price_after", "margin")
+    options = _given(arguments, "html", "price_after", "margin", *_OF_LOGS)
     found = api.compare(*arguments.logs, **options, progress=_progress())
     if arguments.html:
         Terminal(stderr=True).say(f"Wrote {arguments.html}")
     if arguments.json:
         _print_json(found)
     else:
-        Terminal().show(comparison_view.blocks(msgspec.convert(found, Comparison)))
+        Terminal().show(
+            comparison_view.blocks(msgspec.convert(found, Comparison)), details=arguments.details
+        )
     if limit is None:
         return
     if (growth := found["growth_percent"]) is None:

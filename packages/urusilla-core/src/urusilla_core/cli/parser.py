@@ -40,6 +40,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     study, run_folder = "the study's folder", "a study, for its latest run, or a run folder"
 
+    record = command("record", "run a Python program as it is, and record its model calls")
+    record.usage = "%(prog)s LOG [--policy FILE [--share SHARE]] -- COMMAND ..."
+    record.add_argument("log", metavar="LOG", help="the file to add the calls to")
+    record.add_argument("--policy", metavar="FILE", help="also apply this policy")
+    record.add_argument(
+        "--share", type=float, help="of the conversations that get the policy, from 0 to 1"
+    )
     audit = command(
         "audit", "show where a log's money goes, and what each change could save", json=True
     )
@@ -54,7 +61,9 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--margin", metavar="POINTS", type=float, default=3, help="of success that may be lost (3)"
     )
-    compare.add_argument("--price-after", metavar="PRICES", help="of AFTER, if its model differs")
+    compare.add_argument(
+        "--price-after", metavar="PRICES", action="append", help="of AFTER, if its model differs"
+    )
     compare.add_argument(
         "--max-growth",
         metavar="PERCENT",
@@ -73,7 +82,6 @@ def build_parser() -> argparse.ArgumentParser:
         default=[],
         help="make the tasks from these logs",
     )
-    init.add_argument("--agent", metavar="NAME", help="use only this agent's calls")
     init.add_argument(
         "--score",
         metavar="METHOD",
@@ -85,11 +93,19 @@ def build_parser() -> argparse.ArgumentParser:
     for each in (audit, compare, init):
         each.add_argument("--tools", metavar="FILE", help="tool definitions that the logs lack")
         each.add_argument(
-            "--price", metavar="PRICES", help="per million: input=2.5,cached_input=0.25,output=10"
+            "--price",
+            metavar="[MODEL:]PRICES",
+            action="append",
+            help="in place of list prices, per million: input=2.5,cached_input=0.25,output=10",
         )
+        each.add_argument("--agent", metavar="NAME", help="use only this agent's calls")
+        each.add_argument("--model", metavar="NAME", help="use only this model's calls")
     audit.add_argument(
         "--policy", metavar="FILE", action="append", default=[], help="also price this policy"
     )
+    for each in (audit, compare):
+        each.add_argument("--details", action="store_true", help="print every figure too")
+    audit.add_argument("--write-policy", metavar="FILE", help="write what can be shipped now")
     init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
 
     fetch = command("fetch", "download and cache the Capsule and the tokenizer")

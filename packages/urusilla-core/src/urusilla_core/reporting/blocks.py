@@ -151,7 +151,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Section:
-    """It is left out where it has nothing to show."""
+    """It is left out where it has nothing to show. A terminal prints it only with `--details`."""
 
     title: str
     blocks: Sequence["Block"]

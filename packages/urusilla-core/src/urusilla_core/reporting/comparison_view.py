@@ -1,8 +1,9 @@
 """A comparison of whole conversations."""
 
+import shlex
 from collections.abc import Iterator
 
-from urusilla_core.base.canonical import clip
+from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.reporting.blocks import (
     Block,
     Card,
@@ -12,7 +13,8 @@ from urusilla_core.reporting.blocks import (
     Text,
     texts,
 )
-from urusilla_core.reporting.text import amount, counted, roughly
+from urusilla_core.reporting.text import counted, dollars, listed, priced_at, roughly
+from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.comparison.result import Comparison, Side
 
 TITLE = "Before and after"
@@ -20,6 +22,8 @@ _KEY = (
     "The table's ranges are 95% intervals over conversations. The verdict's are 97.5%, since it "
     "tests both cost and success. A cost per success includes the failures."
 )
+_MOST_WARNINGS, _LONGEST_WARNING = 3, 290
+_KINDS = ("part", "agent", "tool")
 _FIGURES = {
     "calls_per_conversation": "Calls a conversation",
     "tokens_per_conversation": "Tokens a conversation",
@@ -32,7 +36,9 @@ _FIGURES = {
 }
 _DOUBTS = {
     "unrelated": "These logs seem to be of two different apps.",
-    "other-model": "The model changed, and one list of prices cannot serve both sides.",
+    "other-model": "The mix of models changed, and not each has a price of its own.",
+    "calls-fail": "The provider refused or broke off more calls after the change. Find out why.",
+    "drift": "The share with the policy changed over time, and so may the traffic have.",
     "unknown-dearer": (
         "A success seems cheaper, but conversations whose outcome is unknown grew so much dearer "
         "that nothing is saved."
@@ -45,16 +51,39 @@ _DOUBTS = {
 
 
 def blocks(found: Comparison) -> list[Block]:
+    warnings = [*_warnings(found), *found.warnings]
     findings = [
         Text(headline(found), "lead"),
-        *texts(_warnings(found), "warning"),
+        *texts(_what_was_seen(found)),
         *texts(_details(found)),
+        *texts((clip(each, _LONGEST_WARNING) for each in warnings[:_MOST_WARNINGS]), "warning"),
+        Text(_subject(found), "note"),
     ]
+    step = Next(found.next_purpose, found.next_command.removeprefix("urusilla-lab "))
     return [
-        Card("verdict", [Card(found.verdict, findings), _next_step(found)]),
-        Section("Whole conversations", [figures(found), Text(_KEY, "note")]),
-        Section("What changed", [_changes(found)] if found.changes else []),
+        Card("verdict", [Card(found.verdict, findings), step]),
+        Section("More warnings", texts(warnings[_MOST_WARNINGS:], "warning")),
+        Section("Whole conversations", [figures(found), *texts([_KEY, *_basis(found)], "note")]),
+        Section(
+            "What changed",
+            [
+                _changes(found, kind)
+                for kind in _KINDS
+                if any(c.kind == kind for c in found.changes)
+            ],
+        ),
     ]
+
+
+def _subject(found: Comparison) -> str:
+    logs = listed([clip(each, 40) for each in found.logs], 2)
+    models = listed([clip(name, 40) for name in found.models if name != UNNAMED], 3)
+    prices = f"at {priced_at(found.models.values())}" if found.judged_by == "money" else "no price"
+    counts = " and ".join(f"{each.conversations:,}" for each in (found.before, found.after))
+    about = ", ".join(
+        filter(None, [models, prices, found.days and " to ".join(dict.fromkeys(found.days))])
+    )
+    return f"{logs}: {counts} conversations ({about}). --details shows every figure."
 
 
 def _side_names(found: Comparison) -> tuple[str, str]:
@@ -62,18 +91,37 @@ def _side_names(found: Comparison) -> tuple[str, str]:
 
 
 def headline(found: Comparison) -> str:
-    opening = found.verdict.capitalize()
-    if not found.has_outcomes:
-        opening += ", on cost alone: without outcomes on both sides, success was not judged"
+    """The verdict, and what to do: widen, hold or undo."""
+    verdict, change = found.verdict.capitalize(), "the policy" if found.randomised else "the change"
+    if found.verdict == "worse":
+        return f"{verdict}: undo {change}."
+    if found.verdict == "better":
+        action = "widen the rollout" if found.randomised else "keep the change"
+        return (
+            f"{verdict}: {action}."
+            if found.has_outcomes
+            else (
+                f"{verdict}, on cost alone: {action} if you know that it works as well. The logs "
+                "hold no outcomes, so success was not judged."
+            )
+        )
     if found.unclear_because in _DOUBTS:
-        return f"{opening}. {_DOUBTS[found.unclear_because]}"
-    return " ".join([f"{opening}.", *_cost(found), *_success(found)])
+        return f"{verdict}: hold. {_DOUBTS[found.unclear_because]}"
+    if found.saving_interval and found.saving_interval[0] > 0:
+        return f"{verdict}: hold. It is cheaper, but success is not yet shown to be as good."
+    return f"{verdict}: hold. No saving is seen so far that chance could not explain."
+
+
+def _what_was_seen(found: Comparison) -> Iterator[str]:
+    if found.unclear_because not in ("unrelated", "other-model"):
+        yield from _cost(found)
+        yield from _success(found)
 
 
 def _cost(found: Comparison) -> Iterator[str]:
     if found.saving_percent is None:
         return
-    unit = "success" if found.has_outcomes else "conversation"
+    unit = "successful conversation" if found.has_outcomes else "conversation"
     likely = ""
     if found.saving_interval:
         likely = (
@@ -82,6 +130,12 @@ def _cost(found: Comparison) -> Iterator[str]:
         )
     when = "With the policy" if found.randomised else "After the change"
     yield f"{when}, a {unit} cost {_change(found.saving_percent)} in {found.judged_by}{likely}."
+    was, now = (
+        getattr(each, "cost_per_success" if found.has_outcomes else "cost_per_conversation")
+        for each in (found.before, found.after)
+    )
+    if was is not None and now is not None:
+        yield f"A thousand of them cost {dollars(1000 * now)} in place of {dollars(1000 * was)}."
 
 
 def _change(saving: float) -> str:
@@ -104,17 +158,21 @@ def _warnings(found: Comparison) -> Iterator[str]:
             "difference."
         )
     old, new = found.before.cached_percent or 0, found.after.cached_percent or 0
-    if not found.prices and new < old - 1:
+    if found.judged_by == "tokens" and new < old - 1:
         yield (
             f"The cached share fell from {old:.0f}% to {new:.0f}%, so fewer tokens may cost more "
             "money. Add --price to judge by the bill."
         )
-    yield from found.warnings
 
 
 def _details(found: Comparison) -> Iterator[str]:
     sides = found.before, found.after
-    if found.conversations_needed:
+    if found.tasks_needed:
+        yield (
+            f"More conversations of the same {counted(found.paired_tasks, 'task')} cannot settle "
+            f"it. It needs more distinct tasks: about {roughly(found.tasks_needed)} in all."
+        )
+    elif found.conversations_needed:
         yield (
             f"About {roughly(found.conversations_needed)} conversations in all would settle it, "
             "if the costs stay as seen and the two sides are equally successful. These are "
@@ -122,6 +180,16 @@ def _details(found: Comparison) -> Iterator[str]:
         )
     elif found.unclear_because == "too-few":
         yield "These conversations give no ground to say how many more would settle it."
+    if found.fails_more:
+        failed = counted(found.after.failed_calls, "call")
+        yield f"{failed} failed with the change, and {found.before.failed_calls:,} without it."
+
+
+def _basis(found: Comparison) -> Iterator[str]:
+    sides = found.before, found.after
+    if len(found.shares) > 1:
+        shares = listed([f"{share:.0%}" for share in found.shares])
+        yield f"The policy's share was {shares}. The sides are compared within each."
     if found.paired_tasks:
         yield f"Conversations are paired by their {counted(found.paired_tasks, 'task')}."
     if found.has_outcomes and (unknown := sum(each.unknown_outcomes for each in sides)):
@@ -140,22 +208,42 @@ def _details(found: Comparison) -> Iterator[str]:
         yield f"For {counted(projected, 'call')}, the cached share is our projection."
 
 
-def _next_step(found: Comparison) -> Next:
+def next_step(found: Comparison, logs: list[str], reading: list[str], judging: list[str]) -> Next:
+    """`reading` are the flags that say how the logs were read, and `judging` the others."""
+    again = f"compare {shlex.join(map(one_line, [*logs, *reading, *judging]))}"
     if found.verdict == "better" and found.randomised:
-        return Next("Next: raise the policy's `share`, record again, and run", "compare LOG")
-    if found.verdict == "better":
-        return Next("Next: to find a further saving, run", "audit AFTER")
-    if found.verdict == "worse":
-        return Next("Next: undo the change. To see what else to try, run", "audit LOG")
+        return Next("Next, raise the policy's share, record more, and run", again)
+    if found.verdict != "unclear":
+        kept = logs[-1] if found.verdict == "better" else logs[0]
+        if found.verdict == "better" and "--price-after" in judging:
+            reading = [
+                *_without(reading, "--price"),
+                "--price",
+                judging[judging.index("--price-after") + 1],
+            ]
+        return Next(
+            "Next, to see what else to try", f"audit {shlex.join(map(one_line, [kept, *reading]))}"
+        )
     if found.unclear_because == "other-model":
-        return Next("Next", "compare BEFORE AFTER --price … --price-after …")
-    logs = "LOG" if found.randomised else "BEFORE AFTER"
-    return Next("Next: record more conversations with their outcomes, and run", f"compare {logs}")
+        unpriced = [name for name, priced_by in found.models.items() if not priced_by]
+        prices = [w for name in unpriced for w in ("--price", f"{name}:input=IN,output=OUT")]
+        flags = [*_without(reading, "--price"), *prices, *_without(judging, "--price-after")]
+        return Next(
+            "Next, with each model's own price",
+            f"compare {shlex.join(map(one_line, [*logs, *flags]))}",
+        )
+    return Next("Next, record more conversations with their outcomes, and run", again)
+
+
+def _without(flags: list[str], name: str) -> list[str]:
+    """Without the prices that hold for every model."""
+    pairs = zip(flags[::2], flags[1::2], strict=True)
+    return [word for pair in pairs if pair[0] != name or ":" in pair[1] for word in pair]
 
 
 def figures(found: Comparison) -> Table:
     def shown(name: str, value: float) -> str:
-        return amount(value) if "cost" in name else f"{value:,.{0 if 'tokens' in name else 1}f}"
+        return dollars(value) if "cost" in name else f"{value:,.{0 if 'tokens' in name else 1}f}"
 
     def cell(side: Side, name: str) -> str:
         if (value := getattr(side, name)) is None:
@@ -167,22 +255,19 @@ def figures(found: Comparison) -> Table:
     rows = [
         [title, *(cell(each, name) for each in sides)]
         for name, title in _FIGURES.items()
-        if found.prices or "cost" not in name
+        if found.judged_by == "money" or "cost" not in name
     ]
     counts = ["Conversations", *(f"{each.conversations:,}" for each in sides)]
     return Table(["", *_side_names(found)], [counts, *rows])
 
 
-def _changes(found: Comparison) -> Table:
-    return Table(
-        ["What changed, in tokens a conversation", *_side_names(found), "Change"],
-        [
-            [
-                c.name if c.kind == "part" else f"{c.kind} {clip(c.name, 40)}",
-                f"{c.before:,.0f}",
-                f"{c.after:,.0f}",
-                f"{c.after - c.before:+,.0f}",
-            ]
-            for c in found.changes
-        ],
-    )
+def _changes(found: Comparison, kind: str) -> Table:
+    """Each kind is another way to split the same tokens."""
+    changes = [(clip(c.name, 40), c.before, c.after) for c in found.changes if c.kind == kind]
+    if kind != "tool":
+        changes.append(("all", sum(c[1] for c in changes), sum(c[2] for c in changes)))
+    rows = [
+        [name, *(f"{n:,.0f}" for n in (was, now)), f"{now - was:+,.0f} tokens"]
+        for name, was, now in changes
+    ]
+    return Table([f"A conversation's tokens, by {kind}", *_side_names(found), "Change"], rows)

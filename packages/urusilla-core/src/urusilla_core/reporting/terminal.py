@@ -25,7 +25,7 @@ from urusilla_core.reporting.blocks import (
 )
 from urusilla_core.reporting.text import visible
 
-_PIPE_WIDTH, _WIDEST_TABLE = 100, 1000
+_WIDTH, _WIDEST_TABLE = 100, 1000
 _STYLES = {"lead": "bold", "warning": "bold yellow", "plain": "", "note": "dim"}
 _MARKS = {True: "yes", False: "NO", None: "-"}
 
@@ -48,7 +48,7 @@ class Terminal:
     def __init__(self, *, stderr: bool = False) -> None:
         self.console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
         if not self.console.is_terminal:
-            self.console.width = max(self.console.width, _PIPE_WIDTH)
+            self.console.width = max(self.console.width, _WIDTH)
         self._has_printed = False
         self._needs_gap = False
 
@@ -57,22 +57,29 @@ class Terminal:
         self._gap()
         self.console.print(rich.text.Text(visible(text), style), soft_wrap=True)
 
-    def prose(self, text: str, style: str = "") -> None:
-        """Sentences. A terminal gets them wrapped between words, and a pipe gets them whole."""
-        text = one_line(text)
-        if self.console.is_terminal:
-            indent = " " * (len(text) - len(text.lstrip(" ")))
-            width = min(self.console.width, _PIPE_WIDTH)
-            text = textwrap.fill(
-                visible(text), width, subsequent_indent=indent, break_on_hyphens=False
-            )
-        self.say(text, style)
+    def prose(self, text: str, style: str = "", label: str = "") -> None:
+        """Sentences, wrapped between words. Further lines are indented as far as the `label`."""
+        text = visible(one_line(text))
+        indent = " " * (len(label) + len(text) - len(text.lstrip(" ")))
+        lines = textwrap.wrap(
+            text,
+            min(self.console.width, _WIDTH),
+            initial_indent=label,
+            subsequent_indent=indent,
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+        self.say("\n".join(lines), style)
 
-    def show(self, blocks: Sequence[Block]) -> None:
-        self._blocks(blocks)
+    def show(self, blocks: Sequence[Block], *, details: bool = True) -> None:
+        self._blocks([each for each in blocks if details or not isinstance(each, Section)])
         for step in _next_steps(blocks):
             self._needs_gap = True
-            self.say(f"{step.words}: {step.command}")
+            if len(line := f"{step.words}: {step.command}") <= _WIDTH:
+                self.say(line)
+            else:
+                self.prose(f"{step.words}:")
+                self.say(step.command)
 
     def _blocks(self, blocks: Iterable[Block]) -> None:
         for block in filter(_is_shown, blocks):
@@ -91,7 +98,7 @@ class Terminal:
                 case Facts(pairs):
                     width = max(map(len, pairs))
                     for label, value in pairs.items():
-                        self.say(f"{label + ':':<{width + 2}}{value}")
+                        self.prose(value, label=f"{label + ':':<{width + 2}}")
                 case Chain():
                     self._chain(block)
                 case Card() | Section():

@@ -1,7 +1,7 @@
 """Figures as text, and text made safe to show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
 
 from urusilla_core.base.intervals import Interval
@@ -57,3 +57,16 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     if len(names) > most:
         shown.append(f"{len(names) - most:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def dollars(value: float | None) -> str:
+    """A log's money. List prices are in US dollars, so a user's own are taken to be too."""
+    if value is None:
+        return "unknown"
+    return f"-${amount(-value)}" if value < 0 else f"${amount(value)}"
+
+
+def priced_at(sources: Iterable[str | None]) -> str:
+    """Where the prices of a log's models came from."""
+    words = {"yours": "your prices", "log": "the costs in the log", "list": "list prices"}
+    return listed([words[each] for each in dict.fromkeys(sources) if each])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from random import Random
 
@@ -33,6 +34,7 @@ from urusilla_core.study.tasks.task import MAX_FILE_BYTES, MAX_TASKS
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.readers import Logs, unanswered_note
 
 TASKS_FILE = "tasks.jsonl"
@@ -54,7 +56,7 @@ def scaffold_from_traffic(
     method: str | None,
     most: int,
     seed: int,
-    prices: Prices | None = None,
+    price_list: PriceList,
 ) -> NewStudy:
     if method not in (None, *LOG_GRADERS):
         raise InputError(f"--score takes one of: {', '.join(LOG_GRADERS)}.")
@@ -63,23 +65,23 @@ def scaffold_from_traffic(
     for name in (STUDY_FILE, TASKS_FILE):
         check_is_new(folder / name)
     meter = Meter()
-    auditor = Auditor(meter, prices)
-    found = selection.select(
-        logs, meter, prices, auditor, agent, LOG_GRADERS.get(method or ""), most, seed
-    )
+    auditor = Auditor(logs, meter, price_list)
+    found = selection.select(logs, meter, auditor, agent, LOG_GRADERS.get(method or ""), most, seed)
     rows, calls = _tasks(found, Random(seed))
     if not rows:
         advice = "Try another `--score`." if method else "`audit` shows what they hold."
         problem = f"No call in these logs can become a task. {advice}"
         raise InputError("\n  ".join([problem, *_left_out(found)]))
-    formats, arms = _arms(audit := auditor.result(logs), rows, found.grader)
+    formats, arms = _arms(audit := auditor.result(), rows, found.grader)
     longest_reply = max(
         call.response.usage.completion or meter.message(call.response.message or Message("")).tokens
         for call in calls
     )
     models = Counter(call.model for call in calls if call.model)
+    commonest = max(models, key=models.__getitem__, default=None)
+    prices = price_list.prices_for(next(call for call in calls if call.model == commonest))
     frameworks = {call.framework or "" for call in calls}
-    model = canonical.toml(masked(max(models, key=models.__getitem__, default="my-model")))
+    model = canonical.toml(masked(commonest or "my-model"))
     lines = found.grader.settings(rows)
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
@@ -151,7 +153,9 @@ def _price_lines(prices: Prices | None) -> str:
     if not prices:
         return _NO_PRICES
     given = [
-        f"{name} = {amount:f}" for name, amount in asdict(prices).items() if amount is not None
+        f"{name} = {amount:f}"
+        for name, amount in asdict(prices).items()
+        if isinstance(amount, Decimal)
     ]
     return "\n".join(["[model.prices]             # per million tokens", *given])
 
@@ -171,7 +175,7 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     meter, offers = Meter(), [call.tools for task in tasks if (call := task.call)]
     if not logs.tools and offers and offers.count(offers[0]) == len(tasks):
         logs.tools, logs.tools_were_named = offers[0], False  # so --tools need not be given again
-    found = selection.select(logs, meter, None, None, agent, grader, most, seed, tasks)
+    found = selection.select(logs, meter, None, agent, grader, most, seed, tasks)
     ids = {task.id for task in tasks}
     new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]
     if not new:

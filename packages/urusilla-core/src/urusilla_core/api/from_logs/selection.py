@@ -10,7 +10,6 @@ from typing import NamedTuple
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Message, Request
-from urusilla_core.chat.billing import Prices
 from urusilla_core.runtime.calls import LoggedCall, as_name
 from urusilla_core.runtime.masking import masked_call, masked_message, masked_request
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
@@ -21,6 +20,7 @@ from urusilla_core.study.tasks.task import Task
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter, message_mark
+from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.priced import PricedCall, priced_calls
 from urusilla_core.traffic.readers import Logs
 
@@ -65,7 +65,6 @@ class Selection:
 def select(
     logs: Logs,
     meter: Meter,
-    prices: Prices | None,
     auditor: Auditor | None,
     agent: str | None,
     grader: LogGrader | None,
@@ -76,7 +75,12 @@ def select(
     """Reads the logs twice, to hold only the chosen calls. The `taken` tasks are passed over."""
     conversations, calls = Conversations(), []
     identity = 0
-    for position, priced in enumerate(priced_calls(logs, meter, prices, finds_data=True)):
+    every = (
+        auditor.priced_calls()
+        if auditor
+        else priced_calls(logs, meter, PriceList(), finds_data=True)
+    )
+    for position, priced in enumerate(every):
         call, first_new = priced.call, priced.layout.first_new
         new = call.request.messages[first_new:]
         if taken:  # tasks are stored masked
@@ -158,7 +162,7 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
     reason = None
     if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
-    elif call.original:
+    elif call.has_other_text:
         reason = "already had a format applied"
     elif layout.has_media:
         reason = "hold an image or a file"

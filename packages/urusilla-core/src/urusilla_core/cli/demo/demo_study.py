@@ -8,10 +8,10 @@ from pathlib import Path
 from urusilla_core.api.from_logs import TASKS_FILE, scaffold_from_traffic
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.billing import read_prices
 from urusilla_core.cli.demo.demo_app import MAX_OUTPUT_TOKENS
 from urusilla_core.cli.demo.process import CONTEXT_TOKENS
 from urusilla_core.study.settings.study_file import STUDY_FILE
+from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.readers import Logs
 
 BEFORE, AFTER, POLICY = "before.jsonl", "after.jsonl", "policy.toml"
@@ -38,7 +38,7 @@ def write_study(folder: Path, base_url: str, tasks: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "demo")
         scaffold_from_traffic(
-            draft, Logs([folder / BEFORE]), None, "replay", tasks, 0, read_prices(PRICES)
+            draft, Logs([folder / BEFORE]), None, "replay", tasks, 0, PriceList(PRICES)
         )
         settings, rows = (files.read_text(draft / name) for name in (STUDY_FILE, TASKS_FILE))
     edits = {

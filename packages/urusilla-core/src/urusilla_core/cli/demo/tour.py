@@ -13,7 +13,7 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.cli.demo import demo_study, process
 from urusilla_core.cli.demo.demo_app import APP_FILE, App
 from urusilla_core.cli.demo.demo_study import PRICES
-from urusilla_core.reporting import audit_view, comparison_view, tables
+from urusilla_core.reporting import audit_screen, comparison_view, tables
 from urusilla_core.reporting.blocks import (
     Text,
     texts,
@@ -55,7 +55,7 @@ def demo(
         out.say(f"\n2. See its bill: urusilla-lab audit {before} --price {PRICES}", "bold")
         out.prose("A local model is free, so these are example prices, in USD per million tokens.")
         audit = msgspec.convert(logs.audit(before, price=PRICES), Audit)
-        out.show([*texts(audit_view.headline(audit)), audit_view.policies(audit)])
+        out.show([audit_screen.screen(audit)])
 
         out.say(
             "3. Test formats on the calls that read a result: init --from, preflight and run",

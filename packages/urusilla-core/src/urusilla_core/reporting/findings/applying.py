@@ -15,8 +15,8 @@ from urusilla_core.reporting.findings.decision import decisions, safe_choice
 from urusilla_core.reporting.text import listed, visible
 from urusilla_core.running import adapter
 from urusilla_core.runtime.calls import UNNAMED
+from urusilla_core.runtime.policy.settings import POLICY_MARK
 
-POLICY_MARK = "# urusilla-lab-policy/1"
 # In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.
 _FORMAT_LINES, _POLICY_LINES = "applying.txt", "applying-policy.txt"
 

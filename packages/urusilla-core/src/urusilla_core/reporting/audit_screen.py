@@ -1,0 +1,258 @@
+"""An audit's first screen: what you pay, what to ship, test and avoid, and the next command."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator
+
+import msgspec
+
+from urusilla_core.base.canonical import clip, one_line
+from urusilla_core.base.toml_file import table_lines
+from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
+from urusilla_core.reporting.changes import describe, sentence
+from urusilla_core.reporting.text import counted, dollars, listed, priced_at, visible
+from urusilla_core.runtime.calls import UNNAMED
+from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
+from urusilla_core.traffic.audit.result import Audit, MissCause, PolicySaving
+
+PART_NAMES = {
+    "system": "system prompts",
+    "tools": "tool definitions",
+    "history": "resent history",
+    "payloads": "new data",
+    "prose": "new prose",
+    "replies": "replies",
+    "reasoning": "reasoning",
+    "not_logged": "input that is not logged",
+}
+MISS_CAUSES: dict[MissCause, str] = {
+    "no-marks": "the requests do not turn the cache on",
+    "system-only": "only the system prompt is marked for the cache",
+    "changed-prefix": "the start of the request changes",
+    "expired": "the cache expired between calls",
+    "unknown": "the provider missed, for no cause that we can see",
+}
+_WHERE_ELSE = {
+    "system": "Test a shorter one with the policy key `system`.",
+    "tools": "Give each agent fewer tools, with the policy key `drop_tools`.",
+    "history": "Trim or summarise it.",
+    "payloads": "Send fewer rows, or fewer fields with the policy key `drop`.",
+    "prose": "Only shorter wording would help.",
+    "replies": "Ask for shorter ones.",
+    "reasoning": "Test a lower effort, with --try-effort.",
+    "not_logged": "Record the app to see what it is.",
+}
+_WORTH_SAYING = 0.05  # of the bill
+_MOST_WARNINGS, _LONGEST_WARNING = 2, 290
+
+
+def screen(audit: Audit) -> Card:
+    warnings = sorted(audit.warnings, key=lambda each: "--price" not in each)
+    findings: list[Block] = [
+        Text(_what_it_costs(audit), "lead"),
+        *texts(_limits(audit), "warning"),
+        *texts((clip(each, _LONGEST_WARNING) for each in warnings[:_MOST_WARNINGS]), "warning"),
+        *texts(_where_it_goes(audit), verbatim=True),
+    ]
+    advice = dict(_advice(audit))
+    steps: list[Block] = [Facts(advice)] if advice else []
+    if not (audit.advice.ship or audit.advice.test):
+        steps.insert(0, Text(_nothing_to_try(audit)))
+    more = f"{counted(len(warnings) - _MOST_WARNINGS, 'more warning')} and " * (
+        len(warnings) > _MOST_WARNINGS
+    )
+    steps.append(
+        Text(
+            f"Savings are projected offline from this log. --details shows {more}every figure.",
+            "note",
+        )
+    )
+    outcome = "switch" if audit.advice.ship or audit.advice.test else "undecided"
+    step = Next(audit.next_purpose, audit.next_command.removeprefix("urusilla-lab "))
+    return Card("verdict", [Card("", findings), Card(outcome, steps), step])
+
+
+def next_step(audit: Audit, source: list[str], written: str | None) -> Next:
+    """`source` names the logs and how they were read, and `written` is the policy file."""
+    same = shlex.join(map(one_line, source))
+    if written:
+        command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
+        return Next("Next, run your app with it", command)
+    if audit.advice.ship:
+        return Next("Next", f"audit {same} --write-policy policy.toml")
+    if audit.calls_lacking_definitions and "--tools" not in source:
+        return Next("Next, save your tool definitions as JSON", f"audit {same} --tools tools.json")
+    if unpriced := _unpriced(audit):
+        models = [""] if UNNAMED in unpriced else [f"{name}:" for name in unpriced[:3]]
+        prices = (
+            shlex.quote(f"{model}input=IN,cached_input=CACHED,output=OUT") for model in models
+        )
+        command = f"audit {same} --price {' --price '.join(prices)}"
+        return Next("Next, put in your dollars per million tokens", command)
+    if audit.advice.test:
+        return Next("Next, to test it on your model", f"init my-study --from {same}")
+    if (found := _smaller_model(audit)) and "--agent" not in source:
+        agent = [] if found[0] == UNNAMED else ["--agent", found[0]]
+        flags = shlex.join([*agent, "--try-model", found[1]])
+        return Next("Next, to test that model", f"init my-study --from {same} {flags}")
+    return Next("Next, for every figure", f"audit {same} --details")
+
+
+def policy_text(audit: Audit, name: str) -> str:
+    policy = audit.policies[name]
+    said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
+    comments = [f"# {line}" for line in textwrap.wrap(visible(one_line(said)), 98)]
+    return "\n".join([POLICY_MARK, *comments, *table_lines(policy.settings), ""])
+
+
+def _unpriced(audit: Audit) -> list[str]:
+    return [name for name, each in audit.models.items() if not each.priced_by]
+
+
+def _what_it_costs(audit: Audit) -> str:
+    logs = listed([clip(each, 40) for each in audit.logs], 2)
+    log = (
+        f"{logs}: {counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
+    )
+    if not (cost := audit.cost):
+        return f"{log} sent {audit.input_tokens:,} input tokens, at an unknown cost."
+    at_least = "at least " if cost.total is None or cost.calls_without_output else ""
+    models = listed([clip(name, 40) for name in audit.models if name != UNNAMED], 3)
+    prices = priced_at(each.priced_by for each in audit.models.values())
+    return f"{log} cost {at_least}{dollars(cost.known)} ({models}{', ' * bool(models)}at {prices})."
+
+
+def _limits(audit: Audit) -> Iterator[str]:
+    """What the first line's amount leaves out or assumes."""
+    if unpriced := _unpriced(audit):
+        names = ["calls that name no model" if n == UNNAMED else clip(n, 40) for n in unpriced]
+        yield f"There is no price for {listed(names, 3)}. Give one with --price."
+    if not (cost := audit.cost):
+        return
+    if cost.calls_without_output:
+        calls = counted(cost.calls_without_output, "call")
+        yield f"The log lacks the output of {calls}, which is not priced."
+    if cost.calls_with_projected_cache and cost.without_cache > cost.known * (1 + _WORTH_SAYING):
+        lacks = "times and no cached counts" if audit.cache.calls_without_times else "cached counts"
+        yield (
+            f"The log has no {lacks}, so the cache's discount is projected. With no cache the bill "
+            f"is {dollars(cost.without_cache)}."
+        )
+    elif audit.cache.calls_without_times and audit.advice.ship:
+        yield "The log has no times. The cache saves only where calls come within five minutes."
+
+
+def bill_shares(audit: Audit) -> list[tuple[str, float]]:
+    """In percent, the largest first: of the whole bill, or without prices of the input's."""
+    shares = audit.input_cost_percent
+    if audit.cost and audit.cost.known:
+        known = {part: each for part, each in audit.cost.by_part.items() if each is not None}
+        shares = {part: 100 * each / audit.cost.known for part, each in known.items()}
+    return sorted(shares.items(), key=lambda each: -each[1])
+
+
+def _where_it_goes(audit: Audit) -> Iterator[str]:
+    shares = [
+        f"{PART_NAMES[part]} {share:.0f}%" for part, share in bill_shares(audit) if share >= 1
+    ]
+    bill = "It pays for" if audit.cost else "With cached tokens at a tenth, the input pays for"
+    yield f"{bill}: {', '.join(shares[:4]) or 'nothing that we can count'}."
+    if (applied := audit.applied) and audit.cost and applied.cost_saved is not None:
+        share = applied.cost_saved / (audit.cost.known + applied.cost_saved or 1)
+        verb = "saved" if applied.cost_saved >= 0 else "added"
+        yield f"The policy in use {verb} {dollars(abs(applied.cost_saved))} ({abs(share):.0%})."
+    elif applied:
+        verb = "saved" if applied.input_tokens_saved >= 0 else "added"
+        yield f"The policy in use {verb} {abs(applied.input_saving_percent):.0f}% of the input."
+    if not (audit.cost and (whole := audit.cost.known)):
+        return
+    dearest = []
+    if (agent := next(iter(audit.agents))) != UNNAMED and (own := audit.agents[agent].cost):
+        dearest.append(f"Dearest agent: {clip(agent, 40)} ({own.known / whole:.0%}).")
+    for name, tool in list(audit.tools.items())[:1]:
+        spent = (tool.definition_cost or 0) + (tool.result_cost or 0)
+        dearest.append(f"Dearest tool: {clip(name, 40)} ({spent / whole:.0%}).")
+    yield from [" ".join(dearest)] if dearest else ()
+    if (lost := audit.cache.lost or 0) >= _WORTH_SAYING * whole:
+        cause = _why_missed(audit)
+        yield f"Cache misses cost {dollars(lost)} ({lost / whole:.0%}), mostly because {cause}."
+
+
+def _why_missed(audit: Audit) -> str:
+    cause = next(iter(audit.cache.lost_by_cause))
+    if cause != "changed-prefix" or not audit.cache.breaks:
+        return MISS_CAUSES[cause]
+    worst = max(audit.cache.breaks, key=lambda each: each.input_cost_percent)
+    return f'{worst.cause}, at "{worst.now}"'
+
+
+def _words(policy: PolicySaving) -> str:
+    return sentence(describe(msgspec.convert(policy.settings, PolicySettings)))
+
+
+def _worth(audit: Audit, policy: PolicySaving) -> str:
+    """As a share of the whole bill, and beyond what is to be shipped."""
+    saved, whole = policy.cost_saved_after_shipping, audit.cost and audit.cost.known
+    more = " more" if audit.advice.ship and saved is not None else ""
+    saved = policy.cost_saved if saved is None else saved
+    if saved is None or not whole:
+        share = policy.input_cost_saving_percent
+        return f"{'saves' if share >= 0 else 'adds'} {abs(share):.0f}% of the input's cost"
+    if saved < 0:
+        return f"costs {dollars(-saved)} more ({-saved / whole:.0%} of the bill)"
+    return f"saves {dollars(saved)}{more} ({saved / whole:.0%} of the bill)"
+
+
+def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
+    advice = audit.advice
+    if advice.ship:
+        policy = audit.policies[advice.ship]
+        yield (
+            "Ship now",
+            f"{_words(policy)}: {_worth(audit, policy)}. The model reads the same text.",
+        )
+    if advice.test:
+        policy = audit.policies[advice.test]
+        risk = "The model reads other text."
+        if policy.leaves_out:
+            risk = f"It leaves out {listed(policy.leaves_out, 2)}."
+        yield "Test first", f"{_words(policy)}: {_worth(audit, policy)}. {risk}"
+    if ceilings := list(_ceilings(audit)):
+        yield "Also test" if advice.test else "Test first", " ".join(ceilings)
+    if advice.avoid:
+        policy, reason = audit.policies[advice.avoid], "It breaks the cache."
+        if not policy.needs_study:
+            reason = "Each call would pay to write the cache, and too few would read it."
+        elif policy.input_tokens_saved < 0:
+            reason = "It takes more tokens."
+        yield "Avoid", f"{_words(policy)}: {_worth(audit, policy)}. {reason}"
+
+
+def _smaller_model(audit: Audit) -> tuple[str, str, float] | None:
+    """The agent that one would save most on, its name, and the saving."""
+    found = [(a, each.smaller_model) for a, each in audit.agents.items() if each.smaller_model]
+    if not (found and audit.cost):
+        return None
+    agent, model = max(found, key=lambda each: each[1].cost_saved)
+    is_worthwhile = model.cost_saved >= _WORTH_SAYING * audit.cost.known
+    return (agent, model.name, model.cost_saved) if is_worthwhile else None
+
+
+def _ceilings(audit: Audit) -> Iterator[str]:
+    """What only a study can price."""
+    if not (audit.cost and (whole := audit.cost.known)):
+        return
+    if found := _smaller_model(audit):
+        agent, model, saved = found
+        whose = "" if agent == UNNAMED else f" for {clip(agent, 30)}"
+        yield f"Use {model}{whose}: saves at most {saved / whole:.0%} of the bill (--try-model)."
+    if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
+        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (--try-effort)."
+
+
+def _nothing_to_try(audit: Audit) -> str:
+    part = bill_shares(audit)[0][0]
+    return (
+        "No change to the requests that we know would save much. The largest share goes to "
+        f"{PART_NAMES[part]}. {_WHERE_ELSE[part]}"
+    )

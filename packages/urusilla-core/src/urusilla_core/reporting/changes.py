@@ -1,0 +1,48 @@
+"""A policy in plain words, which come before its name wherever it is advised."""
+
+from urusilla_core.base.canonical import clip
+from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
+from urusilla_core.reporting.text import counted, listed
+from urusilla_core.runtime.policy.settings import PolicySettings
+
+
+def describe(settings: PolicySettings) -> str:
+    """As an instruction, such as "shorten tool definitions"."""
+    shared = _steps(settings.for_agent(None))
+    by_step: dict[str, list[str]] = {}
+    for agent in settings.agents:
+        for step in _steps(settings.for_agent(agent)):
+            if step not in shared:
+                by_step.setdefault(step, []).append(clip(agent, 30))
+    own = [f"{step} for {listed(agents, 3)}" for step, agents in by_step.items()]
+    return listed([*shared, *own], 4) or "send what you send today"
+
+
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def _steps(settings: PolicySettings) -> list[str]:
+    data = "tool results" if settings.format_applies_to == "results" else "data"
+    kept = settings.keep_results
+    starts = listed([f'"{clip(start, 30)}"' for start in settings.move_lines], 2)
+    steps = {
+        f"use the model {settings.model}": settings.model,
+        f"set the reasoning effort to {settings.reasoning_effort}": settings.reasoning_effort,
+        f"move the system prompt's {starts} line to the end of each request": settings.move_lines,
+        "turn on the prompt cache": settings.cache == "5m",
+        "turn on the one-hour prompt cache": settings.cache == "1h",
+        "send tools in a fixed order": settings.tool_order == "sorted",
+        "shorten tool definitions": settings.tool_definitions == "short",
+        f"write {data} compactly": settings.format == SHORTEST,
+        "leave the data out": settings.format == NO_FACTS,
+        f"write {data} as {settings.format}": settings.format
+        not in (None, AS_IS, SHORTEST, NO_FACTS),
+        f"leave out {counted(len(settings.drop), 'field')}": settings.drop,
+        f"stop offering {counted(len(settings.drop_tools), 'tool')}": settings.drop_tools,
+        f"keep only the last {counted(kept or 0, 'tool result')}": kept is not None,
+        "replace the system prompt": settings.system,
+        f"rewrite the results of {counted(len(settings.tools), 'tool')}": settings.tools,
+        f"apply {listed(settings.transforms, 2)}": settings.transforms,
+    }
+    return [words for words, applies in steps.items() if applies]
