@@ -2,8 +2,6 @@
 
 import copy
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -145,24 +143,19 @@ def orphan(body):
 def crash(body):
     raise RuntimeError("out of memory")
 """
-PROJECT = """
-[project]
-name = "squeezer"
-version = "1"
-
-[project.entry-points."urusilla_lab.transforms"]
-squeeze = "squeezer:squeeze"
-orphan = "squeezer:orphan"
-crash = "squeezer:crash"
+ENTRY_POINTS = """
+[urusilla_lab.transforms]
+squeeze = squeezer:squeeze
+orphan = squeezer:orphan
+crash = squeezer:crash
 """
 
 
 def test_an_installed_transform_is_applied_and_priced_and_cannot_break_a_call(monkeypatch, caplog):
-    Path("squeezer").mkdir()
-    Path("squeezer/squeezer.py").write_text(PLUGIN)
-    Path("squeezer/pyproject.toml").write_text(PROJECT)
-    install = ["uv", "pip", "install", "--quiet", "--no-deps", "--target", "site", "./squeezer"]
-    subprocess.run([sys.executable, "-m", *install], check=True)
+    (installed := Path("site/squeezer-1.dist-info")).mkdir(parents=True)
+    (installed / "METADATA").write_text("Name: squeezer\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text(ENTRY_POINTS)
+    Path("site/squeezer.py").write_text(PLUGIN)
     monkeypatch.syspath_prepend(Path("site").resolve())
 
     body = request()

@@ -126,7 +126,8 @@ def test_overlapping_blocks_write_each_call_once_to_a_file_of_the_owners_alone(p
         recordings = [blocks.enter_context(record(adapter)) for _ in range(10)]
         ask(adapter, provider)
     ask(adapter, provider)
-    assert (len(lines()), {each.calls for each in recordings}) == (2, {2})
+    assert [line.get("failure") for line in lines()] == ["HTTP 500", None, None]
+    assert {(each.calls, each.failed) for each in recordings} == {(2, 1)}
     assert stat.S_IMODE(Path("log.jsonl").stat().st_mode) == 0o600
     Path("twice.jsonl").write_text(Path("log.jsonl").read_text() * 2)
     assert urusilla_core.audit("log.jsonl", "twice.jsonl")["calls"] == 2

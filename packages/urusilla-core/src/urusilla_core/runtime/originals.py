@@ -25,7 +25,7 @@ def safe_to_record(
             original = undone
             rewrites.append(rewrite)
     if not rewrites:
-        return masked_request(sent), {}
+        return masked_request(sent), {"rewritten": []}
     safe = masked_request(original)
     if safe.messages != original.messages:
         # A format may put a credential out of a mask's reach, so the masked text is rewritten.
