@@ -65,10 +65,10 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
     found.counts.update(
         calls=1,
         payload_tokens=priced.layout.payload_tokens,
-        with_payloads=bool(saved_by_format),
-        counted_by_us=priced.is_counted_by_us,
-        projected=priced.is_cache_projected,
-        without_output=not priced.has_output,
+        with_payloads=int(bool(saved_by_format)),
+        counted_by_us=int(priced.is_counted_by_us),
+        projected=int(priced.is_cache_projected),
+        without_output=int(not priced.has_output),
     )
     if (smaller := _smaller_model(call.served_model)) and (less := priced.saved_on(smaller, bill)):
         found.saved_by_model[smaller] = less
