@@ -14,11 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import openai
+from urusilla_core.runtime.http_tap import Taps
 
 from urusilla_core import Policy
 from urusilla_core.base import tokens
 from urusilla_core.runtime import recording
-from urusilla_core.runtime.http_tap import Taps
 
 POLICIES = {
     "shortest": {"format": "shortest"},

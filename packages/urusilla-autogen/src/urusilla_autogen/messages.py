@@ -12,9 +12,9 @@ from autogen_core.models import (
     SystemMessage,
     UserMessage,
 )
-from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, ToolCall
+from urusilla_core.chat.wire import edits
 
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ROLES = {SystemMessage: "system", UserMessage: "user", AssistantMessage: "assistant"}
@@ -50,13 +50,14 @@ def write_messages(
     originals: Sequence[LLMMessage], read: Sequence[Message], sent: Sequence[Message]
 ) -> list[LLMMessage]:
     """What says `sent`. Where only texts differ from `read`, these are copies of the originals."""
-    added = max(len(sent) - len(read), 0)  # a system prompt, where there was none
-    if [replace(each, content="") for each in sent[added:]] == [
-        replace(e, content="") for e in read
-    ]:
-        texts = iter(sent[added:])
-        kept = [_with_text(message, texts) for message in originals]
-        return [*map(as_autogen_message, sent[:added]), *kept]
+    found = edits(read, sent)
+    if found and all(old.name == new.name for old, new in found.pairs):
+        texts = (new for _, new in found.pairs)
+        return [
+            *map(as_autogen_message, found.before),
+            *(_with_text(message, texts) for message in originals),
+            *map(as_autogen_message, found.after),
+        ]
     if any(each.has_media for each in sent):
         raise ValueError("an image would be lost")
     return [as_autogen_message(each) for each in sent]

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from urusilla_core.runtime import hook, recording
 from urusilla_core.runtime.calls import LoggedCall, autogen_agent_name, logged_call
@@ -24,13 +24,14 @@ _CLIENTS = {
 }
 # A stream's two events share no id, but they come from one task.
 _stream_start: ContextVar[Any] = ContextVar("urusilla_stream_start", default=None)
-_seen_by_the_hook: WeakSet[Any] = WeakSet()  # other clients
+# Other clients, by id, since a dataclass has no hash.
+_seen_by_the_hook: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def agent_name() -> str | None:
-    if agent := calling("autogen_agentchat.agents", "BaseChatAgent"):
-        return str(agent.name)
-    with contextlib.suppress(RuntimeError):  # outside a team
+    with contextlib.suppress(Exception):  # outside a team
+        if agent := calling("autogen_agentchat.agents", "BaseChatAgent"):
+            return str(agent.name)
         return autogen_agent_name(str(sys.modules["autogen_core"].MessageHandlerContext.agent_id()))
     return None
 
@@ -42,7 +43,7 @@ def _calling_client() -> Any:
 def _find_call() -> ModelCall | None:
     if not (client := _calling_client()):
         return None
-    _seen_by_the_hook.add(client)
+    _seen_by_the_hook[id(client)] = client
     return ModelCall("autogen", agent_name())
 
 
@@ -90,7 +91,7 @@ def _overheard(initialise: Any) -> Any:
             return
         if self.kwargs["type"] == "LLMStreamStart":
             _stream_start.set(self.kwargs)
-        elif _calling_client() not in _seen_by_the_hook:
+        elif id(_calling_client()) not in _seen_by_the_hook:
             request = _stream_start.get() if self.kwargs["type"] == "LLMStreamEnd" else self.kwargs
             describe = partial(_describe, request, self.kwargs["response"], agent_name())
             recording.record(describe, "autogen", now)

@@ -3,6 +3,7 @@
 A backend that speaks no HTTP that the hook knows is recorded from what it takes and returns.
 """
 
+import contextlib
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -71,8 +72,10 @@ def carry_scopes(agents: Any) -> None:
 
 
 def agent_name() -> str | None:
-    agent = calling("camel.agents", "ChatAgent")
-    return agent and _name(agent)
+    with contextlib.suppress(Exception):
+        if agent := calling("camel.agents", "ChatAgent"):
+            return _name(agent)
+    return None
 
 
 def _find_call() -> ModelCall | None:
@@ -83,7 +86,7 @@ def _find_call() -> ModelCall | None:
 def _name(agent: Any) -> str:
     """An id that the app did not choose is a new UUID for each agent, so the role says more."""
     try:
-        uuid.UUID(agent.agent_id)
+        uuid.UUID(str(agent.agent_id))
     except ValueError:
         return str(agent.agent_id)
     return "assistant" if agent.role_name.lower() in _DEFAULT_ROLES else str(agent.role_name)

@@ -133,6 +133,8 @@ class OpenAi(Api):
             raise InputError(
                 f"{request.model} takes tools with reasoning only in the Responses API"
             )
+        if isinstance(body.get("reasoning"), dict):  # a gateway's own spelling
+            return {"reasoning": body["reasoning"] | {"effort": effort}}
         return {EFFORT: effort}
 
     def carried_message(self, message: Message) -> object:

@@ -3,7 +3,6 @@ records each model request there. All other traffic passes untouched, and so doe
 any fault of ours.
 """
 
-import asyncio
 import contextlib
 import json
 import time
@@ -11,14 +10,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
 
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body, shapes, streams
-from urusilla_core.chat.wire import Api
+from urusilla_core.chat.wire import Api, others
 from urusilla_core.runtime import recording
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.patching import patches
@@ -34,7 +33,7 @@ _LAST_EVENTS = (b"data: [DONE]", b'"message_stop"}')
 _PAUSE_S = 0.01
 
 _in_use: list[AppliedPolicy] = []
-_streams: "WeakSet[_Exchange]" = WeakSet()
+_streams: "WeakValueDictionary[int, _Exchange]" = WeakValueDictionary()
 # Each tells whether its framework is making this call, outside the methods that it wraps.
 call_finders: list[Callable[[], ModelCall | None]] = []
 
@@ -52,8 +51,9 @@ def recording_of(framework: str | None, path: str | Path) -> Iterator[Recording]
             yield opened
         finally:
             if recording.is_the_last(opened):
-                for exchange in list(_streams):  # which the app dropped half read
-                    exchange.finish()
+                for held in _streams.valuerefs():  # which the app dropped half read
+                    if exchange := held():
+                        exchange.finish()
 
 
 @contextlib.contextmanager
@@ -113,9 +113,10 @@ def _wrap_clients(library: Any) -> None:
         async def hooked_send(self: Any, request: Any, **options: Any) -> Any:
             if not (exchange := _begin(request)):
                 return await send(self, request, **options)
-            with contextlib.suppress(RuntimeError):  # an event loop other than asyncio's
-                while recording.is_behind():
-                    await asyncio.sleep(_PAUSE_S)
+            while recording.is_behind():
+                import anyio  # httpx's own, which works under asyncio and trio
+
+                await anyio.sleep(_PAUSE_S)
             with exchange.failing_on_error(), within(is_hooked=True):
                 return exchange.watch(await send(self, exchange.to_send, **options))
 
@@ -170,14 +171,15 @@ class _Exchange:
             call.is_covered = True
         self._framework = call.framework if call else None
         self._agent = now.agent or (call.agent if call else None)
-        self._request = api.read_request(body)
+        self._api = api
+        self._body = body  # as it is to be sent
         if self._url.path.endswith(_HOSTED_CLAUDE):
-            model = self._url.path.rpartition("/model")[2].split("/")[1].removesuffix(":rawPredict")
-            self._request = replace(self._request, model=model.removesuffix(":streamRawPredict"))
+            named = self._url.path.rpartition("/model")[2].split("/")[1]
+            body["model"] = named.removesuffix(":rawPredict").removesuffix(":streamRawPredict")
         self._rewrites: list[Rewrite] = []
         for policy in self._policies():
             try:
-                body = self._rewrite(policy, api, body)
+                self._rewrite(policy)
             except Exception as error:
                 policy.warn_of(error)
 
@@ -191,19 +193,28 @@ class _Exchange:
                 policy = applied.policy
                 yield policy.left_to_the_wire if policy in done_above else policy
 
-    def _rewrite(self, policy: Policy, api: Api, body: Body) -> Body:
-        request, read = self.to_send, self._request
-        if (sent := policy.rewrite(read, agent=self._agent)) == read:
-            return body
+    def _rewrite(self, policy: Policy) -> None:
+        try:
+            read = self._api.read_request(self._body)
+            if (sent := policy.rewrite(read, agent=self._agent)) == read:
+                return
+            changed = self._api.write_back(self._body, read, sent)
+        except Exception as error:
+            self._send_instead(policy.after_a_fault(error, self._body, self._agent))
+        else:
+            self._send_instead(changed)
+            self._rewrites.insert(0, Rewrite(policy, read, sent))
+
+    def _send_instead(self, body: Body) -> None:
+        if body is self._body:
+            return
+        request, is_hosted = self.to_send, self._url.path.endswith(_HOSTED_CLAUDE)
         if request.headers.get("authorization", "").startswith("AWS4-"):
             raise InputError("AWS has signed its bytes")
-        is_named_in_url = (
-            self._url.path.endswith(_HOSTED_CLAUDE) or "/deployments/" in self._url.path
-        )
-        if sent.model != read.model and is_named_in_url:
+        is_named_in_url = is_hosted or "/deployments/" in self._url.path
+        if is_named_in_url and body.get("model") != self._body.get("model"):
             raise InputError("its URL names the model, so `model` cannot change it")
-        changed = api.write_back(body, read, sent)
-        content = msgspec.json.encode(changed)
+        content = msgspec.json.encode(others(body, ("model",)) if is_hosted else body)
         headers = request.headers.copy()
         headers["Content-Length"] = str(len(content))
         self.to_send = type(request)(
@@ -213,9 +224,7 @@ class _Exchange:
             content=content,
             extensions=request.extensions,
         )
-        self._request = sent
-        self._rewrites.insert(0, Rewrite(policy, read, sent))
-        return changed
+        self._body = body
 
     @contextlib.contextmanager
     def failing_on_error(self) -> Iterator[None]:
@@ -238,7 +247,7 @@ class _Exchange:
                 self._chunks.append(response.content)
                 self.finish(is_whole=True)
             elif recording.is_open():
-                _streams.add(self)
+                _streams[id(self)] = self
                 self._overhear(response)
         return response
 
@@ -295,8 +304,11 @@ class _Exchange:
         recording.record(describe, self._framework, self._scope, self._rewrites, size)
 
     def _describe(self, failure: str | None, is_whole: bool) -> LoggedCall:
+        request = self._api.read_request(self._body)
+        if self._rewrites:  # moved lines stay a message of their own, as the audit prices them
+            request = replace(request, messages=self._rewrites[0].sent.messages)
         received, reply = b"".join(self._chunks), None
-        is_streamed = self._request.settings.get("stream")
+        is_streamed = request.settings.get("stream")
         with contextlib.suppress(ValueError):
             reply = streams.assembled(received) if is_streamed else json.loads(received)
         response = shapes.read_response(reply)
@@ -306,7 +318,7 @@ class _Exchange:
             failure = failure or "the stream broke off"
         url = self._url
         return LoggedCall(
-            self._request,
+            request,
             response,
             as_name(self._agent) or UNNAMED,
             at=self._at,

@@ -32,6 +32,7 @@ def safe_to_record(
         sent = safe
         for rewrite in reversed(rewrites):
             sent = rewrite.policy.rewrite(sent, agent=call.agent)
+        sent = replace(call.request, messages=sent.messages)
     sent = masked_request(sent)
     return sent, _differences(safe, sent, rewrites[-1].policy.name)
 

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import stat
+import sys
 import threading
 import time
 from collections import deque
@@ -49,8 +50,10 @@ class Recording:
         self.file = path
         self._has_warned = False
         try:
-            self.file = Path(os.path.realpath(path))
+            self.file = path.absolute()
             append_line(self.file, b"")
+            if self.file.is_file():  # and no pipe, such as /dev/stdout
+                self.file = self.file.resolve()
         except (OSError, ValueError) as error:
             self.warn(error)
 
@@ -107,6 +110,9 @@ class _Backlog:
         job()
 
     def _starts_a_worker(self) -> bool:
+        processes = sys.modules.get("multiprocessing.process")
+        if processes and processes.current_process().daemon:  # a pool ends it without notice
+            return False
         worker = threading.Thread(target=self._work, name="urusilla-record", daemon=False)
         with contextlib.suppress(RuntimeError):  # the interpreter is shutting down
             if threading.main_thread().is_alive():

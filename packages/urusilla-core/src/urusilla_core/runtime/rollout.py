@@ -104,7 +104,8 @@ class AppliedPolicy:
             return original
         try:
             request = read()
-            if (sent := self.policy.rewrite(request, agent=now.agent or agent)) == request:
+            sent = self.policy.above_the_wire.rewrite(request, agent=now.agent or agent)
+            if sent == request:
                 return original
             result = write(request, sent)
         except Exception as error:
@@ -147,11 +148,15 @@ scope: ContextVar[Scope] = ContextVar("urusilla_scope", default=Scope())  # noqa
 @contextlib.contextmanager
 def within(**fields: Any) -> Iterator[None]:
     outer = scope.get()
-    scope.set(outer._replace(**fields))
+    token = scope.set(outer._replace(**fields))
     try:
         yield
-    finally:  # `reset` would raise where a generator is closed by another task
-        scope.set(scope.get()._replace(**{name: getattr(outer, name) for name in fields}))
+    finally:
+        rest = scope.get()._replace(**{name: getattr(outer, name) for name in fields})
+        # A task that is dropped unfinished is closed in another's context, which must not change.
+        with contextlib.suppress(ValueError):
+            scope.reset(token)
+            scope.set(rest)
 
 
 @contextlib.contextmanager

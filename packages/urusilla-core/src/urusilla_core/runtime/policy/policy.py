@@ -1,7 +1,7 @@
 """A policy: settings that build one pure function from a request to a request."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,8 @@ from urusilla_core.runtime.policy.transforms import (
     sort_tools,
 )
 
-_WIRE_KEYS = ("cache", "model", "reasoning_effort")
+# A framework's own message types have no place for these.
+_WIRE_KEYS = frozenset({"cache", "model", "reasoning_effort"})
 _logger = logging.getLogger("urusilla_core")
 
 
@@ -74,14 +75,20 @@ class Policy:
         return (self.settings.format or AS_IS) if self.settings.is_only_a_format else "a policy"
 
     @cached_property
+    def above_the_wire(self) -> "Policy":
+        return self._with_only(set(PolicySettings.__struct_fields__) - _WIRE_KEYS)
+
+    @cached_property
     def left_to_the_wire(self) -> "Policy":
-        """What a framework's own message types have no place for."""
+        """With `move_lines` again, since no mark may follow those lines."""
+        return self._with_only(_WIRE_KEYS | {"move_lines"})
 
-        def rest(settings: dict[str, Any]) -> dict[str, Any]:
-            return {key: settings[key] for key in _WIRE_KEYS if key in settings}
+    def _with_only(self, keys: Set[str]) -> "Policy":
+        def kept(settings: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in settings.items() if key in keys}
 
-        agents = {name: rest(own) for name, own in self.settings.agents.items()}
-        return Policy(**rest(self.settings.as_data()), agents=agents)
+        agents = {name: kept(own) for name, own in self.settings.agents.items()}
+        return Policy(**kept(self.settings.as_data()) | {"agents": agents})
 
     def rewrite(
         self, request: Request, notes: Notes | None = None, agent: str | None = None
@@ -94,7 +101,7 @@ class Policy:
     def apply(self, body: Body, agent: str | None = None) -> Body:
         """A request of chat completions, Responses or Anthropic's messages, with this policy.
 
-        It is a new dict. After any fault it is the same request, and one warning is logged.
+        It is a new dict. After any fault only its model is changed, and one warning is logged.
         """
         # An iterator can be read only once.
         body = {k: list(v) if isinstance(v, Iterator) else v for k, v in body.items()}
@@ -106,15 +113,22 @@ class Policy:
                 return body
             return api.write_back(body if api is shapes.CHAT else plain, request, sent)
         except Exception as error:
+            return self.after_a_fault(error, body, agent)
+
+    def after_a_fault(self, error: Exception, body: Body, agent: str | None) -> Body:
+        """What to send then. Another model may refuse the reasoning that this one has signed."""
+        if not (model := self.settings.for_agent(agent).model):
             self.warn_of(error)
             return body
+        self.warn_of(error, "unchanged but for its model")
+        return body | {"model": model}
 
-    def warn_of(self, error: Exception) -> None:
+    def warn_of(self, error: Exception, how: str = "unchanged") -> None:
         """Logs that a request went unchanged, the first time only."""
         if not self._has_warned:
             self._has_warned = True
             cause = str(error) if isinstance(error, UrusillaError) else type(error).__name__
-            _logger.warning("A request was sent unchanged (%s).", redaction.mask_text(cause)[0])
+            _logger.warning("A request was sent %s (%s).", how, redaction.mask_text(cause)[0])
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """The transforms that need no format. The audit, a study and an app all run the same ones."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from urusilla_core.chat import Message, Request
+from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.caching import MARK
 from urusilla_core.chat.types import (
     EFFORT,
@@ -30,6 +30,8 @@ class Notes:
 
 
 Transform = Callable[[Request, Notes], Request]
+
+_MARKS = (MARK, "prompt_cache_breakpoint")  # Claude's, and OpenAI's
 
 
 # Only these keywords hold schemas. Under any other, such as `enum` or `default`, all is data.
@@ -55,10 +57,12 @@ def is_bound(request: Request) -> bool:
 
 def _saying(message: Message, text: str) -> Message:
     """With this text alone, and any cache mark that its parts had."""
-    marked = [part for part in message.parts if part.get(MARK)]
-    if not marked:
-        return replace(message, content=text)
-    return replace(message, content=[{"type": "text", "text": text, MARK: marked[-1][MARK]}])
+    marks = _marks_of(message.parts)
+    return replace(message, content=[{"type": "text", "text": text, **marks}] if marks else text)
+
+
+def _marks_of(parts: Iterable[Body]) -> Body:
+    return {name: part[name] for part in parts for name in _MARKS if part.get(name)}
 
 
 def _is_on_the_server(request: Request) -> bool:
@@ -79,10 +83,7 @@ class ReplaceSystemPrompt:
             return replace(request, messages=(Message("system", self.text), *request.messages))
         if not rest:  # a request's only message is its prompt
             return request
-        new = _saying(first, self.text)
-        if isinstance(first.content, list):
-            new = replace(new, content=new.parts)
-        return replace(request, messages=(new, *rest))
+        return replace(request, messages=(_saying(first, self.text), *rest))
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class MoveLines:
             if any(start in message.text for start in self.starts):
                 messages[index] = self._without_them(message, moved)
         if not moved:
+            if messages[-1].text.lstrip().startswith(self.starts):  # by an outer wrapper
+                notes.moved = messages[-1]
             return request
         # Not a system message, which gateways and some providers take back to the start.
         notes.moved = Message("user", "\n".join(moved))
@@ -124,9 +127,7 @@ class MoveLines:
         if not isinstance(rest.content, list):
             return rest
         parts = [part for part in rest.content if not is_blank(part)]
-        for part in filter(is_blank, rest.content):
-            if part.get(MARK):
-                parts[-1] = {MARK: part[MARK]} | parts[-1]
+        parts[-1] = _marks_of(filter(is_blank, rest.content)) | parts[-1]
         return replace(rest, content=parts)
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import importlib.util
 import json
 import os
 import sys
@@ -25,11 +26,12 @@ if __name__ == "sitecustomize":
     try:
         _record()
     except Exception as error:
-        print(
-            f"urusilla-lab: {sys.executable} is not recorded ({error}). It needs urusilla-core "
-            "installed.",
-            file=sys.stderr,
-        )
+        # Any other Python cannot make a call that we see, and its output may be a tool's result.
+        if any(map(importlib.util.find_spec, ("httpx", "httpx2"))):
+            hint = " It needs urusilla-core installed." if isinstance(error, ImportError) else ""
+            print(
+                f"urusilla-lab is not set up in {sys.executable}: {error}.{hint}", file=sys.stderr
+            )
     _ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)
