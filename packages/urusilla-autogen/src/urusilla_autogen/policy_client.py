@@ -11,6 +11,7 @@ from autogen_core.models import (
     LLMMessage,
     ModelInfo,
     RequestUsage,
+    SystemMessage,
 )
 from pydantic import BaseModel
 
@@ -85,7 +86,10 @@ class PolicyClient(ChatCompletionClient, Component[PolicyClientConfig]):
         client = self._wrapped
         while isinstance(client, PolicyClient):
             client = client._wrapped
-        if hook.can_rewrite(client):
+        # A client may join system messages, of which `system` replaces only the first.
+        has_two = len(messages) > 1 and isinstance(messages[1], SystemMessage)
+        is_too_late = has_two and any(each.system for each in self._applied.policy.settings.each())
+        if hook.can_rewrite(client) and not is_too_late:
             return messages, options
 
         def read() -> Request:
