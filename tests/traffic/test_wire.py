@@ -323,8 +323,12 @@ def test_autogens_second_system_message_outlives_a_new_prompt(provider, hosted, 
     from autogen_ext.models.cache import ChatCompletionCache
 
     client = frameworks_client("autogen", provider)
-    policy = Policy(system=f"Time: 1\n{LONG}", move_lines=["Time:"], cache="5m", model="claude-opus-5")
-    client = urusilla_autogen.with_policy(ChatCompletionCache(client) if is_cached else client, policy)
+    policy = Policy(
+        system=f"Time: 1\n{LONG}", move_lines=["Time:"], cache="5m", model="claude-opus-5"
+    )
+    client = urusilla_autogen.with_policy(
+        ChatCompletionCache(client) if is_cached else client, policy
+    )
     prompts = [SystemMessage(content=text) for text in ("Old.", "Ann likes tea.")]
     with record("log.jsonl"):
         asyncio.run(client.create([*prompts, UserMessage(content="Hello.", source="user")]))

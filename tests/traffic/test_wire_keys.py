@@ -56,7 +56,9 @@ def test_every_key_at_once_keeps_the_dialect_and_the_fields_that_it_does_not_kno
     body = BODIES[dialect]()
     kept, sent = copy.deepcopy(body), Policy(**EVERY_KEY).apply(body)
     assert (body, sent.keys(), sent["future"]) == (kept, body.keys(), body["future"])
-    prompt = [(each.role, each.text) for each in accepted(dialect, sent) if each.role != "assistant"]
+    prompt = [
+        (each.role, each.text) for each in accepted(dialect, sent) if each.role != "assistant"
+    ]
     (_, definition), *rest = prompt
     assert ("look" in definition, "Its id." in definition) == (True, False)
     assert rest == [
@@ -164,7 +166,8 @@ def test_a_moved_clock_saves_most_of_the_bill(dialect):
     "body",
     [
         bodies.anthropic("Time: 1"),
-        bodies.anthropic("Time: 1\nHi.") | {"messages": [said("user", "?"), said("assistant", "{")]},
+        bodies.anthropic("Time: 1\nHi.")
+        | {"messages": [said("user", "?"), said("assistant", "{")]},
         bodies.responses("Time: 1\nHi.") | {"previous_response_id": "r"},
     ],
     ids=["the whole prompt", "a reply that is begun", "a history on the server"],
@@ -213,7 +216,9 @@ def test_an_agents_keys_take_the_place_of_the_others():
     own = {"model": "gpt-5", "format": "as-is"}
     policy, body = Policy(model="gpt-5-nano", format="csv", agents={"planner": own}), bodies.chat()
     assert policy.apply(body, agent="planner") == body
-    assert policy.apply(body, agent="worker") == Policy(model="gpt-5-nano", format="csv").apply(body)
+    assert policy.apply(body, agent="worker") == Policy(model="gpt-5-nano", format="csv").apply(
+        body
+    )
 
 
 def test_teaching_that_is_never_sent_loads_with_a_warning(caplog):

@@ -14,10 +14,16 @@ from pathlib import Path
 from urusilla_core.base.errors import InputError
 from urusilla_core.runtime import startup
 from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.runtime.recording import FAILURE_FORMAT, TRAFFIC_FORMAT, append_line
+from urusilla_core.runtime.recording import (
+    FAILURE_FORMAT,
+    OUTCOME_FORMAT,
+    TRAFFIC_FORMAT,
+    append_line,
+)
 from urusilla_core.runtime.rollout import AppliedPolicy
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_COUNTED = (TRAFFIC_FORMAT, FAILURE_FORMAT, OUTCOME_FORMAT, '"side":')
 _HEAD_BYTES = 2000  # of a line, where its labels stand
 
 
@@ -46,19 +52,27 @@ def run_recorded(arguments: Namespace) -> tuple[int, list[str]]:
 
 
 def _run(program: list[str], environment: dict[str, str]) -> int:
-    try:
-        child = subprocess.Popen(program, env=environment, close_fds=False)
-    except OSError as error:
-        raise InputError(f"Cannot run {program[0]}: {error.strerror}.") from None
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
-        if not (signal.Signals(number).name in _PASSED_ON[:2] and _is_in_the_foreground()):
+        if not child:
+            early.append(number)
+        elif not (signal.Signals(number).name in _PASSED_ON[:2] and _is_in_the_foreground()):
             child.send_signal(number)
 
     numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-    handlers = {number: signal.signal(number, pass_on) for number in numbers}
+    # One that is ignored, as under nohup, stays so for the program.
+    handlers = {
+        n: signal.signal(n, pass_on) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
+    }
     try:
+        child = subprocess.Popen(program, env=environment, close_fds=False)
+        for number in early:
+            child.send_signal(number)
         return child.wait()
+    except OSError as error:
+        raise InputError(f"Cannot run {program[0]}: {error.strerror}.") from None
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
@@ -81,16 +95,16 @@ def _count_new_lines(log: Path, before: os.stat_result) -> Counter[str]:
             file.seek(before.st_size)
         for line in file:
             head = line[:_HEAD_BYTES].decode(errors="replace")
-            counts.update(
-                mark
-                for mark in (TRAFFIC_FORMAT, FAILURE_FORMAT, '"side":')
-                if mark in head[: head.find('"model":')]
-            )
+            labels = head.partition('"model":')[0]
+            counts.update(mark for mark in _COUNTED if mark in labels)
     return counts
 
 
 def _summary(log: Path, counts: Counter[str], share: float | None) -> Iterator[str]:
     calls, failed = counts[TRAFFIC_FORMAT], counts[FAILURE_FORMAT]
+    if counts[OUTCOME_FORMAT] and not (calls or failed):
+        yield f"Recorded {counts[OUTCOME_FORMAT]:,} outcome(s) to {log}."
+        return
     if not (calls or failed):
         yield (
             f"No model call was recorded to {log}. A call is seen if a Python process that has "

@@ -5,12 +5,13 @@ any fault of ours.
 
 import contextlib
 import json
+import os
 import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -33,7 +34,7 @@ _LAST_EVENTS = (b"data: [DONE]", b'"message_stop"}')
 _PAUSE_S = 0.01
 
 _in_use: list[AppliedPolicy] = []
-_streams: "WeakValueDictionary[int, _Exchange]" = WeakValueDictionary()
+_streams: set["_Exchange"] = set()
 # Each tells whether its framework is making this call, outside the methods that it wraps.
 call_finders: list[Callable[[], ModelCall | None]] = []
 
@@ -51,9 +52,8 @@ def recording_of(framework: str | None, path: str | Path) -> Iterator[Recording]
             yield opened
         finally:
             if recording.is_the_last(opened):
-                for held in _streams.valuerefs():  # which the app dropped half read
-                    if exchange := held():
-                        exchange.finish()
+                for exchange in _streams.copy():  # which the app still holds, half read
+                    exchange.finish()
 
 
 @contextlib.contextmanager
@@ -166,6 +166,7 @@ class _Exchange:
         self._chunks: list[bytes] = []
         self._is_waiting = False  # for the next chunk
         self._is_finished = False
+        self._process = os.getpid()  # a forked child leaves this call to its parent
         call = now.call or next(filter(None, (find() for find in call_finders)), None)
         if call:
             call.is_covered = True
@@ -247,7 +248,8 @@ class _Exchange:
                 self._chunks.append(response.content)
                 self.finish(is_whole=True)
             elif recording.is_open():
-                _streams[id(self)] = self
+                _streams.add(self)
+                weakref.finalize(response, self.finish)
                 self._overhear(response)
         return response
 
@@ -296,7 +298,8 @@ class _Exchange:
         return chunk
 
     def finish(self, failure: str | None = None, *, is_whole: bool = False) -> None:
-        if self._is_finished or not recording.is_open():
+        _streams.discard(self)
+        if self._is_finished or self._process != os.getpid():
             return
         self._is_finished = True
         size = len(self.to_send.content) + sum(map(len, self._chunks))
