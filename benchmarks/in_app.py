@@ -5,32 +5,44 @@ python benchmarks/in_app.py AIRLINE_FOLDER
 It needs the tokenizer in the cache (`urusilla-lab fetch`).
 """
 
+import asyncio
 import contextlib
+import gc
+import itertools
 import json
+import multiprocessing
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import openai
-from urusilla_core.runtime.http_tap import Taps
+import httpx
 
-from urusilla_core import Policy
+from urusilla_core import Policy, record, use
 from urusilla_core.base import tokens
-from urusilla_core.runtime import recording
 
 POLICIES = {
     "shortest": {"format": "shortest"},
     "shortest, short definitions": {"format": "shortest", "tool_definitions": "short"},
 }
+IN_AN_APP = {
+    "recording": None,
+    "recording, cache": Policy(cache="5m"),
+    "recording, cache, shortest, short definitions": Policy(
+        cache="5m", format="shortest", tool_definitions="short"
+    ),
+}
+URL = "http://127.0.0.1:1/v1/chat/completions"
+USAGE = {"prompt_tokens": 1, "completion_tokens": 1}
 
 
 def airline_calls(folder: Path) -> list[tuple[dict, dict]]:
     """Each request's body, with its reply."""
     tools = json.loads((folder / "tools.constructed.json").read_text())
     return [
-        ({"model": "gpt-4o", "messages": record["traj"][:turn], "tools": tools}, message)
+        ({"model": "claude-sonnet-4-5", "messages": record["traj"][:turn], "tools": tools}, message)
         for record in json.loads((folder / "gpt-4o-airline.json").read_text())
         for turn, message in enumerate(record["traj"])
         if message["role"] == "assistant"
@@ -62,30 +74,67 @@ def policies(bodies: list[dict]) -> None:
         print(f"{name}: saves {saved:.1%} of the input, for {added:.2f} ms a call")
 
 
-def recorder(calls: list[tuple[dict, dict]]) -> None:
-    """The SDK's own HTTP client answers from memory, so that only our work is timed."""
-    sdk = openai.OpenAI(base_url="http://127.0.0.1:1/v1", api_key="unused")
-    http = sdk._client
-    library = sys.modules[type(http.build_request("GET", "/")).__module__.partition(".")[0]]
-    usage = {"prompt_tokens": 1, "completion_tokens": 1}
-    exchanges = [
-        (
-            http.build_request("POST", "/v1/chat/completions", json=body),
-            library.Response(200, json={"choices": [{"message": reply}], "usage": usage}),
-        )
-        for body, reply in calls
+@contextlib.contextmanager
+def hooked(policy: Policy | None, calls: int) -> Iterator[None]:
+    applying = use(policy) if policy else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as scratch:
+        with record(Path(scratch, "log")) as recording, applying:
+            yield
+        assert recording.calls == calls
+
+
+def answering(replies: Iterable[dict]) -> httpx.MockTransport:
+    """From memory, so that only our work is timed."""
+    bodies = (json.dumps({"choices": [{"message": each}], "usage": USAGE}) for each in replies)
+    contents = itertools.cycle(list(bodies))
+    return httpx.MockTransport(lambda _: httpx.Response(200, content=next(contents)))
+
+
+def each_call(name: str, calls: list[tuple[dict, dict]]) -> None:
+    http = httpx.Client(transport=answering(reply for _, reply in calls))
+    requests = [http.build_request("POST", URL, json=body) for body, _ in calls]
+    bare = milliseconds_each(http.send, requests)
+    with hooked(IN_AN_APP[name], len(calls)):
+        added = milliseconds_each(http.send, requests) - bare
+    print(f"{name}: adds {added:.2f} ms a call")
+
+
+async def large_result(name: str, calls: list[tuple[dict, dict]]) -> None:
+    body, reply = next(each for each in calls if each[0]["messages"][-1]["role"] == "tool")
+    rows = [
+        {"id": n, "user": f"user{n}", "password": f"pw{n}", "kg": n / 2} for n in range(135_000)
     ]
-    http.send = lambda _, reply: reply
-    taps = Taps("bench", lambda: "agent")
-    with tempfile.TemporaryDirectory() as scratch, contextlib.closing(taps):
-        with recording.recording(Path(scratch, "log"), "bench", lambda _: None) as opened:
-            taps.call_on(type("Client", (), {"_client": sdk}))
-            added = milliseconds_each(lambda each: http.send(each[0], reply=each[1]), exchanges)
-        assert opened.calls == len(calls)
-    print(f"recording: {added:.2f} ms a call")
+    *history, last = body["messages"]
+    body = body | {"messages": [*history, last | {"content": json.dumps(rows)}]}
+    http = httpx.AsyncClient(transport=answering([reply]))
+    request, longest = http.build_request("POST", URL, json=body), 0.0
+    with hooked(IN_AN_APP[name], 1):
+        started, before = time.perf_counter(), time.thread_time()
+        await http.send(request)
+        added = time.thread_time() - before
+        while threading.active_count() > 1:
+            asleep = time.perf_counter()
+            await asyncio.sleep(0.001)
+            longest = max(longest, time.perf_counter() - asleep)
+    print(
+        f"{name}: adds {added:.2f} s to a call of {len(request.content) / 1e6:.0f} MB. It is written "
+        f"after {time.perf_counter() - started:.1f} s, and the loop waits {longest:.2f} s at most"
+    )
+
+
+def in_an_app(name: str, calls: list[tuple[dict, dict]]) -> None:
+    each_call(name, calls)
+    asyncio.run(large_result(name, calls))
 
 
 if __name__ == "__main__":
     airline = airline_calls(Path(sys.argv[1]))
+    gc.freeze()  # the calls that are held here are no app's
+    for setting in IN_AN_APP:
+        # In a process of its own, which remembers no text that another has masked.
+        process = multiprocessing.get_context("fork").Process(
+            target=in_an_app, args=(setting, airline)
+        )
+        process.start()
+        process.join()
     policies([body for body, _ in airline])
-    recorder(airline)

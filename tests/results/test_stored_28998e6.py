@@ -100,7 +100,7 @@ def test_a_stored_rollout_gives_every_key_of_its_stored_audit(cli, framework, da
     assert keys(old) - keys(new) == set()
     for key in ("format", "calls", "conversations", "tokens", "reported", "never_called"):
         assert holds(new[key], old[key]), key
-    assert new["cost"]["total"] == old["cost"]["total"]
+    assert round(new["cost"]["total"], 6) == old["cost"]["total"]  # which was rounded so
     assert new["applied"]["input_tokens_saved"] == old["applied"]["input_tokens_saved"] > 0
 
 

@@ -90,9 +90,9 @@ def test_a_task_that_is_dropped_leaves_anothers_conversation_alone(post):
 
 def test_a_retry_sends_the_same_bytes_and_is_one_call(provider):
     provider.script = lambda r: error(429, retry_after_ms=1) if r.number == 1 else "Hi."
-    with record("log.jsonl") as recording, use(Policy(format="csv", teaching="Rows are CSV.")):
-        with sdks.client("chat", provider.origin, max_retries=1) as sdk:
-            sdks.create(sdk, bodies.chat())
+    sdk = sdks.client("chat", provider.origin, max_retries=1)
+    with sdk, record("log.jsonl") as recording, use(Policy(format="csv", teaching="Rows are CSV.")):
+        sdks.create(sdk, bodies.chat())
     first, second = provider.requests
     assert (first.raw, first.raw.count(b"Rows are CSV.")) == (second.raw, 1)
     assert (recording.calls, recording.failed) == (1, 1)
@@ -144,9 +144,9 @@ def test_a_compressed_reply_is_read_by_both(stream):
         return httpx.Response(200, headers={"Content-Encoding": "gzip"}, content=pieces)
 
     http = httpx.Client(transport=httpx.MockTransport(serve), base_url="http://127.0.0.1:1")
-    with record("log.jsonl"):
-        with http.stream("POST", "/chat/completions", json=saying("?") | {"stream": stream}) as got:
-            assert "".join(got.iter_text()) == reply
+    body = saying("Hello.") | {"stream": stream}
+    with record("log.jsonl"), http.stream("POST", "/chat/completions", json=body) as response:
+        assert "".join(response.iter_text()) == reply
     assert lines()[0]["reply"]["content"] == "Grüß dich."
 
 

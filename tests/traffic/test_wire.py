@@ -103,10 +103,10 @@ def test_other_traffic_is_neither_changed_nor_recorded(provider, library, caplog
         ("/v1/embeddings", {"model": "m", "input": ROWS}),
         ("/agents/invoke", {"model": "m", "messages": chat, "max_tokens": 1}),
     ]
-    with record("log.jsonl") as recording, use(Policy(format="csv", system="New.", model="x")):
-        with library.Client(base_url=provider.origin) as http:
-            for path, body in others:
-                assert http.post(path, content=json.dumps(body, indent=1)).json() == {"ok": True}
+    http, policy = library.Client(base_url=provider.origin), Policy(format="csv", model="other")
+    with http, record("log.jsonl") as recording, use(policy):
+        for path, body in others:
+            assert http.post(path, content=json.dumps(body, indent=1)).json() == {"ok": True}
     assert [each.raw.decode() for each in provider.requests] == [
         json.dumps(body, indent=1) for _, body in others
     ]
@@ -180,14 +180,14 @@ def test_a_rollout_whose_first_calls_are_refused_and_rated_later_is_worse(provid
         return error(400) if is_refused else "Done."
 
     provider.script, outcomes = refusing, {}
-    with record("log.jsonl"), use(Policy(model="gpt-5-mini"), share=0.5):
-        with sdks.client("chat", provider.origin) as sdk:
-            for ticket in range(60):
-                with conversation(ticket):
-                    try:
-                        outcomes[ticket] = bool(sdks.create(sdk, HELLO))
-                    except openai.BadRequestError:
-                        outcomes[ticket] = False
+    sdk = sdks.client("chat", provider.origin)
+    with sdk, record("log.jsonl"), use(Policy(model="gpt-5-mini"), share=0.5):
+        for ticket in range(60):
+            with conversation(ticket):
+                try:
+                    outcomes[ticket] = bool(sdks.create(sdk, HELLO))
+                except openai.BadRequestError:
+                    outcomes[ticket] = False
     with record("log.jsonl"):
         for ticket, success in outcomes.items():
             with conversation(ticket) as rated:
