@@ -11,9 +11,10 @@ import urusilla_core
 from support.agents import TOOLS, said, support
 from support.apps import write_log
 from urusilla_core.chat import Usage
-from urusilla_core.chat.billing import Bill, read_bill, read_prices
+from urusilla_core.chat.billing import Bill, read_bill
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.running.journal.index import bill_of
+from urusilla_core.traffic.price_list import PriceList
 
 CLAUDE = "input=3,cached_input=0.3,cache_write=3.75,output=15"
 RULES = "Follow the rules. " * 400
@@ -43,7 +44,7 @@ def conversation(usage):
 def test_a_cache_that_only_the_total_counts_costs_the_same_in_a_study_and_an_audit():
     usage = {"prompt_tokens": 10_000, "completion_tokens": 100, "total_tokens": 18_100}
     usage["cache_read_input_tokens"] = 8000
-    reply, tariff = Settled(1, "reply", "openai", text="x", usage=usage), read_prices(CLAUDE)
+    reply, tariff = Settled(1, "reply", "openai", text="x", usage=usage), PriceList(CLAUDE).for_all
     assert tariff.tariff(Decimal).cost(bill_of(reply)) == Decimal("0.0339")
     assert audit([record([said("user", "Hi")], usage)])["cost"]["total"] == 0.0339
     assert tariff.tariff(Decimal).cost(bill_of(reply, version=2)) == Decimal("0.1299")
@@ -70,7 +71,7 @@ def test_each_model_has_a_cache_of_its_own(models, cached):
 
 @given(price_lists, counts, counts, counts, counts)
 def test_no_call_costs_more_than_its_reservation(prices, fresh, cached, written, output):
-    tariff, prompt = read_prices(prices).tariff(Decimal), fresh + cached + written
+    tariff, prompt = PriceList(prices).for_all.tariff(Decimal), fresh + cached + written
     cost = tariff.cost(Bill(prompt, output, cached, written))
     assert 0 <= cost <= tariff.worst_cost(prompt, output)
 

@@ -26,7 +26,12 @@ def billed(calls, name="log.jsonl", *, apart=5, policy=None, dialect="chat", ans
         provider.now += apart(number) if callable(apart) else apart
         response = provider.exchange(hosted.PATHS[dialect], body)
         records.append(
-            {"timestamp": START + provider.now, "agent": agent, "request": body, "response": response}
+            {
+                "timestamp": START + provider.now,
+                "agent": agent,
+                "request": body,
+                "response": response,
+            }
         )
     assert provider.refused == []
     return write_log(Path(name), records), provider
@@ -67,7 +72,7 @@ def team(name="team.jsonl", **options):
         prompt = f"You are specialist {n}. {RULES}"
         bodies = lookups(model, 2, 3, lambda prompt=prompt: prompt, tools=tools, first=2 * n)
         calls.append([(agent, body) for body in bodies])
-    calls.append([("planner", body) for body in lookups("gpt-5", 2, 1, first=99)])
+    calls.append([("planner", body) for body in lookups("gpt-5", 2, 1, tools=tools, first=99)])
     Random(0).shuffle(calls)
 
     def answer(request):

@@ -12,6 +12,7 @@ from urusilla_core import InputError
 from urusilla_core.base import canonical, tokens
 from urusilla_core.formats import render
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.priced import priced_calls
 from urusilla_core.traffic.readers import Logs
 
@@ -67,9 +68,11 @@ def test_what_a_source_lacks_is_said_and_never_counted_as_zero(data, cli):
         "prompt_tokens": 150,
         "completion_tokens": 27,
         "cached_tokens": 48,
+        "definition_tokens": 35,
+        "our_definition_tokens": 40,
     }
     assert urusilla_core.audit(state)["reported"]["prompt_tokens"] is None
-    assert "which lack system prompts" in cli("audit", state).out
+    assert "which lack system prompts" in cli("audit", state, "--details").out
     batch = sorted((data / "traffic").glob("openai_batch*"), reverse=True)
     assert urusilla_core.audit(*batch)["reported"]["calls"] == 2
 
@@ -159,8 +162,9 @@ def test_when_format_is_not_the_problem_the_audit_names_what_is(tmp_path, cli, b
     record = chat(1) | {"agent": "<img src=x>\x1b[2J"}
     record["messages"][0]["content"] = "Follow every rule. " * 2000
     done = cli("audit", write_log(tmp_path / "log", [record]), "--html", "audit.html")
-    assert done.out.startswith("Format is not your problem")
-    assert ("goes to system prompts" in done.out, "\x1b" in done.out) == (True, False)
+    shown = " ".join(done.out.split())
+    assert "would save much. The largest share goes to system prompts" in shown
+    assert "\x1b" not in shown + cli("audit", "log", "--details").out
     with browse(tmp_path / "audit.html") as page:
         assert "<img src=x>" in page.inner_text("main")
 
@@ -219,5 +223,5 @@ def test_a_damaged_record_costs_only_itself(real_records, tmp_path_factory, draw
         )
         node[drawn.draw(st.sampled_from(sorted(node)))] = drawn.draw(junk)
     log = write_log(tmp_path_factory.mktemp("fuzz") / "log", [*records, drawn.draw(junk), chat(7)])
-    calls = [each.call for each in priced_calls(Logs([log]), Meter(), None, finds_data=True)]
+    calls = [each.call for each in priced_calls(Logs([log]), Meter(), PriceList(), finds_data=True)]
     assert any("customer 7" in call.request.messages[-1].text for call in calls)

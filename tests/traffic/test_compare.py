@@ -21,6 +21,7 @@ from urusilla_core.api.logs import open_logs
 from urusilla_core.traffic.comparison.sides import tally
 from urusilla_core.traffic.comparison.statistics import judge
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PriceList
 
 POLICY = Policy(format="csv")
 
@@ -160,23 +161,23 @@ def log(name, count=400, tokens=1000, success=lambda n: True, **fields):
 
 
 @pytest.mark.parametrize(
-    ("after", "verdict", "first_line"),
+    ("after", "verdict", "words"),
     [
-        ({"tokens": 800}, "better", "Better. "),
-        ({"tokens": 1200}, "worse", "Worse. "),
+        ({"tokens": 800}, "better", "Better: keep the change."),
+        ({"tokens": 1200}, "worse", "Worse: undo the change."),
         ({"tokens": 500, "success": lambda n: n % 10 > 0}, "worse", "changed by -10.0 points"),
-        ({"tokens": 500, "count": 20}, "unclear", "Unclear. "),
+        ({"tokens": 500, "count": 20}, "unclear", "cheaper, but success is not yet shown"),
         ({"tokens": 800, "success": lambda n: n % 2 > 0 or None}, "unclear", "could hide failures"),
         ({"tokens": 800, "success": lambda n: False}, "worse", "-100.0 points"),
     ],
 )
-def test_verdicts(cli, after, verdict, first_line):
+def test_verdicts(cli, after, verdict, words):
     logs = log("before"), log("after", **after)
     assert urusilla_core.compare(*logs)["verdict"] == verdict
-    lines = cli("compare", *logs).out.splitlines()
-    assert first_line in lines[0]
-    assert "not randomised" in lines[1]
-    assert "urusilla-lab " in lines[-1]
+    shown = " ".join(cli("compare", *logs).out.split())
+    assert shown.startswith(verdict.capitalize())
+    assert words in shown
+    assert "not randomised" in shown
 
 
 def test_without_outcomes_only_cost_is_judged_and_the_first_line_says_so(cli):
@@ -220,7 +221,13 @@ def test_max_growth_guards_a_build_and_the_change_is_named(cli):
     assert cli("compare", *logs, "--max-growth", 500).status == 0
     done = cli("compare", *logs, "--max-growth", 5, "--json")
     assert (done.status, "over --max-growth 5" in done.err) == (1, True)
-    named = [(each["kind"], each["name"]) for each in json.loads(done.out)["changes"]]
+    changes = json.loads(done.out)["changes"]
+    grown = [
+        sum(c["after"] - c["before"] for c in changes if c["kind"] == kind)
+        for kind in ("agent", "part")
+    ]
+    assert grown[0] == pytest.approx(grown[1], abs=0.2)
+    named = [(each["kind"], each["name"]) for each in changes if each["after"] != each["before"]]
     assert named == [("agent", "shop"), ("part", "tools' results"), ("tool", "get_orders")]
 
 
@@ -231,7 +238,7 @@ def test_empty_one_sided_and_unrelated_logs(cli):
     assert "only one side" in cli("compare", log("b", side="policy")).err
     other = log("d", tokens=100, agent="poet", messages=[said("user", "A poem, please.")])
     assert cli("compare", log("c", agent="shop"), other).out.startswith(
-        "Unclear. These logs seem to be of two"
+        "Unclear: hold. These logs seem to be of two"
     )
 
 
@@ -248,7 +255,7 @@ def test_the_airline_agent_against_itself(data):
     assert counts == [100, calls, sum(each["reward"] for each in even)]
 
     logs = open_logs(AIRLINE, AIRLINE_TOOLS, None)
-    spent, rng = tally(logs, Meter(), None, by_conversation=False).conversations, Random(0)
+    spent, rng = tally(logs, Meter(), PriceList(), by_conversation=False).conversations, Random(0)
     for stage in ("as logged", "unpaired", "without outcomes"):
         verdicts = Counter()
         for _ in range(1000):
@@ -312,7 +319,7 @@ def test_each_model_needs_its_own_prices(cli):
     logs = log("a", model="big-2026-01-05"), log("b", tokens=1100, model="mini")
     price = "input=2,output=0"
     assert urusilla_core.compare(*logs, price=price)["unclear_because"] == "other-model"
-    assert "--price-after" in cli("compare", *logs, "--price", price).out.splitlines()[-1]
+    assert "add --price MODEL:" in cli("compare", *logs, "--price", price).out
     found = urusilla_core.compare(*logs, price=price, price_after="input=0.2,output=0")
     assert (found["verdict"], round(found["saving_percent"])) == ("better", 89)
     same = urusilla_core.compare(logs[0], log("c", tokens=800, model="big"), price=price)

@@ -89,7 +89,8 @@ def test_what_is_no_call_is_not_counted_and_a_message_left_over_is_named(cli):
     example = [said("user", "An example."), said("assistant", "Its answer.", weight=0)]
     assert counts([{"messages": [*example, *support(n)[1:3]]} for n in (1, 2)]) == (2, 2)
     assert counts([{"messages": support(1)[:4], "tools": json.dumps(TOOLS)}]) == (1, 1)
-    assert "1 conversation(s) end in a message that has no reply" in cli("audit", "log.jsonl").out
+    shown = cli("audit", "log.jsonl", "--details").out
+    assert "1 conversation(s) end in a message that has no reply" in shown
 
 
 def test_rows_as_a_result_and_a_legacy_call_as_a_reply_are_read_as_they_were_meant():

@@ -52,6 +52,10 @@ def test_every_sample_gives_its_expected_reading(data, subtests):
 NAMED = {"calls": 3, "tools": 2, "agent": "support", "input_tokens": 987, "cached_tokens": 384}
 
 
+def test_langfuses_langchain_handler_reads_like_the_other_exports(data):
+    check(data / "field/langfuse-langchain.otlp.json", NAMED)
+
+
 def console_spans(name):
     resources = json.loads((LOGS / name).read_text())["resourceSpans"]
     return [
@@ -152,7 +156,7 @@ def test_a_gap_between_our_count_and_the_providers_is_a_warning(data):
     ours = urusilla_core.audit(write_log(Path("log"), [chat(1)]))["input_tokens"]
     assert urusilla_core.audit(write_log(Path("log"), [billed(ours + 30)]))["warnings"] == []
     (warning,) = urusilla_core.audit(write_log(Path("log"), [billed(2 * ours)]))["warnings"]
-    assert "Something is missing from the log" in warning
+    assert "The log lacks something" in warning
 
 
 def test_a_copy_of_a_log_is_counted_once_and_a_repeated_call_twice():
@@ -170,7 +174,10 @@ def test_an_unknown_shape_is_named_and_no_name_forges_a_line(cli):
     assert "the keys: prompt, completion\\nForged" in refusal
     assert '{"messages": [' in refusal
     write_log(Path("log"), [chat(1) | {"agent": "a\nForged"}])
-    for command in (["audit", "log"], ["init", "study", "--from", "log", "--agent", "x"]):
+    for command in (
+        ["audit", "log", "--details"],
+        ["init", "study", "--from", "log", "--agent", "x"],
+    ):
         done = cli(*command)
         assert "a\\nForged" in done.out + done.err
 

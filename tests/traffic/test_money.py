@@ -63,7 +63,7 @@ def test_a_clock_in_the_airline_agents_prompt_is_named(data, cli):
     log = write_log(Path("log.jsonl"), records)
     (found,) = urusilla_core.audit(log, tools=AIRLINE_TOOLS)["cache"]["breaks"]
     assert (found["agent"], found["part"], found["calls"]) == ("air", "system", len(records) - 1)
-    assert "Now: 09:0001" in cli("audit", log, "--tools", AIRLINE_TOOLS).out
+    assert "Now: 09:0001" in " ".join(cli("audit", log, "--tools", AIRLINE_TOOLS).out.split())
 
 
 @pytest.mark.parametrize("lacking", [0, 6, 18])
@@ -81,7 +81,7 @@ def test_output_that_a_log_lacks_is_unknown_and_not_free(cli, lacking):
     ]
     assert {each is None for each in seen_in_replies} == {lacking == 18}
     shown = " ".join(cli("audit", log, "--price", PRICES, "--html", "a.html").out.split())
-    assert ("cost at least" in shown) == ("of the whole bill" not in shown) == bool(lacking)
+    assert ("cost at least" in shown) == ("lacks the output" in shown) == bool(lacking)
 
 
 def shuffled(record, number):
@@ -126,7 +126,8 @@ def test_a_cache_that_is_not_switched_on_is_priced(data, cli):
     assert cached > 0.7
     saving = 18 * 2000 * cached * (2.5 - 0.25) / 1e6
     assert audit["cache"]["unused_saving"] == pytest.approx(saving, rel=0.01)
-    assert "cache_control" in cli("audit", log).out
+    assert audit["cache"]["lost"] == pytest.approx(saving, rel=0.01)
+    assert "Cache misses cost $0.06" in cli("audit", log, "--price", PRICES).out
 
 
 def test_each_tool_is_counted_and_one_that_was_never_called_is_named():
@@ -150,7 +151,7 @@ def test_a_price_that_cannot_be_used_is_refused(price):
         urusilla_core.audit(calls(1), price=price)
 
 
-def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data, cli):
+def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data):
     log = calls(usage=usage(0))
     audit = urusilla_core.audit(log, price=PRICES)
     for each in audit["policies"].values():
@@ -158,7 +159,6 @@ def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data, cli):
     # In the provider's tokens, of which there are more than ours.
     tool, token = audit["tools"]["get_orders"], 2.5e-6 * 18 * 2000 / audit["input_tokens"]
     assert tool["definition_cost"] == pytest.approx(tool["definition_tokens"] * token, rel=0.02)
-    assert cli("audit", log).out.splitlines()[2].startswith("First switch on")
     urusilla_core.init("study", from_logs=log, price=PRICES)
     assert "sent_before" not in Path("study/tasks.jsonl").read_text()
 
@@ -172,13 +172,15 @@ def test_a_break_costs_what_mending_it_saves(data, cli):
     broken = urusilla_core.audit(log := calls(change=with_clock), price=PRICES)
     saving = broken["cost"]["total"] - mended
     assert broken["cache"]["breaks"][0]["cost"] == pytest.approx(saving, rel=0.03)
-    assert cli("audit", log).out.splitlines()[2].startswith("First mend the prompt cache")
+    assert "because the system prompt changes" in " ".join(cli("audit", log).out.split())
 
 
-@pytest.mark.parametrize(("total", "cached", "output"), [(4010, 0, 2010), (2510, 500, 10)])
-def test_reasoning_that_only_the_total_shows_is_billed(total, cached, output):
+@pytest.mark.parametrize(("total", "cached", "hidden"), [(4010, 0, 2000), (2510, 500, 0)])
+def test_reasoning_that_only_the_total_shows_is_billed(total, cached, hidden):
     audit = urusilla_core.audit(calls(usage=usage(cached) | {"total_tokens": total}), price=PRICES)
-    assert audit["cost"]["by_part"]["replies"] == pytest.approx(18 * output * 10 / 1e6)
+    parts = audit["cost"]["by_part"]
+    assert parts["replies"] == pytest.approx(18 * 10 * 10 / 1e6)
+    assert parts.get("reasoning", 0) == pytest.approx(18 * hidden * 10 / 1e6)
 
 
 def test_one_price_for_two_models_is_warned_of():

@@ -62,7 +62,8 @@ def audit(
         text = audit_screen.policy_text(found, found.advice.ship)
         written = str(files.export(Path(write_policy), text, POLICY_MARK.encode()))
     source = [*found.logs, *_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
-    step = audit_screen.next_step(found, source, written)
+    own = [word for path in as_paths(policy) for word in _flags(policy=path)]
+    step = audit_screen.next_step(found, source, own, written)
     found = replace(found, next_command=step.command, next_purpose=step.words)
     if html:
         from urusilla_core.reporting import pages

@@ -53,7 +53,9 @@ def cache_rule(model: str | None, endpoint: str | None = None) -> CacheRule:
 
 
 def marks_on(message: Message) -> list[Any]:
-    holders = [message.extra, *(call.extra for call in message.tool_calls)]
+    if not (message.extra or message.tool_calls or isinstance(message.content, list)):
+        return []
+    holders = [message.extra, *[call.extra for call in message.tool_calls]]
     if isinstance(message.content, list):
         holders += message.content
     return [each[MARK] for each in holders if each.get(MARK)]

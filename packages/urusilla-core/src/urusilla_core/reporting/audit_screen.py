@@ -42,25 +42,26 @@ _WHERE_ELSE = {
     "reasoning": "Test a lower effort, with --try-effort.",
     "not_logged": "Record the app to see what it is.",
 }
+_SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
 _WORTH_SAYING = 0.05  # of the bill
 _MOST_WARNINGS, _LONGEST_WARNING = 2, 290
 
 
 def screen(audit: Audit) -> Card:
-    warnings = sorted(audit.warnings, key=lambda each: "--price" not in each)
+    warnings = [*sorted(audit.warnings, key=lambda each: "--price" not in each), *audit.skipped]
+    limits = list(_limits(audit))
+    room = 1 if len(limits) > 1 else _MOST_WARNINGS
     findings: list[Block] = [
         Text(_what_it_costs(audit), "lead"),
-        *texts(_limits(audit), "warning"),
-        *texts((clip(each, _LONGEST_WARNING) for each in warnings[:_MOST_WARNINGS]), "warning"),
+        *texts(limits, "warning"),
+        *texts((clip(each, _LONGEST_WARNING) for each in warnings[:room]), "warning"),
         *texts(_where_it_goes(audit), verbatim=True),
     ]
     advice = dict(_advice(audit))
     steps: list[Block] = [Facts(advice)] if advice else []
     if not (audit.advice.ship or audit.advice.test):
         steps.insert(0, Text(_nothing_to_try(audit)))
-    more = f"{counted(len(warnings) - _MOST_WARNINGS, 'more warning')} and " * (
-        len(warnings) > _MOST_WARNINGS
-    )
+    more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
     steps.append(
         Text(
             f"Savings are projected offline from this log. --details shows {more}every figure.",
@@ -72,30 +73,28 @@ def screen(audit: Audit) -> Card:
     return Card("verdict", [Card("", findings), Card(outcome, steps), step])
 
 
-def next_step(audit: Audit, source: list[str], written: str | None) -> Next:
+def next_step(audit: Audit, source: list[str], policies: list[str], written: str | None) -> Next:
     """`source` names the logs and how they were read, and `written` is the policy file."""
-    same = shlex.join(map(one_line, source))
+    same, again = (shlex.join(map(one_line, each)) for each in (source, source + policies))
     if written:
         command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
         return Next("Next, run your app with it", command)
     if audit.advice.ship:
-        return Next("Next", f"audit {same} --write-policy policy.toml")
+        return Next("Next", f"audit {again} --write-policy policy.toml")
     if audit.calls_lacking_definitions and "--tools" not in source:
-        return Next("Next, save your tool definitions as JSON", f"audit {same} --tools tools.json")
+        return Next("Next, save your tool definitions as JSON", f"audit {again} --tools tools.json")
     if unpriced := _unpriced(audit):
         models = [""] if UNNAMED in unpriced else [f"{name}:" for name in unpriced[:3]]
-        prices = (
-            shlex.quote(f"{model}input=IN,cached_input=CACHED,output=OUT") for model in models
-        )
-        command = f"audit {same} --price {' --price '.join(prices)}"
-        return Next("Next, put in your dollars per million tokens", command)
+        prices = shlex.join(word for model in models for word in ("--price", model + _SOME_PRICES))
+        words = "Next, with your own dollars per million tokens in place of these"
+        return Next(words, f"audit {again} {prices}")
     if audit.advice.test:
         return Next("Next, to test it on your model", f"init my-study --from {same}")
-    if (found := _smaller_model(audit)) and "--agent" not in source:
-        agent = [] if found[0] == UNNAMED else ["--agent", found[0]]
+    if found := _smaller_model(audit):
+        agent = [] if found[0] == UNNAMED or "--agent" in source else ["--agent", found[0]]
         flags = shlex.join([*agent, "--try-model", found[1]])
         return Next("Next, to test that model", f"init my-study --from {same} {flags}")
-    return Next("Next, for every figure", f"audit {same} --details")
+    return Next("Next, for every figure", f"audit {again} --details")
 
 
 def policy_text(audit: Audit, name: str) -> str:
@@ -105,12 +104,17 @@ def policy_text(audit: Audit, name: str) -> str:
     return "\n".join([POLICY_MARK, *comments, *table_lines(policy.settings), ""])
 
 
+def log_names(paths: list[str]) -> str:
+    """A long path is told by its end."""
+    return listed([each if len(each) <= 40 else f"…{each[-39:]}" for each in paths], 2)
+
+
 def _unpriced(audit: Audit) -> list[str]:
     return [name for name, each in audit.models.items() if not each.priced_by]
 
 
 def _what_it_costs(audit: Audit) -> str:
-    logs = listed([clip(each, 40) for each in audit.logs], 2)
+    logs = log_names(audit.logs)
     log = (
         f"{logs}: {counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
     )
@@ -127,6 +131,8 @@ def _limits(audit: Audit) -> Iterator[str]:
     if unpriced := _unpriced(audit):
         names = ["calls that name no model" if n == UNNAMED else clip(n, 40) for n in unpriced]
         yield f"There is no price for {listed(names, 3)}. Give one with --price."
+    if any("system prompts" in each.lacks for each in audit.sources.values()):
+        yield "This kind of log lacks the system prompts, so the input is undercounted."
     if not (cost := audit.cost):
         return
     if cost.calls_without_output:
@@ -138,8 +144,8 @@ def _limits(audit: Audit) -> Iterator[str]:
             f"The log has no {lacks}, so the cache's discount is projected. With no cache the bill "
             f"is {dollars(cost.without_cache)}."
         )
-    elif audit.cache.calls_without_times and audit.advice.ship:
-        yield "The log has no times. The cache saves only where calls come within five minutes."
+    elif audit.cache.calls_without_times and (audit.advice.ship or audit.cache.lost):
+        yield "The log has no times, so the cache is taken never to expire. A real one soon does."
 
 
 def bill_shares(audit: Audit) -> list[tuple[str, float]]:
@@ -165,6 +171,8 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         verb = "saved" if applied.input_tokens_saved >= 0 else "added"
         yield f"The policy in use {verb} {abs(applied.input_saving_percent):.0f}% of the input."
     if not (audit.cost and (whole := audit.cost.known)):
+        if (share := sum(e.input_cost_percent for e in audit.cache.breaks)) >= 100 * _WORTH_SAYING:
+            yield f"Cache misses are up to {share:.0f}% of that, because {_worst_break(audit)}."
         return
     dearest = []
     if (agent := next(iter(audit.agents))) != UNNAMED and (own := audit.agents[agent].cost):
@@ -174,14 +182,13 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         dearest.append(f"Dearest tool: {clip(name, 40)} ({spent / whole:.0%}).")
     yield from [" ".join(dearest)] if dearest else ()
     if (lost := audit.cache.lost or 0) >= _WORTH_SAYING * whole:
-        cause = _why_missed(audit)
-        yield f"Cache misses cost {dollars(lost)} ({lost / whole:.0%}), mostly because {cause}."
+        cause = next(iter(audit.cache.lost_by_cause))
+        is_located = cause == "changed-prefix" and audit.cache.breaks
+        why = _worst_break(audit) if is_located else MISS_CAUSES[cause]
+        yield f"Cache misses cost {dollars(lost)} ({lost / whole:.0%}), mostly because {why}."
 
 
-def _why_missed(audit: Audit) -> str:
-    cause = next(iter(audit.cache.lost_by_cause))
-    if cause != "changed-prefix" or not audit.cache.breaks:
-        return MISS_CAUSES[cause]
+def _worst_break(audit: Audit) -> str:
     worst = max(audit.cache.breaks, key=lambda each: each.input_cost_percent)
     return f'{worst.cause}, at "{worst.now}"'
 
@@ -226,6 +233,9 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
         elif policy.input_tokens_saved < 0:
             reason = "It takes more tokens."
         yield "Avoid", f"{_words(policy)}: {_worth(audit, policy)}. {reason}"
+    yours = [(name, each) for name, each in audit.policies.items() if each.is_yours]
+    if yours:
+        yield "Yours", " ".join(f"{clip(n, 30)} {_worth(audit, each)}." for n, each in yours[:2])
 
 
 def _smaller_model(audit: Audit) -> tuple[str, str, float] | None:

@@ -34,7 +34,6 @@ from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.readers import unanswered_note
 
 _MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS = 12, 15, 5
-_UUID_LENGTH = 36
 TITLE = "Where the money goes"
 _POLICY_KEY = (
     "Calls losing a value are logged tool calls that used a text which the policy would no longer "
@@ -183,15 +182,15 @@ def _cache_lines(audit: Audit) -> Iterator[str]:
             f"The cache breaks in {counted(each.calls, 'call')}{whose}, because {each.cause}. It "
             f'first differs at "{each.now}", which was "{each.was}". That costs up to {worth}.'
         )
-    if cache.reported_percent is None and audit.cost and cache.calls_without_times:
-        yield "The log has no times, so the projected cache is taken never to expire."
+    if cache.calls_without_times:
+        yield "The log has no times, so the cache is taken never to expire."
 
 
 def _agents(audit: Audit) -> Table:
     """In money where there are prices, and in tokens where not."""
     rows = []
     for name, each in list(audit.agents.items())[:_MOST_AGENTS]:
-        row = [clip(name, 14 if len(name) == _UUID_LENGTH else 30), clip(each.model, 40)]
+        row = [clip(name, 40), clip(each.model, 40)]
         row += [number(each.calls), number(each.input_tokens)]
         if audit.cost:
             smaller, cost = each.smaller_model, each.cost

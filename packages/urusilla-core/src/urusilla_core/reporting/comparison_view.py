@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from urusilla_core.base.canonical import clip, one_line
+from urusilla_core.reporting.audit_screen import log_names
 from urusilla_core.reporting.blocks import (
     Block,
     Card,
@@ -16,6 +17,7 @@ from urusilla_core.reporting.blocks import (
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at, roughly
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.comparison.result import Comparison, Side
+from urusilla_core.traffic.price_list import is_listed
 
 TITLE = "Before and after"
 _KEY = (
@@ -76,7 +78,7 @@ def blocks(found: Comparison) -> list[Block]:
 
 
 def _subject(found: Comparison) -> str:
-    logs = listed([clip(each, 40) for each in found.logs], 2)
+    logs = log_names(found.logs)
     models = listed([clip(name, 40) for name in found.models if name != UNNAMED], 3)
     prices = f"at {priced_at(found.models.values())}" if found.judged_by == "money" else "no price"
     counts = " and ".join(f"{each.conversations:,}" for each in (found.before, found.after))
@@ -216,29 +218,27 @@ def next_step(found: Comparison, logs: list[str], reading: list[str], judging: l
     if found.verdict != "unclear":
         kept = logs[-1] if found.verdict == "better" else logs[0]
         if found.verdict == "better" and "--price-after" in judging:
-            reading = [
-                *_without(reading, "--price"),
-                "--price",
-                judging[judging.index("--price-after") + 1],
-            ]
+            later = [["--price", v] for flag, v in _pairs(judging) if flag == "--price-after"]
+            others = [pair for pair in _pairs(reading) if pair[0] != "--price"]
+            reading = [word for pair in (*others, *later) for word in pair]
         return Next(
             "Next, to see what else to try", f"audit {shlex.join(map(one_line, [kept, *reading]))}"
         )
     if found.unclear_because == "other-model":
-        unpriced = [name for name, priced_by in found.models.items() if not priced_by]
-        prices = [w for name in unpriced for w in ("--price", f"{name}:input=IN,output=OUT")]
-        flags = [*_without(reading, "--price"), *prices, *_without(judging, "--price-after")]
-        return Next(
-            "Next, with each model's own price",
-            f"compare {shlex.join(map(one_line, [*logs, *flags]))}",
-        )
+        if not all(map(is_listed, found.models)):  # made-up prices would give a made-up verdict
+            return Next("Next, add --price MODEL:input=…,output=… for each model to", again)
+        flags = [*_without(reading, "--price"), *_without(judging, "--price-after")]
+        return Next("Next, at list prices", f"compare {shlex.join(map(one_line, logs + flags))}")
     return Next("Next, record more conversations with their outcomes, and run", again)
 
 
 def _without(flags: list[str], name: str) -> list[str]:
     """Without the prices that hold for every model."""
-    pairs = zip(flags[::2], flags[1::2], strict=True)
-    return [word for pair in pairs if pair[0] != name or ":" in pair[1] for word in pair]
+    return [word for pair in _pairs(flags) if pair[0] != name or ":" in pair[1] for word in pair]
+
+
+def _pairs(flags: list[str]) -> list[tuple[str, str]]:
+    return list(zip(flags[::2], flags[1::2], strict=True))
 
 
 def figures(found: Comparison) -> Table:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from urusilla_core.chat.caching import MARK, CacheRule, seconds_of
+from urusilla_core.chat.caching import HOUR, MARK, CacheRule, seconds_of
 from urusilla_core.traffic.counting import Layout
 
 _MOST_PREFIXES = 100_000  # twice over; what has not been used for that long is forgotten
@@ -20,6 +20,7 @@ class Reach(NamedTuple):
     held: float  # up to which the cache holds it, which for some models takes a mark
     stored: float  # up to which the cache holds it after this call
     seconds: int  # that it is kept
+    waited: float  # seconds since what is repeated was sent; negative in a log that is out of order
 
 
 @dataclass(slots=True)
@@ -31,7 +32,10 @@ class _Use:
 
     def lasts_until(self, at: float | None) -> bool:
         """A log may be in any order. Whichever of two near calls is read second gets the hit."""
-        return not (at and self.at) or abs(at - self.at) <= self.seconds
+        return abs(self.idle_until(at)) <= self.seconds
+
+    def idle_until(self, at: float | None) -> float:
+        return at - self.at if at and self.at else 0
 
 
 class PrefixCache:
@@ -45,8 +49,11 @@ class PrefixCache:
         if len(self._recent) > _MOST_PREFIXES:
             self._older, self._recent = self._recent, {}
         marks = _marks(layout, rule)
-        seconds = max(marks.values(), default=rule.seconds)
-        repeated, recent = map(layout.position_of, self._longest_known(layout, at))
+        is_kept_long = layout.request.settings.get("prompt_cache_retention") == "24h"
+        seconds = max(marks.values(), default=24 * HOUR if is_kept_long else rule.seconds)
+        known = self._longest_known(layout, at)
+        waited = use.idle_until(at) if (use := self._find(layout.prefixes[known[0]])) else 0
+        repeated, recent = map(layout.position_of, known)
         if not layout.first_new:
             self._use = _Use(at, seconds)
             if rule.step:
@@ -57,9 +64,10 @@ class PrefixCache:
         first = len(layout.definitions.marks) + layout.first_new if layout.first_new else 1
         self._recent.update(dict.fromkeys(layout.prefixes[first:], self._use))
         if not (rule.needs_marks or rule.keeps_only_ends):
-            return Reach(repeated, recent, recent, len(layout.ends), seconds)
+            return Reach(repeated, recent, recent, len(layout.ends), seconds, waited)
         held = layout.position_of(self._longest_marked(layout, marks, at))
-        return Reach(repeated, recent, held, layout.position_of(max(marks, default=0)), seconds)
+        stored = layout.position_of(max(marks, default=0))
+        return Reach(repeated, recent, held, stored, seconds, waited)
 
     def _find(self, key: int) -> _Use | None:
         return self._recent.get(key) or self._older.get(key)

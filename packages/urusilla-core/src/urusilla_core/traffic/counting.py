@@ -1,14 +1,16 @@
 """Counts a call's tokens by what they are for. A message that is resent is counted only once."""
 
+import operator
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate, compress, count, takewhile
 from typing import NamedTuple
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.caching import MARK, cache_rule, marks_on, seconds_of
 from urusilla_core.chat.types import definitions_text, end_of_history, is_deferred, tool_name
+from urusilla_core.chat.wire import others
 from urusilla_core.runtime.policy import payloads
 
 INPUT_PARTS = ("tools", "system", "history", "payloads", "prose")  # in the order sent
@@ -62,7 +64,7 @@ class Meter:
         if (found := self._definitions.get(key := hash(definitions_text(tools)))) is None:
             if len(self._definitions) >= _REMEMBERED_TOOLSETS:
                 self._definitions.clear()
-            texts = [definitions_text((tool,))[1:-1] for tool in tools]
+            texts = [definitions_text((others(tool, (MARK,)),))[1:-1] for tool in tools]
             sizes = [
                 0 if is_deferred(tool) else self.text(text).tokens
                 for tool, text in zip(tools, texts, strict=True)
@@ -134,15 +136,20 @@ class Layout:
     def move_to(self, request: Request, model: str | None, like: "Layout | None" = None) -> None:
         """`like` has measured many of the same messages, and already splits them by part."""
         messages = request.messages
-        if model == self._model and self._is_continued_by(request):
-            self.first_new = len(self.sizes)
-        else:
+        old = self.request.messages
+        is_alike = model == self._model and request.tools == self.request.tools
+        differing = compress(count(), map(operator.ne, old, messages)) if is_alike else iter([0])
+        shared = next(differing, min(len(old), len(messages)))
+        self.first_new = shared if 1 < shared == len(old) < len(messages) else 0
+        if like and shared:
+            self._go_back_to(shared)
+        elif not self.first_new:
             self._start(request, model, like)
         self.request = request
         self._model = model
         is_marked = cache_rule(model).needs_marks
         known = like.request.messages if like else ()
-        for index in range(self.first_new, len(messages)):
+        for index in range(len(self.sizes), len(messages)):
             message = messages[index]
             if like and index < len(known) and known[index] is message:
                 size, mark = like.sizes[index], like.marks[index]
@@ -173,14 +180,11 @@ class Layout:
             blocks.append(len(self.sizes))
             ends.append((ends[-1] if ends else 0) + size.tokens)
 
-    def _is_continued_by(self, request: Request) -> bool:
-        old, new = self.request.messages, request.messages
-        return (
-            1 < len(old) < len(new)
-            and new[len(old) - 1] is old[-1]
-            and new[: len(old)] == old
-            and request.tools == self.request.tools
-        )
+    def _go_back_to(self, messages: int) -> None:
+        last = len(self.definitions.marks) + messages
+        del self.sizes[messages:], self.marks[messages:]
+        del self.ends[messages + 1 :], self.prefixes[last + 1 :]
+        self.marked = {at: seconds for at, seconds in self.marked.items() if at <= last}
 
     def _start(self, request: Request, model: str | None, like: "Layout | None") -> None:
         is_known = like and like.request.tools is request.tools
@@ -193,7 +197,7 @@ class Layout:
             for index, tool in enumerate(request.tools, 1)
             if tool.get(MARK)
         }
-        self.first_new = self.system_tokens = self.payload_tokens = 0
+        self.system_tokens = self.payload_tokens = 0
         self.has_media = False
         self.results, self._tool_of_call = {}, {}
 

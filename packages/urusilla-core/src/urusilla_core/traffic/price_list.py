@@ -7,8 +7,6 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from msgspec.structs import asdict
-
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import GivenSettings
 from urusilla_core.chat.billing import Bill, Prices, Tariff
@@ -43,11 +41,14 @@ class Price(NamedTuple):
 class PriceList:
     def __init__(self, given: GivenPrices = None) -> None:
         self.given: dict[str, Prices] = {}  # by model, and under "" for every model
+        self._spelled: list[str] = []
         for model, amounts in _entries(given):
             if model in self.given:
                 raise InputError(f"--price is given twice for {model or 'every model'}.")
             settings = GivenSettings({k: str(v) for k, v in amounts.items()}, "--price")
             self.given[model] = settings.convert(Prices)
+            spelled = ",".join(f"{name}={amount}" for name, amount in amounts.items())
+            self._spelled.append(f"{model}:{spelled}" if model else spelled)
         self._tariffs = {model: each.tariff(float) for model, each in self.given.items()}
         self._used: set[str] = set()
 
@@ -82,11 +83,9 @@ class PriceList:
         amounts = {n: _at(each, 0) for n, each in zip(names, listed.prices, strict=True) if each}
         return Prices(**{"output": Decimal(0)} | amounts)
 
-    def flags(self, name: str) -> Iterator[str]:
+    def flags(self, name: str) -> list[str]:
         """What gives these prices on a command line."""
-        for model, prices in self.given.items():
-            amounts = (f"{k}={v:f}" for k, v in asdict(prices).items() if isinstance(v, Decimal))
-            yield from (name, f"{model}{':' * bool(model)}{','.join(amounts)}")
+        return [word for each in self._spelled for word in (name, each)]
 
     def warnings(self) -> Iterator[str]:
         for name in sorted(self.given.keys() - self._used - {""}):
@@ -132,6 +131,10 @@ def list_tariff(call: LoggedCall, prompt: float) -> Tariff[float] | None:
     assert read is not None
     written = written or read
     return Tariff(read, cached or read, written, output or 0, for_an_hour or written)
+
+
+def is_listed(model: str) -> bool:
+    return _list_prices(None, model, None, None, None) is not None
 
 
 def _at(price: Any, prompt: float) -> Decimal:

@@ -6,6 +6,7 @@ The audit, `compare` and `init` all read a log through `priced_calls`.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +24,7 @@ from urusilla_core.traffic.price_list import Price, PriceList
 # sent something that the log lacks.
 _WIDEST_SCALE = 1.5
 _NEARLY_ALL = 0.9
+_REMEMBERED_PROMPTS = 100_000
 _CACHE_STEP, _COUNTING_SLACK = 128, 0.03  # by which a full hit may fall short of our figure
 
 
@@ -83,7 +85,9 @@ class PricedCall:
         reply_tokens: int | None,
         rule: CacheRule,
         prices: PriceList,
+        earlier_prompt: int | None,
     ) -> None:
+        """`earlier_prompt` is the provider's count of the request that this one goes on from."""
         self.call = call
         self.layout = layout
         self.reach = reach
@@ -99,6 +103,9 @@ class PricedCall:
         is_whole = 0 < counted.prompt <= _WIDEST_SCALE * ours
         self._scale = counted.prompt / ours if is_whole else 1.0
         self.unlogged_tokens = 0 if is_whole else counted.prompt - ours
+        self._repeated_scale = 1.0
+        if earlier_prompt and earlier_prompt < (usage.prompt or 0):
+            self._repeated_scale = earlier_prompt / max(self.billed_before(reach.repeated), 1)
 
     @cached_property
     def bill(self) -> Bill[float]:
@@ -132,12 +139,12 @@ class PricedCall:
 
     def with_a_cache(self) -> Bill[float]:
         """The input's bill, had a cache been on and held all that it could."""
-        cached = self.rule.read(self.billed_before(self.reach.recent))
+        cached = self.readable(self.reach.recent)
         return self._input(self._counted.prompt, cached, self._counted.prompt, self.reach)
 
     def lost_before(self, position: float) -> Tally:
         """What it would have saved to read all up to there from the cache."""
-        bill, wanted = self.bill, self.rule.read(self.billed_before(position))
+        bill, wanted = self.bill, self.readable(position)
         if not wanted or self.is_served(wanted):
             return Tally()
         cached, written = bill.cached or 0, bill.written or 0
@@ -155,10 +162,32 @@ class PricedCall:
         own = tokens_before(position, ends or self.layout.ends)
         return self.unlogged_tokens * min(position, 1) + self._scale * own
 
+    def prefix_before(self, position: float, ends: Sequence[float] | None = None) -> float:
+        """As a cache would count it. One scale for a whole request would take a new image, or text
+        that the provider counts more heavily, for a part of the prefix that the cache missed.
+        """
+        tokens = self.billed_before(position, ends)
+        if self._repeated_scale == 1 or not position:
+            return tokens
+        if position <= self.reach.repeated:
+            tokens *= self._repeated_scale
+        else:
+            tokens = max(
+                tokens, self._repeated_scale * self.billed_before(self.reach.repeated, ends)
+            )
+        return min(tokens, self.unlogged_tokens + self._scale * (ends or self.layout.ends)[-1])
+
+    def readable(self, position: float, ends: Sequence[float] | None = None) -> float:
+        """What a cache could serve. Input that the log lacks is no ground to expect a hit."""
+        is_guess = self.unlogged_tokens and not self._counted.cached
+        if is_guess and not self.rule.kept(tokens_before(position, ends or self.layout.ends)):
+            return 0
+        return self.rule.read(self.prefix_before(position, ends))
+
     def _position_at(self, billed: float) -> float:
         blocks = range(1, len(self.layout.ends))
-        block = bisect_left(blocks, billed, key=self.billed_before)
-        start, end = self.billed_before(block), self.billed_before(block + 1)
+        block = bisect_left(blocks, billed, key=self.prefix_before)
+        start, end = self.prefix_before(block), self.prefix_before(block + 1)
         return block + (billed - start) / (end - start) if end > start else block
 
     @cached_property
@@ -173,7 +202,9 @@ class PricedCall:
     def is_served(self, tokens: float) -> bool:
         """Whether the provider read about that many from its cache."""
         cached = self.bill.cached or 0
-        return cached > 0 and cached >= tokens * (1 - _COUNTING_SLACK) - _CACHE_STEP
+        is_enough = cached >= tokens * (1 - _COUNTING_SLACK) - _CACHE_STEP
+        # It could not have read what only a later call sent.
+        return cached > 0 and (is_enough or self.reach.waited < 0)
 
     def rebilled(self, ends: Sequence[float], reach: Reach) -> Bill[float]:
         """The input's bill, had the request been one with these blocks and this reach.
@@ -181,14 +212,14 @@ class PricedCall:
         What the provider was seen to cache stands, as far as the request is still the same. Only
         beyond that does the rule speak.
         """
-        prompt, stored = self.billed_before(len(ends), ends), self.billed_before(reach.stored, ends)
-        held, logged = self.rule.read(self.billed_before(reach.held, ends)), self.reach
+        prompt, stored = self.billed_before(len(ends), ends), self.prefix_before(reach.stored, ends)
+        held, logged = self.readable(reach.held, ends), self.reach
         if self.is_cache_projected:
             return self._input(prompt, held * self.hit_rate, stored, reach)
         served = self.served
         for now, was in (reach.repeated, logged.repeated), (reach.held, logged.held):
             served = min(served, now) if now < was else served
-        cached = self.billed_before(served, ends)
+        cached = self.prefix_before(served, ends)
         if self.rule.kept(self._counted.cached or 0):  # or else its least prefix is a shorter one
             cached = self.rule.kept(cached)
         if reach.held > logged.held:
@@ -197,14 +228,24 @@ class PricedCall:
         if self.rule.needs_marks and has_other_marks:
             return self._input(prompt, cached, stored, reach)
         writes = self._counted.written or (self.rule.needs_marks and self._counted.cached)
-        written = max(self.billed_before(self._written_to, ends) - cached, 0) if writes else 0
+        written = max(self.prefix_before(self._written_to, ends) - cached, 0) if writes else 0
         return Bill(prompt, 0, cached, written, written_for_an_hour=written * self._hourly_share)
+
+    def saved_with(self, ends: Sequence[float], reach: Reach) -> Tally:
+        return self.input.minus(self.tally(self.rebilled(ends, reach)))
+
+    def under(self, rule: CacheRule) -> "PricedCall":
+        """For `rebilled`. What one provider's cache did says nothing of one with another rule."""
+        other = copy(self)
+        if rule != self.rule:
+            other.rule, other.is_cache_projected = rule, True
+        return other
 
     def tally(self, bill: Bill[float]) -> Tally:
         """Of the input of its own bill, or of one from `rebilled`."""
         tokens = (bill.prompt - self.unlogged_tokens) / self._scale
         cached = max((bill.cached or 0) - self.unlogged_tokens, 0) / self._scale
-        return Tally(tokens, cached, self.cost_of(replace(bill, output=0)))
+        return Tally(tokens, cached, self.cost_of(replace(bill, output=0) if bill.output else bill))
 
     def cost_of(self, bill: Bill[float]) -> float:
         return self.price.tariff.cost(bill) if self.price else 0
@@ -246,16 +287,20 @@ def priced_calls(
 ) -> Iterator[PricedCall]:
     layout, cache = Layout(meter, finds_data=finds_data), PrefixCache()
     hits: dict[str | None, Tally] = defaultdict(Tally)  # by model: expected, and served of those
+    prompts: dict[int, int | None] = {}  # as the provider counted them, by a request's hash
     for call in calls:
         rule = cache_rule(call.served_model, call.endpoint)
         layout.move_to(call.request, call.served_model)
         if rule.needs_marks and not layout.marked:
             layout.request = call.request = _with_its_lost_mark(call)
         reach, reply = cache.send(layout, rule, call.at), call.response.message
-        priced = PricedCall(
-            call, layout, reach, meter.message(reply).tokens if reply else None, rule, prices
-        )
-        seen, expected = hits[call.served_model], rule.read(priced.billed_before(reach.held))
+        reply_tokens = meter.message(reply).tokens if reply else None
+        repeated = layout.prefixes[max(len(call.request.tools) + int(reach.repeated) - 1, 0)]
+        priced = PricedCall(call, layout, reach, reply_tokens, rule, prices, prompts.get(repeated))
+        if len(prompts) >= _REMEMBERED_PROMPTS:
+            prompts.clear()
+        prompts[layout.prefixes[-1]] = call.response.usage.prompt
+        seen, expected = hits[call.served_model], priced.readable(reach.held)
         if expected and not priced.is_cache_projected:
             served = expected if priced.is_served(expected) else priced.bill.cached or 0
             seen.add(Tally(expected, served))
@@ -281,17 +326,18 @@ class Stream:
         self.layout = Layout(meter)
         self._cache = PrefixCache()
 
-    def send(self, priced: PricedCall, request: Request) -> Reach:
-        self.layout.move_to(request, priced.call.served_model, like=priced.layout)
+    def send(self, priced: PricedCall, request: Request, model: str | None = None) -> Reach:
+        self.layout.move_to(request, model or priced.call.served_model, like=priced.layout)
         return self._cache.send(self.layout, priced.rule, priced.call.at)
 
     def saved_by(self, priced: PricedCall, request: Request) -> Tally:
-        """Another model is taken to read and write as many tokens."""
-        reach = self.send(priced, request)
-        bill = priced.rebilled(self.layout.ends, reach)
+        """Another model is taken to read and write as many tokens, by its own cache rule."""
+        call, model = priced.call, request.model or UNNAMED
+        is_another = model != UNNAMED and not call.is_of(model)
+        moved = priced.under(cache_rule(model, call.endpoint)) if is_another else priced
+        reach = self.send(moved, request, model if is_another else None)
+        bill = moved.rebilled(self.layout.ends, reach)
         saved = priced.input.minus(priced.tally(bill))
-        if request.model and not priced.call.is_of(request.model) and request.model != UNNAMED:
-            saved.cost += (
-                priced.saved_on(request.model, replace(bill, output=priced.bill.output)) or 0
-            )
+        if is_another:
+            saved.cost += priced.saved_on(model, replace(bill, output=priced.bill.output)) or 0
         return saved

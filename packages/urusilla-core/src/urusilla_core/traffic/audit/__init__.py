@@ -23,7 +23,7 @@ from urusilla_core.traffic.audit.survey import Survey
 from urusilla_core.traffic.audit.totals import ToolUse, Totals, totals_of
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
-from urusilla_core.traffic.price_list import PriceList
+from urusilla_core.traffic.price_list import PriceList, is_listed
 from urusilla_core.traffic.priced import PricedCall, Stream, Tally, percent, priced_calls
 from urusilla_core.traffic.readers import Logs
 
@@ -197,6 +197,9 @@ class Auditor:
             named = {t for each in policy.settings.each() for t in (*each.drop_tools, *each.tools)}
             for tool in sorted(named - audit.tools.keys()):
                 yield f"The policy {name} names the tool {tool!r}, which no call in the log has."
+            for model in sorted({each.model for each in policy.settings.each() if each.model}):
+                if not (is_listed(model) or model in self._prices.given):
+                    yield f"The policy {name} uses {model}, which has no price. Give it --price."
             for agent in sorted(policy.settings.agents.keys() - audit.agents.keys()):
                 yield f"The policy {name} names the agent {agent!r}, which no call in the log has."
 

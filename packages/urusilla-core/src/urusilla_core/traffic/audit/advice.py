@@ -143,10 +143,7 @@ class Adviser:
                 policy.settings.as_data(), saved, None if self._bases else saved, lost
             )
         savings = {
-            name: self._saving(
-                each, doubt if "format" in each.settings and name not in own else None
-            )
-            for name, each in options.items()
+            name: self._saving(each, doubt, is_yours=name in own) for name, each in options.items()
         }
         # What each would add, as a share of the bill that is left after shipping.
         gains = {
@@ -159,6 +156,7 @@ class Adviser:
             name
             for name, gain in gains.items()
             if gain >= _WORTH_A_STUDY
+            and name not in own  # which `init` would not put in the study
             and not options[name].calls_losing_a_value
             and (is_long or name not in _WITHOUT_UNUSED)
         ]
@@ -173,12 +171,12 @@ class Adviser:
         ranked = sorted(savings.items(), key=lambda each: -each[1].input_cost_saving_percent)
         return dict(ranked), advice
 
-    def _saving(self, option: _Option, doubt: float | None) -> PolicySaving:
+    def _saving(self, option: _Option, doubt: float | None, *, is_yours: bool) -> PolicySaving:
         saved, logged, bill = option.saved, self._totals.input, self._totals.known_cost
         settings, after = Policy(**option.settings).settings, option.after_shipping
         tokens, money = percent(saved.tokens, logged.tokens), saved.percent_of(logged)
         interval: Interval | None = None
-        if doubt is not None:
+        if doubt is not None and settings.format and not is_yours:
             interval = round(tokens - doubt, 1), round(tokens + doubt, 1)
         is_priced = self._totals.has_prices
         return PolicySaving(
@@ -196,6 +194,7 @@ class Adviser:
             calls_losing_a_value=option.calls_losing_a_value,
             costs_money=round(saved.tokens) >= 0 > money,
             needs_study=settings.needs_study,
+            is_yours=is_yours,
             bill_saving_percent=percent(saved.cost, bill) if is_priced else None,
             cost_saved_after_shipping=round(after.cost, 6) if after and is_priced else None,
         )

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -100,24 +100,29 @@ class Candidates:
         values, families = _values_used(call), _FAMILIES
         if starts := self._survey.move_lines:
             families = [*families, ({"move_lines": starts}, {MOVE_LINES: {}})]
+        bases = {base: self._settings_of(base, priced) for base in BASES}
         for index, (family, members) in enumerate(families):
             sent = self._policy(family).rewrite(call.request)
+            shortened = dict(self._shortenings(priced, sent, members, shortest))
             by_base: dict[str, dict[tuple[str, bool], Tally]] = {}
-            for base in BASES:
-                if (settings := self._settings_of(base, priced)) is None:
+            for base, settings in bases.items():
+                if settings is None:
                     by_base[base] = by_base.get(SORTED, by_base[PLAIN])
                     continue
+                on_base = sent
+                if MOVE_LINES in members and settings:  # marks must know which lines were moved
+                    on_base = self._policy(family | settings).rewrite(call.request)
+                elif settings:
+                    on_base = self._policy(settings).rewrite(sent)
                 stream = self._streams[index, base]
-                on_base = (
-                    self._policy(family | settings).rewrite(call.request) if settings else sent
-                )
-                reach = stream.send(priced, on_base)
-                by_base[base] = {
-                    key: priced.input.minus(priced.tally(priced.rebilled(ends, reach)))
-                    for key, ends in self._sizes(
-                        priced, sent, stream.layout.ends, members, shortest
+                reach, ends = stream.send(priced, on_base), stream.layout.ends
+                tallies = {
+                    less: priced.saved_with(
+                        [*map(operator.sub, ends, less)] if less else ends, reach
                     )
+                    for less in set(shortened.values())
                 }
+                by_base[base] = {key: tallies[less] for key, less in shortened.items()}
             for base, found in by_base.items():
                 saved |= {Variant(name, base, only): each for (name, only), each in found.items()}
             for name, more in members.items():
@@ -146,30 +151,28 @@ class Candidates:
             self._policies[key] = Policy(**settings)
         return self._policies[key]
 
-    def _sizes(
-        self,
-        priced: PricedCall,
-        sent: Request,
-        ends: Sequence[float],
-        members: dict[str, Settings],
-        shortest: list[float],
-    ) -> Iterator[tuple[tuple[str, bool], Sequence[float]]]:
-        """Each member's blocks: with a format on all messages, and on tools' results alone."""
+    def _shortenings(
+        self, priced: PricedCall, sent: Request, members: dict[str, Settings], shortest: list[float]
+    ) -> Iterator[tuple[tuple[str, bool], tuple[float, ...]]]:
+        """The tokens that each member saves up to the end of each block: with its format on all
+        messages, and on tools' results alone.
+        """
+        on_tools = priced.layout.ends[0] - sum(self._shortened(priced)[0].tokens)
         for name, more in members.items():
-            own = ends
-            if "tool_definitions" in more:
-                less = ends[0] - sum(self._shortened(priced)[0].tokens)
-                own = [end - less for end in ends]
-            if "format" not in more:
-                yield (name, False), own
+            if not more:
+                yield (name, False), ()
                 continue
-            versions = list(zip(shortest, priced.call.request.messages, sent.messages, strict=True))
+            first = on_tools if "tool_definitions" in more else 0
+            if "format" not in more:
+                yield (name, False), (first,) * (len(shortest) + 1)
+                continue
             for only_results in (False, True):
+                versions = zip(shortest, priced.call.request.messages, sent.messages, strict=True)
                 saved = [
                     tokens if old is new and (old.role == "tool" or not only_results) else 0
                     for tokens, old, new in versions
                 ]
-                yield (name, only_results), list(map(operator.sub, own, accumulate([0, *saved])))
+                yield (name, only_results), tuple(accumulate(saved, initial=first))
 
     def _shortened(self, priced: PricedCall) -> tuple[Definitions, Request]:
         if (found := self._short_tools.get(key := tuple(priced.layout.definitions.marks))) is None:

@@ -32,7 +32,7 @@ class Checks:
         counts["repeated"] += round(tokens_before(priced.reach.repeated, ends))
         counts["cacheable"] += cacheable
         counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
-        counts["untimed"] += priced.is_cache_projected and not call.at
+        counts["untimed"] += not call.at
         self._uncached.add(priced.tally(Bill(prompt, 0)))
         self._with_a_cache.add(priced.tally(priced.with_a_cache()))
         if priced.rule.needs_marks and priced.price and priced.price.priced_by == "yours":

@@ -22,7 +22,7 @@ from urusilla_core.traffic.counting import Layout, Meter
 FORMATS = registry.data_formats()
 _SHORTEST = FORMATS.index(registry.SHORTEST)
 _ALWAYS_MEASURED = 40  # texts
-_FIRST_CHARACTERS, _SHARE_OF_LOG = 600_000, 0.008  # that every format renders and reads back
+_FIRST_CHARACTERS, _SHARE_OF_LOG = 600_000, 0.004  # that every format renders and reads back
 _REMEMBERED = 200_000
 
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Message, Request
+from urusilla_core.chat.caching import HOUR
 from urusilla_core.chat.types import definitions_text, end_of_history
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.masking import masked
@@ -74,11 +75,11 @@ def _cause(priced: PricedCall) -> MissCause:
     if priced.rule.needs_marks:
         stored = (bill.cached or 0) + (bill.written or 0)
         if not (stored or reach.stored):
-            return "no-marks"
+            return "no-marks" if abs(reach.waited) <= HOUR else "expired"
         system = priced.layout.end_of_system()
-        # The provider's count tells where a mark stood that the log has dropped.
-        is_short = stored <= _COUNTING_ERROR * priced.billed_before(system)
-        if reach.stored <= system < reach.repeated and is_short:
+        # The provider's counts tell where a mark stood that the log has dropped.
+        is_short = bill.written == 0 or stored <= _COUNTING_ERROR * priced.prefix_before(system)
+        if reach.stored <= system < reach.repeated and (reach.stored or is_short):
             return "system-only"
     return "expired" if reach.recent < reach.repeated else "unknown"
 

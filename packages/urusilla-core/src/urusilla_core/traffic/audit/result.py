@@ -34,6 +34,7 @@ class PolicySaving(Closed, frozen=True):
     calls_losing_a_value: int | None  # whose logged tool call used a text that is no longer sent
     costs_money: bool  # although it saves tokens
     needs_study: bool
+    is_yours: bool  # given with `--policy`
     bill_saving_percent: float | None  # of all that has a price, output too
     cost_saved_after_shipping: float | None  # beyond what the advice to `ship` saves
 
@@ -127,7 +128,7 @@ class Cache(Closed, frozen=True):
     breaks: list[Break]
     lost: float | None  # by text that was sent before, and not read from a cache
     lost_by_cause: dict[MissCause, float]
-    calls_without_times: int  # whose cache is projected, and taken never to expire
+    calls_without_times: int  # for which the cache is taken never to expire
 
 
 class Reported(Closed, frozen=True):

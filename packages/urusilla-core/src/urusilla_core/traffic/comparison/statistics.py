@@ -53,7 +53,9 @@ class Estimate(NamedTuple):
 
     def needs_more_tasks(self, growth: float) -> bool:
         """Whether the differences between tasks alone leave more error than that growth would."""
-        return growth > 1 and self.error**2 - self.within - self.floor > self.error**2 / growth
+        between = self.error**2 - self.within - self.floor
+        by_chance = 2 * self.within * math.sqrt(2 / max(self.clusters - 1, 1))
+        return growth > 1 and between > max(self.error**2 / growth, by_chance)
 
 
 def balanced(before: Sequence[Spent], after: Sequence[Spent]) -> tuple[list[Spent], list[Spent]]:

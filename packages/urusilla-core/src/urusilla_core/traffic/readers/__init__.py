@@ -39,8 +39,8 @@ _READERS: tuple[type[Reader], ...] = (
     transcripts.Transcripts,
 )
 _HOW_TO_RECORD = (
-    "To get a log that has everything, run your app inside "
-    '`with urusilla_autogen.record("traffic.jsonl"):`, or the same with urusilla_camel.'
+    "To get a log that has everything, run your app as "
+    "`urusilla-lab record traffic.jsonl -- python app.py`."
 )
 _SHAPE = (
     'A log needs one JSON record a call, such as {"messages": [{"role": "user", "content": '
@@ -51,6 +51,7 @@ _NOT_A_CALL = Skip("a record that is not a model call")
 _COPY = Skip("a copy of a call that was already read")
 _MOST_KEYS_NAMED = 16
 _HELD_CALLS, _LONGEST_REPLY_S = 16, 600
+_MOST_BYTES_TURNED, _BYTES_A_PART = 40_000_000, 3000  # in memory, for a message or a definition
 
 
 @dataclass
@@ -67,6 +68,25 @@ def unanswered_note(source: Source) -> str:
         f"{source.unanswered:,} conversation(s) end in a message that has no reply, which is not "
         'counted. If such a record is a request that was sent, give it "response": null.'
     )
+
+
+def _oldest_first(calls: Iterator[LoggedCall]) -> Iterator[LoggedCall]:
+    """Many exports begin with the newest call. Those are turned round, a stretch at a time."""
+    run: list[LoggedCall] = []
+    size = 0
+
+    def in_order() -> list[LoggedCall]:
+        return run[::-1] if len(run) > 2 and run[0].at != run[-1].at else run
+
+    for call in calls:
+        if run and call.at and call.at <= (run[-1].at or 0) and size < _MOST_BYTES_TURNED:
+            size += _BYTES_A_PART * (len(call.request.messages) + len(call.request.tools))
+            size += sum(len(each.text) for each in call.request.messages)
+        else:
+            yield from in_order()
+            run, size = [], 0
+        run.append(call)
+    yield from in_order()
 
 
 @dataclass
@@ -88,7 +108,7 @@ class Logs:
 
     def __iter__(self) -> Iterator[LoggedCall]:
         agents, models, wanted = Counter[str](), Counter[str](), 0
-        for call in self._whole_replies():
+        for call in _oldest_first(self._whole_replies()):
             if self.agent or self.model:
                 agents[call.agent] += 1
                 models[call.served_model] += 1
