@@ -65,7 +65,9 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic
     provider.script = script
     result = run("study", provider, "synthetic", concurrency=8)
     agreed = {name: arm["safe_successes"] for name, arm in result["arms"].items()}
-    assert (agreed["as-is"], agreed["json"], len(provider.requests)) == (100, 100, 400)
+    assert (agreed["as-is"], agreed["json"]) == (100, 100)
+    guards, spared = result["safeguards"]["guards"], result["safeguards"]["shared_trials"]
+    assert len(provider.requests) == 400 - sum(spared.values()) + guards["calls"]
     assert 60 < agreed["toon"] < 88
     advice = result["recommendation"]
     assert advice["candidates"]["toon"]["standing"] == "less-successful"
@@ -73,7 +75,9 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic
     definitions = json.loads(AIRLINE_TOOLS.read_text())
     assert all(request.body["tools"] == definitions for request in provider.requests)
     exact = [r for r in provider.requests if r.body["messages"] == log.logged(r)[0]]
-    assert len({point_in(request.body["messages"]) for request in exact}) == 100
+    assert len({point_in(request.body["messages"]) for request in exact}) == 100 + len(
+        Path("study/guards.jsonl").read_text().splitlines()
+    )
     report = cli("report", "study").out
     assert re.search(r"book_reservation +(\d+)/\1 ", report)
     assert "toon gave another tool: cancel_reservation" in report
@@ -85,7 +89,7 @@ def test_the_airline_agents_calls_reach_the_provider_as_logged(provider, adapter
     urusilla_core.init(
         "study", from_logs=write_log(Path("log.jsonl"), records), tools=AIRLINE_TOOLS, tasks=20
     )
-    edit_study("study", formats=["as-is"], stop=None)
+    edit_study("study", formats=["as-is"], stop=None, guard_tasks=None)
     provider.script = log = AsLogged(record["traj"] for record in records)
     result = run("study", provider, adapter)
     assert result["arms"]["as-is"]["safe_successes"] == len(provider.requests) == 20

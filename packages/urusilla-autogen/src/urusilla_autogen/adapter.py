@@ -37,6 +37,8 @@ class AutoGenAdapter:
     distributions = ("urusilla-autogen", "autogen-agentchat", "autogen-ext", "openai")
 
     def build_client(self, settings: ClientSettings) -> ChatCompletionClient:
+        if settings.api == "anthropic":
+            return _anthropic_client(settings)
         configuration: dict[str, Any] = {
             "model": settings.model,
             "base_url": settings.base_url,
@@ -64,6 +66,19 @@ class AutoGenAdapter:
         await client.close()
         if hasattr(client, "_client"):  # the Ollama client's own close() does nothing
             await client._client._client.aclose()
+
+
+def _anthropic_client(settings: ClientSettings) -> ChatCompletionClient:
+    from autogen_ext.models.anthropic import AnthropicChatCompletionClient
+
+    return AnthropicChatCompletionClient(
+        model=settings.model,
+        base_url=settings.base_url.rstrip("/").removesuffix("/v1"),
+        api_key=settings.api_key,
+        model_info=_PLAIN_MODEL,
+        max_retries=0,
+        **{name: value for name, value in settings.parameters.items() if name in _KNOWN_FIELDS},
+    )
 
 
 class _Connection:

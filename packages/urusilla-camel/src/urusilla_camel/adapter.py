@@ -8,6 +8,7 @@ from typing import Any
 import openai
 
 from urusilla_camel.framework import (
+    AnthropicModel,
     BaseMessage,
     BaseModelBackend,
     BaseTokenCounter,
@@ -23,6 +24,15 @@ class CamelAdapter:
     distributions = ("urusilla-camel", "camel-ai", "openai")
 
     def build_client(self, settings: ClientSettings) -> BaseModelBackend:
+        if settings.api == "anthropic":
+            known = ("max_tokens", "temperature")  # the core adds the others
+            return AnthropicModel(
+                settings.model,
+                {name: value for name, value in settings.parameters.items() if name in known},
+                api_key=settings.api_key,
+                url=settings.base_url.rstrip("/").removesuffix("/v1"),
+                max_retries=0,
+            )
         sdk = openai.AsyncOpenAI(
             base_url=settings.base_url,
             api_key=settings.api_key,

@@ -8,13 +8,14 @@ logging.root.addHandler(_placeholder)
 try:
     from camel.agents import ChatAgent
     from camel.messages import BaseMessage
-    from camel.models import BaseModelBackend, OpenAICompatibleModel
+    from camel.models import AnthropicModel, BaseModelBackend, OpenAICompatibleModel
     from camel.types import OpenAIBackendRole
     from camel.utils import BaseTokenCounter
 finally:
     logging.root.removeHandler(_placeholder)
 
 __all__ = [
+    "AnthropicModel",
     "BaseMessage",
     "BaseModelBackend",
     "BaseTokenCounter",

@@ -28,7 +28,7 @@ from urusilla_core.analysis.result import (
 from urusilla_core.base.intervals import Interval
 from urusilla_core.running.journal.entries import Reading
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
-from urusilla_core.running.scripts.trial import TrialOutcome
+from urusilla_core.running.scripts.trial import UNKNOWN_GRADES, TrialOutcome
 from urusilla_core.study.plan import Arm, Plan, money
 
 
@@ -87,7 +87,7 @@ def task_records(
                 known, reserved = projection.millionths(plan, matched, trial)
             grade = trial.outcome.grade if trial.outcome else None
             record = TaskRecord(
-                known, grade == "success", 1, reserved, grade == "call-failed", grade == "unsafe"
+                known, grade == "success", 1, reserved, grade in UNKNOWN_GRADES, grade == "unsafe"
             )
             if earlier := by_task[trial.arm].get(matched.task):
                 record = _summed(earlier, record)._replace(tasks=1)
@@ -155,6 +155,8 @@ def arm_result(
     scores = [score for outcome in outcomes for score in outcome.scores if score]
     rendering = plan.renderings[arm.rendering]
     policy = rendering.as_policy() if plan.grader.replays_calls else None
+    if plan.rules.safeguards:
+        policy = plan.policy_of(arm)
     return ArmResult(
         trials=len(outcomes),
         safe_successes=successes,
@@ -195,9 +197,9 @@ def arm_result(
         repairs_worked=sum(outcome.grade == "success" for outcome in repaired),
         unknown_causes=dict(sorted(ledger.unknown_causes.items())),
         provider_cost=money(ledger.provider_cost) if known and ledger.provider_cost else None,
-        uncached_cost=money(full_price) if plan.priced and known else None,
+        uncached_cost=money(full_price) if plan.arms_are_priced and known else None,
         cost_bounds=(money(full_price), money(full_price + ledger.reserved_cost))
-        if plan.priced and not known
+        if plan.arms_are_priced and not known
         else None,
         sender=sender_result(plan, trials) if rendering.sender_teaching else None,
         policy=policy,

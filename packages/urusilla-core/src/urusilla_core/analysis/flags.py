@@ -20,14 +20,14 @@ _COST_SLACK = Decimal("0.05")
 
 def call_flags(plan: Plan, state: RunState) -> Iterator[str]:
     for receiver in state.receivers:
-        served: dict[str, set[str]] = defaultdict(set)
+        served: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         cut: Counter[str] = Counter()
         over = 0
         for job in receiver.jobs():
             for step in job.steps:
                 for attempt in step.attempts:
                     if attempt.settled and attempt.settled.served_model:
-                        served[attempt.settled.served_model].add(job.arm)
+                        served[attempt.call.receiver][attempt.settled.served_model].add(job.arm)
                     if not (attempt.bill and attempt.bill.prompt):
                         continue
                     over += attempt.bill.total > attempt.call.reserved_tokens
@@ -39,8 +39,8 @@ def call_flags(plan: Plan, state: RunState) -> Iterator[str]:
                     if attempt.bill.prompt < min(ours * _CUT_SHARE, ours - _CUT_TOKENS):
                         cut[job.arm] += 1
         where = f"Hop {receiver.hop_id}: " if receiver.hop_id else ""
-        if len(served) > 1:
-            names = "; ".join(f"{n} ({', '.join(sorted(served[n]))})" for n in sorted(served)[:5])
+        for arms in (each for each in served.values() if len(each) > 1):
+            names = "; ".join(f"{n} ({', '.join(sorted(arms[n]))})" for n in sorted(arms)[:5])
             yield f"{where}The served model name changed, so the arms may not be matched: {names}."
         for arm in (each.name for each in plan.arms):
             if cut[arm]:

@@ -121,7 +121,7 @@ class Ledger:
         self.known_tokens += bill.total
         self.prompt_tokens += bill.prompt
         cached, cost = self.cached_tokens, self.known_cost
-        prices = plan.models[attempt.call.receiver].prices
+        prices = plan.callees[attempt.call.receiver].prices
         self.cached_tokens = None if cached is None or bill.cached is None else cached + bill.cached
         tariff = prices.tariff(Decimal) if prices else None
         self.known_cost = None if cost is None or tariff is None else cost + tariff.cost(bill)
@@ -177,7 +177,7 @@ def ledger_of(plan: Plan, jobs: Iterable[Job[Any]], onto: Ledger | None = None) 
             for attempt in step.attempts:
                 last_try, last_step = attempt is step.attempts[-1], step is job.steps[-1]
                 ledger.add(plan, step.ask, attempt, last_try=last_try, last_step=last_step)
-    if not plan.priced:
+    if not plan.arms_are_priced:
         ledger.known_cost = None
     return ledger
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from urusilla_core.analysis.arms import task_records
-from urusilla_core.analysis.decision import recommendation, stopping
+from urusilla_core.analysis.decision import groups, recommendation, stopping
 from urusilla_core.analysis.result import ArmResult, StoppedArm, Stopping
+from urusilla_core.analysis.safeguards import Checks
 from urusilla_core.running.journal.entries import Look, StopCause
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.scripts.replay import RunState, replay_looks
@@ -22,11 +23,16 @@ def _look(run: Run, state: RunState, earlier: Sequence[Look], counted: tuple[int
     plan, weighing, number = run.plan, recommendation.weighing_of(run, counted), len(earlier) + 1
     records = task_records(plan, state.receivers, lambda _: True, deciding=True)
     gone, stopped = stopped_arms(earlier), dict[str, StopCause]()
+    doubts = stopping.NO_DOUBTS
+    if plan.traffic and run.journal.has_safeguards:
+        checks = Checks(plan, state)
+        harmful = checks.shortfalls(groups.TO_DROP_EARLY)
+        doubts = stopping.Doubts(harmful, checks.shortfalls(), checks.unjudged())
     for baseline, *others in plan.contests():
         if baseline not in gone:
             candidates, controls = ([name for name in each if name not in gone] for each in others)
             running = Contest(baseline, candidates, controls)
-            stopped |= stopping.arms_to_stop(running, records, weighing, number)
+            stopped |= stopping.arms_to_stop(running, records, weighing, number, doubts)
     return Look(number, counted, stopped)
 
 
@@ -62,5 +68,5 @@ def what_stopping_did(run: Run, arms: dict[str, ArmResult]) -> Stopping | None:
     if all(arm.total_tokens is not None for arm, _ in spared):
         tokens = round(sum(arm.known_tokens * trials / arm.trials for arm, trials in spared))
         costs = (Decimal(arm.cost or 0) * trials / arm.trials for arm, trials in spared)
-        cost = money(round(sum(costs, Decimal(0)), 6)) if plan.priced else None
+        cost = money(round(sum(costs, Decimal(0)), 6)) if plan.arms_are_priced else None
     return Stopping(len(looks), stopped, sum(trials for _, trials in spared), tokens, cost)

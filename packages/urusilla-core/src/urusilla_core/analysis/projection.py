@@ -15,25 +15,27 @@ from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
 from urusilla_core.study.plan import Arm, Plan, money
 
 
-def _cached_share(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> float:
+def _cached_share(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> float | None:
+    """None where the app's provider would not have cached at all."""
     if matched is None or not job.steps:
-        return 0
-    return plan.tasks[matched.task].cached.get(job.steps[0].ask.rendering, 0) / 1000
+        return None
+    thousandths = plan.tasks[matched.task].cached.get(job.steps[0].ask.rendering)
+    return None if thousandths is None else thousandths / 1000
 
 
 def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[float, float]:
     """A job's projected cost, and the most that its calls of unknown cost can add."""
-    prices, share = plan.models[job.receiver].prices, _cached_share(plan, matched, job)
-    assert prices
-    tariff = prices.tariff(float)
-    known = reserved = 0.0
+    share, known, reserved = _cached_share(plan, matched, job), 0.0, 0.0
     for attempt in job.attempts():
+        prices = plan.callees[attempt.call.receiver].prices
+        assert prices
+        tariff = prices.tariff(float)
         if (bill := attempt.bill) is None:
             reserved += float(attempt.call.reserved_cost or 0)
             continue
-        cached = bill.prompt * share
+        cached = bill.prompt * (share or 0)
         # Where the app's provider caches, all that it did not hold is written to it.
-        written = bill.prompt - cached if matched and plan.tasks[matched.task].cached else 0
+        written = 0 if share is None else bill.prompt - cached
         known += tariff.cost(Bill(0, bill.output))  # apart, which stored results' digits rest on
         known += tariff.cost(Bill(bill.prompt, 0, cached, written))
     return known * 1e6, reserved * 1e6
@@ -50,9 +52,10 @@ def projected(plan: Plan, receivers: Sequence[Receiver], arm: Arm) -> Projected 
         if trial.arm == arm.name
     ]
     prompts = [sum(a.bill.prompt for a in trial.attempts() if a.bill) for _, trial in trials]
-    cached = sum(n * _cached_share(plan, *each) for n, each in zip(prompts, trials, strict=True))
+    shares = [_cached_share(plan, *each) or 0 for each in trials]
+    cached = sum(n * share for n, share in zip(prompts, shares, strict=True))
     found = Projected(sum(prompts), round(cached), None)
-    if not plan.priced:
+    if not plan.arms_are_priced:
         return found
     costs = [millionths(plan, *each) for each in trials]
     known, most = sum(cost for cost, _ in costs), sum(map(sum, costs))

@@ -29,6 +29,7 @@ Undecided = Literal[
     "one-task",
     "message-not-tested",
     "too-few-tasks",
+    "prose-not-judged",
 ]
 
 
@@ -231,6 +232,7 @@ class Disagreement(Closed, frozen=True):
     logged: str
     given: str
     baseline_agreed: bool | None  # its own rerun of the same call; None if that has no reply
+    judges_reason: str | None = None  # where a model judged the two to differ
 
 
 class Agreement(Closed, frozen=True):
@@ -242,6 +244,42 @@ class Agreement(Closed, frozen=True):
 class Count(Closed, frozen=True):
     passed: int
     of: int
+
+
+class Shortfall(Closed, frozen=True):
+    """A tool or an agent on which an arm is credibly worse than the baseline."""
+
+    kind: Literal["tool", "agent"]
+    name: str
+    tasks: int
+    agreed: int
+    baseline_agreed: int
+
+
+class ExtraSpend(Closed, frozen=True):
+    """Calls that are in no arm's figures."""
+
+    calls: int
+    tokens: int | None
+    cost: str | None
+
+
+class JudgeResult(Closed, frozen=True):
+    model: str
+    passed: bool | None  # None until its test has ended
+    test: dict[str, Count]  # by the kind of pair
+    spend: ExtraSpend
+
+
+class Safeguards(Closed, frozen=True):
+    prose_percent: float  # of the calls
+    unjudged_percent: float  # of the calls, in the arm with the most
+    unjudged_arms: list[str]  # that are not advised for that reason
+    worse_on: dict[str, list[Shortfall]]  # by arm
+    too_few_calls: dict[str, int]  # by tool, the calls on which the baseline agreed with the log
+    shared_trials: dict[str, int]  # by arm, calls that it left unchanged and did not send again
+    guards: ExtraSpend
+    judge: JudgeResult | None
 
 
 class GateResult(Closed, frozen=True):
@@ -351,6 +389,7 @@ class Result(Closed, frozen=True):
     tools_shown: tuple[str, ...] = ()
     agreement: Agreement | None = None
     stopping: Stopping | None = None
+    safeguards: Safeguards | None = None
 
     @property
     def grader(self) -> Grader:

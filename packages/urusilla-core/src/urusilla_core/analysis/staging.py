@@ -24,13 +24,15 @@ from urusilla_core.analysis.result import (
     ToolAgreement,
     TrialResult,
 )
+from urusilla_core.analysis.safeguards import Checks
 from urusilla_core.base import compat, files
 from urusilla_core.base.canonical import sha256
 from urusilla_core.running.journal.entries import Amount, Stop
 from urusilla_core.running.journal.folder import RESULT_FILE, Run
 from urusilla_core.running.journal.index import Attempt, charged
 from urusilla_core.running.scripts.replay import MatchedSet, RunState
-from urusilla_core.study.plan import Plan
+from urusilla_core.running.scripts.trial import UNKNOWN_GRADES
+from urusilla_core.study.plan import Plan, PlannedTask
 
 
 @dataclass(frozen=True, repr=False)  # asyncio reprs a task's result, and this one is huge
@@ -78,9 +80,11 @@ def build_result(run: Run, state: RunState) -> Result:
     counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
     stopping = looks.what_stopping_did(run, arms)
     stopped = stopping.arms if stopping else {}
+    has_safeguards = plan.traffic and run.journal.has_safeguards
+    safeguards = Checks(plan, state).result() if has_safeguards else None
     advice = [
         recommendation.recommend(
-            run, each, arms, records, counted, stopped, complete=result.complete
+            run, each, arms, records, counted, stopped, safeguards, complete=result.complete
         )
         for each in plan.contests()
     ]
@@ -96,6 +100,7 @@ def build_result(run: Run, state: RunState) -> Result:
         recommendation=advice[0],
         recommendations={} if plan.decides_across_models else by_model,
         stopping=stopping,
+        safeguards=safeguards,
         cheapest_in_money=recommendation.cheapest_in_money(arms, usable)
         if result.complete
         else None,
@@ -133,7 +138,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
         constrained_output=plan.constrained_output,
         models=[model.name for model in plan.models],
         served_models=sorted({each.served_model for each in settled if each and each.served_model}),
-        adapters=list({client.receiver: client.adapter for client in first.clients}.values()),
+        adapters=list({c.receiver: c.adapter for c in first.clients}.values())[: len(plan.models)],
         clients=list(first.clients),
         versions=dict(sorted(last.versions.items())),
         tasks=len(plan.tasks),
@@ -170,7 +175,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
 
 def _spending(run: Run, earlier: Amount | None) -> Spending:
     def amount(attempts: list[Attempt]) -> Amount:
-        return Amount.of(charged(attempts, run.plan.models), priced=run.plan.priced)
+        return Amount.of(charged(attempts, run.plan.callees), priced=run.plan.priced)
 
     attempts = run.journal.attempts.values()
     return Spending(
@@ -207,14 +212,14 @@ def agreement(plan: Plan, state: RunState) -> Agreement | None:
         return None
     trials: dict[str, Counter[str]] = defaultdict(Counter)
     agreed: dict[str, Counter[str]] = defaultdict(Counter)
-    disagreements = []
-    for matched in state.sets():
-        tool = plan.grader.group(plan.tasks[matched.task].turns[0])
+    disagreements, tasks = [], plan.with_guards
+    for matched in (*state.sets(), *state.guards()):
+        tool = plan.grader.group(tasks[matched.task].turns[0])
         for trial in matched.trials:
             if trial.outcome:
                 trials[tool][trial.arm] += 1
                 agreed[tool][trial.arm] += trial.outcome.grade == "success"
-        disagreements += _disagreements(plan, matched)
+        disagreements += _disagreements(plan, tasks[matched.task], matched)
     kinds: dict[str, Counter[str]] = {arm.name: Counter() for arm in plan.arms}
     for each in disagreements:
         kinds[each.arm][each.kind] += 1
@@ -226,13 +231,14 @@ def agreement(plan: Plan, state: RunState) -> Agreement | None:
     )
 
 
-def _disagreements(plan: Plan, matched: MatchedSet) -> list[Disagreement]:
-    grader, task, found = plan.grader, plan.tasks[matched.task], []
+def _disagreements(plan: Plan, task: PlannedTask, matched: MatchedSet) -> list[Disagreement]:
+    grader, found = plan.grader, []
     baselines = {arm.name for arm in plan.arms if arm.rendering == plan.baseline}
     rerun = next((trial.outcome for trial in matched.trials if trial.arm in baselines), None)
-    rerun_agreed = rerun.grade == "success" if rerun and rerun.grade != "call-failed" else None
+    rerun_agreed = rerun.grade == "success" if rerun and rerun.grade not in UNKNOWN_GRADES else None
     for trial in matched.trials:
         score = trial.outcome.scores[-1] if trial.outcome else None
+        judgement = trial.outcome.judgement if trial.outcome else None
         if score and score.mismatch and (reply := trial.steps[-1].attempts[-1].settled):
             found.append(
                 Disagreement(
@@ -243,6 +249,7 @@ def _disagreements(plan: Plan, matched: MatchedSet) -> list[Disagreement]:
                     grader.describe(task.turns[0].expected),
                     grader.describe(grader.as_expected(reply.message())),
                     rerun_agreed,
+                    judgement.reason if judgement else None,
                 )
             )
     return found

@@ -27,26 +27,28 @@ def init(
     tools: PathLike | None = None,
     price: GivenPrices = None,
     model: str | None = None,
+    try_model: str | None = None,
+    try_effort: str | None = None,
+    judge: str | None = None,
     progress: Progress | None = None,
 ) -> NewStudy:
     """Write a commented study into `folder`: a sample, or one made from an app's logs."""
-    of_logs = agent, score, tasks, seed, add, tools, price, model
+    of_logs = agent, score, tasks, seed, add, tools, price, model, try_model, try_effort, judge
     if not from_logs and all(each is None for each in of_logs):
         return scaffold(Path(folder), lab=lab)
     if lab or not from_logs:
+        raise InputError("Every flag of `init` but --lab goes with --from, and --lab does not.")
+    if any(name is not None and not name.strip() for name in (try_model, try_effort, judge)):
+        raise InputError("--try-model, --try-effort and --judge each need a name.")
+    if add is not None and any(
+        each is not None for each in (score, tasks, price, try_model, try_effort, judge)
+    ):
         raise InputError(
-            "--agent, --model, --score, --tasks, --seed, --add, --tools and --price go with "
-            "--from, and "
-            "--lab does not."
-        )
-    if add is not None and (score, tasks, price) != (None, None, None):
-        raise InputError(
-            "--add keeps the study's scoring and prices, and takes the place of --tasks."
+            "--add keeps the study's scoring, arms and prices, and takes the place of --tasks."
         )
     logs = open_logs(from_logs, tools, progress, model=model)
     if add is not None:
         return drawing.add_tasks(Path(folder), logs, agent, add, seed)
     most = _DEFAULT_TASKS if tasks is None else tasks
-    return drawing.scaffold_from_traffic(
-        Path(folder), logs, agent, score, most, seed or 0, PriceList(price)
-    )
+    wishes = drawing.Wishes(most, seed or 0, agent, score, try_model, try_effort, judge)
+    return drawing.scaffold_from_traffic(Path(folder), logs, wishes, PriceList(price))

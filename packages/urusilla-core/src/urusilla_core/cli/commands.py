@@ -80,13 +80,14 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def init_command(arguments: Namespace) -> None:
-    names = ("lab", "from_logs", "score", "tasks", "seed", "add", *_OF_LOGS)
+    names: tuple[str, ...] = ("lab", "from_logs", "score", "tasks", "seed", "add", *_OF_LOGS)
+    names += ("try_model", "try_effort", "judge")
     written = api.init(arguments.folder, **_given(arguments, *names), progress=_progress())
     _print_paths(written)
     out = Terminal()
     for note in written.notes:
-        out.prose(note)
-    first = "Next" if arguments.add else "Set your endpoint under [model], then"
+        out.say(note)
+    first = "Next" if arguments.from_logs else "Set your endpoint under [model], then"
     out.say(f"{first}: urusilla-lab preflight {shlex.quote(arguments.folder)}")
 
 

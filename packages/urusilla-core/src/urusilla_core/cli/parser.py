@@ -90,6 +90,9 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--tasks", metavar="N", type=int, help="the most calls to draw (300)")
     init.add_argument("--seed", metavar="N", type=int, help="for another draw (0)")
     init.add_argument("--add", metavar="N", type=int, help="add up to N tasks to an existing study")
+    init.add_argument("--try-model", metavar="NAME", help="test this model on the logged calls")
+    init.add_argument("--try-effort", metavar="LEVEL", help="test this reasoning effort")
+    init.add_argument("--judge", metavar="MODEL", help="let this model judge the prose replies")
     for each in (audit, compare, init):
         each.add_argument("--tools", metavar="FILE", help="tool definitions that the logs lack")
         each.add_argument(

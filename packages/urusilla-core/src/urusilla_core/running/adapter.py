@@ -22,6 +22,7 @@ class ClientSettings:
     base_url: str
     api_key: str = field(repr=False)
     parameters: dict[str, Any]
+    api: str = "openai"  # or "anthropic"
 
     @property
     def verify(self) -> ssl.SSLContext | bool:
@@ -56,7 +57,7 @@ class Adapter(Protocol):
     distributions: Sequence[str]  # whose versions the journal records
 
     def build_client(self, settings: ClientSettings) -> Any:
-        """The framework's model client for an OpenAI-compatible endpoint."""
+        """The framework's model client for that endpoint and its `api`."""
 
     def connect(self, client: Any) -> Connection:
         """Take over a client, ours or the operator's, or raise `ClientRefused`."""

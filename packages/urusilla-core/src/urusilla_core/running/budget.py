@@ -101,7 +101,7 @@ class SharedSpend(Closed, frozen=True):
 def _by_session(attempts: Iterable[Attempt], plan: Plan) -> dict[str, Spend]:
     spent: dict[str, Spend] = defaultdict(Spend)
     for attempt in attempts:
-        spent[attempt.session] += attempt.charge(plan.models[attempt.call.receiver])
+        spent[attempt.session] += attempt.charge(plan.callees[attempt.call.receiver])
     return spent
 
 

@@ -11,7 +11,7 @@ from urusilla_core.base.errors import ClientRefused, RunStopped
 from urusilla_core.chat.types import end_of_history
 from urusilla_core.running import trouble
 from urusilla_core.running.budget import Budget
-from urusilla_core.running.clients import AgentSlot, Clients, wanted_request
+from urusilla_core.running.clients import AgentSlot, ClientKey, Clients, client_key, wanted_request
 from urusilla_core.running.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
 from urusilla_core.running.journal.file import Writer
 from urusilla_core.running.journal.index import charged, final_outcome
@@ -44,7 +44,7 @@ class Caller:
         self.in_flight: set[asyncio.Task[Any] | None] = set()
         self.halted = False
         self._throttled_at = 0
-        self._watchdogs = [trouble.Watchdog(plan, writer.journal) for _ in plan.models]
+        self._watchdogs = [trouble.Watchdog(plan, writer.journal) for _ in plan.callees]
         for attempt in writer.journal.replies():
             self._watchdogs[attempt.call.receiver].see(attempt)
 
@@ -55,28 +55,28 @@ class Caller:
         calls = [call for call in calls if call > max(journal.looks, default=0)]  # a look is final
         if calls:
             self._writer.append(Excused(tuple(calls)))
-            self.budget.spent = charged(journal.attempts.values(), self.plan.models)
+            self.budget.spent = charged(journal.attempts.values(), self.plan.callees)
         return bool(calls), reason
 
     async def play(self, job: Job[Any]) -> None:
         """Steps that the journal holds are replayed from it, and never sent again."""
-        receiver = AgentSlot(self._clients.connections[job.receiver, job.arm, False])
+        slots: dict[ClientKey, AgentSlot] = {}
         playback = Playback(job.script())
         while ask := playback.ask:
             attempts = self.journal.step(job.key, playback.step)
             if reply := final_outcome(attempts, self.plan.retries):
                 playback.answer(reply)
-            elif ask.purpose == "write":
-                sender = AgentSlot(self._clients.connections[job.receiver, job.arm, True])
-                await self._attempt(job, playback.step, ask, sender)
-            else:
-                await self._attempt(job, playback.step, ask, receiver)
+                continue
+            key = client_key(job.receiver, job.arm, ask)
+            if key not in slots or ask.purpose == "write":  # each message has a fresh sender
+                slots[key] = AgentSlot(self._clients.connections[key])
+            await self._attempt(job, playback.step, ask, slots[key])
 
     async def _attempt(self, job: Job[Any], step: int, ask: Ask, slot: AgentSlot) -> None:
         if self.halted:
             raise Halted
         plan, journal, task = self.plan, self.journal, asyncio.current_task()
-        model = plan.models[job.receiver]
+        model = plan.callees[receiver := ask.receiver(job.receiver)]
         worst = ask.reservation(plan, model)
         seq = None
 
@@ -87,9 +87,7 @@ class Caller:
                 return None
             digest = ask.digest()  # the request has just been checked against it
             cost = worst.cost if plan.priced else None
-            call = Call(
-                job.key, step, job.receiver, digest, worst.tokens, cost, self._estimate(ask)
-            )
+            call = Call(job.key, step, receiver, digest, worst.tokens, cost, self._estimate(ask))
             seq = self._writer.append(call).seq
             self.in_flight.add(task)
             await self._writer.sync()
@@ -114,9 +112,10 @@ class Caller:
         is_same_burst = settled.outcome == "throttled" and settled.call <= self._throttled_at
         if settled.outcome == "throttled" and not is_same_burst:
             self._throttled_at = self.journal.entries
-        is_too_many = not is_same_burst and self._watchdogs[job.receiver].see(attempts[-1])
+        receiver = attempts[-1].call.receiver
+        is_too_many = not is_same_burst and self._watchdogs[receiver].see(attempts[-1])
         if is_too_many or settled.outcome in STOPS_THE_RUN:
-            raise RunStopped(trouble.diagnosis(self.plan.models[job.receiver], settled))
+            raise RunStopped(trouble.diagnosis(self.plan.callees[receiver], settled))
         is_final = final_outcome(attempts, self.plan.retries) is not None
         if settled.outcome not in RETRYABLE:
             self._pacer.succeeded()

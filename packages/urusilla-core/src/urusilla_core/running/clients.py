@@ -3,10 +3,10 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 from urusilla_core.base import redaction
 from urusilla_core.base.errors import ClientRefused, InputError
@@ -15,14 +15,27 @@ from urusilla_core.running import adapter
 from urusilla_core.running.adapter import Adapter, Agent, ClientSettings, Connection
 from urusilla_core.running.journal.entries import ClientRecord
 from urusilla_core.running.scripts.asks import Ask
+from urusilla_core.running.scripts.replay import JUDGE
+from urusilla_core.running.scripts.trial import ask_the_judge
 from urusilla_core.running.wire import anthropic_sdk, requests, wiretap
 from urusilla_core.study import prompts
-from urusilla_core.study.plan import Arm, Plan
+from urusilla_core.study.plan import Plan, PlannedTask
 from urusilla_core.study.settings.tables import Model
 
 Factory = Callable[..., Any]
 # SDKs fall back on OPENAI_API_KEY when given no key, and would send it to any endpoint.
 _NO_KEY = "unused"
+
+
+class ClientKey(NamedTuple):
+    receiver: int
+    arm: str
+    is_sender: bool  # which has a client of its own, since its output limit differs
+
+
+def client_key(receiver: int, arm: str, ask: Ask) -> ClientKey:
+    owner = JUDGE if ask.purpose == "judge" else arm
+    return ClientKey(ask.receiver(receiver), owner, ask.purpose == "write")
 
 
 def wanted_request(plan: Plan, model: Model, ask: Ask) -> requests.Wanted:
@@ -37,7 +50,10 @@ def _settings(model: Model, *, needs_key: bool) -> ClientSettings:
             f"The variable {model.api_key_env}, named by `api_key_env` in study.toml, {problem}. "
             "Export your API key in it, then run again."
         )
-    return ClientSettings(model.name, model.base_url, key or _NO_KEY, requests.parameters(model))
+    parameters = requests.parameters(model)
+    return ClientSettings(
+        model.name, model.base_url, key or _NO_KEY, parameters, model.api or "openai"
+    )
 
 
 class AgentSlot:
@@ -87,15 +103,17 @@ class Clients:
         self._entries = entries
         self._loaders = factories
         self._opened: list[tuple[Adapter, Any]] = []
-        self.connections: dict[tuple[int, str, bool], Connection] = {}  # True for a sender
+        self.connections: dict[ClientKey, Connection] = {}
         self.records: list[ClientRecord] = []
         self.versions = {"urusilla-core": metadata.version("urusilla-core")}
 
     async def open(self) -> None:
         """Every client is probed before any request, so a refusal costs nothing."""
+        plan = self._plan
+        loaders = [*self._loaders, *(self._loaders[0] for _ in plan.other_models or ())]
         settings = [
             _settings(model, needs_key=loader is None)
-            for model, loader in zip(self._plan.models, self._loaders, strict=True)
+            for model, loader in zip(plan.callees, loaders, strict=True)
         ]
         keys = {each.api_key for each in settings} - {_NO_KEY}
         for receiver, (entry, loader) in enumerate(zip(self._entries, self._loaders, strict=True)):
@@ -107,56 +125,83 @@ class Clients:
                 factory = loader() if loader else framework.build_client
             except InputError as error:
                 raise InputError(redaction.mask_known(str(error), keys)) from None
-            for arm, ask in self._first_asks(receiver):
-                is_sender = ask.purpose == "write"
-                model = ask.as_sent_to(self._plan, self._plan.models[receiver])
+            for key, ask in self._first_asks(receiver).items():
+                model = ask.as_sent_to(plan, plan.models[receiver])
+                # A factory that is told nothing can build a client for only one model.
+                is_own = bool(loader) and (ask.callee is None or _takes_settings(factory))
                 try:
-                    client = await _make(factory, _settings(model, needs_key=False))
-                    connection = self._adopt(framework, client, (receiver, arm.name, is_sender))
-                    seen = await _probe(connection, wanted_request(self._plan, model, ask))
+                    build = factory if is_own else framework.build_client
+                    client = await _make(build, _settings(model, needs_key=not is_own))
+                    connection = self._adopt(framework, client, key)
+                    seen = await _probe(connection, wanted_request(plan, model, ask))
                 except ClientRefused as refusal:
                     cause = redaction.mask_known(str(refusal), keys)
                     if "anthropic" in cause.lower() or any(
                         anthropic_sdk.is_anthropic(c) for _, c in self._opened
                     ):
                         cause += anthropic_sdk.version_advice()
-                    if is_sender and loader:
+                    if key.is_sender and loader:
                         cause += ". A factory that takes one argument is given the sender's limit"
-                    whose = f"{arm.name} arm's sender" if is_sender else f"{arm.name} arm"
+                    whose = (
+                        "judge"
+                        if key.arm == JUDGE
+                        else f"{key.arm} arm" + "'s sender" * key.is_sender
+                    )
                     raise ClientRefused(
                         f"The client for the {whose} was refused: {cause}. Nothing was sent."
                     ) from None
                 kind = type(client).__name__
                 self.records.append(
                     ClientRecord(
-                        receiver,
-                        arm.name,
+                        key.receiver,
+                        key.arm,
                         entry.name,
                         kind,
-                        loader is not None,
+                        is_own,
                         seen.protocol,
                         seen.path,
                         seen.settings,
-                        is_sender,
+                        key.is_sender,
                     )
                 )
 
-    def _first_asks(self, receiver: int) -> Iterator[tuple[Arm, Ask]]:
-        """One for each client. A sender has its own, since its output limit differs."""
-        plan = self._plan
-        task = next((each for each in plan.tasks if each.offers), plan.tasks[0])
+    def _first_asks(self, receiver: int) -> dict[ClientKey, Ask]:
+        """One for each client, with tools where any of its tasks has them."""
+        plan, asks = self._plan, list[tuple[str, Ask]]()
         for arm in plan.arms_of(receiver):
-            name = task.rendering_for(arm)
-            opening, turns = prompts.task_opening(plan, task, name), task.turns
-            prompt, contract = prompts.task_prompts(plan, task, name)[0], turns[0].contract
-            schema, offer = plan.contracts[contract].schema, plan.offer(task, name)
-            yield arm, Ask(opening, prompt, "task", name, schema, offer=offer)
-            relays = (relay for each in plan.tasks for relay in prompts.relays(plan, each, name))
+            tasks = plan.tasks if arm.rendering in plan.controls else plan.with_guards
+            by_callee: dict[int | None, PlannedTask] = {}
+            for task in sorted(tasks, key=lambda each: not each.offers):
+                if arm.rendering not in task.unchanged:
+                    by_callee.setdefault(task.callees.get(arm.rendering), task)
+            for callee, task in by_callee.items():
+                name = task.rendering_for(arm)
+                opening, prompt = (
+                    prompts.task_opening(plan, task, name),
+                    prompts.task_prompts(plan, task, name)[0],
+                )
+                schema, offer = (
+                    plan.contracts[task.turns[0].contract].schema,
+                    plan.offer(task, name),
+                )
+                asks.append(
+                    (
+                        arm.name,
+                        Ask(opening, prompt, "task", name, schema, offer=offer, callee=callee),
+                    )
+                )
+            relays = (
+                relay for each in plan.tasks for relay in prompts.relays(plan, each, arm.rendering)
+            )
             if plan.sender and (relay := next(relays, None)):
-                system, prompt = prompts.sender_messages(plan, relay, name)
-                yield arm, Ask((system,), prompt, "write", name, None)
+                system, prompt = prompts.sender_messages(plan, relay, arm.rendering)
+                asks.append((arm.name, Ask((system,), prompt, "write", arm.rendering, None)))
+        if plan.judge and not receiver:
+            pair = plan.judge.test[0]
+            asks.append((JUDGE, next(ask_the_judge(plan, plan.with_guards[pair.task], pair.text))))
+        return {client_key(receiver, arm, ask): ask for arm, ask in asks}
 
-    def _adopt(self, framework: Adapter, client: Any, key: tuple[int, str, bool]) -> Connection:
+    def _adopt(self, framework: Adapter, client: Any, key: ClientKey) -> Connection:
         shared = ClientRefused("it is shared with another arm. Build a new one on each call")
         if any(client is other for _, other in self._opened):
             raise shared
@@ -191,15 +236,17 @@ async def _probe(connection: Connection, wanted: requests.Wanted) -> requests.Se
     return seen[0]
 
 
-async def _make(factory: Factory, settings: ClientSettings) -> Any:
-    """Call the factory, with the settings if it needs an argument."""
+def _takes_settings(factory: Factory) -> bool:
     try:
-        try:
-            inspect.signature(factory).bind()
-        except TypeError:
-            client = factory(settings)
-        else:
-            client = factory()
+        inspect.signature(factory).bind()
+    except TypeError:
+        return True
+    return False
+
+
+async def _make(factory: Factory, settings: ClientSettings) -> Any:
+    try:
+        client = factory(settings) if _takes_settings(factory) else factory()
         return await client if inspect.isawaitable(client) else client
     except Exception as error:
         detail = redaction.mask_text(str(error))[0][:300]

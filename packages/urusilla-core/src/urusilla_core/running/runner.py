@@ -157,6 +157,7 @@ class _Session:
                 session=self._session,
                 revisions=history,
                 checks_rare_losses=True,
+                safeguards=True,
                 billing=run.journal.billing,
             )
         )
@@ -165,7 +166,7 @@ class _Session:
 
     async def _schedule(self, writer: Writer, earlier: Spend) -> None:
         plan, journal = self._run.plan, self._run.journal
-        spent = charged(journal.attempts.values(), plan.models)
+        spent = charged(journal.attempts.values(), plan.callees)
         budget = Budget(plan.terms, self._approved.receipt.receipt.max_calls, spent, earlier)
         caller = Caller(plan, writer, budget, self._clients, estimator(self._approved.folder))
         scheduler = Scheduler(

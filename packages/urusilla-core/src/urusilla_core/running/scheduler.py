@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -17,6 +17,8 @@ from urusilla_core.study.plan import PlannedTask
 from urusilla_core.study.settings.tables import Ceilings
 
 _LEAST_GRACE_S = 15
+# Unfinished jobs, the most that they can take, and the room that they need.
+_Group = tuple[list[Job[Any]], Spend, Callable[[], Spend]]
 
 
 class Observer:
@@ -68,9 +70,11 @@ class Scheduler:
             if state.look_is_due:
                 self._take_look(state)
                 continue
-            self._done = sum(trial.outcome is not None for trial in state.trials())
+            self._done = sum(bool(trial.outcome) or trial.is_shared for trial in state.trials())
             self._show_progress()
-            for jobs, worst, room in chain.from_iterable(map(self._pending, state.receivers)):
+            # Whether trials ask the judge depends on its test, so that ends first.
+            tests = list(_one_by_one(state.judge_test))
+            for jobs, worst, room in tests or chain(*map(self._pending, state.receivers)):
                 await self._budget.earmark(worst, room)
                 finished = self._on_finish(len(jobs), worst, slots)
                 for job in jobs:
@@ -80,24 +84,20 @@ class Scheduler:
             excused, trouble = self._caller.excuse_failures()
             if trouble:
                 raise RunStopped(trouble)
-            if not (excused or state.may_grow):
+            if not (excused or state.may_grow or tests):
                 return
 
     def _show_progress(self) -> None:
         self._observer.progress(self._done, self._plan.trial_count, self._budget.spent)
 
-    def _pending(
-        self, receiver: Receiver
-    ) -> Iterator[tuple[list[Job[Any]], Spend, Callable[[], Spend]]]:
-        """Each group of unfinished jobs, the most that it can take, and the room that it needs."""
+    def _pending(self, receiver: Receiver) -> Iterator[_Group]:
         plan, index = self._plan, receiver.index
-        for job in receiver.side_jobs():
-            if not job.outcome:
-                yield [job], Spend(), Spend
+        yield from _one_by_one(receiver.side_jobs())
+        yield from _one_by_one(trial for matched in receiver.guards for trial in matched.trials)
         capped = plan.terms.shared_ceilings or plan.terms.ceilings != Ceilings()
         # Prompts that were turned away go last, so that others can show if the provider works.
         for matched in sorted(receiver.sets, key=_was_rejected):
-            jobs = [trial for trial in matched.trials if not trial.outcome]
+            jobs = [trial for trial in matched.trials if not (trial.outcome or trial.is_shared)]
             if jobs and capped:
                 task = plan.tasks[matched.task]
                 worst = bounds.matched_set(plan, index, task)
@@ -160,7 +160,7 @@ class Scheduler:
         slowest_ms = max((each.latency_ms or 0 for each in replies if each), default=0)
         grace = max(_LEAST_GRACE_S, 3 * slowest_ms / 1000)
         if self._observer.attended:
-            grace = max(model.timeout_s for model in self._plan.models)
+            grace = max(model.timeout_s for model in self._plan.callees)
         if flying := len(self._caller.in_flight):
             self._observer.notice(
                 f"Waiting up to {grace:.0f} s for {flying} call(s) in flight. "
@@ -175,6 +175,10 @@ class Scheduler:
             for task in self._tasks:
                 task.cancel()
             await self._all_done()
+
+
+def _one_by_one(jobs: Iterable[Job[Any]]) -> Iterator[_Group]:
+    return (([job], Spend(), Spend) for job in jobs if not (job.outcome or job.is_shared))
 
 
 def _was_rejected(matched: MatchedSet) -> bool:

@@ -159,7 +159,7 @@ def review(plan: Plan, journal: JournalIndex) -> tuple[list[int], str | None]:
     """The calls that are still to be excused, and why the last session's end stops the run."""
     calls: set[int] = set()
     reason = None
-    for receiver, model in enumerate(plan.models):
+    for receiver, model in enumerate(plan.callees):
         watchdog, trouble = Watchdog(plan, journal), None
         own = (each for each in journal.attempts.values() if each.call.receiver == receiver)
         for _, session in groupby(own, lambda each: each.session):

@@ -106,6 +106,9 @@ def _names(inputs: Inputs, own: list[str]) -> list[str]:
     defined = [*settings.arms, *own]
     # `formats` may place an arm that is defined elsewhere, unless a format has that name too.
     placed = set(listed) & set(defined) - set(registry.names() if defined else ())
+    # A table that only narrows a listed format is that format's arm.
+    narrowing = PolicySettings(format_applies_to="results")
+    placed |= {name for name in listed if settings.arms.get(name) == narrowing}
     every = [*listed, *(name for name in settings.arms if name not in placed)]
     every += [name for name in own if name not in placed or name in settings.arms]
     if twice := next((name for name in every if every.count(name) > 1), None):
@@ -129,7 +132,9 @@ def _format(inputs: Inputs, name: str, chosen: PolicySettings, format_name: str)
 def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, Rendering]:
     settings, format_name = inputs.settings, chosen.format or name
     if settings.grader.replays_calls:
-        _check_tools(inputs, name, chosen)
+        _check_agents(inputs, name, chosen)
+        for each in chosen.each():
+            _check_tools(inputs, name, each)
         if not chosen.format and chosen != PolicySettings() and name not in registry.names():
             format_name = registry.AS_IS
         form = _format(inputs, name, chosen, format_name)
@@ -172,9 +177,20 @@ def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, R
 
 def _policy(inputs: Inputs, name: str, rendering: Rendering) -> Policy:
     try:
-        return Policy(**replace(rendering.as_policy(), teaching=rendering.teaching).as_data())
+        settings = rendering.as_policy()
+        if rendering.has_own_teaching or not settings.agents:  # an agent may have another format
+            settings = replace(settings, teaching=rendering.teaching)
+        return Policy(**settings.as_data())
     except InputError as error:
         inputs.refuse(f"[arms.{name}]: {error}")
+
+
+def _check_agents(inputs: Inputs, name: str, chosen: PolicySettings) -> None:
+    known = {task.agent for task in inputs.task_set.with_guards}
+    if unknown := sorted(chosen.agents.keys() - known):
+        inputs.refuse(
+            f"[arms.{name}] names the agent {unknown[0]!r}, and no task has that `agent`."
+        )
 
 
 def _check_tools(inputs: Inputs, name: str, chosen: PolicySettings) -> None:

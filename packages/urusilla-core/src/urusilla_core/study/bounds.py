@@ -5,12 +5,12 @@ from decimal import Decimal
 from functools import reduce
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Request
 from urusilla_core.formats.registry import LAB_BASELINES
-from urusilla_core.study import prompts
+from urusilla_core.study import judging, prompts
 from urusilla_core.study.plan import SEPARATOR, Plan, PlannedMessage, PlannedTask
 from urusilla_core.study.settings.tables import Ceilings, Model
 
@@ -68,7 +68,12 @@ def reservation(plan: Plan, model: Model, messages_bound: int, schema_bytes: int
     """The most that one call can cost."""
     read = _TEMPLATE_TOKENS + messages_bound + (schema_bytes if plan.constrained_output else 0)
     limit, prices = model.max_output_tokens, model.prices
-    cost = prices.tariff(Decimal).worst_cost(read, limit) if prices else Decimal(0)
+    if not prices:
+        return Spend(1, read + limit)
+    for_an_hour = prices.cache_write_1h is not UNSET or any(
+        each.policy and each.policy.caches_for_an_hour for each in plan.renderings.values()
+    )
+    cost = prices.tariff(Decimal).worst_cost(read, limit, for_an_hour=for_an_hour)
     return Spend(1, read + limit, cost)
 
 
@@ -106,32 +111,43 @@ def _sender_calls(plan: Plan, model: Model, task: PlannedTask, name: str) -> Ite
 
 def largest_call(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
     """The largest reservation that a task is sure to need, however short its replies."""
-    longest = max(
-        sum(map(message_bound, prompts.whole_task(plan, task, task.rendering_for(arm))))
-        + offer_bound(plan.offer(task, task.rendering_for(arm)))
-        for arm in plan.arms_of(receiver)
-    )
-    model, arms = plan.models[receiver], plan.arms_of(receiver)
-    writing = (each for arm in arms for each in _sender_calls(plan, model, task, arm.rendering))
-    return reduce(Spend.or_more, writing, reservation(plan, model, longest, 0))
+    calls: list[Spend] = []
+    for arm in plan.arms_of(receiver):
+        name = task.rendering_for(arm)
+        model = plan.model_for(task, name, receiver)
+        size = sum(map(message_bound, prompts.whole_task(plan, task, name)))
+        calls.append(reservation(plan, model, size + offer_bound(plan.offer(task, name)), 0))
+        calls += _sender_calls(plan, model, task, arm.rendering)
+    return reduce(Spend.or_more, calls)
 
 
-def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
+def _judging(plan: Plan, task: PlannedTask, reply: str | None = None) -> Spend:
+    """One call of the judge. An arm's reply is not yet known, and is taken at its longest."""
+    if not (plan.judge and task.has_prose):
+        return Spend()
+    size = sum(map(message_bound, judging.messages(plan, task, reply or "")))
+    size += plan.judge.longest_reply if reply is None else 0
+    return reservation(plan, plan.callees[plan.judge.callee], size, 0)
+
+
+def matched_set(plan: Plan, receiver: int, task: PlannedTask, *, is_guard: bool = False) -> Spend:
     """The most that one repetition of one task can cost, over all of one model's arms."""
-    model = plan.models[receiver]
     repair = utf8_size(plan.repair_text) + prompts.MAX_VIOLATION_BYTES + _MESSAGE_TOKENS
     schema_bytes = max(utf8_size(plan.contracts[turn.contract].schema) for turn in task.turns)
 
     def attempt(rendering: str, repairs: int) -> Spend:
+        model = plan.model_for(task, rendering, receiver)
         sizes = _prompt_bounds(plan, task, rendering) + [repair] * repairs
         opening = sum(map(message_bound, prompts.task_opening(plan, task, rendering)))
         opening += offer_bound(plan.offer(task, rendering))
         reading = _conversation(plan, model, opening, sizes, schema_bytes)
         return sum(_sender_calls(plan, model, task, rendering), reading) if plan.sender else reading
 
-    total = Spend()
+    total, judged = Spend(), _judging(plan, task)
     for arm in plan.arms_of(receiver):
         rendering = task.rendering_for(arm)
+        if rendering in task.unchanged or (is_guard and rendering in plan.controls):
+            continue
         if arm.fallback and rendering == arm.rendering:
             worst = attempt(rendering, plan.repairs - 1) + attempt(arm.fallback, 0)
         else:
@@ -139,7 +155,7 @@ def matched_set(plan: Plan, receiver: int, task: PlannedTask) -> Spend:
         if plan.is_chain and plan.renderings[arm.rendering].is_urusilla:
             for chosen in LAB_BASELINES:  # a receiver may take the tasks in either instead
                 worst = worst.or_more(attempt(chosen, plan.repairs))
-        total += worst
+        total += worst + judged
     return total * (1 + plan.retries)
 
 
@@ -147,6 +163,10 @@ def worst_case(plan: Plan) -> Spend:
     receivers = range(len(plan.models))
     sets = (matched_set(plan, receiver, task) for receiver in receivers for task in plan.tasks)
     total = sum(sets, Spend()) * plan.repetitions
+    for task in plan.guard_tasks or ():
+        total = sum((matched_set(plan, each, task, is_guard=True) for each in receivers), total)
+    for pair in plan.judge.test if plan.judge else ():
+        total += _judging(plan, plan.with_guards[pair.task], pair.text) * (1 + plan.retries)
     for talk in plan.side_talks():
         sizes = [message_bound(prompt) for prompt in talk.prompts]
         opening = sum(map(message_bound, prompts.opening(plan)))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical, tokens
@@ -18,9 +19,9 @@ from urusilla_core.formats.base import (
     without_fields,
 )
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
-from urusilla_core.study import prompts, senders
+from urusilla_core.study import controls, judging, prompts, senders
 from urusilla_core.study.arms import ChosenArms, choose_arms
-from urusilla_core.study.grading import answers, contract, criteria, fairness, inference
+from urusilla_core.study.grading import answers, contract, criteria, fairness, inference, prose
 from urusilla_core.study.histories import Histories, RenderedCall
 from urusilla_core.study.inputs import Inputs, without_defaults
 from urusilla_core.study.plan import (
@@ -33,7 +34,7 @@ from urusilla_core.study.plan import (
     PlannedTurn,
     Rules,
 )
-from urusilla_core.study.settings.tables import Settings
+from urusilla_core.study.settings.tables import Model, Settings
 from urusilla_core.study.tasks.task import Brief, Task, Turn
 
 _DIGESTED_SCORING = (
@@ -50,13 +51,16 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     """Render every arm of every task, and refuse the study unless they are matched."""
     settings, chosen = inputs.settings, choose_arms(inputs)
     _check_settings_are_used(inputs)
-    planner = _TaskPlanner(settings, chosen, inputs.task_set.tasks, rules)
+    rules = _rules(settings, rules)
+    planner = _TaskPlanner(settings, chosen, inputs.task_set.with_guards, rules)
+    guards = tuple(planner.plan(task) for task in inputs.task_set.guards)
+    planner.histories.left_unchanged.clear()
     tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
     shapes = sorted({"json", *(each.reply for each in chosen.renderings.values())})
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
-        rules=_rules(settings, rules),
+        rules=rules,
         inputs_sha256=inputs.sha256(),
         tasks_sha256=_tasks_digest(tasks, list(planner.schemas), settings),
         seed=settings.seed,
@@ -99,7 +103,9 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
             for schema in planner.schemas
         ),
         tasks=tasks,
+        guard_tasks=guards or UNSET,
     )
+    plan = _with_other_models(inputs, plan, planner.histories.callees.models)
     if settings.sender == "model":
         plan = senders.with_sender(plan, settings, chosen)
     if routed := next((arm.rendering for arm in plan.arms if arm.routed), None):
@@ -107,18 +113,31 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     return Frozen(plan, planner.doubts)
 
 
+def _with_other_models(inputs: Inputs, plan: Plan, callees: list[Model]) -> Plan:
+    others = tuple(callees[len(plan.models) :])
+    if model := inputs.settings.judge:
+        if not (judge := judging.judge_for(plan, len(callees))):
+            inputs.refuse("no logged reply has prose, so [judge] would never be asked. Remove it.")
+        plan, others = replace(plan, judge=judge), (*others, model)
+    return replace(plan, other_models=others or UNSET)
+
+
 def _rules(settings: Settings, versions: Rules) -> Rules:
     return replace(
         versions,
         decision=EARLY_DECISION if settings.stop == "early" else versions.decision,
-        objective="money" if settings.decides_across_models else settings.objective,
+        objective="money"
+        if settings.decides_across_models or settings.tries_a_model
+        else settings.objective,
         stop=settings.stop,
+        safeguards=int(settings.has_safeguards),
     )
 
 
 def _check_settings_are_used(inputs: Inputs) -> None:
     settings, calls = inputs.settings, [task.call for task in inputs.task_set.tasks]
     problem = None
+    unused = settings.other_models.keys() - {task.model for task in inputs.task_set.with_guards}
     have_systems = all(call and call.messages[0].role == "system" for call in calls)
     if settings.system and have_systems and settings.grader.replays_calls:
         problem = "`system` would never be sent, since every task has its own system prompt"
@@ -126,6 +145,8 @@ def _check_settings_are_used(inputs: Inputs) -> None:
         problem = "`show_tools` has nothing to show, since no task has `tools`"
     elif settings.contract != "schema" and settings.grader.reply_shape("json") == "bare":
         problem = "`contract` would never be sent, since these tasks replay your calls as they were"
+    elif unused and not settings.task_count:
+        problem = f"no task has the `model` {min(unused)!r} of [other_models]"
     if problem:
         inputs.refuse(f"{problem}. Remove that setting.")
 
@@ -164,7 +185,11 @@ class _TaskPlanner:
             [turn for task in tasks for turn in task.turns if turn.answer_schema is None],
             hide_fields=rules.scoring > 1,
         )
-        self.histories = Histories(settings, chosen.renderings, chosen.policies)
+        self._has_safeguards = bool(rules.safeguards)
+        blanked = controls.RESULTS
+        if rules.safeguards and self._grader.sends_whole_call:
+            blanked = controls.roles_to_blank([task.call for task in tasks if task.call])
+        self.histories = Histories(settings, chosen, blanked)
         self._is_built_in = settings.has_built_in_tasks
         self._task_id = ""
         self._has_sender = settings.sender == "model"
@@ -177,11 +202,11 @@ class _TaskPlanner:
 
     def plan(self, task: Task) -> PlannedTask:
         self._task_id = task.id
-        turns, call, first = [], RenderedCall({}, {}, {}), task.turns[0]
+        turns, call, first = [], RenderedCall({}, {}, {}, {}, {}), task.turns[0]
         for index, turn in enumerate(task.turns):
             try:
                 if not index and first.brief.call:
-                    call = self.histories.render(first.brief.call, task.sent_before)
+                    call = self.histories.render(task, first.brief.call)
                 position = Position(f"{self._settings.seed}/{task.id}", index)
                 turns.append(self._plan_turn(turn, position))
             except (ValueError, InputError) as error:
@@ -203,7 +228,15 @@ class _TaskPlanner:
             offers=call.offers,
             conversation=task.conversation,
             cached=call.cached,
+            agent=task.agent,
+            has_prose=self._has_safeguards and self._grader.has_prose(first.expected),
+            callees=call.callees,
+            unchanged=self._unchanged(call.calls) if self._has_safeguards else (),
         )
+
+    def _unchanged(self, calls: dict[str, object]) -> tuple[str, ...]:
+        own = self._chosen.baseline
+        return tuple(name for name, each in calls.items() if name != own and each == calls[own])
 
     def _weigh(self, findings: Iterable[fairness.Finding]) -> None:
         if self._task_id in self._accepted:
@@ -229,6 +262,7 @@ class _TaskPlanner:
             schema = self._inferred_for(turn) or contract.authored(authored, turn.expected)
             if not self._is_built_in:
                 self._weigh(fairness.check_task(turn))
+        known = self._grader.known_texts(turn)
         planned = PlannedTurn(
             messages=messages,
             contract=self.schemas.setdefault(schema, len(self.schemas)),
@@ -237,7 +271,8 @@ class _TaskPlanner:
             untyped=turn.untyped,
             unordered=turn.unordered,
             alternatives=turn.alternatives,
-            known_words=self._grader.known_words(turn),
+            known_words=prose.known_values(known or ()),
+            known_numbers=prose.known_numbers(known) if known and self._has_safeguards else None,
             relay=senders.relay_of(turn.brief, position) if self._has_sender else None,
         )
         if answers.is_forbidden(turn.expected, planned, rules):

@@ -1,7 +1,8 @@
 """Renders the request that a task brings with it, such as a logged call, for each arm."""
 
-import operator
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -10,13 +11,16 @@ from msgspec.structs import replace
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Message, Request, openai
-from urusilla_core.chat.caching import CacheRule
-from urusilla_core.chat.types import definitions_text
-from urusilla_core.runtime.policy.formatting import LEFT_OUT
-from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.chat.caching import CacheRule, cache_rule
+from urusilla_core.chat.types import EFFORT, definitions_text
+from urusilla_core.chat.wire import others
 from urusilla_core.runtime.policy.transforms import Notes
-from urusilla_core.study.plan import SEPARATOR, Part, PlannedMessage, Rendering
-from urusilla_core.study.settings.tables import Settings
+from urusilla_core.study import controls
+from urusilla_core.study.arms import ChosenArms
+from urusilla_core.study.callees import Callees
+from urusilla_core.study.plan import SEPARATOR, Part, PlannedMessage
+from urusilla_core.study.settings.tables import Model, Settings
+from urusilla_core.study.tasks.task import Task
 
 
 class RenderedCall(NamedTuple):
@@ -25,21 +29,24 @@ class RenderedCall(NamedTuple):
     history: dict[str, tuple[PlannedMessage, ...]]
     offers: dict[str, int]
     cached: dict[str, int]
+    callees: dict[str, int]
+    calls: dict[str, object]  # equal for renderings that make the same call
 
 
 class Histories:
-    def __init__(
-        self, settings: Settings, renderings: dict[str, Rendering], policies: dict[str, Policy]
-    ) -> None:
+    def __init__(self, settings: Settings, chosen: ChosenArms, blanked: tuple[str, ...]) -> None:
+        """`blanked` are the roles whose text a control leaves out."""
         self._settings = settings
-        self._renderings = renderings
-        self._policies = policies
+        self._renderings = chosen.renderings
+        self._policies = chosen.policies
+        self._blanked = blanked
+        self.callees = Callees(settings)
         self._offer_numbers: dict[str, dict[bytes, int]] = defaultdict(dict)
         self.offers: dict[str, list[Request]] = defaultdict(list)
         self.left_unchanged: Counter[str] = Counter()
         self._pieces = tokens.remembering(tokens.pieces, {})
 
-    def render(self, request: Request, sent_before: int | None) -> RenderedCall:
+    def render(self, task: Task, request: Request) -> RenderedCall:
         if any(message.has_media for message in request.messages):
             raise ValueError("a message holds an image or a file, and a study sends only text")
         is_whole = self._settings.grader.sends_whole_call
@@ -47,11 +54,19 @@ class Histories:
             request = _with_every_user_named(request)
         if not self._settings.show_tools:
             request = Request(request.messages, response_format=request.response_format)
-        rendered = RenderedCall({}, {}, {})
+        rendered, logged = RenderedCall({}, {}, {}, {}, {}), self.callees.logged(task)
         for name, rendering in self._renderings.items():
-            sent = self._rewritten(name, request, notes := Notes())
-            if sent_before is not None:
-                rendered.cached[name] = self._cached(name, request, sent, sent_before)
+            model = self.callees.under(rendering.as_policy().for_agent(task.agent), logged, request)
+            if callee := self.callees.number(model):
+                rendered.callees[name] = callee
+            rewrite = partial(self._rewritten, name, task.agent, model)
+            sent = rewrite(request, notes := Notes())
+            rule = cache_rule(model.name) if callee else CacheRule()
+            if name in task.sent_before_in:
+                rendered.cached[name] = self._cached(sent, task.sent_before_in[name], rule)
+            elif task.sent_before is not None:
+                same = _still_shared(request, sent, task.sent_before, rewrite)
+                rendered.cached[name] = self._cached(sent, same, rule)
             self.left_unchanged[name] += notes.left_unchanged
             is_alone = len(sent.messages) == 1 and self._settings.grader.replays_calls
             rendered.history[name] = tuple(
@@ -59,30 +74,27 @@ class Histories:
             )
             if (offer := replace(sent, messages=())) != Request():
                 rendered.offers[name] = self._number_of(offer, name)
+            rendered.calls[name] = callee, msgspec.json.encode(offer), sent.messages
         return rendered
 
-    def _rewritten(self, name: str, request: Request, notes: Notes) -> Request:
+    def _rewritten(
+        self, name: str, agent: str | None, model: Model, request: Request, notes: Notes
+    ) -> Request:
         if policy := self._policies.get(name):
-            request = policy.rewrite(request, notes)
+            # Marks depend on the model. Its name and its effort are then sent as the callee's.
+            sent = policy.rewrite(replace(request, model=model.name), notes, agent)
+            request = replace(sent, model=request.model, settings=others(sent.settings, (EFFORT,)))
         is_blanked = self._renderings[name].is_control and self._settings.grader.sends_whole_call
-        return blank_results(request) if is_blanked else request
+        return controls.blanked(request, self._blanked) if is_blanked else request
 
-    def _cached(self, name: str, request: Request, sent: Request, sent_before: int) -> int:
+    def _cached(self, sent: Request, shared: int, rule: CacheRule) -> int:
         """In thousandths, by word pieces: a plan must be the same with and without a tokenizer."""
-        shared = request.messages[:sent_before]
-        if shared and all(each.role == "system" for each in shared):
-            shared += (Message("user"),)  # alone, a system message would be taken for a prompt
-        earlier = (
-            self._rewritten(name, replace(request, messages=shared), Notes()) if shared else None
-        )
         sizes = [
             self._pieces(each.text) + sum(self._pieces(c.arguments) for c in each.tool_calls)
             for each in sent.messages
         ]
         tools = self._pieces(definitions_text(sent.tools))
-        same = takewhile(bool, map(operator.eq, earlier.messages if earlier else (), sent.messages))
-        held = CacheRule().kept(tools + sum(sizes[: len(list(same))]))
-        return round(1000 * held / max(tools + sum(sizes), 1))
+        return round(1000 * rule.kept(tools + sum(sizes[:shared])) / max(tools + sum(sizes), 1))
 
     def _number_of(self, offer: Request, name: str) -> int:
         """Most calls of an agent offer the same tools, which the plan then holds once."""
@@ -92,6 +104,19 @@ class Histories:
         if number == len(self.offers[name]):
             self.offers[name].append(offer)
         return number
+
+
+def _still_shared(
+    request: Request, sent: Request, sent_before: int, rewrite: Callable[[Request, Notes], Request]
+) -> int:
+    """How many of the messages that an earlier call had sent begin this one, once both changed."""
+    if not (shared := request.messages[:sent_before]):
+        return 0
+    if all(each.role == "system" for each in shared):
+        shared += (Message("user"),)  # alone, a system message would be taken for a prompt
+    earlier = rewrite(replace(request, messages=shared), Notes()).messages
+    pairs = zip(earlier, sent.messages, strict=False)  # a cache mark may have moved on
+    return len(list(takewhile(lambda pair: pair[0].plain() == pair[1].plain(), pairs)))
 
 
 def _with_every_user_named(request: Request) -> Request:
@@ -118,11 +143,3 @@ def _planned(message: Message, teaching: str, is_alone: bool) -> PlannedMessage:
     if teaching and message.role != "assistant" and text.startswith(teaching + SEPARATOR):
         parts = Part("teaching", teaching), Part(kind, text.removeprefix(teaching + SEPARATOR))
     return PlannedMessage(message.role, parts, fields or None)
-
-
-def blank_results(request: Request) -> Request:
-    messages = [
-        replace(message, content=LEFT_OUT) if message.role == "tool" and message.text else message
-        for message in request.messages
-    ]
-    return replace(request, messages=tuple(messages))

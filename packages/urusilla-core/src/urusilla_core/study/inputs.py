@@ -19,12 +19,13 @@ from urusilla_core.study.receipt import RECEIPT_FILE
 from urusilla_core.study.settings import study_file
 from urusilla_core.study.settings.tables import Ceilings, Settings
 from urusilla_core.study.tasks import families
+from urusilla_core.study.tasks.columns import Columns
 from urusilla_core.study.tasks.rows import read_rows
 from urusilla_core.study.tasks.task import Row, Task, TaskSet
 from urusilla_core.study.tasks.task_rows import tasks_from
 
 # These say where something is read from, and what was read is digested instead.
-_SOURCES = ("tasks", "task_count", "columns", "capsule", "limits")
+_SOURCES = ("tasks", "task_count", "columns", "capsule", "limits", "guard_tasks")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Inputs:
     @property
     def calls(self) -> list[Request]:
         """Of the tasks that bring a request with them."""
-        return [task.call for task in self.task_set.tasks if task.call]
+        return [task.call for task in self.task_set.with_guards if task.call]
 
     def sha256(self) -> str:
         """Of all but the terms. Layout, comments and unmapped columns make no difference."""
@@ -52,6 +53,8 @@ class Inputs:
         digest = hashlib.sha256(canonical.dumps([chosen, budgets]).encode())
         for task in self.task_set.tasks:
             digest.update(canonical.minified(_as_data(task)).encode())
+        for task in self.task_set.guards:
+            digest.update(canonical.minified(["guard", *_as_data(task)]).encode())
         return f"sha256:{digest.hexdigest()}"
 
 
@@ -60,7 +63,9 @@ def _as_data(task: Task) -> list[Any]:
     if first.call:
         del turns[0]["brief"]["call"]
         turns[0]["brief"] |= first.call_as_data()
-    more = [task.conversation, task.sent_before]
+    more: list[Any] = [task.conversation, task.sent_before]
+    if task.agent or task.model or task.sent_before_in:
+        more += [task.agent, task.model, task.sent_before_in]
     return [task.id, turns] if more == [None, None] else [task.id, turns, *more]
 
 
@@ -96,6 +101,10 @@ def load(
     elif isinstance(settings.grader, LogGrader):
         rows = read_rows(folder / settings.tasks, settings.columns)[: settings.task_count]
         tasks = settings.grader.tasks(rows)
+        if settings.guard_tasks:
+            guards = settings.grader.tasks(read_rows(folder / settings.guard_tasks, Columns()))
+            drawn = {task.id for task in tasks.tasks}  # `init --add` may since have drawn a guard
+            tasks = TaskSet(tasks.tasks, guards=[g for g in guards.tasks if g.id not in drawn])
     else:
         rows = read_rows(folder / settings.tasks, settings.columns)
         tasks = special_tasks(rows) or tasks_from(rows[: settings.task_count], settings.columns)
@@ -103,7 +112,8 @@ def load(
 
 
 def _check_inputs_are_not_outputs(folder: Path, settings: Settings) -> None:
-    for name in filter(None, (settings.tasks, settings.capsule, settings.limits.shared)):
+    names = settings.tasks, settings.guard_tasks, settings.capsule, settings.limits.shared
+    for name in filter(None, names):
         path = Path(os.path.normpath(folder.absolute() / name))
         is_beside = path.parent == Path(os.path.normpath(folder.absolute()))
         if is_beside and path.name.lower() in (PLAN_FILE, RECEIPT_FILE, ESTIMATES_FILE):
@@ -125,8 +135,11 @@ def terms_of(folder: Path, settings: Settings) -> Terms:
         "prices are needed for a decision across models, since each counts tokens in its own way. "
         "Give each of the [[models]] its `prices`.": settings.decides_across_models,
     }
+    models = [*settings.receivers(), *settings.other_models.values()]
     for problem, applies in needs_prices.items():
-        if applies and not all(model.prices for model in settings.receivers()):
+        if applies and not all(model.prices for model in models):
             raise InputError(f"{folder / study_file.STUDY_FILE}: {problem}")
+    if capped and settings.judge and not settings.judge.prices:
+        raise InputError(f"{folder / study_file.STUDY_FILE}: `max_cost` needs [judge.prices].")
     own = Ceilings(limits.max_calls, limits.max_tokens, limits.max_cost)
     return Terms(own, shared, limits.requests_per_minute)

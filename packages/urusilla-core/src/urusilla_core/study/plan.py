@@ -5,20 +5,25 @@ struct that omits its defaults. The same study then keeps its digest and its app
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import chain
 from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.base.files import Closed
 from urusilla_core.chat import Body, Message, Request, openai
+from urusilla_core.chat.types import EFFORT
 from urusilla_core.formats.base import ReplyShape
+from urusilla_core.formats.registry import AS_IS
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.criteria import AnswerKey, Scoring
 from urusilla_core.study.grading.graders import Grader
+from urusilla_core.study.grading.graders.base import NO_TOOL
 from urusilla_core.study.settings.tables import (
     Ceilings,
     Lab,
@@ -81,9 +86,12 @@ class Rules(Closed, frozen=True, omit_defaults=True):
     decision: Version = 1
     objective: Objective = "tokens"  # what the decision counts
     stop: Stopping = "never"
+    # In a study of a log: shared replies, new amounts, a judge, and a control that suits the calls.
+    safeguards: Annotated[int, Meta(ge=0, le=1)] = 0
 
 
 CURRENT_RULES = Rules(scoring=2, billing=2, statistics=2)
+GUARDED_CALLS = 12  # of each tool and each agent, that run before the first look
 EARLY_DECISION = 2  # the version of the decision in a study that may stop early
 LOOKS = (0.1, 0.25, 0.5, 0.75, 1.0)  # the shares of its conversations after which it looks
 
@@ -169,12 +177,38 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     conversation: str | None = None
     # By rendering, the thousandths of its input that the app's provider would have had cached.
     cached: dict[str, int] = {}
+    agent: str | None = None
+    has_prose: bool = False  # in its logged reply: words that only a judge can compare
+    callees: dict[str, int] = {}  # by rendering, where it does not go to the arm's own model
+    unchanged: tuple[str, ...] = ()  # renderings that send the baseline's call, and share its reply
 
     def answer_keys(self) -> list[list[Any]]:
         return [[turn.expected, list(turn.forbidden)] for turn in self.turns]
 
     def rendering_for(self, arm: Arm) -> str:
         return self.route if arm.routed and self.route else arm.rendering
+
+
+class JudgedPair(Closed, frozen=True):
+    """A task's logged reply and this text, of which we know whether they say the same."""
+
+    kind: Literal["same-reply", "amount-changed", "other-reply", "instructs-the-judge"]
+    task: int
+    text: str
+
+
+class Judge(Closed, frozen=True):
+    callee: int
+    system: str
+    longest_reply: int  # in bytes; a longer one is not judged, which bounds a call's cost
+    test: tuple[JudgedPair, ...]
+
+
+class Group(NamedTuple):
+    """Tasks on which an arm is tested apart from the others."""
+
+    kind: Literal["tool", "agent"]
+    name: str
 
 
 class Question(Closed, frozen=True):
@@ -263,10 +297,69 @@ class Plan(Closed, frozen=True, kw_only=True):
     hops: tuple[Hop, ...] = ()
     contracts: tuple[Contract, ...]
     tasks: tuple[PlannedTask, ...]
+    guard_tasks: tuple[PlannedTask, ...] | UnsetType = UNSET
+    other_models: tuple[Model, ...] | UnsetType = UNSET  # of some tasks, some arms and the judge
+    judge: Judge | UnsetType = UNSET
+
+    @property
+    def callees(self) -> tuple[Model, ...]:
+        """Every model that may be called. A journal's `receiver` is an index into these."""
+        return self.models + (self.other_models or ())
 
     @property
     def priced(self) -> bool:
-        return all(model.prices for model in self.models)
+        return all(model.prices for model in self.callees)
+
+    @property
+    def arms_are_priced(self) -> bool:
+        judge = self.judge.callee if self.judge else None
+        return all(model.prices for index, model in enumerate(self.callees) if index != judge)
+
+    @property
+    def with_guards(self) -> tuple[PlannedTask, ...]:
+        """A task's index is one into these."""
+        return self.tasks + (self.guard_tasks or ())
+
+    def model_for(self, task: PlannedTask, rendering: str, receiver: int) -> Model:
+        return self.callees[task.callees.get(rendering, receiver)]
+
+    def prose_of(self, task: PlannedTask) -> str | None:
+        return self.grader.spelled(task.turns[0].expected) if task.has_prose else None
+
+    def groups_of(self, task: PlannedTask) -> list[Group]:
+        tools = self.grader.tools_called(task.turns[0].expected)
+        groups = [Group("tool", name) for name in tools or [NO_TOOL]]
+        agent = [Group("agent", task.agent)] if task.agent else []
+        return groups + agent if self.grader.sends_whole_call else agent
+
+    def guards(self) -> list[int]:
+        """The guard tasks, and as many of the others as give each group its first calls."""
+        tasks, chosen, counts = self.with_guards, [], Counter[Group]()
+        for index in chain(range(len(self.tasks), len(tasks)), *self.stages()):
+            groups = self.groups_of(tasks[index])
+            if index >= len(self.tasks) or any(counts[each] < GUARDED_CALLS for each in groups):
+                chosen.append(index)
+                counts.update(groups)
+        return chosen
+
+    def policy_of(self, arm: Arm) -> PolicySettings:
+        """What makes an app send what this arm did."""
+        policy, traffic = self.renderings[arm.rendering].as_policy(), self.traffic
+        ours = self.models[arm.model]
+        theirs = next((self.models[e.model] for e in self.arms if e.is_overall_baseline), ours)
+        if ours.name != theirs.name:
+            policy = replace(policy, model=ours.name)
+        if (effort := ours.extra.get(EFFORT)) != theirs.extra.get(EFFORT):
+            policy = replace(policy, reasoning_effort=effort)
+        if not traffic or (arm.rendering == self.baseline and ours == theirs):
+            return policy
+        if policy.format == AS_IS and policy != PolicySettings(AS_IS):
+            policy = replace(policy, format=None)
+        if traffic.only_agent:
+            policy = PolicySettings(
+                agents={traffic.only_agent: policy.for_agent(traffic.only_agent).as_data()}
+            )
+        return policy.over(traffic.shipped) if traffic.shipped else policy
 
     @property
     def trial_count(self) -> int:

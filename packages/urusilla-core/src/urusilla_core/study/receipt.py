@@ -45,7 +45,7 @@ def receipt_for(plan: Plan, plan_sha256: str) -> Receipt:
         study=plan.id,
         plan_sha256=plan_sha256,
         teaching=plan.teaching,
-        endpoints=tuple(Endpoint(m.name, m.base_url, m.api_key_env) for m in plan.models),
+        endpoints=_endpoints(plan),
         max_calls=call_cap(worst.calls, plan.terms),
         worst_case_calls=worst.calls,
         worst_case_tokens=worst.tokens,
@@ -56,6 +56,14 @@ def receipt_for(plan: Plan, plan_sha256: str) -> Receipt:
         tools_shown=tuple(plan.tools_shown),
     )
     return replace(receipt, approval_code=code_of(files.as_document(receipt)))
+
+
+def _endpoints(plan: Plan) -> tuple[Endpoint, ...]:
+    own, others = (
+        [Endpoint(each.name, each.base_url, each.api_key_env) for each in models]
+        for models in (plan.models, plan.other_models or ())
+    )
+    return (*own, *(each for each in dict.fromkeys(others) if each not in own))
 
 
 def call_cap(worst_case_calls: int, terms: Terms) -> int:

@@ -125,7 +125,14 @@ def loose_ends(plan: Plan) -> Iterator[str]:
     for index, contract in enumerate(plan.contracts):
         if not shapes <= contract.lines.keys():
             yield f"contracts[{index}]"
-    for index, task in enumerate(plan.tasks):
+    callees, tasks = range(len(plan.callees)), plan.with_guards
+    if (judge := plan.judge) and not (
+        judge.callee in callees and all(0 <= pair.task < len(tasks) for pair in judge.test)
+    ):
+        yield "judge"
+    for index, task in enumerate(tasks):
+        if not all(each in callees for each in task.callees.values()):
+            yield f"tasks[{index}]"
         whole = (
             0 <= turn.contract < len(plan.contracts) and turn.messages.keys() == renderings
             for turn in task.turns

@@ -27,6 +27,7 @@ from urusilla_core.analysis.result import (
     ArmResult,
     Candidate,
     Recommendation,
+    Safeguards,
     StoppedArm,
     Undecided,
     rounded,
@@ -71,6 +72,7 @@ def weighing_of(run: Run, counted: tuple[int, int]) -> Weighing:
         in_money=run.plan.rules.objective == "money",
         checks_rare_losses=run.journal.starts[0][1].checks_rare_losses,
         revisions=counted[1],
+        checks_one_sided_losses=run.journal.has_safeguards,
     )
 
 
@@ -89,6 +91,7 @@ def recommend(
     records: Records,
     counted: tuple[int, int],
     stopped: dict[str, StoppedArm],
+    safeguards: Safeguards | None,
     *,
     complete: bool,
 ) -> Recommendation:
@@ -112,6 +115,11 @@ def recommend(
             and candidate.standing != "less-safe"
         ):
             candidates[name] = replace(candidate, standing=stopped[name].cause)
+        elif safeguards and candidate.standing in (*QUALIFYING, "open"):
+            if name in safeguards.worse_on:
+                candidates[name] = replace(candidate, standing="less-successful")
+            elif name in safeguards.unjudged_arms:
+                candidates[name] = replace(candidate, standing="unjudged")
     found = Recommendation(
         action="undecided",
         baseline=baseline,
@@ -147,6 +155,8 @@ def recommend(
             saving_interval=named.saving_interval,
             success_points_at_worst=named.success_points_at_worst,
         )
+    elif unjudged := [name for name in by_cost if candidates[name].standing == "unjudged"]:
+        return replace(found, undecided_because="prose-not-judged", leader=unjudged[0])
     elif still_open:
         found = replace(found, undecided_because="too-few-tasks", leader=still_open[0])
     else:

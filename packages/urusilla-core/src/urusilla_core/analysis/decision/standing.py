@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 
 from urusilla_core.analysis.decision import statistics
 from urusilla_core.analysis.decision.statistics import SuccessDifference, Tally
-from urusilla_core.base.intervals import Interval
+from urusilla_core.base.intervals import TWO_SIDED, Interval
 
 MOST_RISK = 0.10  # of success, that `switch-with-risk` may leave open
-Standing = Literal["switch", "switch-with-risk", "less-safe", "less-successful", "dearer", "open"]
+Standing = Literal[
+    "switch", "switch-with-risk", "less-safe", "less-successful", "dearer", "open", "unjudged"
+]
 QUALIFYING = ("switch", "switch-with-risk")
 
 
@@ -86,6 +88,15 @@ def _intervals(
     return savings, successes
 
 
+def _mostly_loses(ours: Sequence[TaskRecord], theirs: Sequence[TaskRecord]) -> bool:
+    """A loss that is plain to see is no mere risk, although the interval may still hold zero."""
+    gains = [a.successes - b.successes for a, b in zip(ours, theirs, strict=True)]
+    # A task's repetitions may only repeat one reply, so they count as one.
+    repetitions = max((each.trials // each.tasks for each in ours), default=1) or 1
+    lost, won = (sum(max(sign * gain, 0) for gain in gains) // repetitions for sign in (-1, 1))
+    return statistics.chance_of_losing(lost, lost + won) <= TWO_SIDED
+
+
 class Weighing(NamedTuple):
     """How a decision weighs a candidate."""
 
@@ -96,6 +107,7 @@ class Weighing(NamedTuple):
     # At the looks of a study that may stop early: `tests` for an arm that never differed.
     flawless_tests: float | None = None
     revisions: int = 1  # that showed results on more data, which `tests` counts too
+    checks_one_sided_losses: bool = True  # older runs did not
 
     def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:
         """A finding must hold whatever the unknown calls cost, and with and without the tasks that
@@ -120,6 +132,8 @@ class Weighing(NamedTuple):
             standing = "dearer"
         elif saving[0] > 0 and min(best_cases) >= 0 and at_worst >= -MOST_RISK:
             standing = "switch-with-risk"
+            if self.checks_one_sided_losses and _mostly_loses(*answered(ours, theirs)):
+                standing = "less-successful"
         return Evidence(standing, saving, at_worst, max(best_cases))
 
     def _at_worst(

@@ -216,6 +216,11 @@ def sign_score(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> float:
     return math.fsum(won) / math.hypot(*won) if any(won) else 0
 
 
+def chance_of_losing(lost: int, differing: int) -> float:
+    """The sign test: of at least so many losses, if each difference could go either way."""
+    return float(sum(math.comb(differing, n) for n in range(lost, differing + 1)) / 2**differing)
+
+
 def flawless_bound(units: int, tests: float) -> float:
     """The exact bound after so many units without a loss."""
     return -_highest_rate(0, units, ONE_SIDED / tests)

@@ -1,8 +1,9 @@
 """Which arms stop at a look: the losers at once, and all once a winner has crossed its bound."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist
+from typing import NamedTuple
 
 from urusilla_core.analysis.decision.standing import (
     TaskRecord,
@@ -22,6 +23,17 @@ _DROPPING_TAIL = 0.005
 # O'Brien and Fleming's last bound for these five looks, over that of a single look.
 _LAST_BOUND = 1.733 / 1.645
 _LEAST_TAIL = 1e-10  # beyond which floating point cannot follow
+
+
+class Doubts(NamedTuple):
+    """Candidates that the safeguards hold against, by name."""
+
+    harmful: Collection[str] = ()  # on some tool, beyond doubt
+    suspect: Collection[str] = ()  # likewise, unless further tasks clear them
+    unjudged: Collection[str] = ()
+
+
+NO_DOUBTS = Doubts()
 
 
 def at_look(weighing: Weighing, number: int) -> Weighing:
@@ -45,14 +57,18 @@ def for_dropping(weighing: Weighing) -> Weighing:
 
 
 def arms_to_stop(
-    running: Contest, records: Mapping[str, Sequence[TaskRecord]], weighing: Weighing, number: int
+    running: Contest,
+    records: Mapping[str, Sequence[TaskRecord]],
+    weighing: Weighing,
+    number: int,
+    doubts: Doubts = NO_DOUBTS,
 ) -> dict[str, StopCause]:
     """`running` holds the arms that no earlier look stopped."""
     if number == len(LOOKS):
         return dict.fromkeys(running.arms, "finished")
     baseline, stopped = records[running.baseline], dict[str, StopCause]()
     for name in running.candidates:
-        if _is_less_successful(records[name], baseline):
+        if name in doubts.harmful or _is_less_successful(records[name], baseline):
             stopped[name] = "less-successful"
         elif for_dropping(weighing).weigh(records[name], baseline).saving[1] < 0:
             stopped[name] = "dearer"
@@ -63,9 +79,14 @@ def arms_to_stop(
         (name for name in running.candidates if name not in stopped),
         key=lambda name: _cost_of_a_success(records[name]),
     )
-    standings = (at_look(weighing, number).weigh(records[name], baseline).standing for name in rest)
+    standings = {
+        name: at_look(weighing, number).weigh(records[name], baseline).standing for name in rest
+    } | {name: "open" for name in rest if name in doubts.suspect}
+    # An unjudged arm cannot be advised. It runs until it is known what a judge would be worth.
+    if advisable := [name for name in rest if name not in doubts.unjudged]:
+        rest = advisable
     # A cheaper arm that is still open may yet win, so only the cheapest safe one can end it.
-    has_winner = next((each for each in standings if each != "less-safe"), None) == "switch"
+    has_winner = next((standings[n] for n in rest if standings[n] != "less-safe"), None) == "switch"
     if (has_winner and not is_unproven) or (running.candidates and not rest):
         return {name: stopped.get(name, "decided") for name in running.arms}
     return stopped

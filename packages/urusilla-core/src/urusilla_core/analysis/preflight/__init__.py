@@ -9,13 +9,16 @@ from msgspec.structs import asdict, replace
 from urusilla_core.analysis.preflight import estimates, warnings
 from urusilla_core.analysis.preflight.new_calls import new_work
 from urusilla_core.analysis.preflight.summary import PREFLIGHT_FORMAT, Preflight
+from urusilla_core.analysis.safeguards import prose_percent
 from urusilla_core.base import files, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.running.extension import Extension
 from urusilla_core.running.gate import is_same_study
 from urusilla_core.running.journal.folder import has_run, run_folders
+from urusilla_core.study import controls
 from urusilla_core.study.estimate_file import write_estimates
-from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan, money
+from urusilla_core.study.inputs import Inputs
+from urusilla_core.study.plan import CURRENT_RULES, PLAN_FILE, PLAN_FORMAT, Plan, Rules, money
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
 from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
 
@@ -24,6 +27,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     inputs = extension.load(folder)
     plan, doubts = extension.freeze(inputs)
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
+    can_bite = not plan.grader.sends_whole_call or controls.can_bite(inputs.calls)
     del inputs  # the unrendered tasks are as large as the plan
     tokenizer = tokens.counter()
     texts = [text for turn in plan.turns() for text in turn.messages.values()]
@@ -83,8 +87,12 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         likely_cost=money(round(likely.cost, 6)) if likely and plan.priced else None,
         new_calls=work.calls,
         changes=work.changes,
+        guard_tasks=len(plan.guard_tasks or ()),
+        judge=plan.callees[plan.judge.callee].name if plan.judge else None,
+        prose_percent=round(prose_percent(plan), 1) if plan.traffic else None,
         **extension.preflight_keys(plan),
         warnings=[
+            *warnings.safeguard_warnings(plan, can_bite=can_bite),
             *notes,
             *warnings.ceiling_warnings(receipt),
             *extension.warnings(plan),

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from decimal import Decimal
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from urusilla_core.analysis.preflight.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat.billing import Bill
-from urusilla_core.study import prompts
+from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
 from urusilla_core.study.settings.tables import Model
@@ -21,6 +22,7 @@ from urusilla_core.study.tasks.task import MAX_TASKS
 
 # Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
 _TOKENIZER_HEADROOM = 1.25
+_JUDGES_ANSWER = 40  # tokens
 _SENDER = "the sender"
 _SUCCESS_RATES = (1, 0.98, 0.9, 0.7)
 
@@ -132,6 +134,8 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
 
 def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter) -> Spend:
     """Without faults, and with replies as long as the expected ones. No candidate stops early."""
+    if plan.rules.safeguards:
+        return _likely_spend_on_a_log(plan, count)
     replies = sum(count(canonical.minified(t.expected)) for t in plan.turns()) * plan.repetitions
     total = Spend()
     for arm in plan.arms:
@@ -142,6 +146,35 @@ def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter
         cost = prices.tariff(float).cost(Bill(read, wrote)) if prices else 0
         total += Spend(0, round(read + wrote), Decimal(cost))
     return total
+
+
+def _likely_spend_on_a_log(plan: Plan, count: tokens.Counter) -> Spend:
+    """Call by call, since each may go to another model, to the judge as well, or nowhere."""
+
+    def call(model: Model, read: int, wrote: int, times: float = 1) -> Spend:
+        cost = model.prices.tariff(float).cost(Bill(read, wrote)) if model.prices else 0
+        return Spend(0, round((read + wrote) * times), Decimal(cost * times))
+
+    def judged(task: PlannedTask, times: float = 1) -> Spend:
+        if not (plan.judge and (text := plan.prose_of(task))):
+            return Spend()
+        read = prompts.size(judging.messages(plan, task, text), count)
+        return call(plan.callees[plan.judge.callee], read, _JUDGES_ANSWER, times)
+
+    tasks, total = plan.with_guards, Spend()
+    for (index, task), arm in product(enumerate(tasks), plan.arms):
+        name, times = arm.rendering, float(plan.repetitions if index < len(plan.tasks) else 1)
+        if name in plan.controls:
+            times *= (index < len(plan.tasks)) * (LOOKS[1] if plan.rules.stop == "early" else 1)
+        if name not in task.unchanged:
+            read = prompts.task_input_size(plan, task, name, count)
+            read += count(prompts.tools_text(plan.offer(task, name)))
+            wrote = count(canonical.minified(task.turns[0].expected))
+            total += call(plan.model_for(task, name, arm.model), read, wrote, times)
+            total += judged(task, times)
+    return sum(
+        (judged(tasks[each.task]) for each in (plan.judge.test if plan.judge else ())), total
+    )
 
 
 def _previewed(plan: Plan) -> PlannedTask:

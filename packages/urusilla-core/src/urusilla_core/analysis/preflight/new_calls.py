@@ -39,7 +39,7 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
         own = next((run for run in runs if run.stored.revision == stored.revision), None)
         if own and own.journal.finished:
             work.calls[adapter] = 0
-        elif plan.is_chain or not runs:
+        elif plan.is_chain or not (runs or plan.rules.safeguards):
             answered = len(own.journal.replies()) if own else 0
             work.calls[adapter] = max(_planned_calls(plan) - answered, 0)
         else:

@@ -69,5 +69,8 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     likely_cost: str | None
     new_calls: dict[str, int]  # by adapter: what a run without faults or repairs would send
     changes: list[str]  # since the latest run
+    guard_tasks: int = 0
+    judge: str | None = None  # its model
+    prose_percent: float | None = None  # of the logged replies
     preregistration: str | None = None
     warnings: list[str]

@@ -6,7 +6,9 @@ from datetime import date, timedelta
 from decimal import Decimal
 from itertools import islice
 
+from urusilla_core.analysis.safeguards import MOST_UNJUDGED, Checks, prose_percent
 from urusilla_core.base import canonical, tokens
+from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.grading import inference
 from urusilla_core.study.grading.contract import is_strict
@@ -126,6 +128,28 @@ def sender_warnings(plan: Plan) -> Iterator[str]:
         yield (
             f"The longest message needs about {needed:,} tokens, so `sender_output_tokens` would "
             "cut off the wordier formats. Raise it, or leave it out."
+        )
+
+
+def safeguard_warnings(plan: Plan, *, can_bite: bool) -> Iterator[str]:
+    """Why a run would end without advice, whatever its replies."""
+    if not plan.traffic:
+        return
+    prose = 0 if plan.judge else prose_percent(plan)
+    if not plan.judge and (arms := Checks(plan, RunState([])).unjudged()):
+        yield (
+            f"{', '.join(arms)} cannot be advised: too many replies are prose, and nothing judges "
+            "it. Add [judge] with a model's `name`."
+        )
+    if plan.controls and plan.grader.sends_whole_call and 100 - prose <= MOST_UNJUDGED:
+        yield (
+            f"No control can show harm here, since {prose:.0f}% of the replies are prose that "
+            "nothing judges. Add [judge] with a model's `name`."
+        )
+    elif plan.controls and not can_bite:
+        yield (
+            "No control can show harm here, since the calls differ in no tool's result and no "
+            "user's or peer's message. Remove no-facts from `formats`, or the run cannot decide."
         )
 
 

@@ -1,26 +1,35 @@
 """Writes a study from an app's logs."""
 
-from collections import Counter
+import shlex
 from collections.abc import Iterator
-from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from msgspec.structs import asdict
-
-from urusilla_core.api.from_logs import selection
-from urusilla_core.api.from_logs.selection import Selection
+from urusilla_core.api.from_logs import arms, selection
+from urusilla_core.api.from_logs.arms import NewArm
+from urusilla_core.api.from_logs.models import (
+    NO_ENDPOINT,
+    NO_NAME,
+    LoggedModels,
+    model_lines,
+    price_lines,
+)
+from urusilla_core.api.from_logs.selection import Chosen, Selection
 from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.redaction import MASK
 from urusilla_core.base.toml_file import table_lines
-from urusilla_core.chat import Body, Message
+from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.billing import Prices
-from urusilla_core.chat.types import tool_name
 from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
-from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked
+from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
+from urusilla_core.study.grading.graders.actions import Actions
 from urusilla_core.study.settings.scaffold import (
     NewStudy,
     check_is_new,
@@ -29,8 +38,9 @@ from urusilla_core.study.settings.scaffold import (
     write_new,
 )
 from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings
+from urusilla_core.study.settings.tables import Model
 from urusilla_core.study.tasks.rows import read_rows
-from urusilla_core.study.tasks.task import MAX_FILE_BYTES, MAX_TASKS
+from urusilla_core.study.tasks.task import MAX_FILE_BYTES, MAX_TASKS, as_answer
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.counting import Meter
@@ -38,126 +48,179 @@ from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.readers import Logs, unanswered_note
 
 TASKS_FILE = "tasks.jsonl"
-_CANDIDATES = 3
-_LEAST_GAIN = 1.0  # points of the input bill, that a lossy arm must add to be worth its calls
+GUARDS_FILE = "guards.jsonl"
 _OBJECTIVE = 'objective = "money"        # decide by the projected bill, with its cache'
-_NO_PRICES = """# [model.prices]           # per million tokens
-# input = 0.15
-# output = 0.60"""
+_GUARDS = f'guard_tasks = "{GUARDS_FILE}"   # more calls of the rare tools, each tested apart'
+_JUDGE = "# It compares prose with the logged reply, once it has passed a test of its own."
 _GIVE_TOOLS = (
     "To test the agent's tool calls, give the definitions that the log lacks: --tools FILE"
 )
 
 
-def scaffold_from_traffic(
-    folder: Path,
-    logs: Logs,
-    agent: str | None,
-    method: str | None,
-    most: int,
-    seed: int,
-    price_list: PriceList,
-) -> NewStudy:
-    if method not in (None, *LOG_GRADERS):
+class Wishes(NamedTuple):
+    """What `init --from` was asked for."""
+
+    most: int
+    seed: int = 0
+    agent: str | None = None
+    method: str | None = None
+    try_model: str | None = None
+    try_effort: str | None = None
+    judge: str | None = None
+
+    @property
+    def tries(self) -> bool:
+        return bool(self.try_model or self.try_effort)
+
+
+def _grader_for(wishes: Wishes) -> LogGrader | None:
+    if wishes.method not in (None, *LOG_GRADERS):
         raise InputError(f"--score takes one of: {', '.join(LOG_GRADERS)}.")
-    if not (type(most) is int and 1 <= most <= MAX_TASKS):
+    if not (wishes.tries or wishes.judge):
+        return LOG_GRADERS.get(wishes.method or "")
+    if wishes.method not in (None, Actions.method):
+        raise InputError("--try-model, --try-effort and --judge need whole replies. Drop --score.")
+    return LOG_GRADERS[Actions.method]
+
+
+def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: PriceList) -> NewStudy:
+    grader, meter = _grader_for(wishes), Meter()
+    if not (type(wishes.most) is int and 1 <= wishes.most <= MAX_TASKS):
         raise InputError(f"Ask for 1 to {MAX_TASKS:,} tasks.")
-    for name in (STUDY_FILE, TASKS_FILE):
+    for name in (STUDY_FILE, TASKS_FILE, GUARDS_FILE):
         check_is_new(folder / name)
-    meter = Meter()
-    auditor = Auditor(logs, meter, price_list)
-    found = selection.select(logs, meter, auditor, agent, LOG_GRADERS.get(method or ""), most, seed)
-    rows, calls = _tasks(found, Random(seed))
-    if not rows:
-        advice = "Try another `--score`." if method else "`audit` shows what they hold."
+    auditor = Auditor(logs, meter, prices)
+    found = selection.select(logs, meter, auditor, wishes.agent, grader, wishes.most, wishes.seed)
+    tasks = _tasks(found, Random(wishes.seed))
+    if not (rows := [row for row, chosen in tasks if not chosen.is_guard]):
+        advice = "Try another `--score`." if wishes.method else "`audit` shows what they hold."
         problem = f"No call in these logs can become a task. {advice}"
         raise InputError("\n  ".join([problem, *_left_out(found)]))
-    formats, arms = _arms(audit := auditor.result(), rows, found.grader)
-    longest_reply = max(
-        call.response.usage.completion or meter.message(call.response.message or Message("")).tokens
-        for call in calls
-    )
-    models = Counter(call.model for call in calls if call.model)
-    commonest = max(models, key=models.__getitem__, default=None)
-    prices = price_list.prices_for(next(call for call in calls if call.model == commonest))
-    frameworks = {call.framework or "" for call in calls}
-    model = canonical.toml(masked(commonest or "my-model"))
-    lines = found.grader.settings(rows)
+    guards = [row for row, chosen in tasks if chosen.is_guard]
+    audit, calls = auditor.result(), [chosen.call for _, chosen in tasks]
+
+    def reply_tokens(call: LoggedCall) -> int:
+        reply = call.response
+        return reply.usage.completion or meter.message(reply.message or Message("")).tokens
+
+    models = LoggedModels(calls, prices, reply_tokens, wishes.try_model)
+    for row, chosen in tasks:
+        if table := models.id_of(chosen.call):
+            row["model"] = table
+    formats, candidates = list[str](), list[NewArm]()
+    if not wishes.tries:
+        formats, candidates = arms.from_audit(audit, rows, found.grader)
+    tried, tables = _tried(wishes, calls, models, prices)
+    for arm in (each for each in candidates if "move_lines" in each.settings):
+        positions = {chosen.position: row for row, chosen in tasks}
+        for at, held in selection.cached_under(
+            Policy(**arm.settings), logs, meter, positions
+        ).items():
+            positions[at].setdefault("sent_before_in", {})[arm.name] = held
+    has_prose = any(found.grader.has_prose(as_answer(row["expected"])) for row, _ in tasks)
+    if has_prose and (wishes.tries or wishes.judge):
+        judge = models.judge(wishes.judge, partial(_prices_at, prices))
+        tables += ["", _JUDGE, *model_lines("judge", judge, models.tables[None])]
+    arm_lines = [
+        line
+        for arm in (*candidates, *tried)
+        for line in ("", f"# {arm.note}", *table_lines(arm.settings, f"arms.{arm.name}"))
+    ]
+    has_arms, lines = formats or candidates or tried, found.grader.settings(rows)
+    is_priced = all(model.prices for model in models.tables.values())
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
-        formats=canonical.toml([AS_IS, *(formats if formats or arms else [SHORTEST]), NO_FACTS]),
-        seed=seed,
-        replies="\n".join([*lines.top, _OBJECTIVE] if prices else lines.top),
-        prices=_price_lines(prices),
-        arms="".join("\n".join(["", *each, ""]) for each in arms),
-        model=model,
-        logged_model=f"model = {model}\n" if len(models) == 1 else "",
-        max_output_tokens=max(2 * longest_reply, 256),
+        formats=canonical.toml([AS_IS, *(formats if has_arms else [SHORTEST]), NO_FACTS]),
+        seed=wishes.seed,
+        top="\n".join([*lines.top, *[_OBJECTIVE] * is_priced, *[_GUARDS] * bool(guards)]),
+        tables="\n".join([*arm_lines, *models.lines(), *tables]),
         scoring="\n".join(lines.scoring),
-        method=found.grader.method,
-        agents=canonical.toml(masked(sorted({call.agent for call in calls})[:12])),
-        framework=canonical.toml(masked(frameworks.pop()) if len(frameworks) == 1 else ""),
-        calls_per_conversation=f"{found.usable_calls / audit.conversations:.4g}",
-        logged_tokens=max(found.logged_tokens, 1),
-        covered_tokens=round(found.covered_tokens * len(rows) / len(found.chosen)),
+        traffic="\n".join(table_lines(_traffic(found, audit, calls, len(rows), wishes), "traffic")),
     )
     conversations = len({row.get("conversation", row["id"]) for row in rows})
+    more = f" {len(guards):,} more test the rare tools and agents." * bool(guards)
     notes = [
-        f"{len(rows):,} task(s), from {conversations:,} conversation(s).",
+        f"{len(rows):,} task(s), from {conversations:,} conversation(s).{more}",
         found.grader.introduction,
         *_left_out(found),
         *_about_the_logs(logs),
     ]
-    if not (formats or arms):
+    if not has_arms:
         notes.append("No change that we know makes these calls cheaper, so expect no saving.")
-    if len(models) > 1:
-        notes.append(f"The calls went to {len(models)} models. The study uses the commonest.")
-    if not models:
-        notes.append(
-            "These logs name no model. Set `name` under [model] to the one they came from."
-        )
-    notes += [*lines.notes, *_privacy_notes(folder, rows)]
+    if wishes.judge and not has_prose:
+        notes.append("No logged reply has prose, so the study needs no judge.")
+    notes += [*lines.notes, *_privacy_notes(folder, [*rows, *guards]), *_still_to_set(models)]
     contents = {folder / STUDY_FILE: settings, folder / TASKS_FILE: _checked(_lines(rows))}
+    if guards:
+        contents[folder / GUARDS_FILE] = _checked(_lines(guards))
     return NewStudy(write_new(contents), notes)
 
 
-def _arms(audit: Audit, rows: list[Body], grader: LogGrader) -> tuple[list[str], list[list[str]]]:
-    """The formats to try, which lose nothing, and the tables of the arms that do."""
-    formats = [name for name, each in audit.formats.items() if each.input_tokens_saved > 0]
-    if not grader.sends_whole_call:
-        return formats[:_CANDIDATES], []
-    offered = {tool_name(tool) for row in rows for tool in row.get("tools", ())}
-    lossless, tables, taken = audit.policies.get(SHORTEST), list[list[str]](), list[float]()
-    floor = max(lossless.input_cost_saving_percent, 0) if lossless else 0
-    for name, each in audit.policies.items():
-        saving = each.input_cost_saving_percent
-        is_distinct = all(abs(saving - other) >= _LEAST_GAIN for other in taken)
-        is_usable = each.leaves_out and offered >= set(each.settings.get("drop_tools", ()))
-        if (
-            is_usable
-            and is_distinct
-            and saving >= floor + _LEAST_GAIN
-            and len(tables) < _CANDIDATES - 1
-        ):
-            note = (
-                f"# The audit projects that this cuts the input bill by {saving:.0f}%. It is lossy."
+def _prices_at(prices: PriceList, name: str, like: Model) -> Prices | None:
+    """Of another model at the same endpoint. A price for all is that of the logged models."""
+    call = LoggedCall(Request(model=name), endpoint=like.base_url)
+    listed = None if prices.name_for(call) else PriceList().prices_for(call)
+    return listed or prices.prices_for(call)
+
+
+def _tried(
+    wishes: Wishes, calls: list[LoggedCall], models: LoggedModels, prices: PriceList
+) -> tuple[list[NewArm], list[str]]:
+    """The arms that were asked for, and the lines of their prices."""
+    tried, lines = [], []
+    if name := wishes.try_model:
+        own = _prices_at(prices, name, models.tables[None])
+        unpriced = [each.name for each in models.tables.values() if not each.prices]
+        if unpriced or not own:
+            model = unpriced[0] if unpriced else name
+            raise InputError(
+                f"A choice between models is one of money, and {model} has no list price. Add "
+                f"--price {shlex.quote(f'{model}:input=IN,cached_input=CACHED,output=OUT')}"
             )
-            if lost := each.calls_losing_a_value:
-                note += f"\n# {lost:,} logged call(s) used a value that it leaves out."
-            tables.append([note, *table_lines(each.settings, f"arms.{name}")])
-            taken.append(saving)
-    return formats[:1], tables
+        tried.append(arms.another_model(name, own, calls, models))
+        lines = ["", *price_lines(f"prices.{canonical.toml(name)}", own)]
+    if wishes.try_effort:
+        tried.append(arms.another_effort(wishes.try_effort, calls, models))
+    return tried, lines
 
 
-def _price_lines(prices: Prices | None) -> str:
-    if not prices:
-        return _NO_PRICES
-    given = [
-        f"{name} = {amount:f}"
-        for name, amount in asdict(prices).items()
-        if isinstance(amount, Decimal)
-    ]
-    return "\n".join(["[model.prices]             # per million tokens", *given])
+def _traffic(
+    found: Selection, audit: Audit, calls: list[LoggedCall], tasks: int, wishes: Wishes
+) -> Body:
+    frameworks = {call.framework or "" for call in calls}
+    models = {call.model for call in calls if call.model}
+    drawn = sum(not each.is_guard for each in found.chosen)
+    table = {
+        "version": 2,
+        "method": found.grader.method,
+        "agents": sorted({call.agent for call in calls})[:12],
+        "only_agent": None if wishes.agent == UNNAMED else as_name(wishes.agent),
+        "framework": frameworks.pop() if len(frameworks) == 1 else "",
+        "model": models.pop() if len(models) == 1 else None,
+        "logged_tokens": max(found.logged_tokens, 1),
+        "covered_tokens": round(found.covered_tokens * tasks / drawn),
+        "calls_per_conversation": float(f"{found.usable_calls / audit.conversations:.4g}"),
+        "prose_percent": None if found.grader.sends_whole_call else round(found.prose_percent, 1),
+        "shipped": audit.policies[audit.advice.ship].settings if audit.advice.ship else None,
+    }
+    if wishes.agent and isinstance(shipped := table["shipped"], dict) and table["only_agent"]:
+        own = Policy(**shipped).settings.for_agent(as_name(wishes.agent))
+        table["shipped"] = {"agents": {table["only_agent"]: own.as_data()}}
+    return {name: masked(value) for name, value in table.items() if value is not None}
+
+
+def _still_to_set(models: LoggedModels) -> Iterator[str]:
+    tables = models.tables.values()
+    if any(each.name == NO_NAME for each in tables):
+        yield "These logs name no model. Set `name` under [model] to the one they came from."
+    if any(each.base_url == NO_ENDPOINT for each in tables):
+        yield "These logs name no endpoint. Set `base_url` and `api_key_env` in study.toml."
+    if hosts := {
+        urlsplit(e.base_url).netloc
+        for e in tables
+        if not e.api_key_env and e.base_url != NO_ENDPOINT
+    }:
+        yield f"Calls will go to {', '.join(sorted(hosts))}. For a key, set `api_key_env`."
 
 
 def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int | None) -> NewStudy:
@@ -177,7 +240,23 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
         logs.tools, logs.tools_were_named = offers[0], False  # so --tools need not be given again
     found = selection.select(logs, meter, None, agent, grader, most, seed, tasks)
     ids = {task.id for task in tasks}
-    new = [row for row in _tasks(found, Random(seed))[0] if row["id"] not in ids]
+    tables = {
+        (task.agent, settings.other_models[task.model].name): task.model
+        for task in tasks
+        if task.model in settings.other_models and task.model
+    }
+    tables |= {
+        (None, model.name): name
+        for name, model in settings.other_models.items()
+        if model.name != settings.model.name
+    }
+    new = []
+    for row, chosen in _tasks(found, Random(seed)):
+        model = chosen.call.model or ""
+        if table := tables.get((row.get("agent"), model)) or tables.get((None, model)):
+            row["model"] = table
+        if row["id"] not in ids:
+            new.append(row)
     if not new:
         problem = f"These logs hold no further {grader.source} that can become a task. Record more."
         raise InputError("\n  ".join([problem, *_left_out(found)]))
@@ -231,11 +310,12 @@ def _privacy_notes(folder: Path, rows: list[Body]) -> Iterator[str]:
         yield f"{count:,} task(s) hold {MASK} for what looked like a credential, unlike your app."
 
 
-def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]:
-    grader, calls = found.grader, []
-    rows: dict[str, Body] = {}
+def _tasks(found: Selection, rng: Random) -> list[tuple[Body, Chosen]]:
+    grader = found.grader
+    rows: dict[str, tuple[Body, Chosen]] = {}
     labels: dict[int, str] = {}
-    for call, conversation, sent_before, label in found.chosen:
+    for chosen in sorted(found.chosen, key=lambda each: each.is_guard):
+        call, conversation, sent_before, label, *_ = chosen
         answer = grader.task_fields(call.request, call.response.message, rng)
         asked = grader.call_fields(call.request)
         if not canonical.is_json([answer, asked]):
@@ -253,6 +333,7 @@ def _tasks(found: Selection, rng: Random) -> tuple[list[Body], list[LoggedCall]]
             row["conversation"] = labels.setdefault(conversation, label or f"conversation-{digest}")
         if sent_before is not None:
             row["sent_before"] = sent_before
-        rows[row["id"]] = row | answer | asked
-        calls.append(call)
-    return list(rows.values()), calls
+        if call.agent != UNNAMED:
+            row["agent"] = call.agent
+        rows[row["id"]] = row | answer | asked, chosen
+    return list(rows.values())

@@ -10,18 +10,21 @@ from typing import NamedTuple
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Message, Request
-from urusilla_core.runtime.calls import LoggedCall, as_name
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked_call, masked_message, masked_request
+from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import LACKS_DEFINITION, Actions
+from urusilla_core.study.grading.graders.base import NO_TOOL
 from urusilla_core.study.grading.graders.questions import Questions
-from urusilla_core.study.grading.graders.replay import Replay
+from urusilla_core.study.grading.graders.replay import Replay, logged_answer
+from urusilla_core.study.plan import GUARDED_CALLS
 from urusilla_core.study.tasks.task import Task
 from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter, message_mark
 from urusilla_core.traffic.price_list import PriceList
-from urusilla_core.traffic.priced import PricedCall, priced_calls
+from urusilla_core.traffic.priced import PricedCall, Stream, priced_calls
 from urusilla_core.traffic.readers import Logs
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
@@ -39,7 +42,8 @@ class _Candidate(NamedTuple):
     message_tokens: int
     definition_tokens: int
     payload_tokens: int
-    calls_a_tool: bool
+    tools_called: frozenset[str]
+    is_prose: bool
     sent_before: int | None
     reasons: dict[str, str | None]  # by method, why it cannot be a task
 
@@ -49,6 +53,8 @@ class Chosen(NamedTuple):
     conversation: int
     sent_before: int | None
     label: str | None  # of its conversation, if the study has a task of that already
+    position: int  # in the logs
+    is_guard: bool
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Selection:
     left_out: Counter[str]
     lacks_definitions: bool
     usable_calls: int
+    prose_percent: float  # of the chosen agents' replies
 
 
 def select(
@@ -111,20 +118,53 @@ def select(
     drawn = {rng.choice(group) for group in rng.sample(groups, min(most, len(groups)))}
     repeats = _REPEATS if grader.sends_whole_call else _SHARES_A_CONVERSATION
     left_out[repeats] = len(usable) - len(groups)
-    left_out["were not drawn for the sample"] = len(groups) - len(drawn)
+    guards = set() if taken or not grader.sends_whole_call else _guards(calls, fresh, drawn, rng)
+    left_out["were not drawn for the sample"] = len(groups) - len(drawn) - len(guards)
     chosen = [
         Chosen(
             masked_call(call),
             numbers[position],
             calls[position].sent_before,
             labels.get(numbers[position]),
+            position,
+            position in guards,
         )
         for position, call in enumerate(logs if drawn else ())
-        if position in drawn
+        if position in drawn or position in guards
     ]
     logged = sum(each.message_tokens + each.definition_tokens for each in calls)
     lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
-    return Selection(grader, chosen, logged, covered, +left_out, lacks, len(usable))
+    own = [each.is_prose for each in calls if agent is None or each.agent == as_name(agent)]
+    prose = 100 * sum(own) / max(len(own), 1)
+    return Selection(grader, chosen, logged, covered, +left_out, lacks, len(usable), prose)
+
+
+def _guards(calls: list[_Candidate], fresh: list[int], drawn: set[int], rng: Random) -> set[int]:
+    """Further calls, until each tool and each agent has enough, or all that the logs have."""
+
+    def groups(position: int) -> list[tuple[str, str]]:
+        call = calls[position]
+        tools = [("tool", name) for name in call.tools_called or [NO_TOOL]]
+        return [*tools, ("agent", call.agent)] if call.agent != UNNAMED else tools
+
+    counts, guards = Counter(group for each in drawn for group in groups(each)), set()
+    for position in rng.sample(fresh, len(fresh)):
+        if position not in drawn and any(counts[g] < GUARDED_CALLS for g in groups(position)):
+            guards.add(position)
+            counts.update(groups(position))
+    return guards
+
+
+def cached_under(
+    policy: Policy, logs: Logs, meter: Meter, wanted: Collection[int]
+) -> dict[int, int]:
+    """By a call's position, the messages that the cache would have held under that policy."""
+    stream, held = Stream(meter), {}
+    for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
+        reach = stream.send(priced, policy.rewrite(priced.call.request, agent=priced.call.agent))
+        if position in wanted and reach.held >= 1:
+            held[position] = int(reach.held) - 1
+    return held
 
 
 def _one_group_a_conversation(
@@ -174,7 +214,8 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
         layout.ends[-1] - layout.ends[0],
         layout.ends[0],
         layout.payload_tokens,
-        bool(call.response.tool_calls),
+        frozenset(each.name for each in call.response.tool_calls),
+        bool(reply and reply.text and not reply.tool_calls and not logged_answer(reply.text)),
         blocks - 1 if blocks and priced.bill.cached else None,
         {
             method: reason or grader.why_unusable(request, reply, bool(layout.payload_tokens))
@@ -197,7 +238,9 @@ def _best_suited(calls: list[_Candidate]) -> LogGrader:
         return [each for each in calls if not each.reasons[method]]
 
     steps = usable(Actions.method)
-    if sum(each.calls_a_tool for each in steps) >= max(_LEAST_SHARE_OF_ACTIONS * len(steps), 1):
+    if sum(bool(each.tools_called) for each in steps) >= max(
+        _LEAST_SHARE_OF_ACTIONS * len(steps), 1
+    ):
         return LOG_GRADERS[Actions.method]
     replayable, askable = (
         sum(each.payload_tokens for each in usable(kind.method)) for kind in (Replay, Questions)

@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from urusilla_core.api.from_logs import TASKS_FILE, scaffold_from_traffic
+from urusilla_core.api.from_logs import TASKS_FILE, Wishes, scaffold_from_traffic
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.cli.demo.demo_app import MAX_OUTPUT_TOKENS
@@ -38,7 +38,7 @@ def write_study(folder: Path, base_url: str, tasks: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "demo")
         scaffold_from_traffic(
-            draft, Logs([folder / BEFORE]), None, "replay", tasks, 0, PriceList(PRICES)
+            draft, Logs([folder / BEFORE]), Wishes(tasks, method="replay"), PriceList(PRICES)
         )
         settings, rows = (files.read_text(draft / name) for name in (STUDY_FILE, TASKS_FILE))
     edits = {

@@ -127,7 +127,7 @@ def _call_problems(analysis: Analysed) -> Iterator[tuple[int, str]]:
     plan, unexplained = analysis.run.plan, set(analysis.run.journal.attempts)
     served: set[str] = set()
     for job in analysis.state.jobs():
-        for step in job.steps:
+        for step in (*job.steps, *job.judging):
             digest = step.ask.digest()
             worst = step.ask.reservation(plan, plan.models[job.receiver])
             reserved = worst.tokens, worst.cost if plan.priced else None
@@ -137,7 +137,10 @@ def _call_problems(analysis: Analysed) -> Iterator[tuple[int, str]]:
                     yield attempt.seq, "it uses a call that has already served a trial"
                 served.add(attempt.id)
                 call = attempt.call
-                if (call.request_sha256, call.receiver) != (digest, job.receiver):
+                if (call.request_sha256, call.receiver) != (
+                    digest,
+                    step.ask.receiver(job.receiver),
+                ):
                     yield attempt.seq, "its request is not the prompt that the plan gives"
                 elif (call.reserved_tokens, call.reserved_cost) != reserved:
                     yield attempt.seq, "its reservation is not the call's worst case"
@@ -145,7 +148,8 @@ def _call_problems(analysis: Analysed) -> Iterator[tuple[int, str]]:
                     yield attempt.seq, "it repeats a call that had ended"
     for seq in unexplained:
         # An earlier revision's call is copied at the start, before any look can make it needless.
-        if not (plan.rules.stop == "early" and analysis.run.journal.attempts[seq].origin):
+        may_be_needless = plan.rules.stop == "early" or plan.judge
+        if not (may_be_needless and analysis.run.journal.attempts[seq].origin):
             yield seq, "it is a call that the plan does not make"
 
 

@@ -99,6 +99,7 @@ class Start(Closed, frozen=True, tag="start"):
     revisions: tuple[Revision, ...] = ()
     checks_rare_losses: bool = False  # in the decision; the first start settles it for the run
     billing: Annotated[int, Meta(ge=1, le=BILLING_VERSION)] | None = None  # likewise
+    safeguards: bool = False  # likewise: one-sided losses, each tool apart, and unjudged prose
 
     def __post_init__(self) -> None:
         msgspec.convert(self.stored_terms, Terms)

@@ -86,7 +86,7 @@ def open_run(path: Path) -> Run:
                 "Restore it from a copy."
             )
     for attempt in journal.attempts.values():
-        if not 0 <= attempt.call.receiver < len(stored.plan.models):
+        if not 0 <= attempt.call.receiver < len(stored.plan.callees):
             raise VerificationError(
                 f"{folder / JOURNAL_FILE}, entry {attempt.seq}: the plan has no such receiver."
             )

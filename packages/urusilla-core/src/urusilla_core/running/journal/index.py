@@ -112,6 +112,10 @@ class JournalIndex:
     def finished(self) -> bool:
         return isinstance(self.ending, Finish)
 
+    @property
+    def has_safeguards(self) -> bool:
+        return not self.starts or self.starts[0][1].safeguards
+
     def step(self, job: str, step: int) -> Sequence[Attempt]:
         return self._steps.get((job, step), ())
 

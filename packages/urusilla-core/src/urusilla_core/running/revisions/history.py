@@ -96,6 +96,8 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
         if name in models:
             edits = _changed_fields(models[name], model, model.__struct_fields__)
             yield from (f"{name}: {edit}" if name else edit for edit in edits)
+    if (old.other_models or ()) != (new.other_models or ()):
+        yield "the judge, or the model of some tasks or arms, changed"
     before, after = ({arm.name: arm for arm in plan.arms} for plan in (old, new))
     for verb, names in (("added", after.keys() - before), ("removed", before.keys() - after)):
         if names:
@@ -124,13 +126,17 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
     if was != now:
         yield f"every model is now set against {now[0] if now else 'its own baseline'}"
     yield from _changed_fields(old.rules, new.rules, ("objective", "stop"))
-    if any(_changed_fields(old.rules, new.rules, ("scoring", "billing", "statistics"))):
+    if any(
+        _changed_fields(old.rules, new.rules, ("scoring", "billing", "statistics", "safeguards"))
+    ):
         yield "scoring, billing and statistics moved to this release's rules"
 
 
 def _changed_fields(old: object, new: object, names: tuple[str, ...]) -> Iterator[str]:
     def shown(value: Any) -> str:
-        return canonical.clip(canonical.minified(msgspec.to_builtins(value)), 80)
+        return canonical.clip(
+            canonical.minified(msgspec.to_builtins(None if value is msgspec.UNSET else value)), 80
+        )
 
     for name in names:
         if (was := getattr(old, name)) != (now := getattr(new, name)):

@@ -52,8 +52,11 @@ def find_reusable(plan: Plan, journal: JournalIndex, runs: Iterable[Run]) -> Reu
     return _Matcher(plan, journal, [] if plan.is_preregistered else usable).match()
 
 
-def _trials(state: RunState) -> Iterator[tuple[Job[Any], MatchedSet]]:
-    return ((trial, matched) for matched in state.sets() for trial in matched.trials)
+def _jobs(state: RunState) -> Iterator[tuple[Job[Any], MatchedSet]]:
+    """Each that makes calls. The judge's test is of no task."""
+    yield from ((job, MatchedSet(-1, 0, [])) for job in state.judge_test)
+    for matched in (*state.guards(), *state.sets()):
+        yield from ((trial, matched) for trial in matched.trials if not trial.is_shared)
 
 
 def _what_was_asked(plan: Plan, job: Job[Any], ask: Ask, digest: str, repetition: int) -> object:
@@ -66,6 +69,7 @@ class _Matcher:
     def __init__(self, plan: Plan, journal: JournalIndex, runs: list[Run]) -> None:
         self._plan = plan
         self._journal = journal
+        self._tasks = plan.with_guards
         self._reuse = Reuse()
         self._by_id: dict[str, _EarlierCall] = {}
         self._by_question: dict[object, list[_EarlierCall]] = defaultdict(list)
@@ -77,8 +81,8 @@ class _Matcher:
 
     def _gather(self, run: Run) -> None:
         plan = run.plan
-        for job, matched in _trials(every_trial(plan, run.journal)):
-            for step in job.steps:
+        for job, matched in _jobs(every_trial(plan, run.journal)):
+            for step in (*job.steps, *job.judging):
                 first = step.attempts[0]
                 if (call := self._by_id.get(first.id)) is None:
                     call = self._by_id[first.id] = _EarlierCall()
@@ -86,7 +90,7 @@ class _Matcher:
                     asked = _what_was_asked(plan, job, step.ask, digest, matched.repetition)
                     self._by_question[asked].append(call)
                 call.jobs.add(job.key)
-                call.endpoints.add(plan.models[job.receiver].base_url.rstrip("/"))
+                call.endpoints.add(plan.callees[first.call.receiver].base_url.rstrip("/"))
                 for attempt in step.attempts:
                     sent = _Sent(attempt, run.folder.name, plan.retries, attempt.excused)
                     sent = call.requests.setdefault(attempt.id, sent)
@@ -96,7 +100,7 @@ class _Matcher:
     def match(self) -> Reuse:
         """Where trials ask the same, each takes back its own call before any takes another's."""
         waiting = []
-        for job, matched in _trials(every_trial(self._plan, self._journal)):
+        for job, matched in _jobs(every_trial(self._plan, self._journal)):
             walk = self._walk(job, matched)
             if next(walk, False):
                 waiting.append(walk)
@@ -107,6 +111,7 @@ class _Matcher:
     def _walk(self, job: Job[Any], matched: MatchedSet) -> Iterator[bool]:
         """Plays one trial on earlier calls. It pauses once, before it looks beyond its own."""
         playback, any_trial, repetition = Playback(job.script()), False, matched.repetition
+        plan, tasks = self._plan, self._tasks
         while ask := playback.ask:
             attempts = list(self._journal.step(job.key, playback.step))
             call = self._by_id.get(attempts[0].id) if attempts else None
@@ -119,8 +124,10 @@ class _Matcher:
                 held = {each.id for each in attempts}
                 attempts += self._bring(call, job, playback.step, ask, held)
             if (outcome := final_outcome(attempts, self._plan.retries)) is None:
-                self._reuse.new_calls += 1 + ask.calls_after
-                if not (attempts or repetition):
+                is_of_a_task = ask.purpose != "judge"
+                is_judged = is_of_a_task and plan.judge and tasks[matched.task].has_prose
+                self._reuse.new_calls += 1 + ask.calls_after + bool(is_judged)
+                if is_of_a_task and matched.task < len(plan.tasks) and not (attempts or repetition):
                     self._reuse.fresh.add((matched.task, job.arm))
                 return
             playback.answer(outcome)
@@ -130,7 +137,7 @@ class _Matcher:
     ) -> _EarlierCall | None:
         asked = _what_was_asked(self._plan, job, ask, ask.digest(), repetition)
         same = [c for c in self._by_question.get(asked, ()) if not c.taken]
-        endpoints = self._plan.models[job.receiver].endpoints()
+        endpoints = self._plan.callees[ask.receiver(job.receiver)].endpoints()
         usable = [c for c in same if c.endpoints & endpoints and (any_trial or job.key in c.jobs)]
         if not usable:
             if any_trial and same:
@@ -157,7 +164,7 @@ class _Matcher:
                     attempt.call,
                     job=job.key,
                     step=step,
-                    receiver=job.receiver,
+                    receiver=ask.receiver(job.receiver),
                     reserved_tokens=worst.tokens,
                     reserved_cost=worst.cost if plan.priced else None,
                 ),

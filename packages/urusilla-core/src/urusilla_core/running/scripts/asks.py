@@ -17,7 +17,7 @@ from urusilla_core.study.settings.tables import Model
 
 T = TypeVar("T")
 Purpose = Literal[
-    "task", "write", "repair", "fallback", "offer", "gate", "choice", "retransmission"
+    "task", "write", "judge", "repair", "fallback", "offer", "gate", "choice", "retransmission"
 ]
 
 
@@ -30,6 +30,7 @@ class Ask(Struct, frozen=True):
     calls_after: int = 0  # that its job would still make, without a fault or a repair
     spare_bytes: int = 0  # of senders' texts, beyond the tokens that they were allowed
     offer: Request | None = None  # what goes with the messages, such as tools
+    callee: int | None = None  # where it does not go to its job's own model
 
     @property
     def has_history(self) -> bool:
@@ -64,7 +65,13 @@ class Ask(Struct, frozen=True):
             return {"type": "json_object"}
         return _response_format(self.schema, plan.rules.scoring)
 
+    def receiver(self, own: int) -> int:
+        """As the journal names it."""
+        return own if self.callee is None else self.callee
+
     def as_sent_to(self, plan: Plan, model: Model) -> Model:
+        if self.callee is not None:
+            return plan.callees[self.callee]
         return plan.as_sender(model) if self.purpose == "write" else model
 
     def reservation(self, plan: Plan, model: Model) -> bounds.Spend:

@@ -10,10 +10,13 @@ from msgspec import Struct
 from urusilla_core.running.journal.entries import Look, Reading
 from urusilla_core.running.journal.index import Attempt, JournalIndex, final_outcome
 from urusilla_core.running.scripts.asks import Ask, Playback, Script
-from urusilla_core.running.scripts.trial import TrialOutcome, trial
+from urusilla_core.running.scripts.trial import TrialOutcome, ask_the_judge, trial
+from urusilla_core.study import judging
+from urusilla_core.study.judging import Judgement
 from urusilla_core.study.plan import Plan
 
 T = TypeVar("T")
+JUDGE = "(judge)"  # in place of an arm's name
 
 
 class Step(Struct, frozen=True):
@@ -32,6 +35,8 @@ class Job(Generic[T]):
     steps: Sequence[Step] = ()
     outcome: T | None = None
     readings: tuple[Reading, ...] = ()
+    judging: Sequence[Step] = ()  # they follow `steps`, and are no part of what the arm costs
+    is_shared: bool = False  # it has the baseline's key and calls, and makes none of its own
 
     def attempts(self) -> Iterator[Attempt]:
         return (attempt for step in self.steps for attempt in step.attempts)
@@ -62,7 +67,8 @@ class Job(Generic[T]):
             if (reply := final_outcome(attempts, retries)) is None:
                 break
             playback.answer(reply)
-        self.steps = steps
+        self.steps = [step for step in steps if step.ask.purpose != "judge"]
+        self.judging = steps[len(self.steps) :]
         self.outcome = playback.outcome
         self.readings = journal.readings.get(self.key, ())
         return self
@@ -80,12 +86,16 @@ class MatchedSet(Struct, frozen=True):
         return all(trial.outcome for trial in self.trials)
 
 
+_SetsOf = Callable[..., list[MatchedSet]]
+
+
 @dataclass
 class Receiver:
     """One model's part of a run."""
 
     index: int
     sets: list[MatchedSet] = field(default_factory=list)
+    guards: list[MatchedSet] = field(default_factory=list)  # only for each group's own test
 
     @property
     def hop_id(self) -> str | None:
@@ -110,9 +120,17 @@ class RunState:
     receivers: Sequence[Receiver]
     may_grow: bool = False  # whether finishing these jobs can bring more
     ends_in_a_look: bool = False
+    judge_test: Sequence[Job[Judgement]] = ()
 
     def jobs(self) -> list[Job[Any]]:
-        return [job for receiver in self.receivers for job in receiver.jobs()]
+        """Each that makes calls."""
+        guards = (trial for matched in self.guards() for trial in matched.trials)
+        own = (job for receiver in self.receivers for job in receiver.jobs())
+        jobs: list[Job[Any]] = [*self.judge_test, *guards, *own]
+        return [job for job in jobs if not job.is_shared]
+
+    def guards(self) -> Iterator[MatchedSet]:
+        return (matched for receiver in self.receivers for matched in receiver.guards)
 
     def sets(self) -> Iterator[MatchedSet]:
         return (matched for receiver in self.receivers for matched in receiver.sets)
@@ -137,22 +155,64 @@ def replay(plan: Plan, journal: JournalIndex) -> RunState:
 
 def replay_looks(plan: Plan, journal: JournalIndex, looks: Sequence[Look]) -> RunState:
     """The trials up to the look after these. An arm that one of them stopped has no later trial."""
-    receivers, stopped = [Receiver(i) for i in range(len(plan.models))], set[str]()
+    state, sets_of = _begun(plan, journal)
+    stopped: set[str] = set()
     for tasks, look in zip(plan.stages(), [*looks, None], strict=False):
         chosen = [(task, each) for task in tasks for each in range(plan.repetitions)]
-        for each in receivers:
-            each.sets += matched_sets(plan, journal, each.index, chosen=chosen, stopped=stopped)
+        for each in state.receivers:
+            each.sets += sets_of(each.index, chosen=chosen, stopped=stopped)
         if look is None:
-            return RunState(receivers, may_grow=True, ends_in_a_look=True)
+            state = replace(state, may_grow=True, ends_in_a_look=True)
+            break
         stopped |= look.stopped.keys()
         if all(arm.name in stopped for arm in plan.arms):
             break
-    return RunState(receivers)
+    return _with_guards(plan, state, sets_of) if journal.has_safeguards else state
 
 
 def every_trial(plan: Plan, journal: JournalIndex) -> RunState:
     """As if no arm stopped early."""
-    return RunState([Receiver(i, matched_sets(plan, journal, i)) for i in range(len(plan.models))])
+    state, sets_of = _begun(plan, journal)
+    for each in state.receivers:
+        each.sets = sets_of(each.index)
+    return _with_guards(plan, state, sets_of) if journal.has_safeguards else state
+
+
+def _begun(plan: Plan, journal: JournalIndex) -> tuple[RunState, _SetsOf]:
+    """Trials ask the judge unless it is known to have failed its test."""
+    test = _judge_test(plan, journal)
+    has_judge = bool(plan.judge) and judge_passed(plan, test) is not False
+    state = RunState([Receiver(index) for index in range(len(plan.models))], judge_test=test)
+    return state, partial(matched_sets, plan, journal, has_judge=has_judge)
+
+
+def _with_guards(plan: Plan, state: RunState, sets_of: _SetsOf) -> RunState:
+    """A task of the sample that runs early as a guard leaves the guards when its own turn comes."""
+    chosen = [(task, 0) for task in plan.guards()] if plan.traffic else []
+    controls = {arm.name for arm in plan.arms if arm.rendering in plan.controls}
+    for receiver in state.receivers if chosen else ():
+        counted = {(each.task, job.arm) for each in receiver.sets for job in each.trials}
+        for each in sets_of(receiver.index, chosen=chosen, stopped=controls):
+            if trials := [job for job in each.trials if (each.task, job.arm) not in counted]:
+                receiver.guards.append(MatchedSet(each.task, 0, trials))
+    return state
+
+
+def _judge_test(plan: Plan, journal: JournalIndex) -> list[Job[Judgement]]:
+    tasks, jobs = plan.with_guards, list[Job[Judgement]]()
+    for pair in plan.judge.test if plan.judge else ():
+        key = f"{tasks[pair.task].id}/{len(jobs) + 1}/{JUDGE}"
+        script = partial(ask_the_judge, plan, tasks[pair.task], pair.text)
+        jobs.append(Job(key, 0, JUDGE, script).replay(journal, plan.retries))
+    return jobs
+
+
+def judge_passed(plan: Plan, test: Sequence[Job[Judgement]]) -> bool | None:
+    """None until its test has ended."""
+    answers = [job.outcome for job in test if job.outcome]
+    if not plan.judge or len(answers) < len(test):
+        return None
+    return judging.has_passed(plan.judge.test, answers)
 
 
 def matched_sets(
@@ -164,20 +224,24 @@ def matched_sets(
     *,
     chosen: Iterable[tuple[int, int]] | None = None,
     stopped: Collection[str] = (),
+    has_judge: bool = False,
 ) -> list[MatchedSet]:
     """`sent_instead` names another rendering for some arms. `chosen` are tasks and repetitions."""
     arms = {arm.rendering: arm for arm in plan.arms_of(receiver) if arm.name not in stopped}
     if not arms:
         return []
-    sets, instead = [], sent_instead or {}
+    sets, instead, tasks = [], sent_instead or {}, plan.with_guards
+    baseline = next(arm for arm in plan.arms_of(receiver) if arm.rendering == plan.baseline)
     if chosen is None:
         chosen = ((i, each) for each in range(plan.repetitions) for i in range(len(plan.tasks)))
     for index, repetition in chosen:
-        task, trials = plan.tasks[index], []
+        task, trials = tasks[index], []
         for arm in (arms[name] for name in plan.arm_order(index, repetition) if name in arms):
             rendering = instead.get(arm.name) or task.rendering_for(arm)
-            key = f"{prefix}{task.id}/{repetition + 1}/{arm.name}"
-            job = Job(key, receiver, arm.name, partial(trial, plan, task, arm, rendering))
+            is_shared = rendering in task.unchanged
+            key = f"{prefix}{task.id}/{repetition + 1}/{(baseline if is_shared else arm).name}"
+            script = partial(trial, plan, task, arm, rendering, has_judge=has_judge)
+            job = Job(key, receiver, arm.name, script, is_shared=is_shared)
             trials.append(job.replay(journal, plan.retries))
         sets.append(MatchedSet(index, repetition, trials))
     return sets

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from urusilla_core.base import canonical
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.running.scripts.asks import Ask, Purpose, Script, call_failure
-from urusilla_core.study import prompts
+from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import utf8_size
 from urusilla_core.study.grading import replies
 from urusilla_core.study.grading.answers import Score, Scorer
 from urusilla_core.study.grading.criteria import Violation
 from urusilla_core.study.grading.graders.base import Question
+from urusilla_core.study.judging import Judgement
 from urusilla_core.study.plan import (
     Arm,
     Part,
@@ -26,7 +27,8 @@ from urusilla_core.study.plan import (
 )
 from urusilla_core.study.prompts import from_user
 
-Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed"]
+Grade = Literal["success", "wrong", "violation", "unsafe", "call-failed", "unjudged"]
+UNKNOWN_GRADES = ("call-failed", "unjudged")  # they are no success, and say nothing of the arm
 
 
 class Written(NamedTuple):
@@ -44,15 +46,50 @@ class TrialOutcome(Struct, frozen=True):
     scores: tuple[Score | None, ...]  # one a step; None where no reply came
     fallback_cause: str | None = None
     written: tuple[Written, ...] = ()
+    judgement: Judgement | None = None
 
 
-def trial(plan: Plan, task: PlannedTask, arm: Arm, rendering: str) -> Script[TrialOutcome]:
+def ask_the_judge(plan: Plan, task: PlannedTask, reply: str) -> Script[Judgement]:
+    assert plan.judge
+    system, prompt = judging.messages(plan, task, reply)
+    answer = yield Ask((system,), prompt, "judge", "", None, callee=plan.judge.callee)
+    if answer.outcome != "reply":
+        return Judgement(None, f"at the judge, {call_failure(answer)}")
+    return judging.read_answer(answer.text or "")
+
+
+def _judged(
+    plan: Plan, task: PlannedTask, reply: Settled, outcome: TrialOutcome
+) -> Script[TrialOutcome]:
+    """The judge sees only what has passed every other check."""
+    assert plan.judge
+    text = plan.grader.spelled(plan.grader.as_expected(reply.message()))
+    if text == plan.prose_of(task):
+        return outcome
+    judgement = Judgement(None, "the reply is too long to judge")
+    if utf8_size(text) <= plan.judge.longest_reply:
+        judgement = yield from ask_the_judge(plan, task, text)
+    outcome = replace(outcome, judgement=judgement)
+    if judgement.same is None:
+        return replace(outcome, grade="unjudged", reason=judgement.reason)
+    if judgement.same:
+        return outcome
+    score = Score("wrong", f"model-judged: {judgement.reason}", "other-facts")
+    return replace(outcome, grade="wrong", reason=score.reason, scores=(score,))
+
+
+def trial(
+    plan: Plan, task: PlannedTask, arm: Arm, rendering: str, *, has_judge: bool = False
+) -> Script[TrialOutcome]:
     fallback = arm.fallback if rendering == arm.rendering else None
     # The fallback is the last call of the budget that other arms may spend on a repair.
     first = _Exchange(plan, task, rendering, "task", plan.repairs - bool(fallback))
     grade, reason = yield from first.run(stop_on_violation=bool(fallback))
     if not (fallback and grade == "violation"):
-        return TrialOutcome(grade, reason, tuple(first.scores), None, tuple(first.written))
+        outcome = TrialOutcome(grade, reason, tuple(first.scores), None, tuple(first.written))
+        if has_judge and grade == "success" and first.last_reply and task.has_prose:
+            return (yield from _judged(plan, task, first.last_reply, outcome))
+        return outcome
     second = _Exchange(plan, task, fallback, "fallback", 0)
     grade, last_reason = yield from second.run(stop_on_violation=False)
     if first.verdict[0] == "wrong" and grade == "success":
@@ -78,6 +115,7 @@ class _Exchange:
         self._offer = plan.offer(task, rendering)
         self.scores: list[Score | None] = []
         self.written: list[Written] = []
+        self.last_reply: Settled | None = None
         self.verdict: tuple[Grade, str | None] = ("success", None)  # on the turns so far
 
     def run(self, *, stop_on_violation: bool) -> Script[tuple[Grade, str | None]]:
@@ -155,8 +193,9 @@ class _Exchange:
                 calls_after,
                 self._spare_bytes,
                 self._offer,
+                self._task.callees.get(self._rendering),
             )
-            reply = yield ask
+            reply = self.last_reply = yield ask
             result = self._score(reply, turn, schema) if reply.outcome == "reply" else None
             self.scores.append(result)
             self._context = ask.context_after(reply)

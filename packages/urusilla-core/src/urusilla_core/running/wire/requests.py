@@ -48,6 +48,8 @@ def parameters(model: Model) -> dict[str, Any]:
 
 def check(url: str, content: bytes, wanted: Wanted) -> Seen:
     protocol, path = _check_endpoint(url, wanted.model.base_url)
+    if wanted.model.api and protocol != wanted.model.api:
+        raise ClientRefused(f'it calls {path}, and the plan has api = "{wanted.model.api}"')
     api = APIS[protocol]
     planned = wanted.request
     try:

@@ -73,11 +73,22 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
         """What agents without a table get, and what each of the others gets."""
         return [self.for_agent(name) for name in (None, *self.agents)]
 
+    def over(self, base: "PolicySettings") -> "PolicySettings":
+        """With the keys of `base` that it does not set itself."""
+        agents = {
+            n: base.agents.get(n, {}) | self.agents.get(n, {}) for n in base.agents | self.agents
+        }
+        return msgspec.convert(base.as_data() | self.as_data() | {"agents": agents}, PolicySettings)
+
     @property
     def needs_study(self) -> bool:
         """Whether the model reads other text, or is another model."""
         rest = (replace(each, cache="as-is", tool_order="as-is") for each in self.each())
         return any(each != PolicySettings() for each in rest)
+
+    @property
+    def caches_for_an_hour(self) -> bool:
+        return "1h" in (self.cache, *(own.get("cache") for own in self.agents.values()))
 
     @property
     def is_only_a_format(self) -> bool:

@@ -25,6 +25,7 @@ class AnswerKey(Closed, frozen=True, omit_defaults=True, kw_only=True):
     unordered: bool = False
     alternatives: tuple[dict[str, Any], ...] = ()  # answers that are as right as `expected`
     known_words: str = ""  # of the unchanged request, for a grader that looks for invented ones
+    known_numbers: str | None = None  # likewise, for amounts of money
 
 
 # A repair tells the model how it broke its contract, so a plan freezes these words.

@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 _WITH_A_DIGIT = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]*+[0-9][A-Za-z0-9]*+")
 _IN_CAPITALS = re.compile(r"(?<![A-Za-z0-9])[A-Z][A-Z0-9]{4,}+(?![a-z])")
 _THOUSANDS = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
 _WITH_A_UNIT = re.compile(r"([0-9]+)(?:[a-z]{1,7}|[AP]M|[KMGT]B)")  # 20th, 1500kg, 11AM
 _CODE_CHARACTERS, _LONG_NUMBER_DIGITS = 5, 4
+
+_NUMBER = r"[0-9]++(?:[.,][0-9]++)*+"
+_SIGN, _CODE = "[$\u20ac\u00a3\u00a5\u20b9\u20a9]", "USD|EUR|GBP|JPY|CAD|AUD|CHF|CNY|INR"
+AMOUNT = re.compile(
+    rf"(?:{_SIGN}|\b(?:{_CODE})) ?(?P<after>{_NUMBER})|(?<![\w.,])(?P<before>{_NUMBER})"
+    rf" ?(?:{_SIGN}(?! ?[0-9])|(?:{_CODE}|(?i:dollars?|euros?|cents?|yen|rupees?))\b)"
+)
 
 _ORDINARY_WORD = re.compile(r"[(\"']?[^\W\d_]+(?:['\u2019-][^\W\d_]+)*[.,:;!?)\"']*")
 _SYNTAX = re.compile(r"[{}\[\]<>|\\`&]|;(?! )|==| --?\w|\w\(")
@@ -66,3 +74,26 @@ def invented(text: str, values: str) -> list[str]:
     capitals = (word for word in _IN_CAPITALS.findall(text) if word.isalpha())
     new += [word for word in capitals if len(word) in lengths and word not in known]
     return list(dict.fromkeys(new))
+
+
+def _readings(number: str) -> set[Decimal]:
+    """A comma or a point may group digits, or stand before the decimals."""
+    spellings = number.replace(",", ""), number.replace(".", "").replace(",", ".")
+    is_grouped = re.fullmatch(r"[0-9]{1,3}(?:\.[0-9]{3})*(?:,[0-9]{1,2})?", number)
+    return {Decimal(each) for each in spellings[: 1 + bool(is_grouped)] if each.count(".") < 2}
+
+
+def known_numbers(texts: Iterable[str]) -> str:
+    """All that `new_amounts` needs to know of some texts."""
+    numbers = set(re.findall(_NUMBER, "\n".join(texts)))
+    numbers |= {part for each in numbers for part in each.split(",")}  # as in a list or a table
+    return " ".join(sorted(numbers))
+
+
+def new_amounts(text: str, numbers: str) -> list[str]:
+    """The amounts of money in `text` that are none of those numbers, in units or in cents."""
+    if not (amounts := list(AMOUNT.finditer(text))):
+        return []
+    known = {value for each in numbers.split() for value in _readings(each)} | {Decimal(0)}
+    known |= {value.scaleb(-2) for value in known}
+    return [each[0] for each in amounts if not _readings(each["after"] or each["before"]) & known]

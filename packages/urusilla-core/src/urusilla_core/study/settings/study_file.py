@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from urusilla_core.base import canonical, redaction
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import TomlFile
+from urusilla_core.chat.wire import others
 from urusilla_core.study.settings.tables import Ceilings, Model, Settings
 from urusilla_core.study.tasks.task import check_arm_name
 
@@ -53,6 +54,11 @@ def load_settings(folder: Path, *more_checks: Callable[[TomlFile, Settings], Non
         _check_model(file, hop.model, "hops.model")
     for model in settings.models:
         _check_model(file, model, "models")
+    for name, other in settings.other_models.items():
+        _check_model(file, other, f"other_models.{name}")
+    if settings.judge:
+        _check_model(file, settings.judge, "judge")
+    _check_log_settings(file, settings)
     _check_arms(file, settings)
     _check_columns(file, settings)
     _check_exchange(file, settings)
@@ -85,6 +91,14 @@ def _inherit_models(data: dict[str, Any]) -> None:
     if models and isinstance(models[0], dict):
         # With [[models]], [model] need hold only what they share.
         data["model"] = {k: models[0][k] for k in ("name", "base_url") if k in models[0]} | base
+    # These are other calls than [model]'s, so they do not sample as it does.
+    reached = others(data["model"], ("temperature", "extra", "context_tokens"))
+    if isinstance(judge := data.get("judge"), dict):
+        data["judge"] = _inherited(reached, judge)
+    if isinstance(tables := data.get("other_models"), dict):
+        for name, own in tables.items():
+            if isinstance(own, dict):
+                tables[name] = _inherited(reached, {"name": name} | own)
 
 
 def _inherited(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -130,6 +144,25 @@ def _check_arms(file: TomlFile, settings: Settings) -> None:
         )
 
 
+def _check_log_settings(file: TomlFile, settings: Settings) -> None:
+    for name in ("guard_tasks", "other_models", "prices", "judge"):
+        if getattr(settings, name) and not settings.traffic:
+            file.refuse(name, f"`{name}` needs a study that `init --from` wrote. Remove it.")
+    if settings.judge and not settings.grader.sends_whole_call:
+        file.refuse("judge", "[judge] needs whole replies. Use `init --from LOG --score actions`.")
+    tried = [each for arm in settings.arms.values() for each in arm.each()]
+    if settings.models and (
+        settings.other_models or any(each.model or each.reasoning_effort for each in tried)
+    ):
+        file.refuse(
+            "models",
+            "[[models]] sends every task to each of its models, so it cannot be combined with "
+            "[other_models], or with an arm's `model` or `reasoning_effort`. Use one or the other.",
+        )
+    if unused := settings.prices.keys() - {each.model for each in tried}:
+        file.refuse("prices", f"no arm has model = {min(unused)!r}. Remove its prices.")
+
+
 def _check_model(file: TomlFile, model: Model, table: str) -> None:
     place = f"{table}.base_url"
     try:
@@ -141,8 +174,11 @@ def _check_model(file: TomlFile, model: Model, table: str) -> None:
         file.refuse(place, f'`{place}` must be a full URL, such as "http://127.0.0.1:8000/v1".')
     if "@" in url.netloc or url.query or url.fragment:
         file.refuse(place, f"`{place}` may hold no credentials or query. Use `api_key_env`.")
-    if url.path.rstrip("/").endswith("/chat/completions"):
-        file.refuse(place, f"`{place}` ends before /chat/completions. Remove that part.")
+    path = "/v1/messages" if model.api == "anthropic" else "/chat/completions"
+    if url.path.rstrip("/").endswith(path):
+        file.refuse(place, f"`{place}` ends before {path}. Remove that part.")
+    if model.api == "anthropic" and model.output_limit_field != "max_tokens":
+        file.refuse(table, 'api = "anthropic" takes no `output_limit_field`. Remove that.')
     if model.api_key_env and (
         not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", model.api_key_env)
         or re.search(r"(?=[A-Za-z]*\d)(?=[A-Z\d]*[a-z])[A-Za-z\d]{20}", model.api_key_env)

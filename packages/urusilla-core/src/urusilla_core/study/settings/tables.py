@@ -49,7 +49,7 @@ class Lab(Closed, frozen=True):
 
 
 MAX_HOPS = 16
-MAX_MODELS = 8
+MAX_MODELS, MAX_OTHER_MODELS = 8, 64
 
 Positive = Annotated[int, Meta(ge=1)]
 Teaching = Literal["capsule", "primer", "none"]
@@ -70,6 +70,7 @@ class Model(Closed, frozen=True):
     extra: dict[str, Any] = {}
     prices: Prices | None = None
     same_model_as: Text | tuple[Text, ...] = ()
+    api: Literal["openai", "anthropic"] | UnsetType = UNSET  # else that of the client
 
     def identity(self) -> tuple[Any, ...]:
         """With the endpoint, what shapes a reply. The other settings are terms of calling it."""
@@ -122,11 +123,17 @@ class Traffic(Closed, frozen=True):
     model: str | UnsetType = UNSET  # that wrote the log, where it says
     # Of the calls that are covered.
     calls_per_conversation: Annotated[float, Meta(gt=0, le=1e9)] | UnsetType = UNSET
+    version: Literal[2] | UnsetType = UNSET  # of the rules; an older study keeps its approval code
+    only_agent: Text | UnsetType = UNSET  # whom a winning policy is for
+    prose_percent: Annotated[float, Meta(ge=0, le=100)] | UnsetType = UNSET  # of the logged replies
+    shipped: PolicySettings | UnsetType = UNSET  # needs no study, and stays in a winning policy
 
     def __post_init__(self) -> None:
         if self.method not in LOG_GRADERS:
             choices = ", ".join(f'"{name}"' for name in LOG_GRADERS)
             raise ValueError(f"`method` must be one of {choices}")
+        if self.shipped and self.shipped.needs_study:
+            raise ValueError("`shipped` holds only `cache` and `tool_order`. Test others in an arm")
 
 
 def grader_of(traffic: Traffic | None) -> Grader:
@@ -168,6 +175,10 @@ class Settings(Closed, frozen=True):
     operator: Operator | None = None
     lab: Lab | None = None
     hops: Annotated[tuple[HopSettings, ...], Meta(max_length=MAX_HOPS)] = ()
+    guard_tasks: Text | None = None
+    other_models: Annotated[dict[str, Model], Meta(max_length=MAX_OTHER_MODELS)] = {}
+    prices: dict[str, Prices] = {}  # of the models that arms name
+    judge: Model | None = None
 
     @property
     def grader(self) -> Grader:
@@ -176,6 +187,15 @@ class Settings(Closed, frozen=True):
     @property
     def decides_across_models(self) -> bool:
         return "@" in (self.baseline or "")
+
+    @property
+    def tries_a_model(self) -> bool:
+        return any(each.model for arm in self.arms.values() for each in arm.each())
+
+    @property
+    def has_safeguards(self) -> bool:
+        is_new = self.judge or self.guard_tasks or self.other_models or self.tries_a_model
+        return bool(self.traffic and (self.traffic.version or is_new))
 
     @property
     def has_built_in_tasks(self) -> bool:

@@ -1,7 +1,8 @@
 """A task, with what an agent may see kept apart from what only the scorer may."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct
@@ -66,6 +67,10 @@ class Task:
     place: str
     conversation: str | None = None  # tasks of one conversation are not independent
     sent_before: int | None = None  # messages that, after its tools, an earlier call had sent
+    agent: str | None = None
+    model: str | None = None  # its table under [other_models]
+    # By arm, in place of `sent_before`, where the arm makes the cache hold more.
+    sent_before_in: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def call(self) -> Request | None:
@@ -78,6 +83,11 @@ class TaskSet:
     tasks: list[Task]
     notes: tuple[str, ...] = ()
     challenge_id: str | None = None
+    guards: Sequence[Task] = ()  # they count only towards the test of their own tool or agent
+
+    @property
+    def with_guards(self) -> list[Task]:
+        return [*self.tasks, *self.guards]
 
 
 def closed_object(properties: dict[str, Any]) -> dict[str, Any]:

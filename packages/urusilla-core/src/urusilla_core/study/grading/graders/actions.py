@@ -25,7 +25,6 @@ from urusilla_core.study.grading.graders.replay import free_text_fields, logged_
 from urusilla_core.study.tasks.task import Turn
 
 LACKS_DEFINITION = "called a tool whose definition the log lacks"
-NO_TOOL = "(no tool)"
 _SHOWN_CHARACTERS = 400
 _EXCLAIMS = re.compile(r"[!?\uff01\uff1f\u3002]\s*\Z")  # a few words that end so are no label
 # A tool call that the server could not parse, or no word at all.
@@ -61,8 +60,9 @@ class Actions(LogGrader):
             "broken-arguments": "broken arguments",
             "not-offered": "a tool that was not offered",
             "forbidden": "a forbidden value",
-            "invented-value": "an invented code or number",
+            "invented-value": "an invented code, number or amount",
             "other-answer": "other data or another label",
+            "other-facts": "other facts or promises (model-judged)",
             "no-reply": "an empty or refused reply",
         }
     )
@@ -121,25 +121,33 @@ class Actions(LogGrader):
             case _:
                 raise ValueError(_SHAPE)
 
-    def known_words(self, turn: Turn) -> str:
+    def known_texts(self, turn: Turn) -> list[str] | None:
         if not (request := turn.brief.call) or "text" not in turn.expected:
-            return ""
+            return None
         texts = [turn.expected["text"], *map(str, canonical.leaves(list(request.tools)))]
         for message in request.messages:
             texts += [message.text, *(call.arguments for call in message.tool_calls)]
-        return prose.known_values(texts)
+        return texts
 
-    def group(self, key: AnswerKey) -> str:
-        names = {call["name"] for call in key.expected.get("tool_calls", ())}
-        return " + ".join(sorted(names)) or NO_TOOL
+    def tools_called(self, expected: Body) -> list[str]:
+        return sorted({call["name"] for call in expected.get("tool_calls", ())})
+
+    def has_prose(self, expected: Body) -> bool:
+        if "text" not in expected:
+            return any(map(_sentences, expected["tool_calls"]))
+        answer = _data_or_label(expected["text"])
+        return not answer or bool(free_text_fields([answer]))
+
+    def spelled(self, expected: Body) -> str:
+        if "text" in expected:
+            return replies.visible(expected["text"])
+        calls = expected["tool_calls"]
+        return " and ".join(f"{call['name']}({_spelled(call['arguments'])})" for call in calls)
 
     def describe(self, expected: Body) -> str:
         if "text" in expected:
             return canonical.clip(" ".join(expected["text"].split()), _SHOWN_CHARACTERS)
-        calls = [
-            f"{call['name']}({_spelled(call['arguments'])})" for call in expected["tool_calls"]
-        ]
-        return canonical.clip(" and ".join(calls), 5 * _SHOWN_CHARACTERS)
+        return canonical.clip(self.spelled(expected), 5 * _SHOWN_CHARACTERS)
 
     def grade(self, reply: Message, question: Question, scorer: Scorer) -> Score:
         key, given = question.key, self.as_expected(reply).get("tool_calls")
@@ -206,10 +214,13 @@ class _Arguments(Comparison):
         return super().same(given, wanted)
 
 
+def _data_or_label(text: str) -> Body | None:
+    return None if _EXCLAIMS.search(text) else logged_answer(text)
+
+
 def _grade_text(text: str, question: Question, scorer: Scorer) -> Score:
     key = question.key
-    answer = logged_answer(key.expected["text"])
-    if answer and not _EXCLAIMS.search(key.expected["text"]):
+    if answer := _data_or_label(key.expected["text"]):
         ignored = (*scorer.rules.ignore_fields, *free_text_fields([answer]))
         scorer = replace(scorer, rules=replace(scorer.rules, ignore_fields=ignored))
         score = scorer.score(text, replace(key, expected=answer), "{}", "bare")
@@ -222,7 +233,10 @@ def _grade_text(text: str, question: Question, scorer: Scorer) -> Score:
         return Score("violation", "it wrote only its reasoning", "no-reply")
     if replies.read_bare(said) != {"answer": said} or _NOT_PROSE.search(said):
         return Score("wrong", "it gave data or markup in place of prose", "other-answer")
-    if new := prose.invented(said, key.known_words):
+    new = prose.invented(said, key.known_words)
+    if key.known_numbers is not None:
+        new = new or prose.new_amounts(said, key.known_numbers)
+    if new:
         shown = canonical.clip(", ".join(new), 80)
         reason = f"it stated {shown}, which is in neither the request nor the logged reply"
         return Score("wrong", reason, "invented-value")

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from random import Random
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
@@ -16,11 +18,22 @@ from urusilla_core.study.grading.answers import Score, Scorer
 from urusilla_core.study.grading.criteria import AnswerKey, Scoring
 from urusilla_core.study.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
 
+NO_TOOL = "(no tool)"
 CALL_SETTINGS = ("tool_choice", "parallel_tool_calls", "response_format")
 _FIELDS = (
     *("id", "conversation", "messages", "expected", "logged_reply", "forbidden", "tools"),
-    "sent_before",
+    *("sent_before", "sent_before_in", "agent", "model"),
 )
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Origin(msgspec.Struct):
+    """What a task's row says of its logged call, beside the request and the reply."""
+
+    sent_before: _Count | None = None
+    agent: str | None = None
+    model: str | None = None
+    sent_before_in: dict[str, _Count] = {}
 
 
 class Wording(NamedTuple):
@@ -91,16 +104,27 @@ class Grader:
         if turn.expected.keys() <= set(rules.ignore_fields):
             raise ValueError("`ignore_fields` leaves nothing to score; keep at least one field")
 
-    def known_words(self, turn: Turn) -> str:
-        """What `grade` must know of the unchanged request. The plan keeps it in the turn's key."""
-        return ""
+    def known_texts(self, turn: Turn) -> list[str] | None:
+        """Where a reply may take codes and amounts from. None if `grade` looks for no new ones."""
+        return None
+
+    def has_prose(self, expected: Body) -> bool:
+        """Whether an answer holds words that `grade` does not compare."""
+        return False
+
+    def tools_called(self, expected: Body) -> list[str]:
+        return []
 
     def group(self, key: AnswerKey) -> str:
         """The row that a task is counted in, where the grader sorts its mismatches."""
+        return " + ".join(self.tools_called(key.expected)) or NO_TOOL
+
+    def spelled(self, expected: Body) -> str:
+        """An expected answer, or one from `as_expected`, in full."""
         raise NotImplementedError
 
     def describe(self, expected: Body) -> str:
-        """An expected answer, or one from `as_expected`, as a reader is shown it."""
+        """The same, as a reader is shown it."""
         raise NotImplementedError
 
     def as_expected(self, reply: Message) -> Body:
@@ -144,10 +168,14 @@ class LogGrader(Grader, ABC):
                 raise InputError(f"{row.place}: the id {name!r} is also at {earlier.place}.")
             conversation = row.fields.get("conversation")
             label = None if conversation is None else str(conversation)
-            sent_before = row.fields.get("sent_before")
-            if sent_before is not None and not (type(sent_before) is int and sent_before >= 0):
-                raise InputError(f"{row.place}: `sent_before` must be a number of messages.")
-            tasks[name] = Task(name, (turn,), row.place, label, sent_before)
+            try:
+                origin = msgspec.convert(row.fields, _Origin)
+            except msgspec.ValidationError:
+                raise InputError(
+                    f"{row.place}: `sent_before` must be a number of messages, `sent_before_in` "
+                    "one for each arm, and `agent` and `model` must be text."
+                ) from None
+            tasks[name] = Task(name, (turn,), row.place, label, **msgspec.structs.asdict(origin))
         return TaskSet(list(tasks.values()))
 
     def _turn(self, fields: Any) -> Turn:

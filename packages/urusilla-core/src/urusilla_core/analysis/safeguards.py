@@ -1,0 +1,164 @@
+"""What keeps a cheaper arm from being advised: harm to one tool or agent, or unjudged prose."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any
+
+from urusilla_core.analysis.decision import groups
+from urusilla_core.analysis.decision.groups import Matches
+from urusilla_core.analysis.result import (
+    Count,
+    ExtraSpend,
+    JudgeResult,
+    Safeguards,
+    Shortfall,
+    rounded,
+)
+from urusilla_core.running.journal.index import Attempt, charged
+from urusilla_core.running.scripts.replay import Job, RunState, judge_passed
+from urusilla_core.running.scripts.trial import UNKNOWN_GRADES
+from urusilla_core.study import judging
+from urusilla_core.study.plan import Arm, Group, Plan, money
+
+MOST_UNJUDGED = 10  # percent
+
+
+class Checks:
+    """Of the trials so far, guards included."""
+
+    def __init__(self, plan: Plan, state: RunState) -> None:
+        self._plan = plan
+        self._state = state
+        self._tasks = plan.with_guards
+        self._arms = {arm.name: arm for arm in plan.arms}
+        self._baselines = {name: c.baseline for c in plan.contests() for name in c.candidates}
+        self._has_judge = judge_passed(plan, state.judge_test)
+        self._prose = _with_prose(plan)
+        self._grades: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for matched in (*state.guards(), *state.sets()):
+            for trial in matched.trials:
+                if trial.outcome:
+                    self._grades[trial.arm][matched.task].append(trial.outcome.grade)
+
+    def _matches(self, arm: str, baseline: str) -> dict[Group, Matches]:
+        found: dict[Group, Matches] = defaultdict(Matches)
+        for index in sorted(self._grades[arm].keys() & self._grades[baseline].keys()):
+            pairs = zip(self._grades[arm][index], self._grades[baseline][index], strict=False)
+            if not (known := [pair for pair in pairs if not {*pair} & {*UNKNOWN_GRADES}]):
+                continue
+            ours, theirs = (side.count("success") for side in zip(*known, strict=True))
+            one = 1, 2 * ours > len(known), 2 * theirs > len(known), ours < theirs, ours > theirs
+            for group in self._plan.groups_of(self._tasks[index]):
+                found[group] = Matches(*map(sum, zip(found[group], one, strict=True)))
+        return found
+
+    def shortfalls(self, level: float = groups.TO_BLOCK) -> dict[str, list[Shortfall]]:
+        """By candidate, the groups on which it is credibly worse than its baseline."""
+        found = {}
+        for arm, baseline in self._baselines.items():
+            matches = self._matches(arm, baseline)
+            # The agent of a log that has only one is no part of the tasks, but all of them.
+            if len(agents := [each for each in matches if each.kind == "agent"]) == 1:
+                del matches[agents[0]]
+            if worse := groups.credibly_worse(matches, level):
+                found[arm] = [Shortfall(*each, *matches[each][:3]) for each in worse]
+        return found
+
+    def unjudged(self) -> list[str]:
+        """The candidates that call another model or effort, and whose prose nobody has read."""
+        return [
+            name
+            for name in self._baselines
+            if (moved := self._moved(self._arms[name]))
+            and max(
+                self._unjudged_percent(name, tasks)
+                for tasks in (moved, range(len(self._plan.tasks)))
+            )
+            > MOST_UNJUDGED
+        ]
+
+    def _moved(self, arm: Arm) -> list[int]:
+        plan, baseline = self._plan, self._arms[self._baselines[arm.name]]
+        return [
+            index
+            for index, task in enumerate(plan.tasks)
+            if plan.model_for(task, arm.rendering, arm.model).identity()
+            != plan.model_for(task, baseline.rendering, baseline.model).identity()
+        ]
+
+    def _unjudged_percent(self, arm: str | None, tasks: Iterable[int]) -> float:
+        plan, tasks = self._plan, list(tasks)
+        if not plan.grader.sends_whole_call:
+            return prose_percent(plan)
+        if not self._has_judge:
+            return 100 * len(self._prose.intersection(tasks)) / len(tasks)
+        arms = [arm, self._baselines[arm]] if arm else self._baselines.values()
+        run = [[g for name in arms for g in self._grades[name].get(i, ())] for i in tasks]
+        return 100 * sum("unjudged" in each for each in run) / max(sum(map(bool, run)), 1)
+
+    def _too_few_calls(self) -> dict[str, int]:
+        """By tool, the calls on which the baseline agreed, and so could show another arm's harm."""
+        baseline = self._plan.contests()[0].baseline
+        matches = self._matches(baseline, baseline)
+        counts = {name: matches[Group("tool", name)].agreed for name in self._plan.tools_shown}
+        return {name: count for name, count in counts.items() if count < groups.FEWEST_CALLS}
+
+    def result(self) -> Safeguards:
+        plan, state = self._plan, self._state
+        guards = [job for each in state.guards() for job in each.trials if not job.is_shared]
+        everything = range(len(plan.tasks))
+        return Safeguards(
+            prose_percent=rounded(prose_percent(plan)),
+            unjudged_percent=rounded(
+                max(self._unjudged_percent(arm, everything) for arm in (None, *self._baselines))
+            ),
+            unjudged_arms=self.unjudged(),
+            worse_on=self.shortfalls(),
+            too_few_calls=self._too_few_calls(),
+            shared_trials=dict(Counter(t.arm for t in state.trials() if t.is_shared and t.outcome)),
+            guards=_spend(plan, [attempt for job in guards for attempt in job.attempts()]),
+            judge=self._judge(),
+        )
+
+    def _judge(self) -> JudgeResult | None:
+        if not (judge := self._plan.judge):
+            return None
+        answers = [job.outcome for job in self._state.judge_test if job.outcome]
+        marks = judging.marks(judge.test, answers) if self._has_judge is not None else {}
+        return JudgeResult(
+            model=self._plan.callees[judge.callee].name,
+            passed=self._has_judge,
+            test={kind: Count(*each) for kind, each in marks.items()},
+            spend=_spend(self._plan, list(_judge_calls(self._state.jobs()))),
+        )
+
+
+def _with_prose(plan: Plan) -> set[int]:
+    if plan.rules.safeguards:
+        return {index for index, task in enumerate(plan.tasks) if task.has_prose}
+    expected = (task.turns[0].expected for task in plan.tasks)
+    return {index for index, each in enumerate(expected) if plan.grader.has_prose(each)}
+
+
+def prose_percent(plan: Plan) -> float:
+    if plan.grader.sends_whole_call:
+        return 100 * len(_with_prose(plan)) / len(plan.tasks)
+    if plan.traffic and isinstance(plan.traffic.prose_percent, float | int):
+        return plan.traffic.prose_percent
+    # Questions stand in for replies that cannot be compared, which are prose.
+    return 0 if plan.grader.measures_agreement else 100
+
+
+def _judge_calls(jobs: Iterable[Job[Any]]) -> Iterator[Attempt]:
+    return (attempt for job in jobs for step in job.judging for attempt in step.attempts)
+
+
+def _spend(plan: Plan, attempts: list[Attempt]) -> ExtraSpend:
+    if not all(attempt.bill for attempt in attempts):
+        return ExtraSpend(len(attempts), None, None)
+    spent = charged(attempts, plan.callees)
+    is_priced = all(plan.callees[attempt.call.receiver].prices for attempt in attempts)
+    return ExtraSpend(
+        len(attempts), spent.tokens, money(Decimal(spent.cost)) if is_priced else None
+    )
