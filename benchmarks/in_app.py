@@ -102,7 +102,7 @@ def each_call(name: str, calls: list[tuple[dict, dict]]) -> None:
 async def large_result(name: str, calls: list[tuple[dict, dict]]) -> None:
     body, reply = next(each for each in calls if each[0]["messages"][-1]["role"] == "tool")
     rows = [
-        {"id": n, "user": f"user{n}", "password": f"pw{n}", "kg": n / 2} for n in range(135_000)
+        {"id": n, "user": f"user{n}", "password": f"pw{n}", "kg": n / 2} for n in range(113_000)
     ]
     *history, last = body["messages"]
     body = body | {"messages": [*history, last | {"content": json.dumps(rows)}]}
@@ -116,10 +116,9 @@ async def large_result(name: str, calls: list[tuple[dict, dict]]) -> None:
             asleep = time.perf_counter()
             await asyncio.sleep(0.001)
             longest = max(longest, time.perf_counter() - asleep)
-    print(
-        f"{name}: adds {added:.2f} s to a call of {len(request.content) / 1e6:.0f} MB. It is written "
-        f"after {time.perf_counter() - started:.1f} s, and the loop waits {longest:.2f} s at most"
-    )
+    size, written = len(request.content) / 1e6, time.perf_counter() - started
+    print(f"  and {added:.2f} s to one of {size:.0f} MB, which is written after {written:.1f} s")
+    print(f"  while the event loop waits {longest:.2f} s at most")
 
 
 def in_an_app(name: str, calls: list[tuple[dict, dict]]) -> None:

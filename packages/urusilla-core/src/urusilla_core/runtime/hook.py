@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat import Body, shapes, streams
+from urusilla_core.chat import Body, Request, shapes, streams
 from urusilla_core.chat.wire import Api, others
 from urusilla_core.runtime import recording
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
@@ -135,10 +135,17 @@ def _begin(request: Any) -> "_Exchange | None":
         now = scope.get()
         is_wanted = (_in_use or now.wrapped or recording.is_open()) and not now.is_hooked
         if is_wanted and request.method == "POST" and request.url.path.endswith(_PATHS):
-            body = json.loads(request.content)
+            body = _parsed(request.content)
             if api := _dialect(request.url.path, body):
                 return _Exchange(request, api, body)
     return None
+
+
+def _parsed(content: bytes) -> Any:
+    try:
+        return msgspec.json.decode(content)
+    except ValueError:  # the slower reader takes NaN, and half a surrogate pair
+        return json.loads(content)
 
 
 def _dialect(path: str, body: Body) -> Api | None:
@@ -306,14 +313,19 @@ class _Exchange:
         describe = partial(self._describe, failure, is_whole)
         recording.record(describe, self._framework, self._scope, self._rewrites, size)
 
+    def _as_sent(self) -> Request:
+        if not self._rewrites:
+            return self._api.read_request(self._body)
+        # Its messages are known, with any moved lines apart, as the audit prices them.
+        rest: Body = self._body | {"input" if self._api is shapes.RESPONSES else "messages": []}
+        return replace(self._api.read_request(rest), messages=self._rewrites[0].sent.messages)
+
     def _describe(self, failure: str | None, is_whole: bool) -> LoggedCall:
-        request = self._api.read_request(self._body)
-        if self._rewrites:  # moved lines stay a message of their own, as the audit prices them
-            request = replace(request, messages=self._rewrites[0].sent.messages)
+        request = self._as_sent()
         received, reply = b"".join(self._chunks), None
         is_streamed = request.settings.get("stream")
         with contextlib.suppress(ValueError):
-            reply = streams.assembled(received) if is_streamed else json.loads(received)
+            reply = streams.assembled(received) if is_streamed else _parsed(received)
         response = shapes.read_response(reply)
         if isinstance(reply, dict) and reply.get("error") and not response.message:
             failure = failure or "an error in place of a reply"

@@ -29,11 +29,11 @@ def safe_to_record(
     safe = masked_request(original)
     if safe.messages != original.messages:
         # A format may put a credential out of a mask's reach, so the masked text is rewritten.
-        sent = safe
+        again = safe
         for rewrite in reversed(rewrites):
-            sent = rewrite.policy.rewrite(sent, agent=call.agent)
-        sent = replace(call.request, messages=sent.messages)
-    sent = masked_request(sent)
+            again = rewrite.policy.rewrite(again, agent=call.agent)
+        sent, original = replace(sent, messages=again.messages), safe
+    sent = masked_request(sent, known_to_be_safe=original.messages)
     return sent, _differences(safe, sent, rewrites[-1].policy.name)
 
 
@@ -75,7 +75,7 @@ def _differences(original: Request, sent: Request, name: str) -> Body:
     if not found or found.before:
         fields["original_messages"] = list(map(openai.write_message, original.messages))
     else:
-        pairs = list(enumerate(found.pairs))
+        pairs = [(at, (old, new)) for at, (old, new) in enumerate(found.pairs) if old != new]
         fields["rewritten"] = [
             (at, name, old.text) for at, (old, new) in pairs if old.text != new.text
         ]

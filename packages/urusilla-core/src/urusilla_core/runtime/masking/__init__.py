@@ -1,5 +1,6 @@
 """Masks the credentials in a call, before it is recorded or becomes a task."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +26,9 @@ def _text(text: str) -> str:
 
 def masked(value: Any) -> Any:
     """Plain data, with each text masked by what it holds and by the name that it stands under."""
-    return _under("", value)
+    if not value:
+        return value
+    return _text(value) if isinstance(value, str) else _under("", value)
 
 
 def _under(name: str, value: Any, is_hidden: bool = False) -> Any:
@@ -67,27 +70,26 @@ def _rows(header: Any, rows: Any) -> Any:
 
 
 def masked_message(message: Message) -> Message:
+    content = masked(message.content)
+    if not (message.tool_calls or message.extra):  # as most are
+        return message if content == message.content else replace(message, content=content)
     calls = [
         ToolCall(call.id, call.name, _text(call.arguments), masked(call.extra))
         for call in message.tool_calls
     ]
-    return replace(
-        message,
-        content=masked(message.content),
-        tool_calls=tuple(calls),
-        extra=masked(message.extra),
-    )
+    return replace(message, content=content, tool_calls=tuple(calls), extra=masked(message.extra))
 
 
-def masked_request(request: Request) -> Request:
+def masked_request(request: Request, known_to_be_safe: Iterable[Message] = ()) -> Request:
     _text.start_request()
     try:
         tools = _masked_tools(msgspec.json.encode(request.tools))
     except UnicodeEncodeError:  # half a surrogate pair
         tools = tuple(masked(list(request.tools)))
+    safe = set(map(id, known_to_be_safe))
     return replace(
         request,
-        messages=tuple(map(masked_message, request.messages)),
+        messages=tuple(m if id(m) in safe else masked_message(m) for m in request.messages),
         tools=tools,
         response_format=masked(request.response_format),
         settings=masked(request.settings),
