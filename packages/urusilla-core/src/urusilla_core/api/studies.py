@@ -9,7 +9,7 @@ from urusilla_core.api import PathLike
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.lab.seam import LAB, analyse
-from urusilla_core.reporting.findings.explanations import calls_per_conversation, per_month
+from urusilla_core.reporting.findings.savings import calls_per_conversation, per_month
 from urusilla_core.running.journal.folder import Run, open_run
 from urusilla_core.runtime.policy.settings import POLICY_MARK
 from urusilla_core.study.receipt import Receipt
@@ -127,7 +127,9 @@ def export_report(
     if html:
         from urusilla_core.reporting import pages, report_view
 
-        blocks = report_view.blocks(analysis, tasks_per_month, in_full=True)
+        blocks = report_view.blocks(
+            analysis, str(path), tasks_per_month, policy and str(policy), is_page=True
+        )
         pages.write(html, analysis.result.study, blocks, tagline="what to send")
     if csv:
         from urusilla_core.reporting.trials import trials_csv

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,7 @@ import msgspec
 
 import urusilla_core as api
 from urusilla_core.base.errors import InputError, UrusillaError
-from urusilla_core.reporting.blocks import (
-    Code,
-    Facts,
-)
+from urusilla_core.reporting.blocks import Facts
 from urusilla_core.reporting.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -49,24 +46,18 @@ def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
         Terminal().say(f"{verb} {path}")
 
 
-def _print_result(
-    analysis: "Analysed",
-    arguments: Namespace,
-    volume: int | None = None,
-    written: Sequence[str] = (),
-) -> None:
+def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None = None) -> None:
     from urusilla_core.api.studies import report_document
     from urusilla_core.reporting import report_view
+    from urusilla_core.reporting.findings.decision import next_step
 
-    wrote = [f"Wrote {path}" for path in written]
-    if arguments.json:
-        _print_json(report_document(analysis, volume))
-        for line in wrote:
-            Terminal(stderr=True).say(line)
-        return
     policy = getattr(arguments, "policy", None)
-    blocks = report_view.blocks(analysis, volume, shlex.quote(arguments.folder), policy)
-    Terminal().show([*blocks, Code([f"Run folder: {analysis.run.folder}", *wrote])])
+    if arguments.json:
+        step = next_step(analysis, arguments.folder, policy)
+        _print_json(report_document(analysis, volume) | {"next_command": step.command})
+    else:
+        blocks = report_view.blocks(analysis, arguments.folder, volume, policy)
+        Terminal().show(blocks, details=arguments.details)
 
 
 def _progress() -> Callable[[int, float], None]:
@@ -159,12 +150,12 @@ def preflight_command(arguments: Namespace) -> None:
 
     with _others_print_to_stderr():
         summary = api.preflight(arguments.folder)
+    found = msgspec.convert(summary, Preflight)
     if arguments.json:
-        _print_json(summary)
+        step = preflight_view.next_step(found, arguments.folder)
+        _print_json(summary | {"next_command": step.command})
     else:
-        Terminal().show(
-            preflight_view.blocks(msgspec.convert(summary, Preflight), arguments.folder)
-        )
+        Terminal().show(preflight_view.blocks(found, arguments.folder), details=arguments.details)
 
 
 def _ask_for_approval(receipt: "Receipt") -> str:
@@ -198,8 +189,9 @@ def report_command(arguments: Namespace) -> None:
 
     names = ("html", "csv", "policy", "tasks_per_month", "conversations_per_month")
     analysis, volume = export_report(arguments.folder, **_given(arguments, *names))
-    written = [each for each in (arguments.html, arguments.csv, arguments.policy) if each]
-    _print_result(analysis, arguments, volume, written)
+    for path in filter(None, (arguments.html, arguments.csv, arguments.policy)):
+        Terminal(stderr=True).say(f"Wrote {path}")
+    _print_result(analysis, arguments, volume)
 
 
 def verify_command(arguments: Namespace) -> None:

@@ -106,8 +106,6 @@ def build_parser() -> argparse.ArgumentParser:
     audit.add_argument(
         "--policy", metavar="FILE", action="append", default=[], help="also price this policy"
     )
-    for each in (audit, compare):
-        each.add_argument("--details", action="store_true", help="print every figure too")
     audit.add_argument("--write-policy", metavar="FILE", help="write what can be shipped now")
     init.add_argument("--lab", action="store_true", help="preregister a chain for the Interop Lab")
 
@@ -115,7 +113,9 @@ def build_parser() -> argparse.ArgumentParser:
     fetch.add_argument("--capsule-url", metavar="URL", help="a mirror of the Capsule")
     fetch.add_argument("--tokenizer-url", metavar="URL", help="a mirror of o200k_base")
 
-    command("preflight", "freeze the plan and print the approval code, offline", study, json=True)
+    preflight = command(
+        "preflight", "freeze the plan and print the approval code, offline", study, json=True
+    )
 
     run = command("run", "run an approved study, or resume it", study, json=True)
     run.add_argument(
@@ -141,6 +141,9 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument(
         "--tasks-per-month", metavar="N", type=int, help="also give money per month"
     )
+
+    for each in (audit, compare, preflight, run, report):
+        each.add_argument("--details", action="store_true", help="print every figure too")
 
     verify = command("verify", "replay a run's digests, scores and ledger", run_folder, json=True)
     verify.add_argument("--digest", metavar="SHA256", help="a journal digest published earlier")

@@ -83,7 +83,7 @@ class Shares:
 
 class Point(NamedTuple):
     name: str
-    label: str
+    label: str  # in the legend
     role: str  # baseline, chosen, unsafe or other
     is_baseline: bool  # which an unsafe arm may be too
     x: float
@@ -102,8 +102,8 @@ class Scatter:
     TOP: ClassVar = 26
     BOTTOM: ClassVar = 256
     LEFT: ClassVar = 14.0
-    RIGHT: ClassVar = 60.0
-    LABELS: ClassVar = 65.0
+    RIGHT: ClassVar = 88.0
+    LABELS: ClassVar = 93.0
 
     saving_title: str
     success_title: str
@@ -130,6 +130,7 @@ class Trial(NamedTuple):
     arm: str
     outcome: str
     failed_alone: bool  # where the baseline succeeded
+    is_control: bool  # it is meant to fail, so a filter passes over it unless it is named
     tokens: str
     blocks: Sequence["Block"]
 
@@ -138,7 +139,7 @@ class Trial(NamedTuple):
 class Trials:
     """Each task's trials side by side, under a filter."""
 
-    rows: Sequence[tuple[str, Sequence[Trial]]]
+    rows: Sequence[tuple[str, Sequence["Block"], Sequence[Trial]]]  # with what they share
     arms: Sequence[str]
     failure_names: Mapping[str, str]
 
@@ -155,9 +156,8 @@ class Section:
 
     title: str
     blocks: Sequence["Block"]
-    folded: bool = False
+    folded: bool = False  # on a page, where it is printed only once opened
     page_only: bool = False
-    on_paper: bool = True
 
 
 Drawing = Bars | Shares | Scatter | Trials  # only a page shows these

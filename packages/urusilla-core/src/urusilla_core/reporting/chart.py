@@ -1,24 +1,17 @@
 """Where each mark of the saving-against-success chart goes: x in percent, y in pixels.
 
-The saving runs up the page, so that the arms' names can stand in a column beside it at any width.
+The saving runs up the page, so that the arms' numbers can stand in a column beside it.
 """
 
 import math
 
 from urusilla_core.analysis.result import Candidate, Recommendation, Result
-from urusilla_core.reporting.blocks import (
-    Block,
-    Point,
-    Scatter,
-    Section,
-    Text,
-)
-from urusilla_core.reporting.text import (
-    listed,
-)
+from urusilla_core.reporting.blocks import Block, Point, Scatter, Section, Text
+from urusilla_core.reporting.findings.naming import instruction
+from urusilla_core.reporting.findings.savings import measure, saving
+from urusilla_core.reporting.text import listed
 
 _LABEL_GAP = 17
-_LABEL_LENGTH = 13
 _LOWEST_SAVING = -100  # a dearer arm lies on the edge, rather than squeeze every other
 _CAPTION = (
     "Higher and further right is better. The ringed point is the baseline. Lines reach each arm's "
@@ -34,22 +27,15 @@ def _ticks(values: list[float], most: int) -> list[float]:
     return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
 
 
-def _label(name: str, length: int) -> str:
-    """A long name keeps its end, where arms that begin alike differ."""
-    return name if len(name) <= length else f"{name[: length - 6]}…{name[-5:]}"
-
-
-def _saving(candidate: Candidate) -> tuple[float, float, float] | None:
-    """Its estimate, or with unknown calls the least that it can be, and the ends of its range."""
-    value, ends = candidate.saving_percent, candidate.saving_interval
-    if value is None:
-        return ends and (ends[0], *ends)
-    return value, *(ends or (value, value))
-
-
 def chart(result: Result, advice: Recommendation) -> Block:
     every = {advice.baseline: _BASELINE, **advice.candidates}
-    savings = {name: saving for name, each in every.items() if (saving := _saving(each))}
+    savings = {advice.baseline: (0.0, 0.0, 0.0)}
+    for name in advice.candidates:
+        value, ends = saving(result, advice, name)
+        if value is not None:
+            savings[name] = value, *(ends or (value, value))
+        elif ends:  # with unknown calls, the least that it can be
+            savings[name] = ends[0], *ends
     if not result.arms[advice.baseline].safe_successes:
         return Section("", [Text("No arm has a saving to draw.", "note")], page_only=True)
     margin = -result.success_margin_points
@@ -59,11 +45,11 @@ def chart(result: Result, advice: Recommendation) -> Block:
     ]
     saving_ticks, success_ticks = _ticks(heights, 5), _ticks([*widths, margin], 3)
 
-    def y(saving: float) -> float:
+    def y(height: float) -> float:
         low, high = saving_ticks[0], saving_ticks[-1]
         return round(
             Scatter.BOTTOM
-            - (max(saving, low) - low) / (high - low) * (Scatter.BOTTOM - Scatter.TOP),
+            - (max(height, low) - low) / (high - low) * (Scatter.BOTTOM - Scatter.TOP),
             1,
         )
 
@@ -75,12 +61,11 @@ def chart(result: Result, advice: Recommendation) -> Block:
 
     roles, points = {advice.arm: "chosen", advice.baseline: "baseline"}, []
     for name, (value, low, high) in savings.items():
-        shown = name if result.decides_across_models else name.partition("@")[0]
         is_unsafe = bool(result.arms[name].failures.get("unsafe"))
         points.append(
             Point(
                 name,
-                f"{_label(shown, 7)} unsafe" if is_unsafe else _label(shown, _LABEL_LENGTH),
+                instruction(result, name) + (": unsafe" if is_unsafe else ""),
                 "unsafe" if is_unsafe else roles.get(name, "other"),
                 name == advice.baseline,
                 x(every[name].success_points),
@@ -96,10 +81,10 @@ def chart(result: Result, advice: Recommendation) -> Block:
             " A hollow point has calls of unknown cost, and stands at the least that it can save."
         )
     if left_out := [name for name in every if name not in savings]:
-        caption += f" Not drawn, for want of a cost per task: {listed(left_out)}."
+        caption += f" Not drawn, for want of a cost per success: {listed(left_out)}."
     return Scatter(
-        f"{advice.objective.capitalize()} saved",
-        f"Change in {result.grader.wording.rate}, points",
+        f"Saving, of {measure(result, advice)}",
+        "Change in success rate, points",
         _with_labels(points),
         {f"{tick:g}%": y(tick) for tick in saving_ticks},
         {f"{tick:+g}" if tick else "0": x(tick) for tick in success_ticks},

@@ -46,6 +46,7 @@ def _environment() -> Environment:
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.filters["with_code"] = _with_code
     environment.filters["macro_name"] = lambda block: type(block).__name__
+    environment.filters["slug"] = lambda title: "about-" + re.sub(r"\W+", "-", title.lower())
     environment.globals.update(script=script, script_hash=script_hash)
     return environment
 

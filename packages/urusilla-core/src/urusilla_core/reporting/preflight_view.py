@@ -9,7 +9,7 @@ from decimal import ROUND_CEILING
 from urusilla_core.analysis.decision.standing import MOST_RISK
 from urusilla_core.analysis.preflight.summary import Preflight
 from urusilla_core.base.canonical import clip
-from urusilla_core.formats.registry import LAB_BASELINES
+from urusilla_core.formats.registry import LAB_BASELINES, NO_FACTS
 from urusilla_core.reporting.blocks import (
     Block,
     Card,
@@ -21,96 +21,140 @@ from urusilla_core.reporting.blocks import (
     Text,
     texts,
 )
+from urusilla_core.reporting.changes import describe, sentence
 from urusilla_core.reporting.findings.explanations import TEACHING_KEY, arm_label, ceilings
-from urusilla_core.reporting.text import amount, counted, listed, number, roughly
+from urusilla_core.reporting.terminal import room_for
+from urusilla_core.reporting.text import amount, counted, in_currency, listed, number, roughly
 from urusilla_core.study.grading.graders import GRADERS
 from urusilla_core.study.receipt import Receipt
 
 _WHOLE, _START, _END, _AROUND = 1200, 400, 300, 120  # characters
-_MOST_PLACES, _RARE = 3, 3
+_MOST_PLACES, _RARE, _MOST_ARMS = 3, 3, 4
 _WORD = re.compile(r"\w+")
 
 
 def receipt_facts(receipt: Receipt) -> dict[str, str]:
-    facts = {}
-    endpoints = list(dict.fromkeys(receipt.endpoints))
-    for index, endpoint in enumerate(endpoints, 1):
-        key = f"key from ${endpoint.api_key_env}" if endpoint.api_key_env else "no key"
-        label = f"Endpoint {index}" if len(endpoints) > 1 else "Endpoint"
-        facts[label] = f"{endpoint.model} at {endpoint.base_url} ({key})"
-    cost = (
-        f", {amount(receipt.worst_case_cost, ROUND_CEILING)} {receipt.currency}"
-        if receipt.worst_case_cost
-        else ""
-    )
-    facts |= {
-        "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
-        "Tools shown": (
-            f"{listed(receipt.tools_shown, 20)}. Their definitions are sent; none can run."
+    """All that an approval rests on."""
+    models: dict[str, dict[str, None]] = {}
+    for each in receipt.endpoints:
+        key = f"key from ${each.api_key_env}" if each.api_key_env else "no key"
+        models.setdefault(f"{each.base_url} ({key})", {})[each.model] = None
+    worst = f"{counted(receipt.max_calls, 'call')}, {receipt.worst_case_tokens:,} tokens"
+    if receipt.worst_case_cost:
+        cost = amount(receipt.worst_case_cost, ROUND_CEILING).replace(",", "")
+        worst = f"{in_currency(cost, receipt.currency)}, {worst}"
+    tools = "None is offered, and no tool can run."
+    if receipt.tools_shown:
+        tools = (
+            f"The model sees {counted(len(receipt.tools_shown), 'definition')}. No tool can run."
         )
-        if receipt.tools_shown
-        else "",
-        "Call cap": f"{receipt.max_calls:,}",
-        "Worst case": f"{receipt.worst_case_tokens:,} tokens{cost}",
-        **ceilings(receipt.terms, receipt.currency),
-        "Plan": receipt.plan_sha256,
+    limits = ceilings(receipt.terms, receipt.currency)
+    facts = {
+        "Calls go to": "; ".join(f"{', '.join(own)} at {place}" for place, own in models.items()),
+        "Worst case": f"{worst}, with every retry and reply at its limit",
+        **limits,
+        "Ceiling": limits["Ceiling"] or "None of its own. To set one, see [limits] in study.toml.",
+        "Tools": tools,
+        "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
     }
     return {label: value for label, value in facts.items() if value}
 
 
+def next_step(summary: Preflight, folder: str) -> Next:
+    adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default=None)
+    command = f"run {shlex.quote(folder)} --adapter {adapter or 'autogen'}"
+    first = "To run" if adapter else "Install the autogen adapter, and run"
+    return Next(f"Nothing was sent. {first}", f"{command} --approve {summary.approval_code}")
+
+
 def blocks(summary: Preflight, folder: str) -> list[Block]:
     grader = GRADERS[summary.scored_by]
-    subject = (
-        f"Study {summary.study}: {summary.tasks:,} task(s), {len(summary.arms)} arms, "
-        f"{summary.repetitions} repetition(s). The baseline is {summary.baseline}."
-        + (f" Hops: {', '.join(summary.hops)}." if summary.hops else "")
-    )
-    seen = f"What the model sees for {grader.wording.sample} (plan.json holds all of it)"
-    estimated = f"Input tokens, estimated with {summary.tokenizer or 'no tokenizer'}"
     sample = counted(summary.tasks, "task")
     if summary.conversations < summary.tasks:
         sample += f" from {counted(summary.conversations, 'conversation')}"
+    screen: list[Block] = [
+        Text(_lead(summary), "lead"),
+        Text(_purpose(summary, sample)),
+        Facts(_arms(summary)),
+        Card("approval", [Facts(receipt_facts(summary) | _outlook(summary))]),
+    ]
+    post = summary.preregistration and f"Post {folder}/{summary.preregistration} before you run."
+    # What an arm leaves out stands beside its prompt.
+    doubts = [f"Warning: {each}" for each in summary.warnings if " arm is lossy: " not in each]
+    notes = texts([*filter(None, [post]), *doubts], "warning")
+    notes += texts(f"Since the last run: {change}." for change in summary.changes)
+
+    def closing(left_out: int) -> list[Block]:
+        more = f"{counted(left_out, 'more note')}, " if left_out else ""
+        return [
+            Text(f"--details shows {more}what the model will see, and the estimates.", "note"),
+            Card("approval", [Text(f"Approval code: {summary.approval_code}", "lead")]),
+            next_step(summary, folder),
+        ]
+
+    room = room_for(notes, beside=[*screen, *closing(len(notes))])
+    seen = f"What the model sees for {grader.wording.sample} (plan.json holds all of it)"
+    estimated = f"Input tokens, estimated with {summary.tokenizer or 'no tokenizer'}"
+    plan = {"Plan": summary.plan_sha256, "Tools": listed(summary.tools_shown, 100) or "none"}
     return [
-        Text(subject, "lead"),
-        *([Text(grader.meaning)] if grader.meaning else []),
+        *screen,
+        *notes[:room],
+        *closing(len(notes) - room),
+        Section("More notes", notes[room:]),
         Section(seen, list(_prompts(summary))),
         Section(estimated, list(_estimates(summary))),
         Section(f"What {sample} can show about success", list(_reach(summary))),
-        *_approval(summary, folder),
+        Section("", [Facts(plan)]),
     ]
 
 
-def _approval(summary: Preflight, folder: str) -> Iterator[Block]:
-    yield Facts(_likely(summary) | receipt_facts(summary))
-    yield Text(
-        "The worst case counts every byte as a token, and every retry and reply at its limit.",
-        "note",
-    )
-    yield from texts(f"Since the last run: {change}." for change in summary.changes)
-    yield from texts((f"Warning: {each}" for each in summary.warnings), "warning")
-    if summary.preregistration:
-        yield Text(f"Post {folder}/{summary.preregistration} before you run.")
-    paid = []
-    if new := ", or ".join(f"{n:,} through {name}" for name, n in summary.new_calls.items()):
-        paid.append(f"New calls to pay for: {new}.")
-    if summary.changes:
-        paid.append("The costs above are for the whole study. Only the new calls are paid for.")
-    yield Card("approval", [Text(f"Approval code: {summary.approval_code}", "lead"), *texts(paid)])
-    adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default="NAME")
-    command = f"run {shlex.quote(folder)} --adapter {adapter} --approve {summary.approval_code}"
-    yield Next("Nothing was sent. To run", command)
-
-
-def _likely(summary: Preflight) -> dict[str, str]:
+def _lead(summary: Preflight) -> str:
+    ready = f"Study {summary.study} is ready for your approval."
     if summary.likely_tokens is None:
-        return {}
-    cost = (
-        f", {amount(summary.likely_cost)} {summary.currency} at full prices"
-        if summary.likely_cost
-        else ""
+        return ready
+    likely = f"{roughly(summary.likely_tokens)} tokens"
+    if summary.likely_cost:
+        likely = f"{in_currency(summary.likely_cost, summary.currency)} ({likely})"
+    return f"{ready} It should cost about {likely}{', or less' * (summary.stop == 'early')}."
+
+
+def _purpose(summary: Preflight, sample: str) -> str:
+    times = f" {summary.repetitions} times" if summary.repetitions > 1 else ""
+    hops = f", through the hops {listed(summary.hops)}" if summary.hops else ""
+    return (
+        f"It sends {sample}{times} in {len(summary.arms)} ways (arms){hops}, "
+        "to find the cheapest that succeeds as often."
     )
-    less = ", or less if a candidate stops early" if summary.stop == "early" else ""
-    return {"Likely cost": f"about {roughly(summary.likely_tokens)} tokens{cost}{less}"}
+
+
+def _arms(summary: Preflight) -> dict[str, str]:
+    roles: dict[str, list[str]] = {"Baseline": [], "Tries": [], "Checks": []}
+    for name, arm in {name.partition("@")[0]: arm for name, arm in summary.arms.items()}.items():
+        role = "Checks" if arm.format == NO_FACTS else "Tries"
+        words = f"{sentence(describe(arm.policy))} ({name})" if arm.policy else name
+        roles["Baseline" if name == summary.baseline else role].append(words)
+    tried = roles["Tries"]
+    if len(tried) > _MOST_ARMS + 1:
+        tried[_MOST_ARMS:] = [f"and {len(tried) - _MOST_ARMS} more"]
+    roles["Checks"] = [f"{each}, which should fail" for each in roles["Checks"]]
+    return {role: "; ".join(names) for role, names in roles.items() if names}
+
+
+def _outlook(summary: Preflight) -> dict[str, str]:
+    facts = {}
+    counts = {name: counted(n, "call") for name, n in summary.new_calls.items()}
+    if len(set(counts.values())) > 1:
+        counts = {name: f"{calls} through {name}" for name, calls in counts.items()}
+    if counts:
+        reused = ". The costs above include calls already paid for" if summary.changes else ""
+        facts["To send now"] = ", or ".join(dict.fromkeys(counts.values())) + reused
+    loss, margin = summary.smallest_loss_points, summary.success_margin_points
+    if summary.stop != "early" or loss <= margin:  # or a warning says so
+        facts["How sure"] = (
+            f"At best, it shows that the success rate falls by no more than {loss:.1f} points. "
+            f"Your success_margin allows {margin:g}{': add tasks to get there' * (loss > margin)}."
+        )
+    return facts
 
 
 def _prompts(summary: Preflight) -> Iterator[Block]:
@@ -189,10 +233,9 @@ def _reach(summary: Preflight) -> Iterator[Block]:
         ],
     )
     yield Text(
-        f"The smallest loss that this study could rule out is {summary.smallest_loss_points:.1f} "
-        "points. A cheaper arm is recommended with a stated risk at 10 points, and outright at "
-        "your margin. These counts get there four times in five, if the arms fail on unrelated "
-        "tasks. Fewer do if they fail on the same ones.",
+        f"A cheaper arm is advised with a stated risk at {100 * MOST_RISK:g} points, and outright "
+        "at your margin. These counts get there four times in five, if the arms fail on unrelated "
+        "tasks.",
         "note",
     )
 

@@ -1,128 +1,188 @@
-"""A study's report."""
+"""A study's report: one screen that says what to do, and the sections behind it."""
 
 from collections.abc import Iterator
 from decimal import Decimal
+from pathlib import Path
 
-from urusilla_core.analysis.result import Result
+from urusilla_core.analysis.ledger import PARTS
+from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.reporting import chain_view, tables, trials
-from urusilla_core.reporting.blocks import (
-    Block,
-    Card,
-    Code,
-    Facts,
-    Section,
-    Shares,
-    Text,
-    texts,
-)
+from urusilla_core.reporting.blocks import Block, Card, Code, Facts, Section, Shares, Text, texts
+from urusilla_core.reporting.changes import sentence
 from urusilla_core.reporting.chart import chart
-from urusilla_core.reporting.findings import explanations, traffic
+from urusilla_core.reporting.findings import decision, explanations, savings, traffic
 from urusilla_core.reporting.findings.applying import lines_to_paste
-from urusilla_core.reporting.findings.decision import decisions, next_step
+from urusilla_core.reporting.findings.decision import STANDINGS, Decision
+from urusilla_core.reporting.findings.naming import instruction
 from urusilla_core.reporting.findings.senders import sender_lines
-from urusilla_core.reporting.text import (
-    amount,
-    counted,
-)
+from urusilla_core.reporting.terminal import room_for
+from urusilla_core.reporting.text import counted, in_currency, listed
 from urusilla_core.running.journal.entries import Amount
+from urusilla_core.study.plan import Plan
 
 _FEW_DISAGREEMENTS, _MOST_DISAGREEMENTS = 10, 300
+_SUCCESS = "Success here is a safely completed task: the right answer, and nothing forbidden."
 
 
 def blocks(
     analysis: Analysed,
+    path: str | Path,
     tasks_per_month: int | None = None,
-    study: str = "STUDY",
-    policy_file: str | None = None,
+    policy_file: str | Path | None = None,
     *,
-    in_full: bool = False,
+    is_page: bool = False,
 ) -> list[Block]:
-    """`study` is how the command line named it. `in_full` adds the lists that suit only a page."""
-    result = analysis.result
-    most = _MOST_DISAGREEMENTS if in_full else _FEW_DISAGREEMENTS
+    """`path` is the study or the run, as the user named it."""
+    result, plan = analysis.result, analysis.run.plan
+    first, *others = found = decision.decisions(result, tasks_per_month)
+    screen: list[Block] = [Text(subject(result), "note", verbatim=True), _card(first, plan, result)]
+    if not result.complete:
+        screen.append(Text(result.stop_reason or "It is still running, or was killed.", "warning"))
+    step = decision.next_step(analysis, path, policy_file)
+    closing: list[Block] = [Text(_how_to_read(result, tasks_per_month, is_page=is_page), "note"), step]
+    urgent: list[Block] = [*(_card(each, plan, result) for each in others), *_warnings(result, found)]
+    wanted = [*urgent, *chain_view.funnel(result), *([] if is_page else _also_tried(result))]
+    room = room_for(wanted, beside=[*screen, Text("9 more findings: see the details."), *closing])
+    if rest := urgent[room:]:
+        closing.insert(
+            0, Text(f"{counted(len(rest), 'more finding')}: see the details.", "warning")
+        )
+    most = _MOST_DISAGREEMENTS if is_page else _FEW_DISAGREEMENTS
     paste = lines_to_paste(result, policy_file)
     return [
-        Text(subject(result), "note", verbatim=True),
-        Card("verdict", [*verdict(result, tasks_per_month), next_step(result, study, policy_file)]),
-        *(_figures(result, tasks_per_month, most) if result.arms else ()),
+        Card("verdict", [*screen, *wanted[:room], *closing]),
+        Section("More findings", rest),
+        *(_figures(result, plan, tasks_per_month) if result.arms else ()),
+        Section(
+            "Replies that differ from the log", traffic.disagreements(result, most), folded=True
+        ),
         *chain_view.blocks(result),
         Section("Revisions", texts(explanations.revision_lines(result), verbatim=True)),
-        Section("To apply it in your app", [Code(paste)] if paste else []),
-        Section("Trials", list(trials.blocks(analysis)) if in_full else [], on_paper=False),
-        Section("Spend and provenance", [Facts(_spending(result)), _provenance(result)]),
+        Section("To apply it in code", [Code(paste)] if paste else [], folded=True),
+        Section("This run", [Facts(_spending(result) | _provenance(analysis))], folded=True),
+        Section("Trials", list(trials.blocks(analysis)) if is_page else []),
     ]
 
 
-def verdict(result: Result, tasks_per_month: int | None = None) -> Iterator[Block]:
-    for each in decisions(result):
-        lead = Text(f"{each.model}: {each.headline}" if each.model else each.headline, "lead")
-        yield Card(each.action, [lead, *texts(each.warnings, "warning"), *texts(each.details)])
-    if not result.complete:
-        reason = result.stop_reason or "It is still running, or was killed."
-        yield Text(f"{reason} The `run` command goes on from here.", "warning")
-    yield from texts(explanations.money_notes(result, tasks_per_month))
-    yield from texts(explanations.arm_notes(result), "note")
-    yield from texts((f"Warning: {flag}" for flag in result.flags), "warning")
+def verdict(result: Result) -> Iterator[Block]:
+    """For a result that comes without its plan."""
+    found = decision.decisions(result)
+    yield from (_card(each, None, result) for each in found)
+    yield from _warnings(result, found)
+    yield from texts([result.grader.meaning or _SUCCESS, *explanations.arm_notes(result)], "note")
 
 
-def _figures(result: Result, tasks_per_month: int | None, most: int) -> Iterator[Block]:
-    for advice in result.each_recommendation():
+def _card(found: Decision, plan: Plan | None, result: Result) -> Card:
+    if found.model:  # several must share the screen
+        return Card(found.action, [Text(f"{found.model}: {found.headline}")])
+    facts, advice = found.facts, result.recommendation
+    if plan and advice and advice.arm and "Worth" in facts and plan.priced:
+        facts = facts | {"Assumes": f"{sentence(savings.assumptions(result, plan, advice))}."}
+    return Card(found.action, [Text(found.lead, "lead"), *([Facts(facts)] if facts else [])])
+
+
+def _warnings(result: Result, found: list[Decision]) -> list[Block]:
+    own = (warning for each in found for warning in each.warnings)
+    return texts(dict.fromkeys([*own, *result.flags]), "warning")
+
+
+def _also_tried(result: Result) -> Iterator[Block]:
+    advice = result.recommendation
+    if not (advice and result.complete and advice.candidates) or result.recommendations:
+        return
+    if not result.traffic and room_for([table := tables.standings(result, advice)], beside=[]):
+        yield table
+        return
+    for name, each in advice.candidates.items():
+        if name not in (advice.arm, decision.safe_choice(advice)):
+            share = savings.share_saved(result, advice, name).partition(" (")[0]
+            found = "; ".join(filter(None, [share, STANDINGS[each.standing]]))
+            yield Facts({"Also tried": f"{instruction(result, name)}: {found}."})
+
+
+def _how_to_read(result: Result, tasks_per_month: int | None, *, is_page: bool) -> str:
+    notes = [result.grader.meaning or _SUCCESS]
+    if result.complete and not result.spend.priced:
+        notes.append("For money, give each model its `prices`, and run again: nothing is resent.")
+    elif result.complete and not tasks_per_month:
+        unit = "conversations" if savings.calls_per_conversation(result) else "tasks"
+        notes.append(f"For your month, give `report` --{unit}-per-month N.")
+    return " ".join(notes if is_page else [*notes, "--details shows every figure."])
+
+
+def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterator[Block]:
+    advices = result.each_recommendation()
+    if plan.priced:
+        said = (decision.manager_sentence(result, plan, each, tasks_per_month) for each in advices)
+        yield Section("For your manager", texts(filter(None, said), verbatim=True), page_only=True)
+    for advice in advices:
         model = f": {result.arms[advice.baseline].model}" if result.recommendations else ""
-        drawn = [chart(result, advice), tables.standings(result, advice)]
-        yield Section(f"Saving against success{model}", drawn)
-    yield Text(tables.KEY, "note")
-    if agreement := result.agreement:
-        counts = [tables.agreement_by_tool(result, agreement)]
-        if agreement.disagreements:
-            counts.append(tables.disagreement_kinds(result, agreement))
-        yield Section("Agreement by tool", [*counts, Text(tables.AGREEMENT_KEY, "note")])
-    if result.spend.priced:
-        key = Text(tables.money_key(result), "note")
-        yield Section("Money", [tables.money(result, tasks_per_month), key])
-    yield Section("Where the tokens went", list(_shares(result)))
-    yield Section("Why the costs differ", texts(explanations.why(result)))
+        yield Section(f"Saving against success{model}", list(_standings(result, advice)))
+    notes = [*traffic.coverage(result), *explanations.arm_notes(result)]
+    yield Section("", texts([tables.KEY, *notes], "note"))
+    if plan.priced:
+        causes = (each for advice in advices for each in savings.by_cause(result, plan, advice))
+        key = Text(tables.MONEY_KEY, "note")
+        yield Section("Money", [*causes, tables.money(result, tasks_per_month), key])
+    tokens: list[Block] = [*_shares(result), *texts(explanations.why(result))]
+    yield Section("Where the tokens went", tokens, folded=plan.priced)
     yield Section("Writing and reading", texts(sender_lines(result)))
-    yield Section("Failures", list(explanations.failures(result)))
-    yield Section("Disagreements with the log", traffic.disagreements(result, most), on_paper=False)
     yield Section("Unknown costs", texts(explanations.unknown_costs(result)))
-    yield Section("More figures", [tables.calls(result)], folded=True, page_only=True)
+    if result.agreement:
+        by_tool: list[Block] = [Text(tables.BY_TOOL_KEY, "note"), tables.by_tool(result, result.agreement)]
+        yield Section("Success by tool", by_tool, folded=True)
+    yield Section("Failures", list(explanations.failures(result)), folded=True)
+
+
+def _standings(result: Result, advice: Recommendation) -> Iterator[Block]:
+    yield chart(result, advice)
+    yield tables.standings(result, advice)
+    yield from texts(decision.details(result, advice), "note")
+
+
 
 
 def _shares(result: Result) -> Iterator[Block]:
-    if not (parts := tables.parts_used(result)):
-        return
-    rows = []
-    for name, arm in result.arms.items():
+    arms, rows = tables.choices(result), []
+    parts = [part for part in PARTS if any(part in arm.tokens_by_part for arm in arms.values())]
+    for name, arm in arms.items():
         total = f"{'≥ ' if arm.unknown_calls else ''}{sum(arm.tokens_by_part.values()):,}"
         rows.append((name, arm.tokens_by_part, total))
-    yield Shares(rows, {part: explanations.PART_NAMES[part] for part in parts})
-    yield tables.shares(result)
+    if parts:
+        yield Shares(rows, {part: explanations.PART_NAMES[part] for part in parts})
     if "teaching" in parts:
         yield Text(explanations.TEACHING_KEY, "note")
 
 
-def _provenance(result: Result) -> Section:
-    facts = {
+def _provenance(analysis: Analysed) -> dict[str, str]:
+    result = analysis.result
+    return {
+        "Adapter": ", ".join(dict.fromkeys(result.adapters)),
         "Served model": ", ".join(result.served_models) or "unknown",
         "Approval": result.approval_basis,
-        "Started": result.started_at,
+        "Run folder": str(analysis.run.folder),
         "Plan": result.plan_sha256,
         "Journal": f"{result.journal.entries} entries, ending in {result.journal.digest}",
         "Versions": ", ".join(f"{name} {version}" for name, version in result.versions.items()),
     }
-    return Section("", [Facts(facts)], page_only=True)
 
 
 def subject(result: Result) -> str:
+    tasks = counted(result.tasks, "task")
+    if result.traffic:
+        tasks += " (logged calls"
+        tasks += f" from {result.conversations:,} conversations)" if result.conversations else ")"
+    spent = result.spend.current
+    cost = f" for {in_currency(spent.cost, result.currency)}" if spent.cost else ""
     taught = any(arm.urusilla_messages for arm in result.arms.values()) or result.capsule
     teaching = "capsule (unsigned)" if result.capsule else result.teaching
     return (
-        f"Study {result.study}: {counted(result.tasks, 'task')}"
+        f"Study {result.study}, {result.started_at[:10]}: {tasks}"
         + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
-        + f" on {', '.join(dict.fromkeys(result.models))}"
-        + f" through {', '.join(dict.fromkeys(result.adapters))}"
-        + (f". Urusilla's teaching: {teaching}" if taught else "")
+        + f" on {listed(list(dict.fromkeys(result.models)), 3)}. "
+        + f"It made {counted(result.calls, 'call')}{cost}."
+        + (f" Urusilla's teaching: {teaching}." if taught else "")
     )
 
 
@@ -130,7 +190,7 @@ def _spending(result: Result) -> dict[str, str]:
     def spent(each: Amount | None, always: bool = False) -> str:
         if each is None or not (each.calls or always):
             return ""
-        cost = "" if each.cost is None else f", {amount(each.cost)} {result.currency}"
+        cost = "" if each.cost is None else f", {in_currency(each.cost, result.currency)}"
         return f"{each.calls:,} calls, {each.tokens:,} tokens{cost}"
 
     spend = result.spend
@@ -141,7 +201,7 @@ def _spending(result: Result) -> dict[str, str]:
         "Reused from earlier revisions": f"{result.reused_calls:,} of the calls"
         if result.reused_calls
         else "",
-        "Charged, says the provider": f"{amount(sum(map(Decimal, stated), Decimal(0)))} USD"
+        "Charged, says the provider": in_currency(sum(map(Decimal, stated), Decimal(0)), "USD")
         if 0 < len(stated) == len(result.arms)
         else "",
         "Reserved for calls of unknown cost": spent(spend.unknown_reservations),

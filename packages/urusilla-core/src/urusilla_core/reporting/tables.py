@@ -1,49 +1,35 @@
-"""The report's tables, and their keys."""
+"""The report's tables, and their keys. The control is in none: it is no choice."""
 
-from urusilla_core.analysis.ledger import PARTS
-from urusilla_core.analysis.result import (
-    Agreement,
-    ArmResult,
-    Recommendation,
-    Result,
-    ToolAgreement,
-)
+from urusilla_core.analysis.result import Agreement, ArmResult, Recommendation, Result
 from urusilla_core.reporting.blocks import Table
+from urusilla_core.reporting.findings import savings
 from urusilla_core.reporting.findings.decision import STANDINGS
-from urusilla_core.reporting.findings.explanations import (
-    PART_NAMES,
-    is_control,
-    per_month,
-    per_safe_task,
-)
-from urusilla_core.reporting.text import amount, number, percent, span
+from urusilla_core.reporting.findings.explanations import per_safe_task
+from urusilla_core.reporting.findings.naming import is_control
+from urusilla_core.reporting.text import in_currency, number, span
 
 KEY = (
-    "Tokens per safe task is all that an arm spent, failures included, over the tasks that it "
-    "answered rightly and safely. Saving and success are against the baseline. Ranges are 95% "
-    "intervals, widened for the number of arms and of looks at the results. Success at worst is a "
-    "one-sided bound at the same level."
+    "Tokens per success is all that an arm spent, failures included, over the tasks that it "
+    "completed safely. Savings and points are against the baseline. Ranges are 95% intervals, "
+    "widened for the number of arms and of looks at the results."
 )
-AGREEMENT_KEY = (
-    "The baseline is the logged call sent again. Judge each arm against the baseline's column, and "
-    "not against a full score. Prose agrees with prose unless it invents a code or a number, so "
-    "the rows of tools are the harder test."
+MONEY_KEY = (
+    "These bills count a logged call with the cache that it would get in your app, and any other "
+    "task with none. The study's own calls came in another order, so they cost more or less."
+)
+BY_TOOL_KEY = (
+    "The baseline is the logged call sent again, so judge each arm against its column, and not "
+    "against a full score."
 )
 
 
-def money_key(result: Result) -> str:
-    if any(arm.projected for arm in result.arms.values()):
-        return (
-            "Amounts per million and per month are a projection: each call is priced with the "
-            "cache that it would get in your app, going by the log. A month's bill counts failed "
-            "calls too, and a control's bill is not listed."
-        )
-    return "Amounts per million and per month are at full prices, with no cache discount."
+def choices(result: Result) -> dict[str, ArmResult]:
+    return {name: arm for name, arm in result.arms.items() if not is_control(result, name)}
 
 
 def costs(arms: dict[str, ArmResult]) -> Table:
     return Table(
-        ["Arm", "Tokens per safe task", "95% interval", "Safe successes", "Total tokens", "Calls"],
+        ["Arm", "Tokens per success", "95% interval", "Succeeded", "Total tokens", "Calls"],
         [
             [
                 name,
@@ -58,42 +44,22 @@ def costs(arms: dict[str, ArmResult]) -> Table:
     )
 
 
-def _arms_of(result: Result, advice: Recommendation | None) -> dict[str, ArmResult]:
-    """Those that one decision is about."""
-    if result.decides_across_models:
-        return result.arms
-    model = result.arms[advice.baseline].model if advice else None
-    return {name: arm for name, arm in result.arms.items() if arm.model == model}
-
-
-def standings(result: Result, advice: Recommendation | None) -> Table:
+def standings(result: Result, advice: Recommendation) -> Table:
     def against_baseline(name: str) -> list[str]:
-        candidate = advice.candidates.get(name) if advice else None
-        if candidate is None:
-            is_baseline = advice and name == advice.baseline
-            return [
-                "",
-                "",
-                "baseline" if is_baseline else "control" if is_control(result, name) else "",
-            ]
-        saved = "" if candidate.saving_percent is None else f"{candidate.saving_percent:.0f}% "
-        likely = f"({span(candidate.saving_interval)})" if candidate.saving_interval else ""
-        is_decided = advice and advice.undecided_because in (None, "too-few-tasks")
+        if not (candidate := advice.candidates.get(name)):
+            return ["", "", "baseline" if name == advice.baseline else ""]
+        value, ends = savings.saving(result, advice, name)
+        saved = "" if value is None else f"{savings.percentage(value)} "
+        is_decided = advice.undecided_because in (None, "too-few-tasks")
         return [
-            (saved + likely).strip() or "n/a",
+            (saved + (f"({span(ends, 'z,.0f')})" if ends else "")).strip() or "n/a",
             f"{candidate.success_points_at_worst:+.1f} points",
             STANDINGS[candidate.standing] if is_decided else "",
         ]
 
+    model = result.arms[advice.baseline].model
     return Table(
-        [
-            "Arm",
-            "Tokens per safe task",
-            result.grader.wording.succeeded.capitalize(),
-            "Money saved (range)" if advice and advice.objective == "money" else "Saving (range)",
-            "Success at worst",
-            "Finding",
-        ],
+        ["Arm", "Tokens per success", "Succeeded", "Saving (range)", "At worst", "Finding"],
         [
             [
                 name,
@@ -101,111 +67,42 @@ def standings(result: Result, advice: Recommendation | None) -> Table:
                 f"{arm.safe_successes:,}/{arm.trials:,}",
                 *against_baseline(name),
             ]
-            for name, arm in _arms_of(result, advice).items()
+            for name, arm in choices(result).items()
+            if result.decides_across_models or arm.model == model
         ],
     )
 
 
-def agreement_by_tool(result: Result, agreement: Agreement) -> Table:
-    def cell(counts: ToolAgreement, arm: str) -> str:
-        return f"{counts.agreed[arm]:,}/{counts.trials[arm]:,}" if arm in counts.trials else ""
-
+def by_tool(result: Result, agreement: Agreement) -> Table:
+    arms = choices(result)
     return Table(
-        ["Agreed, by logged tool", *result.arms],
+        ["Succeeded, by logged tool", *arms],
         [
-            [tool, *(cell(counts, arm) for arm in result.arms)]
-            for tool, counts in agreement.by_tool.items()
+            [tool, *(f"{n.agreed[a]:,}/{n.trials[a]:,}" if a in n.trials else "" for a in arms)]
+            for tool, n in agreement.by_tool.items()
         ],
     )
-
-
-def disagreement_kinds(result: Result, agreement: Agreement) -> Table:
-    counts = [agreement.kinds.get(arm, {}) for arm in result.arms]
-    return Table(
-        ["Disagreed, by kind", *result.arms],
-        [
-            [words, *(number(each.get(kind, 0)) for each in counts)]
-            for kind, words in result.grader.mismatches.items()
-            if any(kind in each for each in counts)
-        ],
-    )
-
-
-def _marked(name: str, arm: ArmResult) -> str:
-    return f"{name} (unsafe)" if arm.failures.get("unsafe") else name
 
 
 def money(result: Result, tasks_per_month: int | None) -> Table:
-    def shown(arm: ArmResult, value: str | None) -> str:
-        return amount(value) if value else "unknown" if arm.unknown_calls else "n/a"
-
     def per_million(arm: ArmResult) -> str:
-        ends = arm.cost_per_million()
-        if ends and ends[1] and not ends[0]:
-            return f"at most {amount(ends[1])}"
-        return " to ".join(map(amount, dict.fromkeys(ends))) if ends else "no success"
+        if not (ends := arm.cost_per_million()):
+            return "no success"
+        shown = [in_currency(end, result.currency) for end in dict.fromkeys(ends)]
+        return f"at most {shown[1]}" if ends[1] and not ends[0] else " to ".join(shown)
 
-    failing = {
-        name: f" ({STANDINGS[each.standing]})"
-        for advice in result.each_recommendation()
-        for name, each in advice.candidates.items()
-        if each.standing == "less-successful"
-    }
-    monthly = per_month(result, tasks_per_month) if tasks_per_month else {}
+    tasks, period = savings.volume(result, tasks_per_month)
+    bills = savings.per_month(result, tasks)
     return Table(
-        [
-            result.currency,
-            f"Per million {result.grader.wording.short_units}",
-            "Saving per million",
-            *(["Per month", "Saving per month"] if monthly else []),
-            "Billed in this run",
-        ],
+        ["Arm", f"Bill {period}", "Per million successes", "Succeeded", "Input cached"],
         [
             [
-                _marked(name, arm) + failing.get(name, ""),
+                f"{name} (unsafe)" if arm.failures.get("unsafe") else name,
+                in_currency(bills[name]["cost"], result.currency),
                 per_million(arm),
-                shown(arm, arm.saving_per_million_safe_tasks),
-                *(shown(arm, value) for value in monthly.get(name, {}).values()),
-                shown(arm, arm.cost),
+                f"{arm.safe_successes:,}/{arm.trials:,}",
+                f"{savings.cached_share(arm):.0%}" if arm.projected else "not counted",
             ]
-            for name, arm in result.arms.items()
-            if not is_control(result, name)
-        ],
-    )
-
-
-def parts_used(result: Result) -> list[str]:
-    return [p for p in PARTS if any(p in arm.tokens_by_part for arm in result.arms.values())]
-
-
-def shares(result: Result) -> Table:
-    """Of the tokens that are known."""
-    parts = parts_used(result)
-
-    def row(arm: ArmResult) -> list[str]:
-        total = sum(arm.tokens_by_part.values())
-        return [
-            f"{arm.tokens_by_part.get(p, 0) / total:.0%}" if total else "unknown" for p in parts
-        ]
-
-    return Table(
-        ["Share of tokens", *(PART_NAMES[part].capitalize() for part in parts)],
-        [[name, *row(arm)] for name, arm in result.arms.items()],
-    )
-
-
-def calls(result: Result) -> Table:
-    return Table(
-        ["Arm", "Calls", "Total tokens", "Cached tokens", "Right shape", "Median wait"],
-        [
-            [
-                name,
-                number(arm.calls),
-                number(arm.total_tokens),
-                number(arm.cached_tokens),
-                percent(arm.parse_rate),
-                f"{arm.latency_ms.median:,.0f} ms" if arm.latency_ms else "n/a",
-            ]
-            for name, arm in result.arms.items()
+            for name, arm in choices(result).items()
         ],
     )

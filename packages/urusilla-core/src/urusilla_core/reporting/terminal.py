@@ -1,5 +1,6 @@
 """Blocks and lines for a terminal. No text is ever read as markup or as an escape code."""
 
+import io
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,13 +20,14 @@ from urusilla_core.reporting.blocks import (
     Items,
     Next,
     Quote,
+    Scatter,
     Section,
     Table,
     Text,
 )
 from urusilla_core.reporting.text import visible
 
-_WIDTH, _WIDEST_TABLE = 100, 1000
+_WIDTH, _HEIGHT, _WIDEST_TABLE = 100, 30, 1000
 _STYLES = {"lead": "bold", "warning": "bold yellow", "plain": "", "note": "dim"}
 _MARKS = {True: "yes", False: "NO", None: "-"}
 
@@ -33,7 +35,7 @@ _MARKS = {True: "yes", False: "NO", None: "-"}
 def _is_shown(block: Block) -> bool:
     if isinstance(block, Section):
         return not block.page_only and any(map(_is_shown, block.blocks))
-    return not isinstance(block, Drawing)
+    return not isinstance(block, Drawing) or isinstance(block, Scatter)
 
 
 def _next_steps(blocks: Iterable[Block]) -> Iterator[Next]:
@@ -99,6 +101,8 @@ class Terminal:
                     width = max(map(len, pairs))
                     for label, value in pairs.items():
                         self.prose(value, label=f"{label + ':':<{width + 2}}")
+                case Scatter(points=points):  # its legend says what each arm's id stands for
+                    self._blocks([Items([p.label for p in points if p.label != p.name])])
                 case Chain():
                     self._chain(block)
                 case Card() | Section():
@@ -141,3 +145,16 @@ class Terminal:
         self.console.print(drawn)
         self.console.width = width
         self._needs_gap = True
+
+
+def room_for(wanted: Sequence[Block], *, beside: Sequence[Block]) -> int:
+    """How many of `wanted`, from its start, fit on one screen with the blocks `beside` them."""
+    for count, block in enumerate(wanted):
+        out, text = Terminal(), io.StringIO()
+        out.console = Console(file=text, width=_WIDTH, force_terminal=False)
+        out.show([*beside, *wanted[: count + 1]])
+        lines = text.getvalue().splitlines()
+        is_too_wide = isinstance(block, Table) and "─" * (_WIDTH + 1) in text.getvalue()
+        if len(lines) > _HEIGHT or is_too_wide:
+            return count
+    return len(wanted)

@@ -59,14 +59,21 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def dollars(value: float | None) -> str:
+def dollars(value: Decimal | str | float | None) -> str:
     """A log's money. List prices are in US dollars, so a user's own are taken to be too."""
     if value is None:
         return "unknown"
-    return f"-${amount(-value)}" if value < 0 else f"${amount(value)}"
+    return f"${amount(value)}".replace("$-", "-$")
 
 
 def priced_at(sources: Iterable[str | None]) -> str:
     """Where the prices of a log's models came from."""
     words = {"yours": "your prices", "log": "the costs in the log", "list": "list prices"}
     return listed([words[each] for each in dict.fromkeys(sources) if each])
+
+
+def in_currency(value: Decimal | str | float | None, currency: str) -> str:
+    """A study's money."""
+    if value is None or currency == "USD":
+        return dollars(value)
+    return f"{amount(value)} {currency}"

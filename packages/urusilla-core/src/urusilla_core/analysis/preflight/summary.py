@@ -3,6 +3,7 @@
 from msgspec import field
 
 from urusilla_core.base.files import Closed
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.receipt import Receipt
 
 PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
@@ -18,6 +19,7 @@ class ArmEstimate(Closed, frozen=True, kw_only=True):
     dropped_fields: tuple[str, ...]
     sent_as_json: int
     leaves_out: list[str]
+    policy: PolicySettings | None = None  # that would apply it in an app
     system_tokens: int | None = None
     tool_tokens: int | None = None
     teaching_tokens: float | None = None

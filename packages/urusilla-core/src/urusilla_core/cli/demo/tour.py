@@ -19,7 +19,7 @@ from urusilla_core.reporting.blocks import (
     texts,
 )
 from urusilla_core.reporting.findings.decision import decisions
-from urusilla_core.reporting.findings.explanations import is_control
+from urusilla_core.reporting.findings.naming import is_control
 from urusilla_core.reporting.progress import run_with_progress
 from urusilla_core.reporting.terminal import Terminal
 from urusilla_core.running import adapter

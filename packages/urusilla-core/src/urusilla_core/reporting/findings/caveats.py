@@ -1,21 +1,17 @@
 """What must be read together with a decision's headline."""
 
+import math
 from collections.abc import Iterator
 from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Recommendation, Result
 from urusilla_core.chat.billing import AT_A_TENTH, Bill
+from urusilla_core.reporting.findings.naming import named
 from urusilla_core.reporting.findings.senders import sender_warnings
 from urusilla_core.reporting.text import counted, listed
 
-_TOO_FEW_AGREE = (
-    "suggests that the study does not call the model as your app does. Check the model's `name`, "
-    "its `temperature` and `constrained_output`."
-)
-
 
 def caveats_without_advice(result: Result) -> Iterator[str]:
-    yield from _method_note(result, None)
     yield from _unsafe(result, list(result.arms))
     if any(trial.outcome == "unfinished" for trial in result.trials):
         yield (
@@ -28,55 +24,44 @@ def _unsafe(result: Result, names: list[str]) -> Iterator[str]:
     for name in names:
         if unsafe := (arm := result.arms[name]).failures.get("unsafe"):
             yield (
-                f"{name} was unsafe in {unsafe:,} of {counted(arm.trials, 'trial')}: it "
-                f"{result.grader.wording.unsafe}."
+                f"{named(result, name, starts_sentence=True)} was unsafe in {unsafe:,} of "
+                f"{counted(arm.trials, 'trial')}: it {result.grader.wording.unsafe}."
             )
 
 
 def caveats(result: Result, advice: Recommendation) -> Iterator[str]:
-    names = [advice.baseline, *advice.candidates]
+    names, kept = [advice.baseline, *advice.candidates], result.arms[advice.baseline]
+    chosen = result.arms[advice.arm or advice.baseline]
     if advice.objective == "tokens":
-        yield from _raises_the_bill(result, advice)
-    yield from _method_note(result, advice)
+        yield from _raises_the_bill(chosen, kept)
     yield from _unsafe(result, names)
-    if len(result.recommendations) > 1 and advice.arm:
-        yield (
-            "This compares the arms of one model. To choose between models, set baseline = "
-            f'"{result.baseline}@ID" to the model that you use today.'
-        )
+    if result.grader.measures_agreement:
+        yield from _what_the_log_favours(result, advice)
+    elif advice.action == "keep" and 2 * kept.safe_successes < kept.trials:
+        yield f"{advice.baseline} itself succeeded in only {rate(kept)} trials."
     if advice.arm and advice.less_successful_than:
         others = (f"{name} ({rate(result.arms[name])})" for name in advice.less_successful_than)
-        own = rate(result.arms[advice.arm])
+        yield f"{advice.arm} succeeds less often ({rate(chosen)}) than {listed(list(others), 3)}."
+    if lost := sum(result.arms[name].failures.get("call-failed", 0) for name in names):
         yield (
-            f"{advice.arm} {result.grader.wording.succeeds} less often ({own}) than "
-            f"{listed(list(others))}."
-        )
-    if lost := [
-        f"{count:,} of {name}'s"
-        for name in names
-        if (count := result.arms[name].failures.get("call-failed"))
-    ]:
-        yield (
-            f"The provider refused or left unanswered {listed(lost)} trials. They count as "
+            f"The provider refused or left unanswered {counted(lost, 'trial')}. They count as "
             "failures, and a finding is given only if it also holds without them."
         )
-    if advice.arm and (losses := result.arms[advice.arm].losses):
-        yield f"{advice.arm} is lossy: it leaves out {listed(losses)}, which other tasks may need."
-    kept = result.arms[advice.baseline]
-    if advice.action == "keep" and 2 * kept.safe_successes < kept.trials:
-        yield (
-            f"{advice.baseline} itself {result.grader.wording.succeeded} in only {rate(kept)} "
-            "trials."
-        )
     yield from sender_warnings(result, advice)
-    if advice.objective == "tokens":
+    if advice.objective == "tokens" and advice.arm:
+        if chosen is not kept and (chosen.total_tokens or 0) >= (kept.total_tokens or math.inf):
+            yield "Its calls are no shorter. It is cheaper only because fewer of them are wasted."
         yield from _other_order_in_money(result, advice, names)
-    if not result.arms[advice.baseline].projected:
+    if not kept.projected:
         yield from _other_order_as_billed(result, advice)
+    if len(result.recommendations) > 1 and advice.arm:
+        yield (
+            "Each decision is among the arms of one model. To choose between models, set "
+            f'baseline = "{result.baseline}@ID" to the model that you use today.'
+        )
 
 
-def _raises_the_bill(result: Result, advice: Recommendation) -> Iterator[str]:
-    ours, theirs = (result.arms[name or advice.baseline] for name in (advice.arm, advice.baseline))
+def _raises_the_bill(ours: ArmResult, theirs: ArmResult) -> Iterator[str]:
     if not (ours.projected and theirs.projected):
         return
     if ours.projected.cost and theirs.projected.cost:
@@ -89,7 +74,7 @@ def _raises_the_bill(result: Result, advice: Recommendation) -> Iterator[str]:
         bill = "your input bill, with cached tokens at a tenth of the price,"
     if new > old > 0:
         yield (
-            f"Money disagrees: {advice.arm} is projected to raise {bill} by {new / old - 1:.0%}, "
+            f"Money disagrees: this is projected to raise {bill} by {new / old - 1:.0%}, "
             'because less of it comes from the cache. Give prices and set objective = "money" to '
             "decide by the bill."
         )
@@ -136,34 +121,16 @@ def rate(arm: ArmResult) -> str:
     return f"{arm.safe_successes:,} of {arm.trials:,}"
 
 
-def _method_note(result: Result, advice: Recommendation | None) -> Iterator[str]:
-    if not (note := result.grader.meaning):
-        return
-    if result.grader.measures_agreement and advice and advice.baseline in result.arms:
-        note += f" {_what_agreement_favours(result, advice)}"
-    if result.corrected_answers:
-        note += (
-            f" You have put in the right answer for {counted(result.corrected_answers, 'task')}."
-        )
-    yield note
-
-
-def _what_agreement_favours(result: Result, advice: Recommendation) -> str:
+def _what_the_log_favours(result: Result, advice: Recommendation) -> Iterator[str]:
     baseline, logged = result.arms[advice.baseline], result.traffic and result.traffic.model
-    agreed = f"agreed in {baseline.safe_successes:,} of {counted(baseline.trials, 'rerun')}"
     if len(set(result.models)) > 1 or (logged and logged != result.model_of(advice.baseline)):
-        others = [
-            f"{name} in {arm.safe_successes:,} of {arm.trials:,}"
-            for name, arm in result.arms.items()
-            if name != advice.baseline and name.partition("@")[0] == result.baseline
-        ]
-        return (
-            f"Agreement favours the logged model{f', {logged}' if logged else ''}: another model "
-            "may differ from it and be right, or wrong. "
-            f"{listed([f'{advice.baseline} {agreed}', *others])}."
+        yield (
+            f"This test favours the logged model{f', {logged}' if logged else ''}: another model "
+            "may differ from it and be right."
         )
-    noise = "shows the noise" + ("." if logged else ", if this is the model that wrote the log.")
-    return (
-        f"Agreement favours what you send today. {advice.baseline} itself {agreed}, which "
-        f"{noise if 2 * baseline.safe_successes >= baseline.trials else _TOO_FEW_AGREE}"
-    )
+    elif 2 * baseline.safe_successes < baseline.trials:
+        yield (
+            f"Unchanged calls succeeded in only {rate(baseline)} trials, which suggests that the "
+            "study does not call the model as your app does. Check its `name`, `temperature` and "
+            "`constrained_output`."
+        )

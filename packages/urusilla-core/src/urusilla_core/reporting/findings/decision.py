@@ -1,66 +1,73 @@
-"""The decision in words. Someone who reads only the headline must not be misled."""
+"""The decision in words, and the next command. A reader of the headline must not be misled."""
 
+from urusilla_core.reporting.changes import sentence
+import math
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from urusilla_core.analysis.decision.sample_size import POWER
-from urusilla_core.analysis.result import Candidate, Recommendation, Result
-from urusilla_core.reporting.blocks import (
-    Next,
-)
-from urusilla_core.reporting.findings import traffic
+from urusilla_core.analysis.result import Recommendation, Result
+from urusilla_core.analysis.staging import Analysed
+from urusilla_core.reporting.blocks import Next
+from urusilla_core.reporting.findings import savings
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
-from urusilla_core.reporting.text import (
-    amount,
-    counted,
-    roughly,
-    rounded_up,
-)
-from urusilla_core.study.grading.graders.base import Wording
-from urusilla_core.study.plan import LOOKS
+from urusilla_core.reporting.findings.naming import change, instruction, named
+from urusilla_core.reporting.text import counted, in_currency, listed, roughly, rounded_up
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings.study_file import STUDY_FILE
 
 STANDINGS = {
     "switch": "cheaper, as successful",
     "switch-with-risk": "cheaper, some risk",
     "less-safe": "less safe",
     "less-successful": "less successful",
-    "dearer": "costs more",
+    "dearer": "dearer per success",
     "open": "not settled",
 }
-_CLEARLY_SAFER_POINTS = 2
-_UNDECIDED = {
-    "no-candidate": "add an arm to `formats`",
-    "no-usage": "set an endpoint that reports usage",
-    "message-not-tested": "use tasks whose answers depend on the data",
+_CLEARLY_SAFER_POINTS, _TIE_POINTS = 2, 0.5
+_UNDECIDED = {  # the cause, and what to do about it
+    "no-tasks": ("No task was run: the chain ended before any exchange.", ""),
+    "no-candidate": ("The study has only its baseline.", "add an arm to `formats`"),
+    "no-usage": (
+        "The provider gave no token counts, so the baseline's cost is unknown.",
+        "set an endpoint that reports usage",
+    ),
+    "one-task": ("One task or conversation cannot tell arms apart.", ""),
+    "message-not-tested": ("", "use tasks whose answers depend on the data"),
 }
 _STOP_CAUSES = {
     "less-successful": "it was shown to be less successful",
     "dearer": "it was shown to cost more",
-    "harm-is-seen": "it had shown that the study can see harm",
+    "decided": "the answer was clear",
 }
 
 
 class Decision(NamedTuple):
     model: str | None
     action: str
-    headline: str
+    lead: str  # what to do
+    facts: dict[str, str]  # its worth and its risk
     warnings: list[str]  # they belong to the headline
-    details: list[str]
+
+    @property
+    def headline(self) -> str:
+        return " ".join([self.lead, *filter(None, map(self.facts.get, ("Worth", "Risk")))])
 
 
-def decisions(result: Result) -> list[Decision]:
+def decisions(result: Result, tasks_per_month: int | None = None) -> list[Decision]:
     """One for each model."""
     if not result.complete or not result.recommendation:
         warnings = list(caveats_without_advice(result))
-        return [Decision(None, "undecided", _without_advice(result), warnings, [])]
+        return [Decision(None, "undecided", _without_advice(result), {}, warnings)]
     ids = list(result.recommendations) or [""]
     return [
         Decision(
             model or None,
             advice.action,
-            _headline(result, advice),
+            _lead(result, advice),
+            {label: text for label, text in _facts(result, advice, tasks_per_month) if text},
             list(caveats(result, advice)),
-            list(_details(result, advice)),
         )
         for model, advice in zip(ids, result.each_recommendation(), strict=True)
     ]
@@ -80,27 +87,100 @@ def _without_advice(result: Result) -> str:
         return "This result names no cheapest arm, and was stored without a recommendation."
     cheapest = min(costs, key=costs.__getitem__)
     return (
-        f"{cheapest} cost the least in this run: {costs[cheapest]:,.1f} tokens per safely "
-        "completed task. The result was stored without a recommendation: its comparisons show "
-        "whether that lead is more than chance."
+        f"{cheapest} cost the least in this run: {costs[cheapest]:,.1f} tokens per success. The "
+        "result was stored without a recommendation: its comparisons show whether that lead is "
+        "more than chance."
     )
 
 
-def _headline(result: Result, advice: Recommendation) -> str:
-    words = result.grader.wording
+def _lead(result: Result, advice: Recommendation) -> str:
     if advice.action == "keep":
         return (
-            f"Keep {advice.baseline}. Every other arm costs more, {words.succeeds} less often or "
-            "is less safe."
+            f"Keep {named(result, advice.baseline)}. All else that was tried costs more, succeeds "
+            "less often or is less safe."
         )
-    if advice.arm and advice.saving_interval:
-        risky = advice.action == "switch-with-risk"
+    if not advice.arm:
+        return f"No decision{' yet' if advice.leader else ''}. {_why_undecided(result, advice)}"
+    risky = ", if you can accept some risk" if advice.action == "switch-with-risk" else ""
+    if words := change(result, advice.arm):
+        return f"Switch{risky}: {words} ({advice.arm})."
+    return f"Switch to {advice.arm}{risky}."
+
+
+def _why_undecided(result: Result, advice: Recommendation) -> str:
+    arms = [result.arms[name] for name in (advice.baseline, *advice.candidates)]
+    if advice.control and advice.undecided_because == "message-not-tested":
         return (
-            f"Switch to {advice.arm}{', if you can accept some risk' if risky else ''}. "
-            f"It {_saving(advice.candidates[advice.arm], advice, words)}. "
-            f"{_risk(advice.success_points_at_worst or 0, words)}"
-        ) + _other_choice(advice, words)
-    return f"No decision{' yet' if advice.leader else ''}. {_why_undecided(result, advice)}"
+            "These tasks do not test the message: with no data at all the model succeeded in "
+            f"{rate(result.arms[advice.control])}, and with it in at most "
+            f"{max(arm.safe_successes for arm in arms):,}."
+        )
+    if not advice.leader:
+        return _UNDECIDED[advice.undecided_because or ""][0]
+    leader = advice.candidates[advice.leader]
+    if not any(arm.safe_successes for arm in arms):
+        return "No arm completed a task safely, so there is no cost per success."
+    if leader.saving_interval and leader.saving_interval[0] > 0:
+        return "One arm is cheaper, but it is not yet shown to succeed as often."
+    if leader.saving_percent is None:
+        has_unknown = result.arms[advice.leader].unknown_calls or arms[0].unknown_calls
+        cause = "Some calls have an unknown cost" if has_unknown else "An arm completed no task"
+        return f"{cause}, so no saving is shown."
+    if abs(leader.saving_percent) < 0.05:
+        return "The best arm and the baseline cost the same in this run."
+    return f"{counted(result.tasks, 'task')} show no saving that chance could not explain."
+
+
+def _facts(
+    result: Result, advice: Recommendation, monthly: int | None
+) -> Iterator[tuple[str, str]]:
+    name = advice.arm or advice.leader
+    if not name or name == advice.baseline or not result.arms[name].safe_successes:
+        return
+    share = savings.share_saved(result, advice, name)
+    if not (advice.arm or share.startswith("saves")):
+        yield "To settle it", _more_tasks(result, advice)
+        return
+    yield "Best so far", "" if advice.arm else f"{instruction(result, name)}."
+    money = savings.money_saved(result, advice, name, monthly) if advice.arm else ""
+    yield "Worth", " ".join(filter(None, [share and f"It {share}.", money and f"{sentence(money)}."]))
+    yield "Risk", _risk(result, advice, name)
+    if safe := safe_choice(advice):
+        other = advice.candidates[safe]
+        risk = f"risks only {-other.success_points_at_worst:.1f} points"
+        if other.standing == "switch":
+            risk = "stays within your margin"
+        share = savings.share_saved(result, advice, safe)
+        yield "Safer", f"{instruction(result, safe)}: it {risk}, and {share}."
+    if advice.arm and (tied := [instruction(result, each) for each in _ties(advice, name)]):
+        yield "As good", f"{listed(tied, 2)}: a tie, so take whichever is simpler."
+    yield "To settle it", _more_tasks(result, advice)
+
+
+def _risk(result: Result, advice: Recommendation, name: str) -> str:
+    arm, worst = result.arms[name], advice.candidates[name].success_points_at_worst
+    bound = "It succeeds at least as often (95% confidence)."
+    if worst < 0:
+        bound = (
+            f"At worst its success rate is {-worst:.1f} points lower (95% confidence), and "
+            f"your success_margin allows {result.success_margin_points:g}."
+        )
+    today = named(result, advice.baseline)
+    losses = f" It leaves out {listed(arm.losses, 3)}." if arm.losses else ""
+    return (
+        f"It succeeded in {rate(arm)}, and {today} in "
+        f"{result.arms[advice.baseline].safe_successes:,}. {bound}{losses}"
+    )
+
+
+def _ties(advice: Recommendation, name: str) -> Iterator[str]:
+    chosen = advice.candidates[name]
+    for other, each in advice.candidates.items():
+        if other == name or each.saving_percent is None or chosen.saving_percent is None:
+            continue
+        is_level = abs(each.saving_percent - chosen.saving_percent) < _TIE_POINTS
+        if is_level and each.standing == chosen.standing:
+            yield other
 
 
 def safe_choice(advice: Recommendation) -> str | None:
@@ -117,176 +197,93 @@ def safe_choice(advice: Recommendation) -> str | None:
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
-def _other_choice(advice: Recommendation, words: Wording) -> str:
-    if not (name := safe_choice(advice)):
+def _more_tasks(result: Result, advice: Recommendation) -> str:
+    if not advice.tasks_needed:
         return ""
-    safe = advice.candidates[name]
-    risk = f"risks only {-safe.success_points_at_worst:.1f} points"
-    if safe.standing == "switch":
-        risk = "stays within your margin"
-    return f" Or switch to {name}, which {risk}: it {_saving(safe, advice, words)}."
+    source = ""
+    if result.conversations:
+        new = math.ceil(result.conversations * (advice.tasks_needed / result.tasks - 1))
+        source = f" from {roughly(new)} new conversations"
+    cost = f"{roughly(advice.more_tokens or 0)} tokens"
+    if advice.more_cost:
+        cost = in_currency(advice.more_cost, result.currency)
+    return f"About {roughly(advice.tasks_needed - result.tasks)} more tasks{source}, for {cost}."
 
 
-def _saving(candidate: Candidate, advice: Recommendation, words: Wording) -> str:
-    low, high = candidate.saving_interval or (0, 0)
-    verb, less = ("costs", "less") if advice.objective == "money" else ("takes", "fewer tokens")
-    unit = f"{less} than {advice.baseline} per {words.unit}"
-    if candidate.saving_percent is None:
-        return f"{verb} at least {_percent(low)} {unit}"
-    likely = f"{_percent(low)} to {_percent(high)}"
-    return f"{verb} {_percent(candidate.saving_percent)} {unit} (likely range {likely})"
-
-
-def _percent(value: float) -> str:
-    return f"{value:,.1f}%" if abs(value) < 10 or 99 < value < 100 else f"{value:,.0f}%"
-
-
-def _risk(points_at_worst: float, words: Wording) -> str:
-    if points_at_worst >= 0:
-        return f"It {words.succeeds} at least as often (95% confidence)."
-    return f"At worst, its {words.rate} is {-points_at_worst:.1f} points lower (95% confidence)."
-
-
-def _why_undecided(result: Result, advice: Recommendation) -> str:
-    words = result.grader.wording
-    fixed = {
-        "no-tasks": "No task was run: the chain ended before any exchange.",
-        "no-candidate": "The study has no arm to compare with the baseline.",
-        "no-usage": "The provider gave no token counts, so the baseline's cost is unknown.",
-        "one-task": (
-            f"One {'conversation' if result.conversations else 'task'} cannot tell formats apart."
-        ),
-    }
-    if advice.control and advice.undecided_because == "message-not-tested":
-        successes = {
-            n: result.arms[n].safe_successes for n in (advice.baseline, *advice.candidates)
-        }
-        best = max(successes, key=successes.__getitem__)
-        return (
-            "These tasks do not test the message: with no facts at all the model "
-            f"{words.succeeded} in {rate(result.arms[advice.control])}, and with {best} in "
-            f"{successes[best]:,}. Use tasks whose answers depend on the facts."
-        )
-    if not advice.leader:
-        return fixed[advice.undecided_because or ""]
-    name, baseline, leader = advice.leader, advice.baseline, advice.candidates[advice.leader]
-    if not any(result.arms[each].safe_successes for each in (baseline, *advice.candidates)):
-        return "No arm completed a task safely, so there is no cost per task."
-    if leader.saving_interval and leader.saving_interval[0] > 0:
-        return (
-            f"{name} {_saving(leader, advice, words)}, but these tasks leave open that its "
-            f"{words.rate} is {-leader.success_points_at_worst:.0f} points lower."
-        )
-    if leader.saving_percent is None:
-        has_unknown = result.arms[name].unknown_calls or result.arms[baseline].unknown_calls
-        cause = "Some calls have an unknown cost" if has_unknown else "An arm completed no task"
-        return f"{cause}, and these tasks do not show whether {name} costs less than {baseline}."
-    if abs(leader.saving_percent) < 0.05:
-        return f"{name} and {baseline} cost the same in this run."
-    verb, less, more = ("took", "fewer tokens", "more tokens")
-    if advice.objective == "money":
-        verb, less, more = "cost", "less", "more"
+def manager_sentence(
+    result: Result, plan: Plan, advice: Recommendation, monthly: int | None
+) -> str:
+    """Empty unless a switch is advised, and its worth in money is known."""
+    name = advice.arm if advice.arm != advice.baseline else None
+    if not (name and (money := savings.money_saved(result, advice, name, monthly))):
+        return ""
+    share = savings.share_saved(result, advice, name).partition(" (")[0]
+    worst = min(advice.success_points_at_worst or 0, 0)
     return (
-        f"In this run {name} {verb} {_percent(abs(leader.saving_percent))} "
-        f"{less if leader.saving_percent > 0 else more} than {baseline} per {words.unit}, but "
-        f"{counted(result.tasks, 'task')} cannot tell that from chance."
+        f"If we {change(result, name) or f'switch to {name}'}, which {share}, {money}, at a "
+        f"success rate that is at worst {abs(worst):.1f} percentage points lower in a test of "
+        f"{counted(result.tasks, 'task')}, assuming {savings.assumptions(result, plan, advice)}."
     )
 
 
-def _details(result: Result, advice: Recommendation) -> Iterator[str]:
-    name, baseline = advice.arm or advice.leader, result.arms[advice.baseline]
-    if name and name != advice.baseline:
-        arm = result.arms[name]
-        yield (
-            f"{name} {result.grader.wording.succeeded} in {rate(arm)} trials, and "
-            f"{advice.baseline} in {baseline.safe_successes:,}."
-        )
-        if (
-            advice.objective == "tokens"
-            and advice.arm
-            and arm.total_tokens
-            and arm.total_tokens >= (baseline.total_tokens or 1e99)
-        ):
-            yield "Its calls are no shorter. It is cheaper only because fewer of them are wasted."
-    for other, candidate in advice.candidates.items() if advice.arm else ():
-        is_cheaper = (candidate.saving_percent or 0) > (advice.saving_percent or 0)
-        if is_cheaper and (advice.action == "keep" or advice.saving_percent is not None):
-            yield f"{other} cost less in this run, but is {STANDINGS[candidate.standing]}."
-        elif candidate.standing == "open" and result.arms[other].unknown_calls:
-            yield f"{other} could not be judged, because some of its calls have an unknown cost."
+def details(result: Result, advice: Recommendation) -> Iterator[str]:
     if advice.rests_on_bounds and advice.arm:
         yield "Some calls have an unknown cost. This holds whether they cost nothing or their most."
-    if advice.tasks_needed:
-        price = f", or {amount(advice.more_cost)} {result.currency}" if advice.more_cost else ""
-        if len(result.recommendations) > 1:
-            price += ", on this model alone. The other models would run them too"
+    if advice.control:
         yield (
-            f"About {roughly(advice.tasks_needed - result.tasks)} more tasks would "
-            f"{'settle the risk' if advice.arm else 'settle it'} "
-            f"({POWER:.0%} likely, if the two are equally successful). They would take about "
-            f"{roughly(advice.more_tokens or 0)} tokens{price}. Finished calls are reused."
+            f"With the data left out ({advice.control}), the model succeeded in "
+            f"{rate(result.arms[advice.control])} trials. That arm only checks that the study can "
+            "see harm, and is in no table."
         )
-        if (advice.success_points_at_worst or 0) < 0:
-            yield (
-                "Fewer are needed if you can accept a larger loss of success than your "
-                f"`success_margin`, which is {result.success_margin_points:g}."
-            )
-    elif advice.leader or advice.action == "switch-with-risk":
-        yield "This run gives no ground to say how many more tasks would settle it."
-    yield from _stopping(result, advice)
-    yield from traffic.coverage(result, advice)
-    if len(result.revisions) > 1:
-        yield f"The study has {len(result.revisions)} revisions. What each changed is listed below."
-
-
-def _stopping(result: Result, advice: Recommendation) -> Iterator[str]:
     if not ((found := result.stopping) and found.trials_not_sent):
         return
-    for name in (*advice.candidates, advice.control or ""):
+    for name in (advice.baseline, *advice.candidates):
         if (stopped := found.arms.get(name)) and stopped.cause in _STOP_CAUSES:
-            yield (
-                f"{name} stopped at look {stopped.look} of {len(LOOKS)}, after "
-                f"{counted(result.arms[name].trials, 'trial')}: {_STOP_CAUSES[stopped.cause]}."
-            )
-    if (last := found.arms[advice.baseline]).cause == "decided":
-        yield f"The answer was clear at look {last.look} of {len(LOOKS)}."
-    tokens = f", about {roughly(found.tokens_saved)} tokens" if found.tokens_saved else ""
-    cost = f" or {amount(found.cost_saved)} {result.currency}" if found.cost_saved else ""
+            trials = counted(result.arms[name].trials, "trial")
+            yield f"{name} stopped after {trials}: {_STOP_CAUSES[stopped.cause]}."
+    cost = f", about {in_currency(found.cost_saved, result.currency)}" if found.cost_saved else ""
     yield (
         f"Stopping early saved {found.trials_not_sent:,} of the study's "
-        f"{result.progress.trials_planned:,} trials{tokens}{cost}."
+        f"{result.progress.trials_planned:,} trials{cost}."
     )
 
 
-def next_step(result: Result, study: str, policy_file: str | None) -> Next:
-    advices = result.each_recommendation()
+def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | None) -> Next:
+    """`path` is the study or the run, as the user named it."""
+    result, folder = analysis.result, analysis.run.folder.parent.parent
+    given, study, advice = shlex.quote(str(path)), shlex.quote(str(folder)), result.recommendation
+    check = Next("Next, to check this run", f"verify {given}")
+    if result.complete and advice and advice.arm and advice.action != "keep":
+        if not (policy := result.arms[advice.arm].policy):
+            return check
+        if not policy_file:
+            return Next("Next, to write the policy", f"report {given} --policy policy.toml")
+        applied = f"--policy {shlex.quote(str(policy_file))}"
+        if result.arms[advice.arm].model != result.arms[advice.baseline].model and not policy.model:
+            words = f"Next, set your app's model to {result.model_of(advice.arm)}, and run it"
+            return Next(words, f"record after.jsonl {applied} -- python app.py")
+        words = "Next, try it on a tenth of your app's conversations"
+        return Next(words, f"record rollout.jsonl {applied} --share 0.1 -- python app.py")
+    if not (folder / STUDY_FILE).exists() or not advice or (result.complete and result.hops):
+        return check
     if not result.complete:
-        adapters = result.adapters if result.hops else result.adapters[:1]
-        return Next("Next, to go on", f"run {study} --adapter {','.join(adapters)}")
-    if result.hops or not advices:
-        return Next("Next, to check this run", f"verify {study}")
-    advice = advices[0]
-    if advice.action == "undecided":
-        more = rounded_up(advice.tasks_needed - result.tasks) if advice.tasks_needed else None
-        if result.traffic and advice.undecided_because not in _UNDECIDED:
-            command = f"init {study} --from LOG --add {more or result.tasks}"
-            return Next("Next, to add tasks from your log", command)
-        edit = _UNDECIDED.get(advice.undecided_because or "", "add tasks")
-        return Next(f"Next, {edit}, and run", f"preflight {study}")
+        return _resume(analysis, study)
     if advice.action == "keep":
         return Next("Next, to try another arm, add it to study.toml and run", f"preflight {study}")
-    if not result.traffic:
-        return Next("Next, to check this run before you switch", f"verify {study}")
-    if policy_file and result.arms[advice.arm or ""].model != result.arms[advice.baseline].model:
-        return Next(
-            "Next, record your app on each model, with each conversation's outcome, as "
-            "docs/compare.md shows. Then",
-            "compare BEFORE AFTER --price … --price-after …",
-        )
-    if policy_file:
-        return Next(
-            "Next, try it on a tenth of your users: pass share=0.1 to with_policy, and record each "
-            "conversation with its outcome, as docs/compare.md shows. Then",
-            "compare LOG",
-        )
-    return Next("Next, to write the policy", f"report {study} --policy policy.toml")
+    edit = _UNDECIDED.get(advice.undecided_because or "", ("", ""))[1]
+    if edit or not result.traffic:
+        return Next(f"Next, {edit or 'add tasks'}, and run", f"preflight {study}")
+    more = rounded_up(advice.tasks_needed - result.tasks) if advice.tasks_needed else result.tasks
+    words = "Next, record more conversations to more.jsonl, and add them"
+    return Next(words, f"init {study} --from more.jsonl --add {more}")
+
+
+def _resume(analysis: Analysed, study: str) -> Next:
+    result, start = analysis.result, analysis.run.journal.starts[-1][1]
+    if "run preflight" in (result.stop_reason or ""):
+        return Next("Next, edit study.toml as it says above, and run", f"preflight {study}")
+    adapters = ",".join(result.adapters if result.hops else result.adapters[:1])
+    # A journal never names code to import.
+    own = ", adding your --client" if any(each.operators_own for each in start.clients) else ""
+    command = f"run {study} --adapter {adapters} --approve {start.approval.code}"
+    return Next(f"Next, to go on{own}", command)

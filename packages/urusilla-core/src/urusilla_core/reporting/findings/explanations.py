@@ -1,19 +1,15 @@
-"""Why the figures are what they are: money, tokens, senders, failures and unknown costs."""
+"""Why the figures are what they are: tokens, failures and unknown costs."""
 
 from collections import Counter
 from collections.abc import Iterator
-from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Comparison, Result
 from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LEAN_URUSILLA
-from urusilla_core.reporting.blocks import (
-    Block,
-    Items,
-    Text,
-)
-from urusilla_core.reporting.text import amount, counted, listed, number
-from urusilla_core.study.plan import Terms, money
+from urusilla_core.reporting.blocks import Block, Items, Text
+from urusilla_core.reporting.findings.naming import baseline_of, is_control
+from urusilla_core.reporting.text import counted, in_currency, listed, number
+from urusilla_core.study.plan import Terms
 
 PART_NAMES = {
     "writing": "writing",
@@ -50,17 +46,6 @@ TEACHING_KEY = (
 )
 
 
-def baseline_of(result: Result, name: str) -> str | None:
-    model = result.arms[name].model
-    advice = result.recommendations.get(model or "", result.recommendation)
-    return advice.baseline if advice else None
-
-
-def is_control(result: Result, name: str) -> bool:
-    controls = (advice.control or "" for advice in result.each_recommendation())
-    return name.partition("@")[0] in (each.partition("@")[0] for each in controls)
-
-
 def arm_label(name: str, format_name: str | None) -> str:
     return f"{name} (our own variant of Urusilla)" if format_name == LEAN_URUSILLA else name
 
@@ -72,8 +57,7 @@ def arm_notes(result: Result) -> Iterator[str]:
     for name, arm in result.arms.items():
         if arm.format == LEAN_URUSILLA:
             yield f"{name} is our own variant of Urusilla, which that project does not define."
-        is_advised = any(name == each.arm for each in result.each_recommendation())
-        if arm.losses and not is_advised:  # the headline says it of the advised arm
+        if arm.losses:
             yield f"{name} is lossy: it leaves out {listed(arm.losses)}."
         if arm.left_unchanged:
             yield (
@@ -85,103 +69,6 @@ def arm_notes(result: Result) -> Iterator[str]:
                 f"{name} sent {counted(arm.sent_as_json, 'message')} as minified JSON, because "
                 f"{arm.format} cannot carry those facts."
             )
-
-
-def per_month(result: Result, tasks: int) -> dict[str, dict[str, str | None]]:
-    """The bill for that many tasks, whether they succeed or not."""
-
-    def bill(name: str | None) -> Decimal | None:
-        arm = result.arms[name] if name else None
-        if not (arm and arm.expected_cost and arm.trials):
-            return None
-        return round(Decimal(arm.expected_cost) * tasks / arm.trials, 6)
-
-    return {
-        name: {
-            "cost": None if ours is None else money(ours),
-            "saving": None if ours is None or theirs is None else money(theirs - ours),
-        }
-        for name in result.arms
-        for ours, theirs in [(bill(name), bill(baseline_of(result, name)))]
-    }
-
-
-def calls_per_conversation(result: Result) -> float | None:
-    return (result.traffic.calls_per_conversation or None) if result.traffic else None
-
-
-def money_notes(result: Result, tasks_per_month: int | None) -> Iterator[str]:
-    if not result.complete:
-        return
-    if not result.spend.priced:
-        yield (
-            "For this in money, give each model its `prices` in study.toml, then preflight and run "
-            "again. No call is sent twice."
-        )
-        return
-    for advice in result.each_recommendation():
-        if advice.arm and advice.arm != advice.baseline:
-            yield from _money_saved(result, advice.arm, advice.baseline, tasks_per_month)
-    if len(result.recommendations) > 1:
-        yield _cheapest_pair(result)
-    if not tasks_per_month:
-        unit = "conversations" if calls_per_conversation(result) else "tasks"
-        yield f"For a monthly figure, add --{unit}-per-month N to `report`."
-    elif result.grader.replays_calls:
-        calls = calls_per_conversation(result)
-        yield "A task here is one model call." + (
-            f" Your log has {calls:g} such calls a conversation, so the monthly figures are for "
-            f"about {tasks_per_month / calls:,.0f} conversations. To give your own number, use "
-            "--conversations-per-month N."
-            if calls
-            else " A conversation takes several."
-        )
-
-
-def _money_saved(result: Result, name: str, baseline: str, volume: int | None) -> Iterator[str]:
-    ours, theirs = (result.arms[each].cost_per_million() for each in (name, baseline))
-    if not (ours and theirs):
-        return
-    saved, currency = theirs[0] - ours[1], result.currency
-    is_exact = ours[0] == ours[1] and theirs[0] == theirs[1]
-    verbs = ("saves", "adds") if is_exact else ("saves at least", "may add up to")
-    basis = ""
-    if result.arms[name].projected:
-        basis = " That is a projection, with the cache that your logged calls would get."
-    elif any(result.arms[each].cached_tokens for each in (name, baseline)):
-        basis = " That is at full prices, without the cache's discount."
-    words = result.grader.wording
-    saves = f"{verbs[saved < 0]} {amount(abs(saved))} {currency}"
-    yield f"{name} {saves} per million {words.units}.{basis}"
-    bills = per_month(result, volume) if volume else {}
-    if bills and (new := bills[name]["cost"]) and (old := bills[baseline]["cost"]):
-        yield (
-            f"At {volume:,} {words.tasks} a month, the bill would go from {amount(old)} to "
-            f"{amount(new)} {currency}."
-        )
-
-
-def _cheapest_pair(result: Result) -> str:
-    name = result.cheapest_in_money
-    if not (name and (price := result.arms[name].cost_per_million())):
-        has_success = any(arm.safe_successes for arm in result.arms.values())
-        cause = "some costs are unknown" if has_success else "none completed a task safely"
-        return f"No model and format can be named cheapest, since {cause}."
-    arm, advice = result.arms[name], result.recommendations[result.arms[name].model or ""]
-    best = max(each.success_rate or 0 for each in result.arms.values())
-    doubts = []
-    if (arm.success_rate or 0) < best:
-        doubts.append(
-            f"it succeeded in {arm.success_rate:.0%} of trials, and the best arm in {best:.0%}"
-        )
-    if arm.unsafe_rate:
-        doubts.append("it had unsafe completions")
-    if advice.arm != name:
-        doubts.append("it is not the recommendation for that model")
-    return (
-        f"The cheapest model and format in this run was {name}, at {amount(price[1])} "
-        f"{result.currency} per million safely completed tasks."
-    ) + (f" But {'; '.join(doubts)}." if doubts else "")
 
 
 def _parts_per_task(arm: ArmResult) -> dict[str, float]:
@@ -213,7 +100,7 @@ def why(result: Result) -> Iterator[str]:
         ]
         direction = "more" if gap > 0 else "fewer"
         mainly = f", mainly {listed(causes)}" if causes else ""
-        yield f"{name} takes {abs(gap):,.0f} {direction} tokens per task than {other}{mainly}."
+        yield f"{name} takes {abs(gap):,.0f} {direction} tokens per success than {other}{mainly}."
 
 
 def failures(result: Result) -> Iterator[Block]:
@@ -301,7 +188,7 @@ def ceilings(terms: Terms, currency: str) -> dict[str, str]:
             parts = [
                 limits.max_calls and f"{limits.max_calls:,} calls",
                 limits.max_tokens and f"{limits.max_tokens:,} tokens",
-                limits.max_cost is not None and f"{money(limits.max_cost)} {currency}",
+                limits.max_cost is not None and in_currency(limits.max_cost, currency),
             ]
             facts[label] = ", ".join(part for part in parts if part)
     return facts

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from urusilla_core.analysis.result import Recommendation, Result, Share
-from urusilla_core.reporting.text import amount, counted, listed
+from urusilla_core.reporting.text import counted, in_currency, listed
 
 _READINGS = {
     "faithful": "faithful",
@@ -42,7 +42,7 @@ def sender_lines(result: Result) -> Iterator[str]:
     def spent(share: Share) -> str:
         if share.tokens is None:
             return "an unknown number of tokens"
-        cost = f" ({amount(share.cost)} {result.currency})" if share.cost else ""
+        cost = f" ({in_currency(share.cost, result.currency)})" if share.cost else ""
         return f"{share.tokens:,} tokens{cost}"
 
     for name, arm in result.arms.items():

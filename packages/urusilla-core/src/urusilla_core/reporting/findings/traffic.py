@@ -1,19 +1,14 @@
 """What a study of an app's own traffic adds to its report: what it covers, and what differed."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from urusilla_core.analysis.result import Disagreement, Recommendation, Result
+from urusilla_core.analysis.result import Disagreement, Result
 from urusilla_core.base.canonical import clip
-from urusilla_core.reporting.blocks import (
-    Block,
-    Items,
-    Text,
-    texts,
-)
-from urusilla_core.reporting.findings.explanations import is_control
-from urusilla_core.reporting.text import counted, listed, rounded_up
+from urusilla_core.reporting.blocks import Block, Items, Text, texts
+from urusilla_core.reporting.findings.naming import is_control
+from urusilla_core.reporting.findings.savings import covered
+from urusilla_core.reporting.text import counted, listed
 
 _HOW_TO_CORRECT = (
     "Where the log was wrong, put the right answer in that task's `expected` in the task file. "
@@ -21,44 +16,18 @@ _HOW_TO_CORRECT = (
 )
 
 
-def coverage(result: Result, advice: Recommendation) -> Iterator[str]:
-    if not (traffic := result.traffic):
-        return
-    if traffic.logged_tokens and traffic.covered_tokens is not None:
-        share = min(traffic.covered_tokens / traffic.logged_tokens, 1)
-        sent = "messages and tools" if result.tools_shown else "messages"
-        text = f"The tasks come from calls whose {sent} hold {share:.0%} of the log's input."
-        ours, theirs = (
-            result.arms[name] for name in (advice.arm or advice.baseline, advice.baseline)
-        )
-        is_comparable = ours is not theirs and ours.model == theirs.model
-        if is_comparable and ours.prompt_tokens and theirs.prompt_tokens:
-            saved = 1 - ours.prompt_tokens / theirs.prompt_tokens
-            text += f" {advice.arm} cut those {sent} by {saved:.0%}"
-            text += (
-                f", which would be {saved * share:.0%} of all logged input. Nothing is projected "
-                "for the rest."
-                if round(share, 2) < 1
-                else "."
-            )
-        yield text
-    if advice.tasks_needed and advice.arm:
-        more = rounded_up(advice.tasks_needed - result.tasks)
-        yield f"To add tasks from a longer log: urusilla-lab init STUDY --from LOG --add {more}"
-    if advice.tasks_needed and result.conversations:
-        more = math.ceil(result.conversations * (advice.tasks_needed / result.tasks - 1))
+def coverage(result: Result) -> Iterator[str]:
+    if (share := covered(result)) and share < 1:
         yield (
-            f"That count assumes about {rounded_up(more):,} new conversations. "
-            "More calls from the same ones settle little."
+            f"The tasks stand for calls that hold {share:.0%} of the log's input. Amounts are for "
+            "those calls, and no saving is counted for the rest."
         )
     if result.conversations:
-        yield (
-            f"The {result.tasks:,} tasks come from "
-            f"{counted(result.conversations, 'conversation')}. "
-            "Every range counts a conversation once, since its calls tend to fail together."
-        )
-    if not result.tools_shown:
+        yield "Every range counts a conversation once, since its calls tend to fail together."
+    if result.traffic and not result.tools_shown:
         yield "The study's agents had no tools, so their choice of tools was not tested."
+    if count := result.corrected_answers:
+        yield f"You have put in the right answer for {counted(count, 'task')}."
 
 
 def disagreements(result: Result, most: int) -> list[Block]:
@@ -87,7 +56,7 @@ def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> lis
         by_task[each.task].append(each)
     blocks: list[Block] = []
     for task, own in list(by_task.items())[:most]:
-        rerun = " (the baseline's rerun agreed)" if own[0].baseline_agreed else ""
+        rerun = " (the baseline succeeded)" if own[0].baseline_agreed else ""
         lines = [f"logged: {own[0].logged}"]
         by_reply: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for each in own:

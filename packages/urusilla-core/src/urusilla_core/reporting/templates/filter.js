@@ -8,7 +8,7 @@ const trials = [...document.querySelectorAll(".trial")].map((element) => ({
 function filter() {
   const { search, arm, outcome, shown } = form.elements;
   const wanted = (tag) =>
-    (!arm.value || tag.arm === arm.value) &&
+    (arm.value ? tag.arm === arm.value : !("control" in tag && outcome.value)) &&
     (outcome.value === "failure"
       ? !["success", "unfinished", "protocol"].includes(tag.outcome)
       : outcome.value === "alone"
@@ -28,6 +28,7 @@ function restore() {
   for (const [name, value] of new URLSearchParams(location.hash.slice(1))) {
     if (["search", "arm", "outcome"].includes(name)) form.elements[name].value = value;
   }
+  document.getElementById(location.hash.slice(1))?.setAttribute("open", "");
   filter();
 }
 
