@@ -40,8 +40,14 @@ def blocks(
     if not result.complete:
         screen.append(Text(result.stop_reason or "It is still running, or was killed.", "warning"))
     step = decision.next_step(analysis, path, policy_file)
-    closing: list[Block] = [Text(_how_to_read(result, tasks_per_month, is_page=is_page), "note"), step]
-    urgent: list[Block] = [*(_card(each, plan, result) for each in others), *_warnings(result, found)]
+    closing: list[Block] = [
+        Text(_how_to_read(result, tasks_per_month, is_page=is_page), "note"),
+        step,
+    ]
+    urgent: list[Block] = [
+        *(_card(each, plan, result) for each in others),
+        *_warnings(result, found),
+    ]
     wanted = [*urgent, *chain_view.funnel(result), *([] if is_page else _also_tried(result))]
     room = room_for(wanted, beside=[*screen, Text("9 more findings: see the details."), *closing])
     if rest := urgent[room:]:
@@ -130,7 +136,10 @@ def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterato
     yield Section("Writing and reading", texts(sender_lines(result)))
     yield Section("Unknown costs", texts(explanations.unknown_costs(result)))
     if result.agreement:
-        by_tool: list[Block] = [Text(tables.BY_TOOL_KEY, "note"), tables.by_tool(result, result.agreement)]
+        by_tool: list[Block] = [
+            Text(tables.BY_TOOL_KEY, "note"),
+            tables.by_tool(result, result.agreement),
+        ]
         yield Section("Success by tool", by_tool, folded=True)
     yield Section("Failures", list(explanations.failures(result)), folded=True)
 
@@ -139,8 +148,6 @@ def _standings(result: Result, advice: Recommendation) -> Iterator[Block]:
     yield chart(result, advice)
     yield tables.standings(result, advice)
     yield from texts(decision.details(result, advice), "note")
-
-
 
 
 def _shares(result: Result) -> Iterator[Block]:

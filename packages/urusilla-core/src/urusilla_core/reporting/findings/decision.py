@@ -1,6 +1,5 @@
 """The decision in words, and the next command. A reader of the headline must not be misled."""
 
-from urusilla_core.reporting.changes import sentence
 import math
 import shlex
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.reporting.blocks import Next
+from urusilla_core.reporting.changes import sentence
 from urusilla_core.reporting.findings import savings
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
 from urusilla_core.reporting.findings.naming import change, instruction, named
@@ -143,7 +143,10 @@ def _facts(
         return
     yield "Best so far", "" if advice.arm else f"{instruction(result, name)}."
     money = savings.money_saved(result, advice, name, monthly) if advice.arm else ""
-    yield "Worth", " ".join(filter(None, [share and f"It {share}.", money and f"{sentence(money)}."]))
+    yield (
+        "Worth",
+        " ".join(filter(None, [share and f"It {share}.", money and f"{sentence(money)}."])),
+    )
     yield "Risk", _risk(result, advice, name)
     if safe := safe_choice(advice):
         other = advice.candidates[safe]

@@ -161,7 +161,9 @@ def _input_parts(arm: ArmResult) -> dict[str, float]:
     scale = (arm.prompt_tokens or 0) / (sum(tokens.values()) or 1)
     parts: dict[str, float] = defaultdict(float)
     for part, count in tokens.items():
-        parts[_DATA if part in ("history", "message", "other") else PART_NAMES[part]] += count * scale
+        parts[_DATA if part in ("history", "message", "other") else PART_NAMES[part]] += (
+            count * scale
+        )
     return parts
 
 
@@ -183,7 +185,9 @@ def _causes(prices: Prices, ours: ArmResult, theirs: ArmResult) -> dict[str, flo
     for part, tokens in before.items():
         held = min(cached, tokens)
         cached -= held
-        saved[part] = (tokens - after[part]) * (full + (tariff.cached - full) * held / (tokens or 1))
+        saved[part] = (tokens - after[part]) * (
+            full + (tariff.cached - full) * held / (tokens or 1)
+        )
     wrote, writes = ((a.total_tokens or 0) - (a.prompt_tokens or 0) for a in (theirs, ours))
     saved["replies"] = (wrote - writes) * tariff.output
     shares = {cause: millionths / 1e6 / bill for cause, millionths in saved.items()}
