@@ -291,7 +291,7 @@ def test_your_own_policy_is_priced_on_the_first_screen_and_kept_in_the_next_comm
     # That model is a third of the price, and does not cache prompts this short.
     assert promised == pytest.approx(audited.saved_by(Policy.load("mine.toml")), abs=2)
     assert "--policy mine.toml" in found["next_command"]
-    assert "mine saves $" in cli("audit", audited.log, "--policy", "mine.toml").out
+    assert "mine, alone, saves $" in cli("audit", audited.log, "--policy", "mine.toml").out
 
 
 def test_definitions_that_wait_to_be_found_are_not_counted_as_sent():

@@ -113,6 +113,9 @@ def test_a_share_that_rises_while_traffic_gets_easier_hides_no_loss(app, cli):
     assert (found["verdict"], found["shares"]) == ("worse", [0.1, 0.9])
     assert found["saving_percent"] == pytest.approx(-10, abs=2)
     assert found["after"]["cost_per_success"] > found["before"]["cost_per_success"]
+    for side in ("before", "after"):
+        parts = sum(each[side] for each in found["changes"] if each["kind"] == "part")
+        assert parts == pytest.approx(found[side]["tokens_per_conversation"], abs=0.5)
 
     lines = map(json.loads, Path("log.jsonl").read_text().splitlines())
     older = [{k: v for k, v in each.items() if k not in ("share", "policy")} for each in lines]

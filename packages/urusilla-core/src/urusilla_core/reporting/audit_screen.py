@@ -39,7 +39,7 @@ _WHERE_ELSE = {
     "payloads": "Send fewer rows, or fewer fields with the policy key `drop`.",
     "prose": "Only shorter wording would help.",
     "replies": "Ask for shorter ones.",
-    "reasoning": "Test a lower effort, with --try-effort.",
+    "reasoning": "Test a lower effort, with `--try-effort`.",
     "not_logged": "Record the app to see what it is.",
 }
 _SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
@@ -64,7 +64,7 @@ def screen(audit: Audit) -> Card:
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
     steps.append(
         Text(
-            f"Savings are projected offline from this log. --details shows {more}every figure.",
+            f"Savings are projected offline from this log. `--details` shows {more}every figure.",
             "note",
         )
     )
@@ -130,7 +130,7 @@ def _limits(audit: Audit) -> Iterator[str]:
     """What the first line's amount leaves out or assumes."""
     if unpriced := _unpriced(audit):
         names = ["calls that name no model" if n == UNNAMED else clip(n, 40) for n in unpriced]
-        yield f"There is no price for {listed(names, 3)}. Give one with --price."
+        yield f"There is no price for {listed(names, 3)}. Give one with `--price`."
     if any("system prompts" in each.lacks for each in audit.sources.values()):
         yield "This kind of log lacks the system prompts, so the input is undercounted."
     if not (cost := audit.cost):
@@ -138,13 +138,14 @@ def _limits(audit: Audit) -> Iterator[str]:
     if cost.calls_without_output:
         calls = counted(cost.calls_without_output, "call")
         yield f"The log lacks the output of {calls}, which is not priced."
+    is_untimed = 2 * audit.cache.calls_without_times > audit.calls
     if cost.calls_with_projected_cache and cost.without_cache > cost.known * (1 + _WORTH_SAYING):
-        lacks = "times and no cached counts" if audit.cache.calls_without_times else "cached counts"
+        lacks = "times and no cached counts" if is_untimed else "cached counts"
         yield (
             f"The log has no {lacks}, so the cache's discount is projected. With no cache the bill "
             f"is {dollars(cost.without_cache)}."
         )
-    elif audit.cache.calls_without_times and (audit.advice.ship or audit.cache.lost):
+    elif is_untimed and (audit.advice.ship or audit.cache.lost):
         yield "The log has no times, so the cache is taken never to expire. A real one soon does."
 
 
@@ -227,7 +228,8 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
     if ceilings := list(_ceilings(audit)):
         yield "Also test" if advice.test else "Test first", " ".join(ceilings)
     if advice.avoid:
-        policy, reason = audit.policies[advice.avoid], "It breaks the cache."
+        policy = audit.policies[advice.avoid]
+        reason = "It breaks the cache, once that is on." if advice.ship else "It breaks the cache."
         if not policy.needs_study:
             reason = "Each call would pay to write the cache, and too few would read it."
         elif policy.input_tokens_saved < 0:
@@ -235,7 +237,10 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
         yield "Avoid", f"{_words(policy)}: {_worth(audit, policy)}. {reason}"
     yours = [(name, each) for name, each in audit.policies.items() if each.is_yours]
     if yours:
-        yield "Yours", " ".join(f"{clip(n, 30)} {_worth(audit, each)}." for n, each in yours[:2])
+        yield (
+            "Yours",
+            " ".join(f"{clip(n, 30)}, alone, {_worth(audit, each)}." for n, each in yours[:2]),
+        )
 
 
 def _smaller_model(audit: Audit) -> tuple[str, str, float] | None:
@@ -255,9 +260,9 @@ def _ceilings(audit: Audit) -> Iterator[str]:
     if found := _smaller_model(audit):
         agent, model, saved = found
         whose = "" if agent == UNNAMED else f" for {clip(agent, 30)}"
-        yield f"Use {model}{whose}: saves at most {saved / whole:.0%} of the bill (--try-model)."
+        yield f"Use {model}{whose}: saves at most {saved / whole:.0%} of the bill (`--try-model`)."
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
-        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (--try-effort)."
+        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (`--try-effort`)."
 
 
 def _nothing_to_try(audit: Audit) -> str:

@@ -182,8 +182,8 @@ def _cache_lines(audit: Audit) -> Iterator[str]:
             f"The cache breaks in {counted(each.calls, 'call')}{whose}, because {each.cause}. It "
             f'first differs at "{each.now}", which was "{each.was}". That costs up to {worth}.'
         )
-    if cache.calls_without_times:
-        yield "The log has no times, so the cache is taken never to expire."
+    if untimed := cache.calls_without_times:
+        yield f"For {counted(untimed, 'call')} with no time, the cache is taken never to expire."
 
 
 def _agents(audit: Audit) -> Table:

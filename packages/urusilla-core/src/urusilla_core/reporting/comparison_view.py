@@ -30,8 +30,8 @@ _FIGURES = {
     "calls_per_conversation": "Calls a conversation",
     "tokens_per_conversation": "Tokens a conversation",
     "cost_per_conversation": "Money a conversation",
-    "cached_percent": "Input cached, %",
-    "success_percent": "Succeeded, %",
+    "cached_percent": "Input cached (%)",
+    "success_percent": "Succeeded (%)",
     "calls_per_success": "Calls a success",
     "tokens_per_success": "Tokens a success",
     "cost_per_success": "Money a success",
@@ -66,14 +66,7 @@ def blocks(found: Comparison) -> list[Block]:
         Card("verdict", [Card(found.verdict, findings), step]),
         Section("More warnings", texts(warnings[_MOST_WARNINGS:], "warning")),
         Section("Whole conversations", [figures(found), *texts([_KEY, *_basis(found)], "note")]),
-        Section(
-            "What changed",
-            [
-                _changes(found, kind)
-                for kind in _KINDS
-                if any(c.kind == kind for c in found.changes)
-            ],
-        ),
+        *(Section(f"What changed, by {kind}", _changes(found, kind)) for kind in _KINDS),
     ]
 
 
@@ -85,7 +78,7 @@ def _subject(found: Comparison) -> str:
     about = ", ".join(
         filter(None, [models, prices, found.days and " to ".join(dict.fromkeys(found.days))])
     )
-    return f"{logs}: {counts} conversations ({about}). --details shows every figure."
+    return f"{logs}: {counts} conversations ({about}). `--details` shows every figure."
 
 
 def _side_names(found: Comparison) -> tuple[str, str]:
@@ -255,19 +248,19 @@ def figures(found: Comparison) -> Table:
     rows = [
         [title, *(cell(each, name) for each in sides)]
         for name, title in _FIGURES.items()
-        if found.judged_by == "money" or "cost" not in name
+        if (found.judged_by == "money" or "cost" not in name)
+        and ("success" not in name or any(each.successes is not None for each in sides))
     ]
     counts = ["Conversations", *(f"{each.conversations:,}" for each in sides)]
     return Table(["", *_side_names(found)], [counts, *rows])
 
 
-def _changes(found: Comparison, kind: str) -> Table:
+def _changes(found: Comparison, kind: str) -> list[Block]:
     """Each kind is another way to split the same tokens."""
-    changes = [(clip(c.name, 40), c.before, c.after) for c in found.changes if c.kind == kind]
-    if kind != "tool":
-        changes.append(("all", sum(c[1] for c in changes), sum(c[2] for c in changes)))
-    rows = [
-        [name, *(f"{n:,.0f}" for n in (was, now)), f"{now - was:+,.0f} tokens"]
-        for name, was, now in changes
+    own = [
+        (clip(c.name, 40), round(c.before), round(c.after)) for c in found.changes if c.kind == kind
     ]
-    return Table([f"A conversation's tokens, by {kind}", *_side_names(found), "Change"], rows)
+    if own and kind != "tool":
+        own.append(("all", sum(each[1] for each in own), sum(each[2] for each in own)))
+    rows = [[name, f"{was:,}", f"{now:,}", f"{now - was:+,} tokens"] for name, was, now in own]
+    return [Table(["Tokens a conversation", *_side_names(found), "Change"], rows)] if rows else []

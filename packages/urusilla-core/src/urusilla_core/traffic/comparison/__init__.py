@@ -1,14 +1,14 @@
 """Whole conversations before and after a change, from two logs or from one rollout's."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from urusilla_core.base.errors import InputError
-from urusilla_core.runtime.calls import days_of
+from urusilla_core.runtime.calls import UNNAMED, days_of
 from urusilla_core.traffic.comparison import fairness, statistics
 from urusilla_core.traffic.comparison.result import (
     COMPARISON_FORMAT,
@@ -41,11 +41,6 @@ _DRIFTED = (
 )
 
 
-class _Half(NamedTuple):
-    conversations: list[Spent]
-    tokens: Counter[Place]
-
-
 class _Judged(NamedTuple):
     found: Judgement
     sides: fairness.Matched
@@ -64,22 +59,23 @@ def compare(
     warnings += [*prices.warnings(), *(prices_after.warnings() if prices_after else ())]
     if is_rollout:
         judged = _judge_rollout(read[0], margin)
-        before, after = (
-            _Half([c for c in read[0].conversations if c.side == side], read[0].tokens[side])
-            for side in ("unchanged", "policy")
-        )
-        shown = statistics.balanced(*judged.sides[:2])
+        evened = statistics.balanced(*judged.sides[:2])
+        before, after = evened if all(evened) else judged.sides[:2]
+        places = [_mean_tokens(side, read[0].tokens) for side in (before, after)]
     else:
-        before, after = (_Half(each.conversations, each.tokens[None]) for each in read)
-        sides = fairness.on_common_tasks(fairness.Matched(before[0], after[0], []))
+        before, after = (each.conversations for each in read)
+        places = [
+            {place: count / len(each.conversations) for place, count in each.tokens[None].items()}
+            for each in read
+        ]
+        sides = fairness.on_common_tasks(fairness.Matched(before, after, []))
         # With a price for each log, only the models within one are priced alike.
         alike = [each.priced_alike for each in read]
         judged = _judge(sides, margin, read, alike if prices_after else [alike[0] | alike[1]])
-        shown = before.conversations, after.conversations
     found, (old, new, more_warnings) = judged
     warnings += more_warnings
-    tasks = [{c.task_id for c in each.conversations if c.task_id} for each in (before, after)]
-    names = [{place for place in each.tokens if place[0] != "part"} for each in (before, after)]
+    tasks = [{c.task_id for c in each if c.task_id} for each in (before, after)]
+    names = [{name for kind, name in each if kind != "part"} - {UNNAMED} for each in places]
     if not (names[0] & names[1] or tasks[0] & tasks[1] or read[0].openings & read[-1].openings):
         warnings.append(_UNRELATED)
         if all(names):
@@ -99,12 +95,12 @@ def compare(
         logs=[str(path) for each in logs for path in each.paths],
         days=days_of(each.at for each in (*old, *new)),
         shares=sorted({each.rollout.share for each in new if each.rollout}),
-        before=_side(shown[0] or old, in_money),
-        after=_side(shown[1] or new, in_money),
+        before=_side(before, in_money),
+        after=_side(after, in_money),
         growth_percent=round(100 * (grown.value / tokens.value - 1), 2)
         if tokens and grown and tokens.value
         else None,
-        changes=list(_changes(before, after)),
+        changes=list(_changes(*places)),
         warnings=warnings,
     )
 
@@ -234,20 +230,26 @@ def _side(side: list[Spent], in_money: bool) -> Side:
     )
 
 
-def _changes(before: _Half, after: _Half) -> Iterator[Change]:
+def _mean_tokens(side: list[Spent], tokens: dict[object, Counter[Place]]) -> dict[Place, float]:
+    mean, whole = defaultdict[Place, float](float), sum(each.weight for each in side)
+    for each in side:
+        for place, count in tokens[each.name].items() if each.name is not None else ():
+            mean[place] += count * each.weight / whole
+    return mean
+
+
+def _changes(before: dict[Place, float], after: dict[Place, float]) -> Iterator[Change]:
     """The largest of each kind, and the rest as one, so that they add up."""
-    places = sorted({*before.tokens, *after.tokens})
     found = [
-        Change(
-            *place,
-            *(round(each.tokens[place] / len(each.conversations), 1) for each in (before, after)),
-        )
-        for place in places
+        Change(*place, round(before.get(place, 0), 1), round(after.get(place, 0), 1))
+        for place in sorted(before | after)
     ]
     least = _LEAST_CHANGE * sum(each.before for each in found if each.kind == "part")
     found.sort(key=lambda each: -abs(each.after - each.before))
     for kind in ("agent", "part", "tool"):
         own = [each for each in found if each.kind == kind]
+        if [each.name for each in own] == [UNNAMED]:
+            continue
         shown = [each for each in own if abs(each.after - each.before) > least][:_MOST_CHANGES]
         yield from shown
         if shown and (rest := [each for each in own if each not in shown]):

@@ -46,7 +46,7 @@ class Side(Closed, frozen=True, kw_only=True):
 
 
 class Change(Closed, frozen=True):
-    """In tokens a conversation, by our own count."""
+    """In tokens a conversation. The agents add up to the whole, and so do the parts."""
 
     kind: str  # agent, part or tool
     name: str

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from urusilla_core.chat.billing import Bill
-from urusilla_core.runtime.calls import UNNAMED, LoggedCall, Rollout, model_family
+from urusilla_core.runtime.calls import LoggedCall, Rollout, model_family
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PricedBy, PriceList
@@ -125,7 +125,7 @@ class Spent:
 @dataclass
 class Tallied:
     conversations: list[Spent] = field(default_factory=list)
-    # Our own counts, by side of a rollout. A conversation's first calls may not know theirs.
+    # By a rollout's conversation, since its first calls may not know their side. Else under None.
     tokens: dict[object, Counter[Place]] = field(default_factory=lambda: defaultdict(Counter))
     priced_by: dict[str, PricedBy | None] = field(default_factory=dict)  # by model
     # The models to which the user's one price for all was applied.
@@ -134,7 +134,6 @@ class Tallied:
 
 
 def tally(logs: Logs, meter: Meter, prices: PriceList, *, by_conversation: bool) -> Tallied:
-    """`by_conversation` keeps the tokens of each labelled one apart, until its side is known."""
     found, conversations = Tallied(), Conversations()
     spent: dict[int, Spent] = defaultdict(Spent)
     unplaced: dict[int, Spent] = {}  # by the call's index
@@ -162,11 +161,6 @@ def tally(logs: Logs, meter: Meter, prices: PriceList, *, by_conversation: bool)
         named[call.conversation].add(replace(Spent.labelled_as(call), failed=1))
     for each in found.conversations:
         each.success = logs.outcomes.get(each.name, each.success)
-    if by_conversation:
-        sides = {each.name: each.side for each in found.conversations if each.name is not None}
-        by_name, found.tokens = found.tokens, defaultdict(Counter)
-        for name, places in by_name.items():
-            found.tokens[sides.get(name)].update(places)
     return found
 
 
@@ -184,10 +178,11 @@ def _add_places(priced: PricedCall, places: Counter[Place]) -> None:
         "tools' results": sum(results.values()),
     }
     parts |= {"messages": layout.ends[-1] - sum(parts.values()), "replies": written}
+    billed = round(priced.bill.prompt + priced.bill.output)
+    parts["the provider's count, less ours"] = billed - sum(parts.values())
     for part, tokens in parts.items():
         add("part", part, tokens)
     definitions = zip(layout.definitions.names, layout.definitions.tokens, strict=True)
     for name, tokens in (*results.items(), *definitions):
         add("tool", name, tokens)
-    if call.agent != UNNAMED:
-        add("agent", call.agent, layout.ends[-1] + written)
+    add("agent", call.agent, billed)
