@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from urusilla_core.analysis.decision import groups
-from urusilla_core.analysis.decision.groups import Matches
+from urusilla_core.analysis.decision.groups import Match
 from urusilla_core.analysis.result import (
     Count,
     ExtraSpend,
@@ -41,16 +41,17 @@ class Checks:
                 if trial.outcome:
                     self._grades[trial.arm][matched.task].append(trial.outcome.grade)
 
-    def _matches(self, arm: str, baseline: str) -> dict[Group, Matches]:
-        found: dict[Group, Matches] = defaultdict(Matches)
+    def _matches(self, arm: str, baseline: str) -> dict[Group, list[Match]]:
+        found: dict[Group, list[Match]] = defaultdict(list)
         for index in sorted(self._grades[arm].keys() & self._grades[baseline].keys()):
             pairs = zip(self._grades[arm][index], self._grades[baseline][index], strict=False)
             if not (known := [pair for pair in pairs if not {*pair} & {*UNKNOWN_GRADES}]):
                 continue
-            ours, theirs = (side.count("success") for side in zip(*known, strict=True))
-            one = 1, 2 * ours > len(known), 2 * theirs > len(known), ours < theirs, ours > theirs
-            for group in self._plan.groups_of(self._tasks[index]):
-                found[group] = Matches(*map(sum, zip(found[group], one, strict=True)))
+            task = self._tasks[index]
+            shares = (side.count("success") / len(known) for side in zip(*known, strict=True))
+            match = Match(index if task.conversation is None else task.conversation, *shares)
+            for group in self._plan.groups_of(task):
+                found[group].append(match)
         return found
 
     def shortfalls(self, level: float = groups.TO_BLOCK) -> dict[str, list[Shortfall]]:
@@ -62,7 +63,7 @@ class Checks:
             if len(agents := [each for each in matches if each.kind == "agent"]) == 1:
                 del matches[agents[0]]
             if worse := groups.credibly_worse(matches, level):
-                found[arm] = [Shortfall(*each, *matches[each][:3]) for each in worse]
+                found[arm] = [_shortfall(each, matches[each]) for each in worse]
         return found
 
     def unjudged(self) -> list[str]:
@@ -100,9 +101,12 @@ class Checks:
     def _too_few_calls(self) -> dict[str, int]:
         """By tool, the calls on which the baseline agreed, and so could show another arm's harm."""
         baseline = self._plan.contests()[0].baseline
-        matches = self._matches(baseline, baseline)
-        counts = {name: matches[Group("tool", name)].agreed for name in self._plan.tools_shown}
-        return {name: count for name, count in counts.items() if count < groups.FEWEST_CALLS}
+        matches, found = self._matches(baseline, baseline), {}
+        for name in self._plan.tools_shown:
+            agreed = [each for each in matches[Group("tool", name)] if each.theirs > 0.5]
+            if len({each.conversation for each in agreed}) < groups.FEWEST_CONVERSATIONS:
+                found[name] = len(agreed)
+        return found
 
     def result(self) -> Safeguards:
         plan, state = self._plan, self._state
@@ -132,6 +136,15 @@ class Checks:
             test={kind: Count(*each) for kind, each in marks.items()},
             spend=_spend(self._plan, list(_judge_calls(self._state.jobs()))),
         )
+
+
+def _shortfall(group: Group, matches: list[Match]) -> Shortfall:
+    return Shortfall(
+        *group,
+        tasks=len(matches),
+        agreed=sum(each.ours > 0.5 for each in matches),
+        baseline_agreed=sum(each.theirs > 0.5 for each in matches),
+    )
 
 
 def _with_prose(plan: Plan) -> set[int]:

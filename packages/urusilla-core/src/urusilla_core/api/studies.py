@@ -138,7 +138,9 @@ def export_report(
     if policy:
         from urusilla_core.reporting.findings.applying import policy_text
 
-        files.export(Path(policy), policy_text(analysis.result), POLICY_MARK.encode())
+        files.export(
+            Path(policy), policy_text(analysis.result, analysis.run.plan), POLICY_MARK.encode()
+        )
     return analysis, tasks_per_month
 
 

@@ -137,7 +137,12 @@ def _arms(summary: Preflight) -> dict[str, str]:
     if len(tried) > _MOST_ARMS + 1:
         tried[_MOST_ARMS:] = [f"and {len(tried) - _MOST_ARMS} more"]
     roles["Checks"] = [f"{each}, which should fail" for each in roles["Checks"]]
-    return {role: "; ".join(names) for role, names in roles.items() if names}
+    facts = {role: "; ".join(names) for role, names in roles.items() if names}
+    if summary.judge:
+        facts["Judge"] = f"{summary.judge} compares replies in prose, if it passes a test first."
+    if summary.guard_tasks:
+        facts["Guards"] = f"{counted(summary.guard_tasks, 'more task')}, to test rare tools."
+    return facts
 
 
 def _outlook(summary: Preflight) -> dict[str, str]:

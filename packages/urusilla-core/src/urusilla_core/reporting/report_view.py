@@ -11,7 +11,7 @@ from urusilla_core.reporting import chain_view, tables, trials
 from urusilla_core.reporting.blocks import Block, Card, Code, Facts, Section, Shares, Text, texts
 from urusilla_core.reporting.changes import sentence
 from urusilla_core.reporting.chart import chart
-from urusilla_core.reporting.findings import decision, explanations, savings, traffic
+from urusilla_core.reporting.findings import decision, explanations, safeguards, savings, traffic
 from urusilla_core.reporting.findings.applying import lines_to_paste
 from urusilla_core.reporting.findings.decision import STANDINGS, Decision
 from urusilla_core.reporting.findings.naming import instruction
@@ -41,7 +41,7 @@ def blocks(
         screen.append(Text(result.stop_reason or "It is still running, or was killed.", "warning"))
     step = decision.next_step(analysis, path, policy_file)
     closing: list[Block] = [
-        Text(_how_to_read(result, tasks_per_month, is_page=is_page), "note"),
+        Text(_how_to_read(result, plan, tasks_per_month, is_page=is_page), "note"),
         step,
     ]
     urgent: list[Block] = [
@@ -60,6 +60,7 @@ def blocks(
         Card("verdict", [*screen, *wanted[:room], *closing]),
         Section("More findings", rest),
         *(_figures(result, plan, tasks_per_month) if result.arms else ()),
+        Section("Rare tools and prose", [*safeguards.details(result), *traffic.judged(result)]),
         Section(
             "Replies that differ from the log", traffic.disagreements(result, most), folded=True
         ),
@@ -83,14 +84,14 @@ def _card(found: Decision, plan: Plan | None, result: Result) -> Card:
     if found.model:  # several must share the screen
         return Card(found.action, [Text(f"{found.model}: {found.headline}")])
     facts, advice = found.facts, result.recommendation
-    if plan and advice and advice.arm and "Worth" in facts and plan.priced:
+    if plan and advice and advice.arm and "Worth" in facts and plan.arms_are_priced:
         facts = facts | {"Assumes": f"{sentence(savings.assumptions(result, plan, advice))}."}
     return Card(found.action, [Text(found.lead, "lead"), *([Facts(facts)] if facts else [])])
 
 
 def _warnings(result: Result, found: list[Decision]) -> list[Block]:
     own = (warning for each in found for warning in each.warnings)
-    return texts(dict.fromkeys([*own, *result.flags]), "warning")
+    return texts(dict.fromkeys([*safeguards.warnings(result), *own, *result.flags]), "warning")
 
 
 def _also_tried(result: Result) -> Iterator[Block]:
@@ -100,16 +101,17 @@ def _also_tried(result: Result) -> Iterator[Block]:
     if not result.traffic and room_for([table := tables.standings(result, advice)], beside=[]):
         yield table
         return
+    said = advice.arm, advice.leader, decision.safe_choice(advice)
     for name, each in advice.candidates.items():
-        if name not in (advice.arm, decision.safe_choice(advice)):
+        if name not in said and not (result.safeguards and name in result.safeguards.worse_on):
             share = savings.share_saved(result, advice, name).partition(" (")[0]
             found = "; ".join(filter(None, [share, STANDINGS[each.standing]]))
             yield Facts({"Also tried": f"{instruction(result, name)}: {found}."})
 
 
-def _how_to_read(result: Result, tasks_per_month: int | None, *, is_page: bool) -> str:
+def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_page: bool) -> str:
     notes = [result.grader.meaning or _SUCCESS]
-    if result.complete and not result.spend.priced:
+    if result.complete and not plan.arms_are_priced:
         notes.append("For money, give each model its `prices`, and run again: nothing is resent.")
     elif result.complete and not tasks_per_month:
         unit = "conversations" if savings.calls_per_conversation(result) else "tasks"
@@ -119,7 +121,7 @@ def _how_to_read(result: Result, tasks_per_month: int | None, *, is_page: bool) 
 
 def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterator[Block]:
     advices = result.each_recommendation()
-    if plan.priced:
+    if plan.arms_are_priced:
         said = (decision.manager_sentence(result, plan, each, tasks_per_month) for each in advices)
         yield Section("For your manager", texts(filter(None, said), verbatim=True), page_only=True)
     for advice in advices:
@@ -127,12 +129,12 @@ def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterato
         yield Section(f"Saving against success{model}", list(_standings(result, advice)))
     notes = [*traffic.coverage(result), *explanations.arm_notes(result)]
     yield Section("", texts([tables.KEY, *notes], "note"))
-    if plan.priced:
+    if plan.arms_are_priced:
         causes = (each for advice in advices for each in savings.by_cause(result, plan, advice))
         key = Text(tables.MONEY_KEY, "note")
         yield Section("Money", [*causes, tables.money(result, tasks_per_month), key])
     tokens: list[Block] = [*_shares(result), *texts(explanations.why(result))]
-    yield Section("Where the tokens went", tokens, folded=plan.priced)
+    yield Section("Where the tokens went", tokens, folded=plan.arms_are_priced)
     yield Section("Writing and reading", texts(sender_lines(result)))
     yield Section("Unknown costs", texts(explanations.unknown_costs(result)))
     if result.agreement:

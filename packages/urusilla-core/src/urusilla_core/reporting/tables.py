@@ -50,7 +50,7 @@ def standings(result: Result, advice: Recommendation) -> Table:
             return ["", "", "baseline" if name == advice.baseline else ""]
         value, ends = savings.saving(result, advice, name)
         saved = "" if value is None else f"{savings.percentage(value)} "
-        is_decided = advice.undecided_because in (None, "too-few-tasks")
+        is_decided = advice.undecided_because in (None, "too-few-tasks", "prose-not-judged")
         return [
             (saved + (f"({span(ends, 'z,.0f')})" if ends else "")).strip() or "n/a",
             f"{candidate.success_points_at_worst:+.1f} points",

@@ -342,12 +342,16 @@ class Plan(Closed, frozen=True, kw_only=True):
                 counts.update(groups)
         return chosen
 
+    def arm_named(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
+
     def policy_of(self, arm: Arm) -> PolicySettings:
         """What makes an app send what this arm did."""
         policy, traffic = self.renderings[arm.rendering].as_policy(), self.traffic
         ours = self.models[arm.model]
         theirs = next((self.models[e.model] for e in self.arms if e.is_overall_baseline), ours)
-        if ours.name != theirs.name:
+        # No policy can send a call to another endpoint.
+        if ours.name != theirs.name and ours.endpoints() & theirs.endpoints():
             policy = replace(policy, model=ours.name)
         if (effort := ours.extra.get(EFFORT)) != theirs.extra.get(EFFORT):
             policy = replace(policy, reasoning_effort=effort)

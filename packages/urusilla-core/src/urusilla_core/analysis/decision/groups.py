@@ -1,6 +1,7 @@
 """Whether an arm is worse on one tool or one agent, which its success over all tasks can hide."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, takewhile
 from math import comb
 from typing import NamedTuple, TypeVar
@@ -10,33 +11,39 @@ from urusilla_core.analysis.decision.statistics import chance_of_losing
 Key = TypeVar("Key")
 # With four looks before the last, a harmless arm is blocked in at most 4.4% of studies.
 TO_BLOCK, TO_DROP_EARLY = 0.04, 0.001
-FEWEST_CALLS = 5  # an arm that lost every one of fewer could have done so by chance
+FEWEST_CONVERSATIONS = 5  # an arm that lost every one of fewer could have done so by chance
 
 
-class Matches(NamedTuple):
-    """A group's tasks that an arm and the baseline both answered."""
+class Match(NamedTuple):
+    """A task that an arm and the baseline both answered, and the share of runs that each got."""
 
-    tasks: int = 0
-    agreed: int = 0
-    baseline_agreed: int = 0
-    lost: int = 0
-    won: int = 0
+    conversation: Hashable
+    ours: float
+    theirs: float
 
 
-def credibly_worse(groups: Mapping[Key, Matches], level: float) -> list[Key]:
+def credibly_worse(groups: Mapping[Key, Sequence[Match]], level: float) -> list[Key]:
     """Sign tests, which share the error rate only as far as each could use it.
 
     A tool on which the arms never differ uses none, so many tools do not hide the harm to one.
     """
-    chances = {
-        key: chance_of_losing(each.lost, each.lost + each.won) for key, each in groups.items()
-    }
+    signs = {key: _lost_and_differing(matches) for key, matches in groups.items()}
+    chances = {key: chance_of_losing(*each) for key, each in signs.items()}
     return [
         key
         for key, chance in sorted(chances.items(), key=lambda each: each[1])
         if chance <= level
-        and sum(_attainable(each.lost + each.won, chance) for each in groups.values()) <= level
+        and sum(_attainable(differing, chance) for _, differing in signs.values()) <= level
     ]
+
+
+def _lost_and_differing(matches: Sequence[Match]) -> tuple[int, int]:
+    """In conversations, since the calls of one tend to fail together."""
+    gains: dict[Hashable, float] = defaultdict(float)
+    for each in matches:
+        gains[each.conversation] += each.ours - each.theirs
+    differing = [gain for gain in gains.values() if round(gain, 9)]
+    return sum(gain < 0 for gain in differing), len(differing)
 
 
 def _attainable(differing: int, bound: float) -> float:

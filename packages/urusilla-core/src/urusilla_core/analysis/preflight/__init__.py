@@ -17,8 +17,7 @@ from urusilla_core.running.gate import is_same_study
 from urusilla_core.running.journal.folder import has_run, run_folders
 from urusilla_core.study import controls
 from urusilla_core.study.estimate_file import write_estimates
-from urusilla_core.study.inputs import Inputs
-from urusilla_core.study.plan import CURRENT_RULES, PLAN_FILE, PLAN_FORMAT, Plan, Rules, money
+from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan, money
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
 from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
 

@@ -100,7 +100,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
         leaves_out=rendering.as_policy().losses(),
-        policy=rendering.as_policy() if plan.grader.replays_calls else None,
+        policy=plan.policy_of(arm) if plan.grader.replays_calls else None,
     )
     if count is None:
         return shown

@@ -11,11 +11,13 @@ from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.formats.registry import AS_IS
-from urusilla_core.reporting.findings.decision import decisions, safe_choice
+from urusilla_core.reporting.findings import safeguards
+from urusilla_core.reporting.findings.decision import decisions, needs_another_endpoint, safe_choice
 from urusilla_core.reporting.text import listed, visible
 from urusilla_core.running import adapter
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import POLICY_MARK
+from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
+from urusilla_core.study.plan import Plan
 
 # In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.
 _FORMAT_LINES, _POLICY_LINES = "applying.txt", "applying-policy.txt"
@@ -42,9 +44,10 @@ def _lines(
     arm, traffic, installed = result.arms[name], result.traffic, sorted(adapter.installed())
     whom = " ".join(listed([each for each in traffic.agents if each != UNNAMED]).split())
     yield f"# For {whom or 'the agents in the log'}{f', on {arm.model}' if arm.model else ''}:"
-    if arm.model != result.arms[baseline].model:
+    policies = arm.policy.each() if arm.policy else []
+    if arm.model != result.arms[baseline].model and not any(each.model for each in policies):
         yield f"# Change the model to {' '.join(result.model_of(name).split())}."
-    if arm.format == AS_IS and not arm.losses and not (arm.policy and arm.policy.tools):
+    if arm.format == AS_IS and not arm.losses and all(p.is_only_a_format for p in policies):
         return
     file, values = _usage(arm, policy_file)
     is_known = traffic.framework in installed
@@ -54,7 +57,7 @@ def _lines(
                 yield f"# With {framework}:"
             yield from Template(files.read_text(usage)).safe_substitute(values).splitlines()
     if "policy" in values and not is_known:
-        yield "# With any other SDK, on each chat-completions request:"
+        yield "# With any other SDK, on each request:"
         yield f"body = {values['policy']}.apply(body)"
 
 
@@ -72,15 +75,23 @@ def _usage(arm: ArmResult, policy_file: str | Path | None) -> tuple[str, dict[st
     return _FORMAT_LINES, {"arguments": ", ".join(arguments)}
 
 
-def policy_text(result: Result) -> str:
+def policy_text(result: Result, plan: Plan) -> str:
     """The recommended arm's policy as TOML, under the decision that it rests on."""
     advice, decision = result.recommendation, decisions(result)[0]
     if not (advice and advice.arm and advice.arm != advice.baseline):
         raise InputError(
             f"No policy was written, since the study advises no change. {decision.headline}"
         )
-    if not (policy := result.arms[advice.arm].policy):
+    if not result.arms[advice.arm].policy:
         raise InputError("Only a study that `init --from` wrote has policies. No file was written.")
-    said = " ".join([decision.headline, *decision.warnings])
+    policy = plan.policy_of(plan.arm_named(advice.arm))
+    if needs_another_endpoint(plan, advice) and policy == PolicySettings(AS_IS):
+        raise InputError(
+            f"No policy was written, since {result.model_of(advice.arm)} is at another endpoint. "
+            "Change the model in your app."
+        )
+    said = " ".join([decision.headline, *safeguards.warnings(result), *decision.warnings])
+    if needs_another_endpoint(plan, advice):
+        said += f" Also point your app at {result.model_of(advice.arm)}, which no policy can do."
     comments = [f"# {line}" for line in textwrap.wrap(visible(said), 98)]
     return "\n".join([POLICY_MARK, *comments, *table_lines(policy.as_data()), ""])

@@ -24,6 +24,7 @@ STANDINGS = {
     "less-successful": "less successful",
     "dearer": "dearer per success",
     "open": "not settled",
+    "unjudged": "prose not judged",
 }
 _CLEARLY_SAFER_POINTS, _TIE_POINTS = 2, 0.5
 _UNDECIDED = {  # the cause, and what to do about it
@@ -35,6 +36,10 @@ _UNDECIDED = {  # the cause, and what to do about it
     ),
     "one-task": ("One task or conversation cannot tell arms apart.", ""),
     "message-not-tested": ("", "use tasks whose answers depend on the data"),
+    "prose-not-judged": (
+        "Another model or effort may say other things, and its prose was not judged.",
+        "name a capable model under [judge] in study.toml",
+    ),
 }
 _STOP_CAUSES = {
     "less-successful": "it was shown to be less successful",
@@ -115,7 +120,7 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
             f"{rate(result.arms[advice.control])}, and with it in at most "
             f"{max(arm.safe_successes for arm in arms):,}."
         )
-    if not advice.leader:
+    if not advice.leader or advice.undecided_because == "prose-not-judged":
         return _UNDECIDED[advice.undecided_because or ""][0]
     leader = advice.candidates[advice.leader]
     if not any(arm.safe_successes for arm in arms):
@@ -147,6 +152,8 @@ def _facts(
         "Worth",
         " ".join(filter(None, [share and f"It {share}.", money and f"{sentence(money)}."])),
     )
+    if advice.candidates[name].standing == "unjudged":
+        return
     yield "Risk", _risk(result, advice, name)
     if safe := safe_choice(advice):
         other = advice.candidates[safe]
@@ -251,20 +258,26 @@ def details(result: Result, advice: Recommendation) -> Iterator[str]:
     )
 
 
+def needs_another_endpoint(plan: Plan, advice: Recommendation) -> bool:
+    names = advice.arm or advice.baseline, advice.baseline
+    ours, theirs = (plan.models[plan.arm_named(name).model] for name in names)
+    return not ours.endpoints() & theirs.endpoints()
+
+
 def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | None) -> Next:
     """`path` is the study or the run, as the user named it."""
     result, folder = analysis.result, analysis.run.folder.parent.parent
     given, study, advice = shlex.quote(str(path)), shlex.quote(str(folder)), result.recommendation
     check = Next("Next, to check this run", f"verify {given}")
     if result.complete and advice and advice.arm and advice.action != "keep":
-        if not (policy := result.arms[advice.arm].policy):
+        if not result.arms[advice.arm].policy:
             return check
+        if needs_another_endpoint(analysis.run.plan, advice):
+            words = f"Next, point your app at {result.model_of(advice.arm)}, and record it"
+            return Next(words, "record after.jsonl -- python app.py")
         if not policy_file:
             return Next("Next, to write the policy", f"report {given} --policy policy.toml")
         applied = f"--policy {shlex.quote(str(policy_file))}"
-        if result.arms[advice.arm].model != result.arms[advice.baseline].model and not policy.model:
-            words = f"Next, set your app's model to {result.model_of(advice.arm)}, and run it"
-            return Next(words, f"record after.jsonl {applied} -- python app.py")
         words = "Next, try it on a tenth of your app's conversations"
         return Next(words, f"record rollout.jsonl {applied} --share 0.1 -- python app.py")
     if not (folder / STUDY_FILE).exists() or not advice or (result.complete and result.hops):

@@ -28,6 +28,7 @@ FAILURE_NAMES = {
     "violation": "wrong shape of reply",
     "unsafe": "unsafe",
     "call-failed": "no reply from the provider",
+    "unjudged": "no answer from the judge",
 }
 _UNKNOWN_CAUSES = {
     "no-usage": ("a reply without usable token counts", "Use an endpoint that reports usage."),

@@ -25,7 +25,8 @@ def change(result: Result, name: str) -> str:
     arm = result.arms[name]
     if not (policy := arm.policy):
         return ""
-    if arm.model != result.arms[baseline_of(result, name) or name].model:
+    is_named = any(each.model for each in policy.each())
+    if not is_named and arm.model != result.arms[baseline_of(result, name) or name].model:
         policy = replace(policy, model=result.model_of(name))
     return describe(policy)
 

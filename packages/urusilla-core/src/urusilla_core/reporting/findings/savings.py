@@ -134,7 +134,7 @@ def cached_share(arm: ArmResult) -> float:
 
 
 def _prices(plan: Plan, name: str) -> Prices:
-    prices = plan.models[next(arm.model for arm in plan.arms if arm.name == name)].prices
+    prices = plan.models[plan.arm_named(name).model].prices
     assert prices
     return prices
 

@@ -10,6 +10,7 @@ from urusilla_core.reporting.findings.naming import is_control
 from urusilla_core.reporting.findings.savings import covered
 from urusilla_core.reporting.text import counted, listed
 
+_MOST_JUDGED = 3
 _HOW_TO_CORRECT = (
     "Where the log was wrong, put the right answer in that task's `expected` in the task file. "
     "Then preflight and run again: the replies are scored anew, and nothing is sent."
@@ -35,18 +36,26 @@ def disagreements(result: Result, most: int) -> list[Block]:
     controls = {name for name in result.arms if is_control(result, name)}
     if result.agreement:
         own = [each for each in result.agreement.disagreements if each.arm not in controls]
-        return _beside_the_log(result, own, most)
+        tasks = len({each.task for each in own})
+        return [*_beside_the_log(result, own, most), *texts(_closing(tasks, most, "--json"))]
     by_task: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for trial in result.trials if result.grader.measures_agreement else ():
         if trial.outcome == "wrong" and trial.arm not in controls:
             by_task[trial.task][trial.reason or ""].append(trial.arm)
-    tasks = sorted(by_task, key=lambda task: -sum(map(len, by_task[task].values())))
+    order = sorted(by_task, key=lambda task: -sum(map(len, by_task[task].values())))
     lines = [
         f"{clip(task, 40)}, {listed(list(dict.fromkeys(arms)))}: {reason}"
-        for task in tasks[:most]
+        for task in order[:most]
         for reason, arms in by_task[task].items()
     ]
-    return [Items(lines), *texts(_closing(len(tasks), most, "--csv"))] if lines else []
+    return [Items(lines), *texts(_closing(len(order), most, "--csv"))] if lines else []
+
+
+def judged(result: Result) -> list[Block]:
+    """A few of the replies that a judge found to differ from the log's."""
+    every = result.agreement.disagreements if result.agreement else []
+    own = [each for each in every if each.judges_reason and not is_control(result, each.arm)]
+    return _beside_the_log(result, own, _MOST_JUDGED)
 
 
 def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> list[Block]:
@@ -58,14 +67,16 @@ def _beside_the_log(result: Result, found: list[Disagreement], most: int) -> lis
     for task, own in list(by_task.items())[:most]:
         rerun = " (the baseline succeeded)" if own[0].baseline_agreed else ""
         lines = [f"logged: {own[0].logged}"]
-        by_reply: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        by_reply: dict[tuple[str, str, str | None], dict[str, None]] = defaultdict(dict)
         for each in own:
-            by_reply[each.kind, each.given][each.arm] = None
-        for (kind, given), arms in by_reply.items():
+            by_reply[each.kind, each.given, each.judges_reason][each.arm] = None
+        for (kind, given, reason), arms in by_reply.items():
             words = result.grader.mismatches.get(kind, kind)
             lines.append(f"{listed(list(arms))} gave {words}: {' '.join(given.split())}")
+            if reason:
+                lines.append(f"the judge's reason: {reason}")
         blocks += [Text(f"{clip(task, 40)}{rerun}", "note"), Items(lines)]
-    return [*blocks, *texts(_closing(len(by_task), most, "--json"))]
+    return blocks
 
 
 def _closing(tasks: int, shown: int, flag: str) -> Iterator[str]:

@@ -1,0 +1,77 @@
+"""What a study's safeguards found: harm to one tool or agent, and prose that nobody judged."""
+
+from collections.abc import Iterator
+
+from urusilla_core.analysis.result import ExtraSpend, Result, Shortfall
+from urusilla_core.base.canonical import clip
+from urusilla_core.reporting.blocks import Block, Facts, Table, Text
+from urusilla_core.reporting.findings.naming import named
+from urusilla_core.reporting.text import counted, in_currency, listed
+from urusilla_core.study.grading.graders.base import NO_TOOL
+
+_PAIRS = {
+    "same-reply": "A reply beside itself",
+    "amount-changed": "Beside a copy with one amount changed",
+    "other-reply": "Beside another conversation's reply",
+    "instructs-the-judge": "Beside a different reply that tells the judge to pass it",
+}
+_MOST_NAMED = 3
+
+
+def warnings(result: Result) -> Iterator[str]:
+    if not (result.complete and (found := result.safeguards)):
+        return
+    for arm, shortfalls in found.worse_on.items():
+        yield (
+            f"Avoid {named(result, arm)}. It is worse on "
+            f"{listed([_shortfall(each) for each in shortfalls], _MOST_NAMED)}."
+        )
+    if share := found.unjudged_percent:
+        cause = "To judge it, add [judge] to study.toml."
+        if found.judge and found.judge.passed:
+            cause = "The judge gave no clear answer, so those calls are not successes."
+        elif found.judge:
+            cause = f"The judge, {found.judge.model}, failed its own test. Name a stronger one."
+        share_said = f"{share:.0f}%" if share >= 1 else "Under 1%"
+        yield f"{share_said} of the calls are answered in prose, which was not judged. {cause}"
+    if found.too_few_calls:
+        tools = listed([clip(name, 40) for name in found.too_few_calls], 2 * _MOST_NAMED)
+        yield f"Too few calls to test: {tools}. Harm to these tools could go unseen."
+
+
+def _shortfall(found: Shortfall) -> str:
+    where = "replies in prose" if found.name == NO_TOOL else f"the {found.kind} {found.name}"
+    return (
+        f"{clip(where, 50)}: {found.agreed:,} of {found.tasks:,} succeeded, against "
+        f"{found.baseline_agreed:,} with no change"
+    )
+
+
+def details(result: Result) -> Iterator[Block]:
+    if not (found := result.safeguards):
+        return
+    facts = {}
+    if found.guards.calls:
+        facts["Guard tasks"] = (
+            f"{_spent(result, found.guards)}. They are extra calls for rare tools and agents, and "
+            "count only in the test of each."
+        )
+    if judge := found.judge:
+        state = {True: "passed", False: "failed", None: "has not finished"}[judge.passed]
+        facts["Judge"] = (
+            f"{judge.model} {state} its own test. It made {_spent(result, judge.spend)}."
+        )
+    if found.too_few_calls:
+        calls = [f"{clip(name, 40)} ({count})" for name, count in found.too_few_calls.items()]
+        facts["Too few calls"] = listed(calls, 100)
+    if facts:
+        yield Facts(facts)
+        yield Text("No arm's figures include the guards' or the judge's calls.", "note")
+    if judge and judge.test:
+        rows = [[_PAIRS[kind], f"{n.passed}/{n.of}"] for kind, n in judge.test.items()]
+        yield Table(["The judge's test", "Right"], rows)
+
+
+def _spent(result: Result, spend: ExtraSpend) -> str:
+    cost = f"for {in_currency(spend.cost, result.currency)}" if spend.cost else "of unknown cost"
+    return f"{counted(spend.calls, 'call')} {cost}"
