@@ -14,9 +14,13 @@ from urusilla_core.study.tasks.task import closed_object
 
 APP_FILE = "_demo_app.py"  # in an adapter's package
 SYSTEM = "You look up orders. Answer from the data."
-MAX_OUTPUT_TOKENS = 32
 _CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz", "Lima", "Cairo")
-_SCHEMA = closed_object({"city": {"type": "string"}})
+_ANSWER = {"name": "answer", "schema": closed_object({"city": {"type": "string"}})}
+SETTINGS: dict[str, Any] = {
+    "max_tokens": 32,
+    "temperature": 0,
+    "response_format": {"type": "json_schema", "json_schema": _ANSWER},
+}
 
 
 class App(NamedTuple):
@@ -25,28 +29,18 @@ class App(NamedTuple):
     base_url: str
     customers: int
 
-    def run(self, recording: Path, policy: Path | None = None) -> None:
-        job = {
-            "client": self._client(),
-            "customers": list(range(1, self.customers + 1)),
-            "recording": str(recording),
-            "policy": policy and str(policy),
-        }
+    @property
+    def module(self) -> str:
         package = adapter.find(self.framework).module.partition(".")[0]
-        command = [sys.executable, "-m", f"{package}.{Path(APP_FILE).stem}"]
-        done = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True)
-        if done.returncode:
-            raise InputError(f"The demo's app failed: {''.join(done.stderr.splitlines()[-1:])}")
+        return f"{package}.{Path(APP_FILE).stem}"
 
-    def _client(self) -> dict[str, Any]:
-        constraint = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
-        parameters = {"max_tokens": MAX_OUTPUT_TOKENS, "temperature": 0}
-        return {
-            "model": self.model,
-            "base_url": self.base_url,
-            "api_key": "unused",
-            "parameters": parameters | {"response_format": constraint},
-        }
+    def record(self, *arguments: str) -> None:
+        """Runs it under the `record` command, with these arguments."""
+        app = [sys.executable, "-m", self.module, self.base_url, self.model, str(self.customers)]
+        command = [sys.executable, "-m", "urusilla_core", "record", *arguments, "--", *app]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(f"The demo's app failed: {' '.join(done.stderr.splitlines()[-3:])}")
 
 
 def _orders(customer: int) -> list[dict[str, Any]]:

@@ -11,7 +11,6 @@ from pathlib import Path
 from urusilla_core.base.errors import InputError
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-CONTEXT_TOKENS = 8192
 _FILES = ["*config.json", "tokenizer.json", "model*.safetensors"]
 
 _OPTIONAL = ["special_tokens_map.json", "chat_template.jinja", "*.safetensors.index.json"]

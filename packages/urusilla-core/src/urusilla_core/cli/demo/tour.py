@@ -1,5 +1,7 @@
 """The whole loop on a local model: record an agent, audit, study, apply and compare."""
 
+import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +10,37 @@ import msgspec
 from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.api import PathLike, logs, studies
-from urusilla_core.base import canonical, files
+from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
+from urusilla_core.base.toml_file import table_lines
 from urusilla_core.cli.demo import demo_study, process
 from urusilla_core.cli.demo.demo_app import APP_FILE, App
 from urusilla_core.cli.demo.demo_study import PRICES
 from urusilla_core.reporting import audit_screen, comparison_view, tables
-from urusilla_core.reporting.blocks import (
-    Text,
-    texts,
-)
+from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Table, Text
 from urusilla_core.reporting.findings.decision import decisions
-from urusilla_core.reporting.findings.naming import is_control
+from urusilla_core.reporting.findings.naming import instruction
 from urusilla_core.reporting.progress import run_with_progress
 from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.text import counted, dollars
 from urusilla_core.running import adapter
+from urusilla_core.runtime.policy.settings import POLICY_MARK
 from urusilla_core.study.tasks.task import MAX_TASKS
 from urusilla_core.traffic.audit.result import Audit
-from urusilla_core.traffic.comparison.result import Comparison
+from urusilla_core.traffic.comparison.result import Comparison, Side
 
-_WHOSE_REPLIES = (
-    "The model writes every tool argument and every answer, held to their schemas. It is too small "
-    "to choose a tool, so the demo's server has it call the one tool first."
+_THE_APP = (
+    "It looks orders up with a tool. It has no code that records or applies a policy, and only "
+    "names its conversations and their outcomes. The model writes every tool argument and answer, "
+    "held to their schemas. It is too small to choose a tool, so our server has it call the one."
+)
+_THE_STUDY = (
+    "Each recorded call is sent again: as it was, with the audit's changes, and without its data. "
+    "The demo adds three formats for tool results: raw (concise text), json and urusilla."
+)
+_CAVEAT = (
+    "The model is real, and the prices are only examples. So small a study proves the path, not "
+    "the question."
 )
 
 
@@ -44,63 +55,93 @@ def demo(
     if not (framework := next((n for n in names if adapter.packaged_file(n, APP_FILE)), None)):
         raise InputError(f"No installed adapter has a demo. {adapter.HOW_TO_INSTALL}")
     demo_study.claim_folder(folder)
-    before, after = folder / demo_study.BEFORE, folder / demo_study.AFTER
+    before, after, policy = (
+        str(folder / name) for name in (demo_study.BEFORE, demo_study.AFTER, demo_study.POLICY)
+    )
     with process.serving(out.say, model) as base_url:
         app = App(framework, model, base_url, tasks)
-        out.say(f"\n1. Record a small {framework} agent that looks orders up with a tool", "bold")
-        out.prose(_WHOSE_REPLIES)
-        app.run(before)
-        out.say(f"Its {tasks} conversation(s) are in {before}.")
+        program = ("--", "python", "-m", app.module)
+        _step(out, f"1. Record a small {framework} agent", "record", before, *program)
+        out.prose(_THE_APP)
+        app.record(before)
 
-        out.say(f"\n2. See its bill: urusilla-lab audit {before} --price {PRICES}", "bold")
-        out.prose("A local model is free, so these are example prices, in USD per million tokens.")
+        _step(out, "2. See its bill, at example prices", "audit", before, "--price", PRICES)
         audit = msgspec.convert(logs.audit(before, price=PRICES), Audit)
-        out.show([audit_screen.screen(audit)])
+        out.show([b for b in audit_screen.screen(audit).blocks if not isinstance(b, Next)])
 
-        out.say(
-            "3. Test formats on the calls that read a result: init --from, preflight and run",
-            "bold",
-        )
-        demo_study.write_study(folder, base_url, tasks)
-        results = _study(out, folder, names)
+        _step(out, "3. Test the changes", "init", str(folder), "--from", before)
+        out.prose(_THE_STUDY)
+        demo_study.write_study(folder)
+        results = dict(_study(out, folder, names))
 
-        chosen = _choose(out, results[framework].result)
-        files.write(policy := folder / demo_study.POLICY, f"format = {canonical.toml(chosen)}\n")
-        out.say(f'with_policy(client, Policy.load("{policy}"))')
-        app.run(after, policy)
-    out.say(f"\n5. Compare whole conversations: urusilla-lab compare {before} {after}", "bold")
+        result = results[framework].result
+        chosen = _write_policy(result, Path(policy))
+        _step(out, f"4. Apply {chosen}", "record", after, "--policy", policy, *program)
+        app.record(after, "--policy", policy)
+    _step(out, "5. Compare whole conversations", "compare", before, after)
     found = msgspec.convert(logs.compare(before, after, price=PRICES), Comparison)
-    out.show([Text(comparison_view.headline(found)), comparison_view.figures(found)])
-    out.prose("The model has stopped. So small a study proves the path, not the question.", "bold")
-    out.say(f"For a page with every prompt and reply: urusilla-lab report {folder} --html FILE")
+    page = f"report {shlex.quote(str(folder))} --html report.html"
+    summary = _summary(audit, result, chosen, found)
+    out.show([Card("verdict", [*summary, Next("For a page with every prompt and reply", page)])])
     return {name: each.document() for name, each in results.items()}
 
 
-def _study(out: Terminal, folder: Path, adapters: list[str]) -> dict[str, Analysed]:
-    code, results = studies.preflight(folder)["approval_code"], {}
+def _step(out: Terminal, title: str, *arguments: str) -> None:
+    out.say(f"\n{title}", "bold")
+    out.say(f"$ urusilla-lab {shlex.join(arguments)}", "dim")
+
+
+def _study(out: Terminal, folder: Path, adapters: Iterable[str]) -> Iterator[tuple[str, Analysed]]:
+    code = studies.preflight(folder)["approval_code"]
     for name in adapters:
-        out.say(f"\nThe demo approves preflight's code, {code}, and runs the study through {name}.")
-        results[name] = run_with_progress(studies.prepare_run(folder, name, code))
-        result = results[name].result
-        out.show([tables.costs(result.arms), *texts(each.headline for each in decisions(result))])
-    out.prose("Here a success is a reply that agrees with the recorded one, right or wrong.")
-    return results
+        command = shlex.join(["run", str(folder), "--adapter", name, "--approve", code])
+        out.say(f"$ urusilla-lab {command}", "dim")
+        yield name, run_with_progress(studies.prepare_run(folder, name, code))
 
 
-def _choose(out: Terminal, result: Result) -> str:
-    """The recommended arm, or else the cheapest, since applying one is part of the tour."""
+def _write_policy(result: Result, path: Path) -> str:
+    """Of the advised arm, or else of the cheapest, since applying one is part of the tour."""
     advice = result.recommendation
-    if advice and advice.arm and advice.action.startswith("switch"):
-        out.say(f"\n4. Apply {advice.arm} in the app, and run it again", "bold")
-        return advice.arm
-    costs = {
-        name: arm.tokens_per_safe_task or float("inf")
-        for name, arm in result.arms.items()
-        if name != result.baseline and not is_control(result, name)
-    }
-    cheapest = min(costs, key=costs.__getitem__)
-    out.say(f"\n4. Apply {cheapest} in the app, and run it again", "bold")
-    out.prose(
-        "The study recommends no switch. The demo applies its cheapest candidate to show how."
+    assert advice
+    chosen = advice.arm if advice.action.startswith("switch") else None
+    chosen = chosen or min(
+        advice.candidates, key=lambda name: result.arms[name].tokens_per_safe_task or float("inf")
     )
-    return cheapest
+    policy = result.arms[chosen].policy
+    assert policy
+    files.write(path, "\n".join([POLICY_MARK, *table_lines(policy.as_data()), ""]))
+    return chosen
+
+
+def _summary(audit: Audit, result: Result, chosen: str, found: Comparison) -> list[Block]:
+    """The last screen."""
+    calls = f"{counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
+    applied = f"{instruction(result, chosen)}."
+    if not (result.recommendation and result.recommendation.arm == chosen):
+        applied += " No change was advised, so this is the cheapest, to show the step."
+    arms = [
+        [name, tables.per_safe_task(arm), f"{arm.safe_successes:,}/{arm.trials:,}"]
+        for name, arm in result.arms.items()
+    ]
+    return [
+        Card("", [Text(f"What the demo found on {result.models[0]}", "lead")]),
+        Facts({"Recorded": f"{calls}.", "Studied": decisions(result)[0].lead}),
+        Table(["Arm", "Tokens per success", "Took the recorded step"], arms),
+        Facts(
+            {
+                "Applied": applied,
+                "Before": _side(found.before),
+                "After": _side(found.after),
+                "Compared": comparison_view.headline(found),
+            }
+        ),
+        Card("", [Text(_CAVEAT, "note")]),
+    ]
+
+
+def _side(side: Side) -> str:
+    return (
+        f"{side.tokens_per_conversation or 0:,.0f} tokens and "
+        f"{dollars(side.cost_per_conversation or 0)} a conversation, and {side.successes} of "
+        f"{side.conversations} answered rightly."
+    )
