@@ -263,6 +263,13 @@ def test_tools_with_too_few_calls_are_named(provider, cli):
     assert "Too few calls to test: refund" in first_lines(cli)
 
 
+def test_advice_warns_of_a_tool_whose_few_calls_all_failed(provider, cli):
+    study_of(provider, 48, margin=20)
+    provider.script = helpdesk.script()
+    assert run("study")["recommendation"]["action"] == "switch"
+    assert "check the tool refund: 0 of 3 succeeded, against 3 with no change" in first_lines(cli)
+
+
 def _log_of(provider, bodies, url=None):
     with urusilla_core.record("log.jsonl"), httpx.Client() as client:
         for body in bodies:

@@ -249,7 +249,7 @@ class Count(Closed, frozen=True):
 
 
 class Shortfall(Closed, frozen=True):
-    """A tool or an agent on which an arm is credibly worse than the baseline."""
+    """A tool or an agent on which an arm is worse than the baseline."""
 
     kind: Literal["tool", "agent"]
     name: str
@@ -279,6 +279,7 @@ class Safeguards(Closed, frozen=True):
     unjudged_arms: list[str]  # that are not advised for that reason
     worse_on: dict[str, list[Shortfall]]  # by arm
     too_few_calls: dict[str, int]  # by tool, the calls on which the baseline agreed with the log
+    always_failed: dict[str, list[Shortfall]]  # by arm, where the calls are too few to prove harm
     shared_trials: dict[str, int]  # by arm, calls that it left unchanged and did not send again
     guards: ExtraSpend
     judge: JudgeResult | None

@@ -66,6 +66,15 @@ class Checks:
                 found[arm] = [_shortfall(each, matches[each]) for each in worse]
         return found
 
+    def _always_failed(self) -> dict[str, list[Shortfall]]:
+        """By candidate, the groups on which it never succeeded, and its baseline did twice."""
+        found = {}
+        for arm, baseline in self._baselines.items():
+            every = (_shortfall(*each) for each in self._matches(arm, baseline).items())
+            if failed := [each for each in every if not each.agreed and each.baseline_agreed > 1]:
+                found[arm] = failed
+        return found
+
     def unjudged(self) -> list[str]:
         """The candidates that call another model or effort, and whose prose nobody has read."""
         return [
@@ -112,13 +121,15 @@ class Checks:
         plan, state = self._plan, self._state
         guards = [job for each in state.guards() for job in each.trials if not job.is_shared]
         everything = range(len(plan.tasks))
+        worse_on = self.shortfalls()
         return Safeguards(
             prose_percent=rounded(prose_percent(plan)),
             unjudged_percent=rounded(
                 max(self._unjudged_percent(arm, everything) for arm in (None, *self._baselines))
             ),
             unjudged_arms=self.unjudged(),
-            worse_on=self.shortfalls(),
+            worse_on=worse_on,
+            always_failed={k: v for k, v in self._always_failed().items() if k not in worse_on},
             too_few_calls=self._too_few_calls(),
             shared_trials=dict(Counter(t.arm for t in state.trials() if t.is_shared and t.outcome)),
             guards=_spend(plan, [attempt for job in guards for attempt in job.attempts()]),

@@ -26,6 +26,12 @@ def warnings(result: Result) -> Iterator[str]:
             f"Avoid {named(result, arm)}. It is worse on "
             f"{listed([_shortfall(each) for each in shortfalls], _MOST_NAMED)}."
         )
+    for advice in result.each_recommendation():
+        if failed := found.always_failed.get(advice.arm or ""):
+            yield (
+                f"Before you switch, check {listed(list(map(_shortfall, failed)), _MOST_NAMED)}. "
+                "So few calls cannot prove harm, but the change failed them all."
+            )
     if share := found.unjudged_percent:
         cause = "To judge it, add [judge] to study.toml."
         if found.judge and found.judge.passed:
