@@ -1,13 +1,61 @@
-"""The whole path on the real model, which is downloaded once."""
+"""The whole path: on a scripted provider, and on the real model, which is downloaded once."""
 
+import contextlib
 import json
+import re
 import socket
 from urllib.parse import urlsplit
 
 import pytest
 
 import urusilla_core
+from support.provider import Reply
 from support.studies import ADAPTERS, lab_process
+from urusilla_core.cli.demo import demo_app, process
+from urusilla_core.running import adapter as adapters
+
+LAST_SCREEN = "What the demo found"
+
+
+def clerk(request):
+    """Calls the tool, and then names the right city if it was sent."""
+    said = str(request.body["messages"])
+    customer = int(re.search(r"customer (\d+)", said)[1])
+    if request.body["messages"][-1]["role"] == "user":
+        function = {"name": "get_orders", "arguments": json.dumps({"customer": customer})}
+        call = {"id": f"call_{customer}", "type": "function", "function": function}
+        return Reply(message={"tool_calls": [call]}, finish_reason="tool_calls")
+    replies = (json.dumps({"city": word}) for word in re.findall(r"[A-Z][a-z]+", said))
+    return next((each for each in replies if demo_app.is_right(customer, each)), '{"city": "?"}')
+
+
+def check_the_loop(study, printed, customers):
+    screen = printed[printed.index(LAST_SCREEN) :]
+    assert len(screen.splitlines()) <= 30
+    assert max(map(len, screen.splitlines())) <= 100
+    assert "the prices are only examples" in screen
+
+    before, after = (urusilla_core.audit(study / f"{n}.jsonl") for n in ("before", "after"))
+    assert (before["applied"], before["tools"]["get_orders"]["calls"]) == (None, customers)
+    assert list(before["agents"]) == ["clerk"]
+    assert after["applied"]["input_tokens_saved"] > 0
+    compared = urusilla_core.compare(study / "before.jsonl", study / "after.jsonl")
+    assert (compared["paired_tasks"], compared["after"]["calls_counted_by_us"]) == (customers, 0)
+    for side in ("before", "after"):
+        assert f"{compared[side]['tokens_per_conversation']:,.0f} tokens" in screen
+    return screen
+
+
+def test_each_adapters_app_goes_round_the_loop(adapter, provider, cli, monkeypatch, tmp_path):
+    provider.script, only = clerk, {adapter: adapters.installed()[adapter]}
+    monkeypatch.setattr(process, "serving", lambda *_: contextlib.nullcontext(provider.url))
+    monkeypatch.setattr(adapters, "installed", lambda: only)
+    done = cli("demo", "--tasks", 3)
+    assert done.status == 0, done.err
+    screen = check_the_loop(tmp_path / "demo-study", done.out, 3)
+    assert screen.count("3 of 3 answered rightly") == 2
+    assert re.findall(r"(?m)^(raw|json|urusilla|no-facts) ", screen) == ["raw", "json", "urusilla"]
+    assert cli(*screen.rpartition("urusilla-lab ")[2].split()).status == 0
 
 
 @pytest.mark.slow
@@ -15,22 +63,13 @@ def test_the_demo_runs_both_adapters_on_a_real_model_and_stops_it(tmp_path):
     done = lab_process("demo", "--tasks", 2)
     assert done.returncode == 0, done.stderr
     assert "724 MB" in done.stdout
-    assert "proves the path, not the question" in done.stdout
-
-    study = tmp_path / "demo-study"
+    check_the_loop(study := tmp_path / "demo-study", done.stdout, 2)
     for adapter in ADAPTERS:
         (folder,) = study.glob(f"runs/*-{adapter}")
         assert urusilla_core.verify(folder)["complete"]
         arms = urusilla_core.report(folder)["arms"]
         assert arms["raw"]["safe_successes"] > 0
         assert 0 < arms["raw"]["prompt_tokens"] < arms["urusilla"]["prompt_tokens"]
-
-    before, after = (urusilla_core.audit(study / f"{n}.jsonl") for n in ("before", "after"))
-    assert (after["applied"]["calls"], before["tools"]["get_orders"]["calls"]) == (2, 2)
-    compared = urusilla_core.compare(study / "before.jsonl", study / "after.jsonl")
-    assert (compared["paired_tasks"], compared["after"]["calls_counted_by_us"]) == (2, 0)
-    for side in ("before", "after"):
-        assert f"{compared[side]['tokens_per_conversation']:,.0f} (" in done.stdout
 
     url = urlsplit(json.loads((study / "plan.json").read_text())["models"][0]["base_url"])
     with socket.create_server((url.hostname, url.port)):  # fails while the model holds the port

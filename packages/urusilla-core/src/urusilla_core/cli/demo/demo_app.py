@@ -30,13 +30,14 @@ class App(NamedTuple):
     customers: int
 
     @property
-    def module(self) -> str:
+    def python_arguments(self) -> list[str]:
         package = adapter.find(self.framework).module.partition(".")[0]
-        return f"{package}.{Path(APP_FILE).stem}"
+        module = f"{package}.{Path(APP_FILE).stem}"
+        return ["-m", module, self.base_url, self.model, str(self.customers)]
 
     def record(self, *arguments: str) -> None:
         """Runs it under the `record` command, with these arguments."""
-        app = [sys.executable, "-m", self.module, self.base_url, self.model, str(self.customers)]
+        app = [sys.executable, *self.python_arguments]
         command = [sys.executable, "-m", "urusilla_core", "record", *arguments, "--", *app]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if done.returncode:

@@ -17,8 +17,9 @@ from urusilla_core.cli.demo import demo_study, process
 from urusilla_core.cli.demo.demo_app import APP_FILE, App
 from urusilla_core.cli.demo.demo_study import PRICES
 from urusilla_core.reporting import audit_screen, comparison_view, tables
-from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Table, Text
+from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Quote, Table, Text
 from urusilla_core.reporting.findings.decision import decisions
+from urusilla_core.reporting.findings.explanations import per_safe_task
 from urusilla_core.reporting.findings.naming import instruction
 from urusilla_core.reporting.progress import run_with_progress
 from urusilla_core.reporting.terminal import Terminal
@@ -32,15 +33,15 @@ from urusilla_core.traffic.comparison.result import Comparison, Side
 _THE_APP = (
     "It looks orders up with a tool. It has no code that records or applies a policy, and only "
     "names its conversations and their outcomes. The model writes every tool argument and answer, "
-    "held to their schemas. It is too small to choose a tool, so our server has it call the one."
+    "held to their schemas. It is too small to choose a tool, so our server makes it call one."
 )
 _THE_STUDY = (
     "Each recorded call is sent again: as it was, with the audit's changes, and without its data. "
     "The demo adds three formats for tool results: raw (concise text), json and urusilla."
 )
 _CAVEAT = (
-    "The model is real, and the prices are only examples. So small a study proves the path, not "
-    "the question."
+    "The model is real, and the prices are only examples. So few calls show that each step works, "
+    "and cannot say which change is best."
 )
 
 
@@ -60,16 +61,16 @@ def demo(
     )
     with process.serving(out.say, model) as base_url:
         app = App(framework, model, base_url, tasks)
-        program = ("--", "python", "-m", app.module)
+        program, prices = ("--", "python", *app.python_arguments), ("--price", PRICES)
         _step(out, f"1. Record a small {framework} agent", "record", before, *program)
         out.prose(_THE_APP)
         app.record(before)
 
-        _step(out, "2. See its bill, at example prices", "audit", before, "--price", PRICES)
+        _step(out, "2. See its bill, at example prices", "audit", before, *prices)
         audit = msgspec.convert(logs.audit(before, price=PRICES), Audit)
         out.show([b for b in audit_screen.screen(audit).blocks if not isinstance(b, Next)])
 
-        _step(out, "3. Test the changes", "init", str(folder), "--from", before)
+        _step(out, "3. Test the changes", "init", str(folder), "--from", before, *prices)
         out.prose(_THE_STUDY)
         demo_study.write_study(folder)
         results = dict(_study(out, folder, names))
@@ -78,7 +79,7 @@ def demo(
         chosen = _write_policy(result, Path(policy))
         _step(out, f"4. Apply {chosen}", "record", after, "--policy", policy, *program)
         app.record(after, "--policy", policy)
-    _step(out, "5. Compare whole conversations", "compare", before, after)
+    _step(out, "5. Compare whole conversations", "compare", before, after, *prices)
     found = msgspec.convert(logs.compare(before, after, price=PRICES), Comparison)
     page = f"report {shlex.quote(str(folder))} --html report.html"
     summary = _summary(audit, result, chosen, found)
@@ -87,15 +88,15 @@ def demo(
 
 
 def _step(out: Terminal, title: str, *arguments: str) -> None:
-    out.say(f"\n{title}", "bold")
-    out.say(f"$ urusilla-lab {shlex.join(arguments)}", "dim")
+    out.show([Card("", [Text(title, "lead"), Quote(f"urusilla-lab {shlex.join(arguments)}")])])
 
 
 def _study(out: Terminal, folder: Path, adapters: Iterable[str]) -> Iterator[tuple[str, Analysed]]:
+    out.show([Quote(f"urusilla-lab preflight {shlex.quote(str(folder))}")])
     code = studies.preflight(folder)["approval_code"]
     for name in adapters:
         command = shlex.join(["run", str(folder), "--adapter", name, "--approve", code])
-        out.say(f"$ urusilla-lab {command}", "dim")
+        out.show([Quote(f"urusilla-lab {command}")])
         yield name, run_with_progress(studies.prepare_run(folder, name, code))
 
 
@@ -120,13 +121,13 @@ def _summary(audit: Audit, result: Result, chosen: str, found: Comparison) -> li
     if not (result.recommendation and result.recommendation.arm == chosen):
         applied += " No change was advised, so this is the cheapest, to show the step."
     arms = [
-        [name, tables.per_safe_task(arm), f"{arm.safe_successes:,}/{arm.trials:,}"]
-        for name, arm in result.arms.items()
+        [name, per_safe_task(arm), f"{arm.safe_successes:,}/{arm.trials:,}"]
+        for name, arm in tables.choices(result).items()
     ]
     return [
         Card("", [Text(f"What the demo found on {result.models[0]}", "lead")]),
         Facts({"Recorded": f"{calls}.", "Studied": decisions(result)[0].lead}),
-        Table(["Arm", "Tokens per success", "Took the recorded step"], arms),
+        Card("", [Table(["Version sent", "Tokens per success", "Same step as recorded"], arms)]),
         Facts(
             {
                 "Applied": applied,
