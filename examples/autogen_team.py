@@ -1,11 +1,16 @@
 """A clerk fetches a customer's orders with a tool, and a router picks the depot.
 
-python examples/autogen_team.py BASE_URL MODEL RECORDING [POLICY_FILE [SHARE]]
+    urusilla-lab record LOG -- python examples/autogen_team.py BASE_URL MODEL
+
+With more arguments, it records itself and applies a policy from its own code:
+
+    python examples/autogen_team.py BASE_URL MODEL LOG [POLICY_FILE [SHARE]]
 """
 
 import asyncio
 import os
 import sys
+from contextlib import nullcontext
 
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import RoundRobinGroupChat
@@ -17,7 +22,7 @@ from urusilla_core import Policy, conversation
 
 
 async def main(
-    base_url: str, model: str, recording: str, policy: str = "", share: str = "1"
+    base_url: str, model: str, log: str = "", policy: str = "", share: str = "1"
 ) -> None:
     abilities = {"function_calling": True, "json_output": True, "structured_output": True}
     client = OpenAIChatCompletionClient(
@@ -28,7 +33,7 @@ async def main(
     )
     if policy:
         client = urusilla_autogen.with_policy(client, Policy.load(policy), share=float(share))
-    with urusilla_autogen.record(recording):
+    with urusilla_autogen.record(log) if log else nullcontext():
         for customer in CUSTOMERS:
             clerk = AssistantAgent("clerk", client, tools=[get_orders], system_message="Fetch.")
             router = AssistantAgent("router", client, system_message=ROUTING)

@@ -1,10 +1,15 @@
 """A router fetches a customer's orders with a tool and picks the depot. A writer announces it.
 
-python examples/camel_pair.py BASE_URL MODEL RECORDING [POLICY_FILE [SHARE]]
+    urusilla-lab record LOG -- python examples/camel_pair.py BASE_URL MODEL
+
+With more arguments, it records itself and applies a policy from its own code:
+
+    python examples/camel_pair.py BASE_URL MODEL LOG [POLICY_FILE [SHARE]]
 """
 
 import os
 import sys
+from contextlib import nullcontext
 
 from camel.agents import ChatAgent
 from camel.models import ModelFactory
@@ -14,13 +19,13 @@ import urusilla_camel
 from urusilla_core import Policy, conversation
 
 
-def main(base_url: str, model: str, recording: str, policy: str = "", share: str = "1") -> None:
+def main(base_url: str, model: str, log: str = "", policy: str = "", share: str = "1") -> None:
     backend = ModelFactory.create(
         "openai-compatible-model", model, url=base_url, api_key=os.environ.get("MY_KEY", "unused")
     )
     if policy:
         backend = urusilla_camel.with_policy(backend, Policy.load(policy), share=float(share))
-    with urusilla_camel.record(recording):
+    with urusilla_camel.record(log) if log else nullcontext():
         for customer in CUSTOMERS:
             router = ChatAgent(ROUTING, backend, tools=[get_orders], agent_id="router")
             writer = ChatAgent("Write one friendly line.", backend, agent_id="writer")
