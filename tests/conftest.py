@@ -19,7 +19,13 @@ from urusilla_core.base import canonical, downloads
 from urusilla_core.cli import main
 from urusilla_core.lab.evidence import validation
 
-Outcome = namedtuple("Outcome", "status out err")
+
+class Outcome(namedtuple("Outcome", "status out err")):
+    @property
+    def words(self):
+        """The output as one line, since prose is wrapped."""
+        return " ".join(self.out.split())
+
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -18,6 +18,9 @@ def matches(lost, won=0, tied=0):
     [
         ({"refund": matches(5)}, ["refund"]),
         ({"refund": matches(4)}, []),
+        ({"refund": matches(4) * 2}, ["refund"]),
+        ({"refund": matches(4) * 2 + matches(0, tied=1)}, []),
+        ({"refund": matches(3) * 4}, []),
         ({"refund": matches(6, won=3)}, []),
         ({"refund": matches(0, won=12)}, []),
         ({"refund": matches(6)} | {n: matches(1, 1, 40) for n in range(40)}, ["refund"]),

@@ -6,8 +6,6 @@ A field with a default is one that results stored earlier lack.
 from decimal import Decimal
 from typing import Literal
 
-from msgspec import UNSET, UnsetType
-
 from urusilla_core.analysis.decision.standing import Standing
 from urusilla_core.analysis.decision.statistics import Verdict
 from urusilla_core.base import compat
@@ -377,7 +375,6 @@ class Result(Closed, frozen=True):
     hops: list[HopResult]
     flags: list[str]
     trials: list[TrialResult]
-    next_command: str | UnsetType = UNSET  # only as `--json` prints it
     baseline: str | None = None
     rules: Rules | None = None
     reused_calls: int | None = None

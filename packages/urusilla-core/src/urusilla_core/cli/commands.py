@@ -49,13 +49,11 @@ def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
 def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None = None) -> None:
     from urusilla_core.api.studies import report_document
     from urusilla_core.reporting import report_view
-    from urusilla_core.reporting.findings.decision import next_step
 
-    policy = getattr(arguments, "policy", None)
     if arguments.json:
-        step = next_step(analysis, arguments.folder, policy)
-        _print_json(report_document(analysis, volume) | {"next_command": step.command})
+        _print_json(report_document(analysis, volume))
     else:
+        policy = getattr(arguments, "policy", None)
         blocks = report_view.blocks(analysis, arguments.folder, volume, policy)
         Terminal().show(blocks, details=arguments.details)
 

@@ -101,7 +101,7 @@ def _also_tried(result: Result) -> Iterator[Block]:
     if not result.traffic and room_for([table := tables.standings(result, advice)], beside=[]):
         yield table
         return
-    said = advice.arm, advice.leader, decision.safe_choice(advice)
+    said = advice.arm, advice.leader, decision.safe_choice(advice), *decision.ties(advice)
     for name, each in advice.candidates.items():
         if name not in said and not (result.safeguards and name in result.safeguards.worse_on):
             share = savings.share_saved(result, advice, name).partition(" (")[0]

@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeVar
 from urusilla_core.analysis.decision.statistics import chance_of_losing
 
 Key = TypeVar("Key")
-# With four looks before the last, a harmless arm is blocked in at most 4.4% of studies.
+# With four looks before the last, the sign tests block a harmless arm in at most 4.4% of studies.
 TO_BLOCK, TO_DROP_EARLY = 0.04, 0.001
 FEWEST_CONVERSATIONS = 5  # an arm that lost every one of fewer could have done so by chance
+_CALLS_LOST_OUTRIGHT = 8
 
 
 class Match(NamedTuple):
@@ -32,9 +33,19 @@ def credibly_worse(groups: Mapping[Key, Sequence[Match]], level: float) -> list[
     return [
         key
         for key, chance in sorted(chances.items(), key=lambda each: each[1])
-        if chance <= level
-        and sum(_attainable(differing, chance) for _, differing in signs.values()) <= level
+        if (
+            chance <= level
+            and sum(_attainable(differing, chance) for _, differing in signs.values()) <= level
+        )
+        or (level >= TO_BLOCK and _lost_outright(groups[key]))
     ]
+
+
+def _lost_outright(matches: Sequence[Match]) -> bool:
+    """One conversation short of the sign test, and too plain to advise the arm all the same."""
+    conversations = len({each.conversation for each in matches})
+    is_enough = len(matches) >= _CALLS_LOST_OUTRIGHT and conversations >= FEWEST_CONVERSATIONS - 1
+    return is_enough and all((each.ours, each.theirs) == (0, 1) for each in matches)
 
 
 def _lost_and_differing(matches: Sequence[Match]) -> tuple[int, int]:

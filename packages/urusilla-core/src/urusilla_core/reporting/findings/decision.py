@@ -148,10 +148,8 @@ def _facts(
         return
     yield "Best so far", "" if advice.arm else f"{instruction(result, name)}."
     money = savings.money_saved(result, advice, name, monthly) if advice.arm else ""
-    yield (
-        "Worth",
-        " ".join(filter(None, [share and f"It {share}.", money and f"{sentence(money)}."])),
-    )
+    saved = share and f"{'It' if advice.arm else 'So far it'} {share}."
+    yield "Worth", " ".join(filter(None, [saved, money and f"{sentence(money)}."]))
     if advice.candidates[name].standing == "unjudged":
         return
     yield "Risk", _risk(result, advice, name)
@@ -162,7 +160,7 @@ def _facts(
             risk = "stays within your margin"
         share = savings.share_saved(result, advice, safe)
         yield "Safer", f"{instruction(result, safe)}: it {risk}, and {share}."
-    if advice.arm and (tied := [instruction(result, each) for each in _ties(advice, name)]):
+    if tied := [instruction(result, each) for each in ties(advice)]:
         yield "As good", f"{listed(tied, 2)}: a tie, so take whichever is simpler."
     yield "To settle it", _more_tasks(result, advice)
 
@@ -183,8 +181,9 @@ def _risk(result: Result, advice: Recommendation, name: str) -> str:
     )
 
 
-def _ties(advice: Recommendation, name: str) -> Iterator[str]:
-    chosen = advice.candidates[name]
+def ties(advice: Recommendation) -> Iterator[str]:
+    if not (chosen := advice.candidates.get(name := advice.arm or "")):
+        return
     for other, each in advice.candidates.items():
         if other == name or each.saving_percent is None or chosen.saving_percent is None:
             continue

@@ -22,14 +22,11 @@ def warnings(result: Result) -> Iterator[str]:
     if not (result.complete and (found := result.safeguards)):
         return
     for arm, shortfalls in found.worse_on.items():
-        yield (
-            f"Avoid {named(result, arm)}. It is worse on "
-            f"{listed([_shortfall(each) for each in shortfalls], _MOST_NAMED)}."
-        )
+        yield f"Avoid {named(result, arm)}. It is worse on {_each(shortfalls)}."
     for advice in result.each_recommendation():
         if failed := found.always_failed.get(advice.arm or ""):
             yield (
-                f"Before you switch, check {listed(list(map(_shortfall, failed)), _MOST_NAMED)}. "
+                f"Before you switch, check {_each(failed)}. "
                 "So few calls cannot prove harm, but the change failed them all."
             )
     if share := found.unjudged_percent:
@@ -43,6 +40,11 @@ def warnings(result: Result) -> Iterator[str]:
     if found.too_few_calls:
         tools = listed([clip(name, 40) for name in found.too_few_calls], 2 * _MOST_NAMED)
         yield f"Too few calls to test: {tools}. Harm to these tools could go unseen."
+
+
+def _each(found: list[Shortfall]) -> str:
+    more = f"; and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
+    return "; ".join(map(_shortfall, found[:_MOST_NAMED])) + more
 
 
 def _shortfall(found: Shortfall) -> str:
