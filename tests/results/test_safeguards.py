@@ -20,6 +20,7 @@ def matches(lost, won=0, tied=0):
         ({"refund": matches(4)}, []),
         ({"refund": matches(4) * 2}, ["refund"]),
         ({"refund": matches(4) * 2 + matches(0, tied=1)}, []),
+        ({"refund": matches(4) * 2, "search": matches(10, 10, 20)}, []),
         ({"refund": matches(3) * 4}, []),
         ({"refund": matches(6, won=3)}, []),
         ({"refund": matches(0, won=12)}, []),

@@ -12,7 +12,7 @@ Key = TypeVar("Key")
 # With four looks before the last, the sign tests block a harmless arm in at most 4.4% of studies.
 TO_BLOCK, TO_DROP_EARLY = 0.04, 0.001
 FEWEST_CONVERSATIONS = 5  # an arm that lost every one of fewer could have done so by chance
-_CALLS_LOST_OUTRIGHT = 8
+_CALLS_LOST_OUTRIGHT, _FEW_LOSSES = 8, 0.15
 
 
 class Match(NamedTuple):
@@ -37,15 +37,20 @@ def credibly_worse(groups: Mapping[Key, Sequence[Match]], level: float) -> list[
             chance <= level
             and sum(_attainable(differing, chance) for _, differing in signs.values()) <= level
         )
-        or (level >= TO_BLOCK and _lost_outright(groups[key]))
+        or (level >= TO_BLOCK and _lost_outright(key, groups))
     ]
 
 
-def _lost_outright(matches: Sequence[Match]) -> bool:
-    """One conversation short of the sign test, and too plain to advise the arm all the same."""
+def _lost_outright(key: Key, groups: Mapping[Key, Sequence[Match]]) -> bool:
+    """One conversation short of the sign test, but every call is lost, as few are elsewhere."""
+    matches = groups[key]
     conversations = len({each.conversation for each in matches})
-    is_enough = len(matches) >= _CALLS_LOST_OUTRIGHT and conversations >= FEWEST_CONVERSATIONS - 1
-    return is_enough and all((each.ours, each.theirs) == (0, 1) for each in matches)
+    if len(matches) < _CALLS_LOST_OUTRIGHT or conversations < FEWEST_CONVERSATIONS - 1:
+        return False
+    if any((each.ours, each.theirs) != (0, 1) for each in matches):
+        return False
+    others = [each for name, group in groups.items() if name != key for each in group]
+    return sum(each.ours < each.theirs for each in others) <= _FEW_LOSSES * len(others)
 
 
 def _lost_and_differing(matches: Sequence[Match]) -> tuple[int, int]:
