@@ -118,7 +118,7 @@ def test_a_value_that_a_format_cannot_carry_goes_as_json_and_is_counted(study, p
         sum(r.prompt.startswith(canonical.minified(tasks[1]["facts"])) for r in provider.requests)
         == 1
     )
-    assert "as minified JSON" in cli("report", made).out
+    assert "as minified JSON" in cli("report", made, "--details").words
 
 
 PLUGIN = """

@@ -119,7 +119,7 @@ def test_studies_share_a_ceiling(sharing, provider, cli, tmp_path):
         two.run()
     assert len(provider.requests) == 9
     assert two.report()["spend"]["earlier_commitments"] == spent
-    assert "Earlier commitments:" in cli("report", two).out
+    assert "Earlier commitments:" in cli("report", two, "--details").out
 
 
 def test_a_cost_without_prices_is_unknown(study):
@@ -144,7 +144,7 @@ def test_earlier_money_is_counted_only_in_the_same_currency(sharing, tmp_path, c
     two.preflight()
     spent = one.run()["spend"]["current"]["cost"]
     assert two.run()["spend"]["earlier_commitments"]["cost"] == (spent if known else None)
-    (line,) = (each for each in cli("report", two).out.splitlines() if "Earlier" in each)
+    (line,) = (each for each in cli("report", two, "--details").out.splitlines() if "Earlier" in each)
     assert ("USD" in line) is known
 
 

@@ -47,7 +47,7 @@ def test_an_arm_with_its_own_teaching_and_dropped_fields(study, provider, cli):
     taught, plain = sorted(request.prompt for request in provider.requests)
     assert taught.startswith("Rows are CSV.\n\norders:\nid,city,kg\n")
     assert plain.startswith("orders:\nid,city,kg,notes\n")
-    assert "leaves out notes" in cli("report", made).out
+    assert "leaves out notes" in cli("report", made, "--details").words
 
 
 def test_each_model_gets_every_arm_and_only_its_own_key(study, provider, adapter, monkeypatch):

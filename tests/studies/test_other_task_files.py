@@ -150,7 +150,7 @@ def test_an_accepted_task_passes_and_the_result_records_it(study, cli):
         study([task]).preflight()
     made = study([task], accept=["sum-0"])
     assert made.run()["accepted_tasks"] == ["sum-0"]
-    assert "waived for sum-0" in cli("report", made).out
+    assert "waived for sum-0" in cli("report", made, "--details").words
 
 
 @pytest.mark.parametrize(

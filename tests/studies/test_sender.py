@@ -135,7 +135,7 @@ def test_the_report_says_where_each_task_was_lost(relay, cli, tmp_path, name):
     assert lost == ["sender-format", "sender-facts", "receiver", None]
     messages = result["arms"][name]["sender"]["messages"]
     assert messages == {"broke-format": 1, "changed-facts": 1, "faithful": 2}
-    said = " ".join(cli("report", made, "--html", "page.html").out.split())
+    said = cli("report", made, "--details", "--html", "page.html").words
     for text in (said, (tmp_path / "page.html").read_text()):
         assert "1 because the receiver misread a faithful message" in text
         assert f"{name}: writing took" in text
@@ -308,7 +308,7 @@ def test_the_headline_says_when_a_saving_may_come_from_the_senders_faults(relay,
 
     made = relay(lookups(30), sender)
     assert made.run(concurrency=8)["recommendation"]["arm"] == "csv"
-    headline = cli("report", made).out.split("\n\n")[1]
+    headline = cli("report", made).words
     assert "Of csv's 30 messages, the sender wrote 30 with facts lost or changed" in headline
     assert "`sender_output_tokens` cut off 30 of csv's messages" in headline
     urusilla_core.import_files(made.run_folder / "result.json")

@@ -126,7 +126,7 @@ def test_preflight_shows_what_is_approved(study, cli, capsule, data, provider):
     )
     assert summary["max_calls"] == 2 * 3 * (3 + 1) * 2
     assert (made.folder / "plan.json").read_text().count("urusilla-grammar-capsule") == 1
-    shown = cli("preflight", made).out
+    shown = cli("preflight", made, "--details").words
     for expected in (
         "left: 100", "7,757", "never pays off", "2 tasks can show", "capsule (unsigned)",
         provider.url, "$MY_KEY", "max_tokens = 9000 is below the worst case", made.code,
