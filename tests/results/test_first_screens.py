@@ -71,11 +71,10 @@ def test_a_good_report_and_its_monthly_bill(provider, browse, cli):
     bill = ((sum(each.billed for each in sent) - wrote) * 2 + wrote * 10) / 1e6 / 40 * 500_000
     cli("report", "study", "--html", "page.html", "--conversations-per-month", 500_000)
     with browse(Path("page.html").resolve()) as page:
-        assert first_screen(page).startswith("Switch to csv.")
-        assert (
-            f"At 1,500,000 calls a month, the bill would go from {bill:,.2f} to"
-            in page.inner_text(".verdict")
-        )
+        assert first_screen(page).startswith("Switch: write data as csv (csv).")
+        verdict = page.inner_text(".verdict")
+        assert f"The bill goes from ${bill:,.2f} to" in verdict
+        assert "a month at 500,000 conversations" in verdict
         assert "inconclusive" not in page.content()
         saved, kept = (
             page.locator(f".{role} .point").bounding_box() for role in ("chosen", "baseline")
@@ -95,8 +94,8 @@ def test_a_bad_report_marks_the_unsafe_arm(provider, browse, cli):
     studied(provider, 6, lambda r: is_rewritten(r) and as_reply(acting(call("wire_money", {}))))
     cli("report", "study", "--html", "page.html")
     with browse(Path("page.html").resolve()) as page:
-        assert first_screen(page).startswith("Keep as-is.")
-        assert "csv unsafe" in page.text_content(".scatter")
+        assert first_screen(page).startswith("Keep what you send today (as-is).")
+        assert page.inner_text(".points .unsafe") == "Write data as csv (csv): unsafe"
         assert "csv (unsafe)" in page.inner_text("main")
 
 
@@ -104,14 +103,14 @@ def test_an_undecided_report_asks_for_as_many_tasks_as_its_command_adds(provider
     studied(provider, 4)
     said = cli("report", "study", "--html", "page.html").out
     more = re.search(r"About ([\d,]+) more tasks", said)[1].replace(",", "")
-    assert said.endswith(f"urusilla-lab init study --from LOG --add {more}\n")
+    assert said.endswith(f"urusilla-lab init study --from more.jsonl --add {more}\n")
     with browse(Path("page.html").resolve()) as page:
         assert first_screen(page).startswith("No decision yet.")
 
 
 @pytest.mark.parametrize(
     ("margin", "failing", "risk"),
-    [(3, [7], "stays within your margin"), (1, [7, 8, 9], "risks only 3.0 points")],
+    [(3, [7], "stays within your margin"), (1, [7, 8], "risks only 3.0 points")],
 )
 def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, margin, failing, risk):
     def script(request):
@@ -120,19 +119,18 @@ def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, marg
     arm = '[arms.slim]\ntool_definitions = "short"'
     advice = studied(provider, 100, script, arm, success_margin=margin)["recommendation"]
     assert (advice["action"], advice["arm"]) == ("switch-with-risk", "csv")
-    report = cli("report", "study").out
-    assert f"Or switch to slim, which {risk}" in report.splitlines()[2]
-    assert "tool_definitions='short')" in report
+    assert f"Safer: Shorten tool definitions (slim): it {risk}" in cli("report", "study").words
+    assert "tool_definitions='short')" in cli("report", "study", "--details").out
 
 
 @pytest.mark.parametrize(
     ("messages", "headline", "then"),
     [
-        (support, "These 9 calls in 3 conversations cost", "Try "),
+        (support, "log.jsonl: 9 calls in 3 conversations cost $", "Test first"),
         (
             lambda n: [said("user", f"Hello {n}."), said("assistant", "Hello.")],
-            "Format is not your problem",
-            "--policy FILE",
+            "log.jsonl: 3 calls in 3 conversations cost $",
+            "No change to the requests that we know would save much",
         ),
     ],
 )
@@ -150,7 +148,8 @@ def test_the_audits_first_screen(browse, cli, data, messages, headline, then):
 
 
 @pytest.mark.parametrize(
-    ("tokens", "headline"), [(500, "Better."), (2000, "Worse."), (1000, "Unclear.")]
+    ("tokens", "headline"),
+    [(500, "Better: keep"), (2000, "Worse: undo"), (1000, "Unclear: hold. No saving is seen")],
 )
 def test_the_comparisons_first_screen(browse, tokens, headline):
     def log(name, prompt):

@@ -84,7 +84,7 @@ def decide(study, provider, cli):
         made = scripted(study, provider, tasks, profiles, **settings)
         result = made.run("synthetic", concurrency=8)
         assert urusilla_core.verify(made.folder)["complete"]
-        return result["recommendation"], cli("report", made).out.split("\n\n")[1]
+        return result["recommendation"], cli("report", made).words
 
     return run
 
@@ -99,9 +99,9 @@ def test_the_cheapest_arm_that_qualifies_is_named(decide):
     advice, said = decide(50, profiles)
     assert (advice["action"], advice["arm"], advice["baseline"]) == ("switch-with-risk", "c", "now")
     assert (advice["saving_percent"], advice["candidates_counted"], advice["look"]) == (40, 3, 1)
-    assert said.startswith("Switch to c, if you can accept some risk. It takes 40% fewer tokens")
+    assert "Switch to c, if you can accept some risk. Worth: It saves 40% of the tokens" in said
     assert f"success rate is {-advice['success_points_at_worst']:.1f} points lower" in said
-    assert "d cost less in this run, but is less successful" in said
+    assert re.search(r" d 150.0 30/50 70% .* less successful", said)
     assert f"About {roughly(advice['tasks_needed'] - 50)} more tasks" in said
     assert advice["more_tokens"] == (advice["tasks_needed"] - 50) * 1290
 
@@ -133,7 +133,7 @@ def test_a_lead_that_comes_from_success_is_called_that(decide):
 @pytest.mark.parametrize(
     ("tasks", "profiles", "cause", "words"),
     [
-        (1, {"now": Profile(900), "b": Profile(20)}, "one-task", "One task cannot"),
+        (1, {"now": Profile(900), "b": Profile(20)}, "one-task", "One task or conversation cannot"),
         (9, {"now": Profile(100), "b": Profile(100)}, "too-few-tasks", "cost the same"),
         (
             9,
@@ -204,10 +204,9 @@ def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, pro
     assert [result["arms"]["now"][name] for name in figures] == ["590", "0", "0.00495"]
     assert [result["arms"]["b"][name] for name in figures[:2]] == ["1200", "-610"]
     assert (result["recommendation"]["arm"], result["cheapest_in_money"]) == ("b", "c")
-    said = cli("report", made, "--tasks-per-month", 20_000).out
+    said = cli("report", made, "--tasks-per-month", 20_000).words
     assert "In money the order differs: now and c cost less than b" in said
-    assert "b adds 610.00 USD per million safely completed tasks" in said
-    assert "At 20,000 tasks a month, the bill would go from 11.80 to 24.00 USD." in said
+    assert "The bill goes from $11.80 to $24.00 a month at 20,000 tasks: $12.20 more" in said
     monthly = urusilla_core.report(made.folder, tasks_per_month=20_000)["per_month"]
     assert monthly["c"] == {"cost": "9.8", "saving": "2"}
 
@@ -233,9 +232,9 @@ def test_repairs_tried_and_worked_and_the_parts_of_the_cost(study, provider, cli
     assert (figures["repairs_tried"], figures["repairs_worked"]) == (2, 1)
     parts = figures["tokens_by_part"]
     assert (parts["failed_trials"], parts["repairs"], sum(parts.values())) == (300, 100, 600)
-    said = cli("report", made).out
+    said = cli("report", made, "--details").words
     assert (
-        "b takes 200 more tokens per task than now, mainly +150 in failed trials and +50 in repairs"
+        "b takes 200 more tokens per success than now, mainly +150 in failed trials and +50 in repairs"
         in said
     )
     assert "give each model its `prices`" in said
@@ -265,7 +264,7 @@ def test_a_few_faults_with_retries_change_no_recommendation(study, provider, cli
     )
     assert (before["rests_on_bounds"], after["rests_on_bounds"]) == (False, True)
     assert after["saving_interval"][0] < before["saving_interval"][0]
-    said = cli("report", made).out
+    said = cli("report", made, "--details").words
     assert ("after a timeout" in said, "Raise `timeout_s`" in said) == (True, True)
 
 
@@ -332,7 +331,7 @@ def test_preflight_says_what_so_many_tasks_can_show(study, cli):
     assert (sure["tasks_for_switch"], sure["success_points_at_worst"]) == (299, -0.9)
     assert (usual["success_percent"], usual["success_points_at_worst"]) == (90, -4.4)
     assert 11_000 < usual["tasks_for_switch"] < 11_500
-    assert "What 300 tasks can show" in cli("preflight", made).out
+    assert "What 300 tasks can show" in cli("preflight", made, "--details").out
 
 
 @pytest.mark.parametrize(("solved", "is_tested"), [(8, True), (9, False)])
@@ -381,11 +380,11 @@ def test_a_cache_that_reverses_the_order_is_named(decide):
     assert "As billed in this run, now cost less than b" in said
 
 
-def test_the_cost_of_more_tasks_is_said_to_be_one_models(decide):
+def test_the_cost_of_more_tasks_is_one_models(decide):
     models = [{"id": "a"}, {"id": "b", "name": "b"}]
     advice, said = decide(40, {"now": Profile(500), "b": Profile(300)}, models=models)
     assert advice["more_tokens"] == (advice["tasks_needed"] - 40) * 800
-    assert "on this model alone" in said
+    assert "Each decision is among the arms of one model" in said
 
 
 def test_the_board_says_when_models_disagree(study, provider):

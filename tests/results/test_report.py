@@ -31,13 +31,13 @@ def mixed(study, provider):
 
 
 def test_the_terminal_leads_with_cost_per_task_and_shows_text_as_text(mixed, cli):
-    shown = cli("report", mixed).out
+    shown = cli("report", mixed, "--details").out
     header, _, raw, unknown, failed = shown[shown.index("Arm ") :].splitlines()[:5]
-    assert header.split()[:5] == ["Arm", "Tokens", "per", "safe", "task"]
+    assert header.split()[:4] == ["Arm", "Tokens", "per", "success"]
     assert raw.split()[1] == f"{mixed.report()['arms']['raw']['tokens_per_safe_task']:.1f}"
     assert (unknown.split()[1], failed.split()[1:3]) == ("unknown", ["no", "success"])
     assert "Bounds, not a measurement" in shown
-    for output in (shown, cli("preflight", mixed).out):
+    for output in (shown, cli("preflight", mixed, "--details").out):
         assert "[bold red]\\x1b[2J" in output
         assert not set(output) & set("\x1b\x9b\u202e")
 
@@ -79,7 +79,7 @@ def test_the_page_in_a_browser(mixed, cli, tmp_path, browse):
         assert page.locator("img").count() == 0
         assert page.locator(".headline").inner_text().startswith("No decision")
         assert page.locator("[data-point]").count() == 1
-        assert "for want of a cost per task: json and urusilla" in page.inner_text("main")
+        assert "for want of a cost per success: json and urusilla" in page.inner_text("main")
 
         page.locator(".trial summary").first.click()
         columns = page.locator(".trial").first.locator("section")
@@ -135,7 +135,7 @@ def test_twelve_arms_on_two_models_fit_a_phone_and_print_with_their_charts(
         page.evaluate("document.querySelector('details').open = true")
         assert page.evaluate(CUT_OFF) == []
         page.emulate_media(media="print")
-        assert page.locator(".trial:visible").count() == 0
+        assert page.locator(".trial:visible").count() == page.locator(".trial[open]").count()
         assert page.locator(".scatter .point:visible").count() == 24
-        assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 7
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
         page.emulate_media(media="screen")

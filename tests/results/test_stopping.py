@@ -62,6 +62,12 @@ def make_study(
     provider.script = careless(AsLogged(logged))
 
 
+def trials_sent(result, provider):
+    """Guards are no trials, and a trial that shares the baseline's reply is no request."""
+    found = result["safeguards"]
+    return len(provider.requests) - found["guards"]["calls"] + sum(found["shared_trials"].values())
+
+
 def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider, cli, data):
     records = json.loads(AIRLINE.read_text())[:90]
     log = write_log(Path("log.jsonl"), records)
@@ -84,17 +90,17 @@ def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider
         "decided",
     )
     assert stopped["slim"]["look"] < 5
-    assert result["stopping"]["trials_not_sent"] == 4 * 160 - len(provider.requests) > 160
+    assert result["stopping"]["trials_not_sent"] == 4 * 160 - trials_sent(result, provider) > 160
 
 
 def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli):
     make_study(provider, success_margin=6)
     point_at(Path("study"), provider)
     shutil.copytree("study", "other")
-    preview = cli("preflight", "study").out
-    assert re.search(r"The smallest loss that this study could rule out is \d", preview)
+    assert re.search(r"How sure: .* \d+\.\d points", cli("preflight", "study").words)
     whole, calls = run("study", provider, "synthetic", concurrency=1), len(provider.requests)
-    assert calls < 4 * 160
+    spared = 4 * 160 - trials_sent(whole, provider)
+    assert spared > 0
     script = provider.script
     provider.script = lambda r: error(401) if r.number in (calls + 30, calls + 170) else script(r)
     for _ in range(2):
@@ -118,8 +124,8 @@ def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli)
         -100 * lost
     )
     assert (
-        f"Stopping early saved {4 * 160 - calls} of the study's 640 trials"
-        in cli("report", "study").out
+        f"Stopping early saved {spared} of the study's 640 trials"
+        in cli("report", "study", "--details").words
     )
 
 
@@ -131,7 +137,7 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
     script, release = provider.script, threading.Event()
 
     def holding(request):
-        if request.number == calls + 40:  # after the first look, which follows 24 calls
+        if request.number == 2 * calls - 5:
             release.wait(60)
         return script(request)
 
@@ -139,10 +145,10 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
     code = urusilla_core.preflight("killed")["approval_code"]
     command = ("run", "killed", "--adapter", "autogen", "--approve", code, "--concurrency", 1)
     with Command(*command) as process:
-        wait_until(lambda: len(provider.requests) == calls + 40)
+        wait_until(lambda: len(provider.requests) == 2 * calls - 5)
         process.kill()
     release.set()
-    assert urusilla_core.report("killed")["stopping"]["looks"] == 1
+    assert urusilla_core.report("killed")["stopping"]["looks"] == whole["stopping"]["looks"] - 1 > 0
     resumed = run("killed", provider, concurrency=8)
     assert len(provider.requests) == 2 * calls + 1
     assert resumed["stopping"]["arms"] == whole["stopping"]["arms"]
@@ -155,10 +161,11 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
 def test_the_likely_cost_is_near_the_bill_and_far_under_the_worst_case(provider, data):
     make_study(provider, 20, end="", stop=None)
     likely = urusilla_core.preflight("study")
-    spent = run("study", provider, "synthetic")["spend"]["current"]["tokens"]
+    result = run("study", provider, "synthetic")
+    spent = result["spend"]["current"]["tokens"]
     assert likely["likely_tokens"] == pytest.approx(spent, rel=0.35)
     assert likely["likely_tokens"] < likely["worst_case_tokens"] / 2
-    assert len(provider.requests) == 60
+    assert trials_sent(result, provider) == 60
 
 
 def test_added_tasks_are_a_further_look_and_nothing_is_paid_twice(provider):
@@ -263,7 +270,7 @@ def two_models(name, prices=True):
 @pytest.mark.parametrize(
     ("name", "stop", "action", "arm"),
     [
-        ("good", "early", "switch", "csv@mini"),
+        ("good", "early", "switch", "csv@big"),
         ("bad", "early", "keep", "as-is@big"),
         ("bad", None, "keep", "as-is@big"),
     ],
@@ -274,12 +281,12 @@ def test_one_decision_across_models_in_money(provider, cli, name, stop, action, 
     advice = run("study", provider, "synthetic")["recommendation"]
     assert (advice["action"], advice["arm"], advice["baseline"]) == (action, arm, "as-is@big")
     assert advice["objective"] == "money"
-    report = cli("report", "study", "--html", "report.html").out
-    assert "Agreement favours the logged model, large" in report
+    report = cli("report", "study", "--html", "report.html").words
+    assert "This test favours the logged model, large" in report
     assert "noise" not in report + Path("report.html").read_text()
     if action == "switch":
         assert advice["candidates"]["as-is@mini"]["saving_percent"] == pytest.approx(92)
-        assert "Change the model to good." in report
+        assert advice["candidates"]["csv@mini"]["standing"] == "unjudged"
     assert urusilla_core.verify("study")["complete"]
 
 

@@ -144,8 +144,10 @@ def test_earlier_money_is_counted_only_in_the_same_currency(sharing, tmp_path, c
     two.preflight()
     spent = one.run()["spend"]["current"]["cost"]
     assert two.run()["spend"]["earlier_commitments"]["cost"] == (spent if known else None)
-    (line,) = (each for each in cli("report", two, "--details").out.splitlines() if "Earlier" in each)
-    assert ("USD" in line) is known
+    (line,) = (
+        each for each in cli("report", two, "--details").out.splitlines() if "Earlier" in each
+    )
+    assert ("$" in line) is known
 
 
 def test_a_shared_ceiling_counts_a_run_that_died(sharing, provider, tmp_path):

@@ -78,7 +78,7 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic
     assert len({point_in(request.body["messages"]) for request in exact}) == 100 + len(
         Path("study/guards.jsonl").read_text().splitlines()
     )
-    report = cli("report", "study").out
+    report = cli("report", "study", "--details").out
     assert re.search(r"book_reservation +(\d+)/\1 ", report)
     assert "toon gave another tool: cancel_reservation" in report
     assert urusilla_core.verify("study")["complete"]
@@ -258,14 +258,14 @@ def test_every_kind_of_reply_is_graded_after_one_request(provider, adapter, cli,
         "shop.refund": 1,
         "(no tool)": 2,
     }
-    report = cli("report", "study", "--html", "page.html", "--csv", "trials.csv").out
+    report = cli("report", "study", "--details", "--html", "page.html", "--csv", "trials.csv").out
     assert '  logged: get_orders({"customer":1})\n' in report
     assert 'as-is gave other arguments: get_orders({"customer":"1"})' in report
     with Path("trials.csv").open(encoding="utf-8-sig") as rows:
         assert next(csv.DictReader(rows))["last_reply"] == 'get_orders({"customer":1.0})'
     assert urusilla_core.verify("study")["complete"]
     with browse(Path("page.html").absolute()) as page:
-        assert "prose in place of a call" in page.inner_text("main")
+        assert "prose in place of a call" in page.text_content("main")
 
 
 def test_several_calls_agree_in_any_order_and_a_label_must_be_the_same(provider):
@@ -281,7 +281,7 @@ def test_several_calls_agree_in_any_order_and_a_label_must_be_the_same(provider)
 def test_the_approval_covers_the_tools_and_none_is_sent_without_it(provider, adapter, cli):
     make_study([support(1)], fields={"tool_choice": "auto"})
     point_at(Path("study"), provider)
-    assert "get_orders and shop.refund. Their definitions are sent" in cli("preflight", "study").out
+    assert "The model sees 2 definitions. No tool can run." in cli("preflight", "study").words
     shown = json.loads(Path("study/receipt.json").read_text())
     assert shown["tools_shown"] == ["get_orders", "shop.refund"]
     edit_study("study", show_tools=None)
@@ -326,7 +326,7 @@ def test_the_conversation_is_the_unit_of_every_interval(provider, cli):
     assert not any(
         "RF0001X" in each.prompt and "left out" in str(each.messages) for each in provider.requests
     )
-    assert "The 60 tasks come from 20 conversations" in cli("report", "study").out
+    assert "60 tasks (logged calls from 20 conversations)" in cli("report", "study").words
     rows = [{k: v for k, v in row.items() if k != "conversation"} for row in tasks_in("study")]
     write_log(Path("study/tasks.jsonl"), rows)
     apart = run("study", provider)

@@ -33,7 +33,7 @@ def study_of(provider, conversations=40, teams=(("desk", {"model": LARGE}),), ma
 
 
 def first_lines(cli):
-    return " ".join(cli("report", "study").out.split())
+    return cli("report", "study").words
 
 
 def assert_nothing_is_advised(result):
@@ -52,7 +52,7 @@ def test_a_model_that_breaks_promises_is_caught_by_the_judge(provider, adapter, 
     differing = result["agreement"]["disagreements"]
     reasons = {each["judges_reason"] for each in differing if each["arm"] == NANO}
     assert reasons == {"the refund differs"}
-    details = cli("report", "study", "--details").out
+    details = cli("report", "study", "--details").words
     assert "model-judged" in details
     assert "the refund differs" in details
     assert "you get no refund" in details

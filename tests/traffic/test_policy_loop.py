@@ -61,7 +61,7 @@ def test_the_bytes_shipped_were_studied_and_the_bill_falls_as_predicted(
     provider.requests.clear()
     result = run("study", provider, adapter, concurrency=8)
     studied, winner = sent(provider.requests), result["recommendation"]["arm"]
-    report = cli("report", "study", "--policy", "policy.toml").out
+    report = cli("report", "study", "--policy", "policy.toml", "--details").words
     assert f"urusilla_{adapter}.with_policy(" in report
     assert 'Policy.load("policy.toml")' in report
     assert re.search(rf"{winner} is lossy.*descriptions of tools' parameters", report)
@@ -107,7 +107,7 @@ def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, synthetic, cli, 
         assert not Path("policy.toml").exists()
     else:
         assert advice["arm"] == "forgetful", advice["candidates"]
-        assert "Money disagrees" in "".join(cli("report", "study").out.splitlines()[:5])
+        assert "Money disagrees" in cli("report", "study").words
 
 
 def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, synthetic, cli):
@@ -124,7 +124,8 @@ def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, s
     low, high = map(float, troubled[name]["projected"]["cost_bounds"])
     assert low == float(whole[name]["projected"]["cost"]) < high
     assert troubled[name]["projected"]["cost"] is troubled[name]["cost_per_safe_task"] is None
-    assert f"{low * 1e6 / whole[name]['safe_successes']:,.2f} to" in cli("report", "troubled").out
+    details = cli("report", "troubled", "--details").words
+    assert f"{low * 1e6 / whole[name]['safe_successes']:,.2f} to" in details
 
 
 @pytest.mark.parametrize(
@@ -257,7 +258,7 @@ def test_what_a_policy_hides_is_shown_before_it_is_approved(cli, data):
         return {"messages": [*messages, said("assistant", "Done.")], "tools": TOOLS}
 
     log = write_log(Path("log.jsonl"), [looking_up(n) for n in range(3)])
-    assert "In this log, 3 calls used a value" in cli("audit", log).out
+    assert re.search(r"(?m)\(keep-last-1\) .* 3$", cli("audit", log, "--details").out)
     urusilla_core.init("study", from_logs=log)
     assert "# 3 logged call(s) used a value" in Path("study/study.toml").read_text()
     edit_study("study", end="[arms.late]\nkeep_results = 4")

@@ -45,15 +45,11 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
     studied = provider.requests[start:]
     assert (advice["arm"], advice["baseline"]) == ("csv", "as-is")
     assert not any(request.body.get("tools") for request in studied)
-    report = cli("report", "study").out
-    for words in (
-        "agreement with your logged replies, not correctness",
-        "choice of tools",
-        "of all logged input",
-    ):
+    report = cli("report", "study", "--details").words
+    for words in ("not correctness", "choice of tools", "of all your tokens"):
         assert words in report
     assert ('FormatContext("csv"))', 'with_format(backend, "csv"))')[adapter == "camel"] in report
-    assert report.endswith("urusilla-lab report study --policy policy.toml\n")
+    assert report.endswith("urusilla-lab report study --policy policy.toml")
     cli("report", "study", "--policy", "policy.toml")
     assert urusilla_core.verify("study")["complete"]
 
@@ -75,7 +71,7 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
         == saved
         == before["formats"]["csv"]["input_tokens_saved"]
     )
-    assert cli("audit", "after.jsonl").out.startswith("Applying csv saved")
+    assert "The policy in use saved" in cli("audit", "after.jsonl").words
 
 
 def with_tool(customer):
@@ -132,8 +128,8 @@ def test_a_correction_is_scored_again_at_no_cost(provider, cli, tmp_path):
     assert run("study", provider)["arms"]["as-is"]["safe_successes"] == 1
     tasks, sent = tasks_in("study"), len(provider.requests)
     assert re.search(
-        rf"Disagreements with the log\n  {tasks[0]['id']}, .*not .*Paris",
-        cli("report", "study").out,
+        rf"Replies that differ from the log {tasks[0]['id']}, .*not .*Paris",
+        cli("report", "study", "--details").words,
     )
     write_log(tmp_path / "study/tasks.jsonl", [tasks[0] | {"expected": heaviest(1)}, tasks[1]])
     result = run("study", provider)
@@ -237,10 +233,10 @@ def test_the_projected_saving_allows_for_tool_definitions(provider, cli, tmp_pat
     urusilla_core.init("study", from_logs=log)
     provider.script = router
     assert run("study", provider)["recommendation"]["arm"] == "csv"
-    projected = re.search(r"would be (\d+)% of all logged", cli("report", "study").out)
+    projected = re.search(r"saves ([\d.]+)% of all your tokens", cli("report", "study").words)
     audited = urusilla_core.audit(log)["formats"]["csv"]["input_saving_percent"]
     assert audited < 10
-    assert int(projected[1]) == pytest.approx(audited, abs=2)
+    assert float(projected[1]) == pytest.approx(audited, abs=2)
 
 
 def test_a_study_grows_from_a_longer_log_and_pays_only_for_the_new_tasks(provider, cli, tmp_path):
@@ -252,7 +248,7 @@ def test_a_study_grows_from_a_longer_log_and_pays_only_for_the_new_tasks(provide
     urusilla_core.init("study", from_logs=log)
     provider.script = router
     arms, first = len(run("study", provider)["arms"]), tasks_in("study")
-    assert "init study --from LOG --add" in cli("report", "study").out
+    assert "init study --from more.jsonl --add" in cli("report", "study").out
     assert "no further conversation" in cli("init", "study", "--from", log, "--add", 9).err
 
     write_log(log, [call for n in range(7, 0, -1) for call in conversation(n)])
@@ -275,7 +271,7 @@ def test_a_baseline_that_seldom_agrees_is_not_called_noise(provider, cli, tmp_pa
     assert "set constrained_output = true" in cli("init", "study", "--from", log).out
     provider.script = lambda _: "I would say Oslo."
     run("study", provider)
-    assert "does not call the model as your app does" in cli("report", "study").out
+    assert "does not call the model as your app does" in cli("report", "study").words
 
 
 def test_results_that_arrive_together_are_all_new(provider, tmp_path, data):
