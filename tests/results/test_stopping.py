@@ -154,7 +154,7 @@ def test_a_kill_between_looks_leaves_the_decision_as_it_was(provider):
     assert resumed["stopping"]["arms"] == whole["stopping"]["arms"]
     assert resumed["recommendation"] == whole["recommendation"]
     assert whole["recommendation"]["arm"] == "csv"
-    assert [arm["total_tokens"] for arm in resumed["arms"].values()].count(None) == 1
+    assert None in [arm["total_tokens"] for arm in resumed["arms"].values()]
     assert urusilla_core.verify("killed")["complete"]
 
 

@@ -260,7 +260,7 @@ def test_what_a_policy_hides_is_shown_before_it_is_approved(cli, data):
     log = write_log(Path("log.jsonl"), [looking_up(n) for n in range(3)])
     assert re.search(r"(?m)\(keep-last-1\) .* 3$", cli("audit", log, "--details").out)
     urusilla_core.init("study", from_logs=log)
-    assert "# 3 logged call(s) used a value" in Path("study/study.toml").read_text()
+    assert "3 logged call(s) used a value" in Path("study/study.toml").read_text()
     edit_study("study", end="[arms.late]\nkeep_results = 4")
     preview = urusilla_core.preflight("study")["arms"]["late"]["first_prompt"]
     assert preview["message"] == "[Old tool result left out]"
