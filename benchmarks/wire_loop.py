@@ -18,8 +18,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support import airline, clients, sdks
 from support.agents import AIRLINE
-from support.hosted import Hosted
-from support.provider import Provider
+from support.hosted import Hosted, blocks_of
+from support.provider import Provider, Request
 
 CLAUDE = "claude-sonnet-4-5"
 CLOCK = "+clock"
@@ -49,6 +49,18 @@ async def with_a_framework(name: str, origin: str, count: int) -> None:
         await airline.reenact(name, client, logged["traj"])
 
 
+def answer(request: Request) -> dict | str:
+    """The log repeats some calls' ids, and CAMEL would then leave a call without its result."""
+    reply, used = airline.answer(request), {each.call for each in blocks_of(request)}
+    if isinstance(reply, str) or not reply.get("tool_calls"):
+        return reply
+    calls = [
+        each | {"id": f"call_{request.number}"} if each["id"] in used else each
+        for each in reply["tool_calls"]
+    ]
+    return reply | {"tool_calls": calls}
+
+
 def loop(name: str, count: int, folder: str) -> None:
     def lab(*arguments: str) -> str:
         command = [sys.executable, "-m", "urusilla_core", *arguments]
@@ -57,7 +69,7 @@ def loop(name: str, count: int, folder: str) -> None:
         return done.stdout
 
     def bill(*recording: str) -> float:
-        with Provider(hosted := Hosted(airline.answer)) as provider:
+        with Provider(hosted := Hosted(answer)) as provider:
             app = [str(Path(__file__).resolve()), "app", name, provider.origin, str(count)]
             lab("record", *recording, "--", sys.executable, *app)
         assert not hosted.refused, hosted.refused[0]
