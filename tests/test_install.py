@@ -1,17 +1,17 @@
 """Each package, installed alone and outside the checkout, in the ways that the docs give."""
 
 import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import urusilla_core
-from support.apps import point_at, router
+from support.apps import router
 from support.studies import ADAPTERS, ROOT, lookups
 from urusilla_core.formats import registry
 
@@ -116,14 +116,12 @@ def follow_the_tutorial(name, programs, provider):
         if "CODE" in line:
             line = line.replace("CODE", re.findall(r"Approval code: (\w+)", said)[-1])
         program, *arguments = shlex.split(line)
-        said += call(programs / program, *arguments)
-        if arguments[0] == "init":
-            point_at(Path(arguments[1]), provider)
+        path = f"{programs}{os.pathsep}{os.environ['PATH']}"
+        said += call(programs / program, *arguments, env=os.environ | {"PATH": path})
     assert "Switch" in said
-    assert 'Policy.load("policy.toml")' in said
     found = urusilla_core.compare("after.jsonl")
     assert found["after"]["tokens_per_success"] < found["before"]["tokens_per_success"]
-    assert "With the policy, a success cost" in said
+    assert "Unclear: hold. It is cheaper" in said
 
 
 def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):

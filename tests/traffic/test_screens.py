@@ -1,13 +1,15 @@
-"""The first screens of `audit` and `compare`, and their next commands."""
+"""The first screens of the five commands, and their next commands."""
 
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support.agents import AIRLINE, AIRLINE_TOOLS, acting, call, said
+import urusilla_core
+from support.agents import AIRLINE, AIRLINE_TOOLS, AsLogged, acting, call, said
 from support.airline import PRICES
 from support.apps import write_log
 from support.ledger import billed, lookups, team, with_clock
@@ -71,3 +73,41 @@ def test_one_screen_ends_in_a_command_that_works(cli, browse, logs, command, nex
     shutil.copy(AIRLINE_TOOLS, "tools.json")
     done = cli(*kept[1:])
     assert done.status == 0, done.err
+
+
+@pytest.mark.parametrize(
+    ("logs", "flags"),
+    [
+        (airline, f"--tools t.json --price {PRICES}"),
+        (teams, ""),
+        (teams, "--try-model gpt-5-nano"),
+    ],
+)
+def test_a_study_has_one_screen_at_each_step(cli, provider, synthetic, browse, logs, flags):
+    def screen(*command):
+        done = cli(*command)
+        assert done.status == 0, done.err
+        *lines, last = done.out.splitlines()
+        assert len(lines) + 1 + len(last) // 100 <= 30
+        assert max(map(len, lines)) <= 100
+        return done.words, shlex.split(last.rpartition("urusilla-lab ")[2])
+
+    logs()
+    cli("init", "study", "--from", "a.jsonl", "--tasks", 40, *flags.split())
+    settings = Path("study/study.toml")
+    text = re.sub(r"(?m)^base_url = .*", f'base_url = "{provider.url}"', settings.read_text())
+    settings.write_text(re.sub(r"(?m)^api(_key_env)? = .*", "", text))
+    provider.script = AsLogged(each["traj"] for each in json.loads(AIRLINE.read_text()))
+    if logs is teams:
+        provider.script = lambda request: "First look, and then answer."
+
+    shown, run = screen("preflight", "study")
+    plan = urusilla_core.preflight("study")
+    for fact in (provider.url, f"{plan['max_calls']:,}", "$", "No tool can run"):
+        assert fact in shown
+    run[run.index("--adapter") + 1] = "synthetic"
+    shown, step = screen(*run)
+    assert screen("report", "study") == (shown, step)
+    cli("report", "study", "--html", "page.html")
+    with browse(Path("page.html").resolve()) as page:
+        assert shlex.split(page.inner_text(".next code:last-child"))[1:] == step
