@@ -30,7 +30,7 @@ from urusilla_core.traffic import readers
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 # Each has a test of its own. The tutorial's is in test_install.py.
-APART = ("tutorial.md", "policies.md", "compare.md", "contributing.md")
+APART = ("tutorial.md", "policies.md", "compare.md", "contributing.md", "python-api.md")
 APP = """
 import httpx
 for n in range(8):
@@ -120,6 +120,7 @@ def claude(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p.name not in APART], ids=lambda page: page.name
 )
@@ -137,6 +138,12 @@ def test_the_examples_run(page, provider, monkeypatch, claude, request):
     assert {trial["outcome"] for result in results for trial in result["trials"]} == {"success"}
     if page.name == "README.md":
         assert urusilla_core.compare("log.jsonl", "after.jsonl")["saving_percent"] > 50
+
+
+def test_the_language_example_runs(provider, monkeypatch):
+    page = DOCS / "python-api.md"
+    assert "assert decode(" in examples(page)[0][2]
+    Reader(provider, monkeypatch).follow(page)
 
 
 def test_the_policy_examples_run(provider, monkeypatch):
@@ -159,6 +166,7 @@ def test_the_guard_for_ci_passes_the_same_app_and_fails_a_wordier_one(
         reader.follow(DOCS / "compare.md")
 
 
+@pytest.mark.slow
 def test_the_contributors_transform_reader_and_grader_work(provider, monkeypatch):
     (reader := Reader(provider, monkeypatch)).follow(DOCS / "contributing.md")
     reader.shell("pip install ./squeeze")

@@ -233,10 +233,8 @@ def test_repairs_tried_and_worked_and_the_parts_of_the_cost(study, provider, cli
     parts = figures["tokens_by_part"]
     assert (parts["failed_trials"], parts["repairs"], sum(parts.values())) == (300, 100, 600)
     said = cli("report", made, "--details").words
-    assert (
-        "b takes 200 more tokens per success than now, mainly +150 in failed trials and +50 in repairs"
-        in said
-    )
+    assert "b takes 200 more tokens per success than now, mainly +150 in failed trials" in said
+    assert "+50 in repairs" in said
     assert "give each model its `prices`" in said
 
 

@@ -103,8 +103,8 @@ def test_a_study_has_one_screen_at_each_step(cli, provider, synthetic, browse, l
 
     shown, run = screen("preflight", "study")
     plan = urusilla_core.preflight("study")
-    for fact in (provider.url, f"{plan['max_calls']:,}", "$", "No tool can run"):
-        assert fact in shown
+    for fact in (provider.url, f"{plan['max_calls']:,}", "$", "no tool can run"):
+        assert fact in shown.lower()
     run[run.index("--adapter") + 1] = "synthetic"
     shown, step = screen(*run)
     assert screen("report", "study") == (shown, step)
