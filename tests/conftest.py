@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import settings
 
-from support.browser import Browser
+from support.browser import BROKEN_WORDS, Browser
 from support.provider import Provider
 from support.studies import ADAPTERS, DATA, ROOT, Study
 from support.synthetic import SyntheticAdapter
@@ -151,7 +151,7 @@ def chromium():
 
 @pytest.fixture
 def browse(chromium):
-    """Opens a page in Chromium. Every page must work offline, in the dark and at phone width."""
+    """Opens a page in Chromium. It must work offline, in the dark, in print and on a phone."""
 
     @contextlib.contextmanager
     def opened(path):
@@ -166,8 +166,11 @@ def browse(chromium):
             light = page.evaluate(background)
             page.emulate_media(color_scheme="dark")
             assert page.evaluate(background) != light
-            page.set_viewport_size({"width": 360, "height": 740})
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360
+            for media, width in (("print", 688), ("screen", 390), ("screen", 360)):
+                page.emulate_media(media=media)
+                page.set_viewport_size({"width": width, "height": 740})
+                assert page.evaluate("document.documentElement.scrollWidth") <= width
+                assert page.evaluate(BROKEN_WORDS) == []
             assert trouble == []
 
     return opened

@@ -3,6 +3,23 @@
 import asyncio
 import contextlib
 
+# Digests, and texts that are shown as they were sent, may break anywhere.
+BROKEN_WORDS = r"""() => {
+  const found = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) {
+    const text = texts.currentNode;
+    if (text.parentElement.closest("pre, .long")) continue;
+    for (const word of text.data.matchAll(/\w+/g)) {
+      const range = document.createRange();
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      const lines = new Set([...range.getClientRects()].map((each) => Math.round(each.top)));
+      if (lines.size > 1 && word[0].length < 23) found.push(word[0]);
+    }
+  }
+  return found;
+}"""
+
 
 class Browser:
     """Playwright leaves its event loop marked as running, which would break every `asyncio.run`.

@@ -151,7 +151,7 @@ def test_agents_models_and_tools_are_ranked_by_money(data, cli):
     by_tokens = sorted(found["agents"], key=lambda name: found["agents"][name]["input_tokens"])
     assert next(iter(found["agents"])) == by_tokens[0] == "planner"
     assert {name[-2:] for name in list(found["tools"])[:3]} == {"_3", "_7", "11"}  # Claude's
-    assert "Dearest agent: planner" in cli("audit", log).out
+    assert "Costliest agent: planner" in cli("audit", log).out
     for selected in ({"agent": "planner"}, {"model": "gpt-5"}):
         cost = urusilla_core.audit(log, **selected)["cost"]["total"]
         assert cost == pytest.approx(provider.by_model["gpt-5"])

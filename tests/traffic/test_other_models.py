@@ -416,3 +416,17 @@ def test_a_judge_without_a_price_makes_the_spend_unknown_and_leaves_the_arms_pri
     edit("study", "# max_cost", "max_cost")
     with pytest.raises(InputError, match=r"needs \[judge.prices\]"):
         urusilla_core.preflight("study")
+
+
+@pytest.mark.parametrize("agent", ["planner", "worker"])
+def test_one_agents_saving_is_a_share_of_the_money_and_not_of_the_tokens(provider, cli, agent):
+    study_of(provider, 70, TEAM, try_model=SMALLEST, agent=agent)
+    provider.script = helpdesk.script(gpt_5=helpdesk.answer, gpt_5_nano=helpdesk.reworded)
+    own = run("study")["recommendation"]["saving_percent"]
+    audit = urusilla_core.audit("log.jsonl")
+    share = audit["agents"][agent]["cost"]["total"] / audit["cost"]["total"]
+    assert abs(share - 0.5) > 0.3
+    said = cli("report", "study", "--details").words
+    assert f"It saves {own * share:.0f}% of the whole bill" in said
+    assert "input $0.05, cached $0.005, output $0.40 on gpt-5-nano" in said
+    assert ("Model's prices" in said, "Cache hits" in said) == (True, False)

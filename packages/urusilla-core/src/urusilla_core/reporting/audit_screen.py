@@ -80,7 +80,9 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
         return Next("Next, run your app with it", command)
     if audit.advice.ship:
-        return Next("Next", f"audit {again} --write-policy policy.toml")
+        return Next(
+            "Next, to save it for `record` to apply", f"audit {again} --write-policy policy.toml"
+        )
     if audit.calls_lacking_definitions and "--tools" not in source:
         return Next("Next, save your tool definitions as JSON", f"audit {again} --tools tools.json")
     if unpriced := _unpriced(audit):
@@ -142,8 +144,8 @@ def _limits(audit: Audit) -> Iterator[str]:
     if cost.calls_with_projected_cache and cost.without_cache > cost.known * (1 + _WORTH_SAYING):
         lacks = "times and no cached counts" if is_untimed else "cached counts"
         yield (
-            f"The log has no {lacks}, so the cache's discount is projected. With no cache the bill "
-            f"is {dollars(cost.without_cache)}."
+            f"The log has no {lacks}, so that assumes the provider's cache worked. With no cache "
+            f"the bill is {dollars(cost.without_cache)}: check your invoice."
         )
     elif is_untimed and (audit.advice.ship or audit.cache.lost):
         yield "The log has no times, so the cache is taken never to expire. A real one soon does."
@@ -162,7 +164,7 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
     shares = [
         f"{PART_NAMES[part]} {share:.0f}%" for part, share in bill_shares(audit) if share >= 1
     ]
-    bill = "It pays for" if audit.cost else "With cached tokens at a tenth, the input pays for"
+    bill = "Most goes to" if audit.cost else "With cached tokens at a tenth, most goes to"
     yield f"{bill}: {', '.join(shares[:4]) or 'nothing that we can count'}."
     if (applied := audit.applied) and audit.cost and applied.cost_saved is not None:
         share = applied.cost_saved / (audit.cost.known + applied.cost_saved or 1)
@@ -177,10 +179,10 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         return
     dearest = []
     if (agent := next(iter(audit.agents))) != UNNAMED and (own := audit.agents[agent].cost):
-        dearest.append(f"Dearest agent: {clip(agent, 40)} ({own.known / whole:.0%}).")
+        dearest.append(f"Costliest agent: {clip(agent, 40)} ({own.known / whole:.0%}).")
     for name, tool in list(audit.tools.items())[:1]:
         spent = (tool.definition_cost or 0) + (tool.result_cost or 0)
-        dearest.append(f"Dearest tool: {clip(name, 40)} ({spent / whole:.0%}).")
+        dearest.append(f"Costliest tool: {clip(name, 40)} ({spent / whole:.0%}).")
     yield from [" ".join(dearest)] if dearest else ()
     if (lost := audit.cache.lost or 0) >= _WORTH_SAYING * whole:
         cause = next(iter(audit.cache.lost_by_cause))
@@ -260,9 +262,12 @@ def _ceilings(audit: Audit) -> Iterator[str]:
     if found := _smaller_model(audit):
         agent, model, saved = found
         whose = "" if agent == UNNAMED else f" for {clip(agent, 30)}"
-        yield f"Use {model}{whose}: saves at most {saved / whole:.0%} of the bill (`--try-model`)."
+        yield (
+            f"Use {model}{whose}: saves at most {saved / whole:.0%} of today's bill "
+            "(`init --try-model`)."
+        )
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
-        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (`--try-effort`)."
+        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (`init --try-effort`)."
 
 
 def _nothing_to_try(audit: Audit) -> str:

@@ -36,6 +36,7 @@ _FIGURES = {
     "tokens_per_success": "Tokens a success",
     "cost_per_success": "Money a success",
 }
+_LOOKS_CHEAPER = 10  # percent
 _DOUBTS = {
     "unrelated": "These logs seem to be of two different apps.",
     "other-model": "The mix of models changed, and not each has a price of its own.",
@@ -104,6 +105,8 @@ def headline(found: Comparison) -> str:
         return f"{verdict}: hold. {_DOUBTS[found.unclear_because]}"
     if found.saving_interval and found.saving_interval[0] > 0:
         return f"{verdict}: hold. It is cheaper, but success is not yet shown to be as good."
+    if (found.saving_percent or 0) >= _LOOKS_CHEAPER:
+        return f"{verdict}: hold. It looks cheaper, but so far that could be chance."
     return f"{verdict}: hold. No saving is seen so far that chance could not explain."
 
 
@@ -124,7 +127,8 @@ def _cost(found: Comparison) -> Iterator[str]:
             f"{_change(found.saving_interval[0])})"
         )
     when = "With the policy" if found.randomised else "After the change"
-    yield f"{when}, a {unit} cost {_change(found.saving_percent)} in {found.judged_by}{likely}."
+    measure = " in tokens" if found.judged_by == "tokens" else ""
+    yield f"{when}, a {unit} cost {_change(found.saving_percent)}{measure}{likely}."
     was, now = (
         getattr(each, "cost_per_success" if found.has_outcomes else "cost_per_conversation")
         for each in (found.before, found.after)
@@ -142,7 +146,7 @@ def _success(found: Comparison) -> Iterator[str]:
         low, high = found.success_interval
         yield (
             f"The success rate changed by {found.success_points:+.1f} points (likely from "
-            f"{low:+.1f} to {high:+.1f}), and your margin allows a loss of {found.margin_points:g}."
+            f"{low:+.1f} to {high:+.1f}), and --margin allows a fall of {found.margin_points:g}."
         )
 
 
@@ -170,7 +174,7 @@ def _details(found: Comparison) -> Iterator[str]:
     elif found.conversations_needed:
         yield (
             f"About {roughly(found.conversations_needed)} conversations in all would settle it, "
-            "if the costs stay as seen and the two sides are equally successful. These are "
+            "if the costs stay as seen and the two sides are equally successful. You have "
             f"{sum(each.conversations for each in sides):,}."
         )
     elif found.unclear_because == "too-few":
@@ -222,7 +226,8 @@ def next_step(found: Comparison, logs: list[str], reading: list[str], judging: l
             return Next("Next, add --price MODEL:input=…,output=… for each model to", again)
         flags = [*_without(reading, "--price"), *_without(judging, "--price-after")]
         return Next("Next, at list prices", f"compare {shlex.join(map(one_line, logs + flags))}")
-    return Next("Next, record more conversations with their outcomes, and run", again)
+    more = "conversations of other tasks" if found.tasks_needed else "more conversations"
+    return Next(f"Next, change nothing, record {more}, and run", again)
 
 
 def _without(flags: list[str], name: str) -> list[str]:

@@ -29,6 +29,15 @@ def _with_code(sentence: str) -> Markup:
     )
 
 
+def _breakable(text: str, longest: int = 22) -> Markup:
+    """Tables and charts keep words whole, except one so long that it would widen the page."""
+    pieces = re.split(rf"([^\s-]{{{longest + 1},}})", visible(text))
+    return Markup().join(
+        Markup('<span class="long">{}</span>').format(piece) if index % 2 else piece
+        for index, piece in enumerate(pieces)
+    )
+
+
 @cache
 def _environment() -> Environment:
     def printable(value: Any) -> Any:
@@ -45,6 +54,7 @@ def _environment() -> Environment:
     script = (resources.files(__package__) / "templates" / "filter.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.filters["with_code"] = _with_code
+    environment.filters["breakable"] = _breakable
     environment.filters["macro_name"] = lambda block: type(block).__name__
     environment.filters["slug"] = lambda title: "about-" + re.sub(r"\W+", "-", title.lower())
     environment.globals.update(script=script, script_hash=script_hash)

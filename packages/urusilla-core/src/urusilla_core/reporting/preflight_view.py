@@ -53,7 +53,7 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
         "Calls go to": "; ".join(f"{', '.join(own)} at {place}" for place, own in models.items()),
         "Worst case": f"{worst}, with every retry and reply at its limit",
         **limits,
-        "Ceiling": limits["Ceiling"] or "None of its own. To set one, see [limits] in study.toml.",
+        "Ceiling": limits["Ceiling"] or "None. To set one, see [limits] in study.toml.",
         "Tools": tools,
         "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
     }
@@ -115,7 +115,8 @@ def _lead(summary: Preflight) -> str:
     likely = f"{roughly(summary.likely_tokens)} tokens"
     if summary.likely_cost:
         likely = f"{in_currency(summary.likely_cost, summary.currency)} ({likely})"
-    return f"{ready} It should cost about {likely}{', or less' * (summary.stop == 'early')}."
+    early = ", or less if it stops early" if summary.stop == "early" else ""
+    return f"{ready} It should cost about {likely}{early}."
 
 
 def _purpose(summary: Preflight, sample: str) -> str:

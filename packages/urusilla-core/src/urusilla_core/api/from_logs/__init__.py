@@ -199,6 +199,8 @@ def _traffic(
         "model": models.pop() if len(models) == 1 else None,
         "logged_tokens": max(found.logged_tokens, 1),
         "covered_tokens": round(found.covered_tokens * tasks / drawn),
+        "covered_bill_percent": found.covered_bill
+        and float(f"{100 * found.covered_bill * tasks / drawn:.4g}"),
         "calls_per_conversation": float(f"{found.usable_calls / audit.conversations:.4g}"),
         "prose_percent": None if found.grader.sends_whole_call else round(found.prose_percent, 1),
         "shipped": audit.policies[audit.advice.ship].settings if audit.advice.ship else None,

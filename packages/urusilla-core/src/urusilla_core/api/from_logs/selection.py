@@ -42,6 +42,8 @@ class _Candidate(NamedTuple):
     message_tokens: int
     definition_tokens: int
     payload_tokens: int
+    cost: float | None
+    definition_cost: float
     tools_called: frozenset[str]
     is_prose: bool
     sent_before: int | None
@@ -63,6 +65,7 @@ class Selection:
     chosen: list[Chosen]
     logged_tokens: int  # input, of every call in the logs
     covered_tokens: int  # that a study would send of the calls that the sample was drawn from
+    covered_bill: float | None  # their share of the logs' bill, if every call has a price
     left_out: Counter[str]
     lacks_definitions: bool
     usable_calls: int
@@ -136,7 +139,18 @@ def select(
     lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
     own = [each.is_prose for each in calls if agent is None or each.agent == as_name(agent)]
     prose = 100 * sum(own) / max(len(own), 1)
-    return Selection(grader, chosen, logged, covered, +left_out, lacks, len(usable), prose)
+    bill = _share_of_bill(usable, calls, grader)
+    return Selection(grader, chosen, logged, covered, bill, +left_out, lacks, len(usable), prose)
+
+
+def _share_of_bill(
+    usable: list[_Candidate], calls: list[_Candidate], grader: LogGrader
+) -> float | None:
+    whole = sum(each.cost or 0 for each in calls)
+    if not whole or any(each.cost is None for each in calls):
+        return None
+    unsent = 0 if grader.sends_whole_call else sum(each.definition_cost for each in usable)
+    return (sum(each.cost or 0 for each in usable) - unsent) / whole
 
 
 def _guards(calls: list[_Candidate], fresh: list[int], drawn: set[int], rng: Random) -> set[int]:
@@ -214,6 +228,8 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
         layout.ends[-1] - layout.ends[0],
         layout.ends[0],
         layout.payload_tokens,
+        priced.cost_of(priced.bill) if priced.price else None,
+        priced.input.cost * layout.ends[0] / (layout.ends[-1] or 1),
         frozenset(each.name for each in call.response.tool_calls),
         bool(reply and reply.text and not reply.tool_calls and not logged_answer(reply.text)),
         blocks - 1 if blocks and priced.bill.cached else None,

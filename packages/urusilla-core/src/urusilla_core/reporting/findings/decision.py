@@ -177,7 +177,7 @@ def _risk(result: Result, advice: Recommendation, name: str) -> str:
     losses = f" It leaves out {listed(arm.losses, 3)}." if arm.losses else ""
     return (
         f"It succeeded in {rate(arm)}, and {today} in "
-        f"{result.arms[advice.baseline].safe_successes:,}. {bound}{losses}"
+        f"{rate(result.arms[advice.baseline])}. {bound}{losses}"
     )
 
 

@@ -39,7 +39,7 @@ def warnings(result: Result) -> Iterator[str]:
         yield f"{share_said} of the calls are answered in prose, which was not judged. {cause}"
     if found.too_few_calls:
         tools = listed([clip(name, 40) for name in found.too_few_calls], 2 * _MOST_NAMED)
-        yield f"Too few calls to test: {tools}. Harm to these tools could go unseen."
+        yield f"Too few calls to test: {tools}. Mistakes with these could go unseen."
 
 
 def _each(found: list[Shortfall]) -> str:

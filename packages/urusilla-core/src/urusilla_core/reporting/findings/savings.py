@@ -1,11 +1,12 @@
 """What an arm is worth: as a share, in money a month, and by cause."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
 from urusilla_core.analysis.result import ArmResult, Recommendation, Result
+from urusilla_core.base.canonical import clip
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
 from urusilla_core.reporting.blocks import Block, Table, Text
@@ -17,6 +18,7 @@ from urusilla_core.study.plan import Plan, money
 # In the order of a request, whose start is what a provider caches.
 _INPUT = ("tools", "system", "teaching", "history", "message", "writing", "repairs", "other")
 _DATA = "data and history"
+_MOST_PRICES = 3
 _CONVERSATIONS, _TASKS = 100_000, 1_000_000  # where no month's volume is given
 _CAUSES_KEY = (
     "Each cause is priced as the baseline pays for it, so cached text counts for little. A minus "
@@ -48,7 +50,7 @@ def _per_call(result: Result, advice: Recommendation, name: str) -> Saving:
     return per_success.times(successes, 100 * (1 - successes))
 
 
-def covered(result: Result) -> float | None:
+def covered_input(result: Result) -> float | None:
     """The share of the log's input that the tasks were drawn from."""
     traffic = result.traffic
     if not (traffic and traffic.logged_tokens and traffic.covered_tokens is not None):
@@ -56,16 +58,26 @@ def covered(result: Result) -> float | None:
     return min(round(traffic.covered_tokens / traffic.logged_tokens, 2), 1) or None
 
 
+def covered(result: Result, advice: Recommendation) -> float | None:
+    """The same, in what the advice goes by. On a dear model, a few calls can be most of a bill."""
+    traffic, share = result.traffic, covered_input(result)
+    if not (traffic and traffic.version and advice.objective == "money"):
+        return share
+    if traffic.covered_bill_percent:
+        return traffic.covered_bill_percent / 100
+    return share if share == 1 else None
+
+
 def measure(result: Result, advice: Recommendation) -> str:
     """What `saving` is a share of."""
-    if covered(result):
+    if covered(result, advice):
         return "the whole bill" if advice.objective == "money" else "all your tokens"
     return f"the {'cost' if advice.objective == 'money' else 'tokens'} per success"
 
 
 def saving(result: Result, advice: Recommendation, name: str) -> Saving:
     """The one figure that a report gives for an arm."""
-    if share := covered(result):
+    if share := covered(result, advice):
         return _per_call(result, advice, name).times(share)
     return Saving(advice.candidates[name].saving_percent, advice.candidates[name].saving_interval)
 
@@ -77,7 +89,8 @@ def share_saved(result: Result, advice: Recommendation, name: str) -> str:
         return f"saves at least {percentage(ends[0])} of {whole}" if ends and is_shown else ""
     if value < 0:
         return f"adds {percentage(-value)} to {whole}"
-    likely = f" (likely {percentage(ends[0])} to {percentage(ends[1])})" if ends else ""
+    low, high = map(percentage, ends or (value, value))
+    likely = f" (likely {low} to {high})" if low != high else ""
     return f"saves {percentage(value)} of {whole}{likely}"
 
 
@@ -124,7 +137,9 @@ def money_saved(result: Result, advice: Recommendation, name: str, monthly: int 
         low, high = (in_currency(float(old) * end / 100, result.currency) for end in ends)
         likely = f" (likely {low} to {high})"
     gap, before, after = (in_currency(each, result.currency) for each in (abs(saved), old, new))
-    bill = "the bill" if covered(result) in (1, None) else "the bill for the tested calls"
+    bill = "the bill" if covered_input(result) in (1, None) else "the bill for the tested calls"
+    if advice.objective == "money" and (share := covered(result, advice) or 1) < 0.995:
+        bill = f"the tested calls are {share:.0%} of that bill, and their cost"
     less = "less" if saved >= 0 else "more"
     return f"{bill} goes from {before} to {after} {period}: {gap} {less}{likely}"
 
@@ -133,25 +148,36 @@ def cached_share(arm: ArmResult) -> float:
     return arm.projected.cached_tokens / (arm.projected.prompt_tokens or 1) if arm.projected else 0
 
 
-def _prices(plan: Plan, name: str) -> Prices:
-    prices = plan.models[plan.arm_named(name).model].prices
-    assert prices
-    return prices
+def _prices(plan: Plan, name: str) -> dict[str, Prices]:
+    """Of the models that an arm's tasks go to, the busiest first."""
+    arm = plan.arm_named(name)
+    models = [plan.model_for(task, arm.rendering, arm.model) for task in plan.tasks]
+    prices = {each.name: each.prices for each in models if each.prices}
+    busiest = Counter(each.name for each in models).most_common()
+    return {model: prices[model] for model, _ in busiest if model in prices}
 
 
 def assumptions(result: Result, plan: Plan, advice: Recommendation) -> str:
     """The prices and the cached share behind the amounts."""
 
+    def exactly(price: Decimal) -> str:
+        digits = f"{price:,.2f}" if price == round(price, 2) else f"{price.normalize():f}"
+        return f"${digits}" if result.currency == "USD" else f"{digits} {result.currency}"
+
     def listing(prices: Prices) -> str:
         kinds = {"input": prices.input, "cached": prices.cached_input, "output": prices.output}
-        given = {kind: price for kind, price in kinds.items() if price is not None}
-        return ", ".join(f"{kind} {in_currency(n, result.currency)}" for kind, n in given.items())
+        return ", ".join(f"{kind} {exactly(n)}" for kind, n in kinds.items() if n is not None)
 
-    old, new = (listing(_prices(plan, n or advice.baseline)) for n in (advice.baseline, advice.arm))
+    models = _prices(plan, advice.baseline) | _prices(plan, advice.arm or advice.baseline)
+    listings = {model: listing(each) for model, each in models.items()}
     cache = "no cache discount"
     if (baseline := result.arms[advice.baseline]).projected:
         cache = f"{cached_share(baseline):.0%} of today's input cached (projected from the log)"
-    prices = old if new == old else f"{old} today; {new} after"
+    if len(distinct := set(listings.values())) == 1:
+        return f"{cache}, and these prices per million tokens: {distinct.pop()}"
+    if len(listings) > _MOST_PRICES:
+        return f"{cache}, and the prices in study.toml for its {len(listings)} models"
+    prices = "; ".join(f"{each} on {clip(model, 40)}" for model, each in listings.items())
     return f"{cache}, and these prices per million tokens: {prices}"
 
 
@@ -167,9 +193,10 @@ def _input_parts(arm: ArmResult) -> dict[str, float]:
     return parts
 
 
-def _causes(prices: Prices, ours: ArmResult, theirs: ArmResult) -> dict[str, float]:
+def _causes(result: Result, plan: Plan, name: str, baseline: str) -> dict[str, float]:
     """Shares of the baseline's bill, which add up to the arm's saving."""
-    tariff, bill = prices.tariff(float), float(theirs.expected_cost or 0)
+    ours, theirs, prices = result.arms[name], result.arms[baseline], _prices(plan, baseline)
+    tariff, bill = next(iter(prices.values())).tariff(float), float(theirs.expected_cost or 0)
     full = tariff.written if theirs.projected else tariff.input
     before, after = _input_parts(theirs), _input_parts(ours)
     # Where a policy leaves a part alone, a gap there is the split's own error.
@@ -192,7 +219,9 @@ def _causes(prices: Prices, ours: ArmResult, theirs: ArmResult) -> dict[str, flo
     saved["replies"] = (wrote - writes) * tariff.output
     shares = {cause: millionths / 1e6 / bill for cause, millionths in saved.items()}
     rest = 1 - float(ours.expected_cost or 0) / bill - sum(shares.values())
-    return shares | {"cache hits" if ours.model == theirs.model else "model's prices": rest}
+    if _prices(plan, name) != prices:
+        return shares | {"model's prices": rest}
+    return shares | {"cache hits" if len(prices) == 1 else "cache hits and models' prices": rest}
 
 
 def by_cause(result: Result, plan: Plan, advice: Recommendation) -> Iterator[Block]:
@@ -211,18 +240,16 @@ def by_cause(result: Result, plan: Plan, advice: Recommendation) -> Iterator[Blo
     fewest = min(every, key=lambda name: every[name].known_tokens)
     cheapest = min(every, key=lambda name: float(every[name].expected_cost or 0))
     low, high = cached_share(every[fewest]), cached_share(every[cheapest])
-    if low < high and every[fewest].model == every[cheapest].model:
+    if low < high and _prices(plan, fewest) == _prices(plan, cheapest):
         yield Text(
             f"{named(result, fewest, starts_sentence=True)} sends the fewest tokens, yet costs "
             f"more than {cheapest}. {1 - low:.1%} of its input would miss the cache, against "
             f"{1 - high:.1%}: once text that was sent before changes, all that follows it is paid "
             "for in full."
         )
-    found = {
-        name: _causes(_prices(plan, advice.baseline), arm, theirs) for name, arm in arms.items()
-    }
+    found = {name: _causes(result, plan, name, advice.baseline) for name in arms}
     seen = (cause for own in found.values() for cause, part in own.items() if abs(part) >= 5e-4)
-    causes, whole = list(dict.fromkeys(seen)), 100 * (covered(result) or 1)
+    causes, whole = list(dict.fromkeys(seen)), 100 * (covered(result, advice) or 1)
     rows = [
         [
             name,

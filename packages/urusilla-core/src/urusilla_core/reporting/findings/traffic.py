@@ -7,7 +7,7 @@ from urusilla_core.analysis.result import Disagreement, Result
 from urusilla_core.base.canonical import clip
 from urusilla_core.reporting.blocks import Block, Items, Text, texts
 from urusilla_core.reporting.findings.naming import is_control
-from urusilla_core.reporting.findings.savings import covered
+from urusilla_core.reporting.findings.savings import covered_input
 from urusilla_core.reporting.text import counted, listed
 
 _MOST_JUDGED = 3
@@ -18,7 +18,7 @@ _HOW_TO_CORRECT = (
 
 
 def coverage(result: Result) -> Iterator[str]:
-    if (share := covered(result)) and share < 1:
+    if (share := covered_input(result)) and share < 1:
         yield (
             f"The tasks stand for calls that hold {share:.0%} of the log's input. Amounts are for "
             "those calls, and no saving is counted for the rest."

@@ -120,6 +120,7 @@ class Traffic(Closed, frozen=True):
     framework: str = ""
     logged_tokens: Positive | None = None
     covered_tokens: Annotated[int, Meta(ge=0)] | None = None
+    covered_bill_percent: Annotated[float, Meta(ge=0, le=100)] | UnsetType = UNSET
     model: str | UnsetType = UNSET  # that wrote the log, where it says
     # Of the calls that are covered.
     calls_per_conversation: Annotated[float, Meta(gt=0, le=1e9)] | UnsetType = UNSET
