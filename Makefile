@@ -3,12 +3,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 MANIFESTS := constraints.txt $(wildcard packages/*/pyproject.toml)
 
-.PHONY: setup test lint demo constraints
+.PHONY: setup test test-slow lint demo constraints
 
 setup: .venv/.dev
 
 test: setup
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slow" $(ARGS)
+
+# Clean installs, and the demo on its real model. They download packages and weights.
+test-slow: setup
+	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -120,10 +120,12 @@ def claude(monkeypatch):
         yield
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if examples(p) and p.name not in APART], ids=lambda page: page.name
-)
+def as_case(page):
+    builds = any("pip install ./" in text for *_, text in examples(page))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * builds)
+
+
+@pytest.mark.parametrize("page", [as_case(p) for p in PAGES if examples(p) and p.name not in APART])
 def test_the_examples_run(page, provider, monkeypatch, claude, request):
     if "urusilla-lab fetch\n" in page.read_text():
         data = request.getfixturevalue("data")

@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 
-# Digests, and texts that are shown as they were sent, may break anywhere.
+# Texts that are shown as they were sent, and runs as long as a path or a digest, may break.
 BROKEN_WORDS = r"""() => {
   const found = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
   while (texts.nextNode()) {
-    const text = texts.currentNode;
-    if (text.parentElement.closest("pre, .long")) continue;
+    const text = texts.currentNode, parent = text.parentElement;
+    if (parent.closest("pre, .long") || !parent.checkVisibility()) continue;
     for (const word of text.data.matchAll(/\w+/g)) {
+      const before = text.data.slice(0, word.index).match(/\S{0,35}$/)[0];
+      if ((before + text.data.slice(word.index).match(/^\S+/)[0]).length > 34) continue;
       const range = document.createRange();
       range.setStart(text, word.index);
       range.setEnd(text, word.index + word[0].length);
       const lines = new Set([...range.getClientRects()].map((each) => Math.round(each.top)));
-      if (lines.size > 1 && word[0].length < 23) found.push(word[0]);
+      if (lines.size > 1) found.push(word[0]);
     }
   }
   return found;

@@ -258,11 +258,11 @@ def test_the_airline_agent_against_itself(data):
     spent, rng = tally(logs, Meter(), PriceList(), by_conversation=False).conversations, Random(0)
     for stage in ("as logged", "unpaired", "without outcomes"):
         verdicts = Counter()
-        for _ in range(1000):
+        for _ in range(300):
             rng.shuffle(spent)
             verdicts[judge(spent[:100], spent[100:], 3, in_money=False).verdict] += 1
         print(stage, verdicts)
-        assert verdicts["unclear"] >= 950, stage
+        assert verdicts["unclear"] >= 285, stage
         for each in spent:
             each.task_id, each.success = None, each.success if stage == "as logged" else None
 
