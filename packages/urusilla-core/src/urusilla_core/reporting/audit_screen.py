@@ -264,10 +264,10 @@ def _ceilings(audit: Audit) -> Iterator[str]:
         whose = "" if agent == UNNAMED else f" for {clip(agent, 30)}"
         yield (
             f"Use {model}{whose}: saves at most {saved / whole:.0%} of today's bill "
-            "(`init --try-model`)."
+            "(init --try-model)."
         )
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
-        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (`init --try-effort`)."
+        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (init --try-effort)."
 
 
 def _nothing_to_try(audit: Audit) -> str:

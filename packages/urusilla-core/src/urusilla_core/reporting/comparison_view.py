@@ -146,7 +146,7 @@ def _success(found: Comparison) -> Iterator[str]:
         low, high = found.success_interval
         yield (
             f"The success rate changed by {found.success_points:+.1f} points (likely from "
-            f"{low:+.1f} to {high:+.1f}), and --margin allows a fall of {found.margin_points:g}."
+            f"{low:+.1f} to {high:+.1f}), and `--margin` allows a fall of {found.margin_points:g}."
         )
 
 

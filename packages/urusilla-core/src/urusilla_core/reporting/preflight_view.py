@@ -87,7 +87,7 @@ def blocks(summary: Preflight, folder: str) -> list[Block]:
     def closing(left_out: int) -> list[Block]:
         more = f"{counted(left_out, 'more note')}, " if left_out else ""
         return [
-            Text(f"--details shows {more}what the model will see, and the estimates.", "note"),
+            Text(f"`--details` shows {more}what the model will see, and the estimates.", "note"),
             Card("approval", [Text(f"Approval code: {summary.approval_code}", "lead")]),
             next_step(summary, folder),
         ]

@@ -115,8 +115,8 @@ def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_
         notes.append("For money, give each model its `prices`, and run again: nothing is resent.")
     elif result.complete and not tasks_per_month:
         unit = "conversations" if savings.calls_per_conversation(result) else "tasks"
-        notes.append(f"For your month, give `report` --{unit}-per-month N.")
-    return " ".join(notes if is_page else [*notes, "--details shows every figure."])
+        notes.append(f"For your month, give `report` the flag `--{unit}-per-month N`.")
+    return " ".join(notes if is_page else [*notes, "`--details` shows every figure."])
 
 
 def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterator[Block]:
