@@ -193,7 +193,9 @@ def _finite(text: str) -> float:
 
 
 def exact_float(text: str) -> float:
-    number, written = _finite(text), Decimal(text)
+    if (number := _finite(text)) and len(text) <= _FLOAT_DIGITS:
+        return number
+    written = Decimal(text)
     digits = "".join(map(str, written.as_tuple().digits)).strip("0")
     if (len(digits) > _FLOAT_DIGITS or number == 0) and Decimal(number) != written:
         raise ValueError(f"{clip(text, 40)} would be rounded; put it in quotes to keep every digit")

@@ -59,6 +59,8 @@ class Format(ABC):
         if len(lines := text.splitlines()) == 1:
             return
         spelled = canonical.minified(value)
+        if spelled.isascii() and "\\" not in spelled:
+            return
         flat, breaks = _ESCAPE_OR_BREAK.subn(lambda found: found[1] or " ", spelled)
         if (
             breaks

@@ -290,7 +290,10 @@ def priced_calls(
     prompts: dict[int, int | None] = {}  # as the provider counted them, by a request's hash
     for call in calls:
         rule = cache_rule(call.served_model, call.endpoint)
+        tools = layout.request.tools
         layout.move_to(call.request, call.served_model)
+        if layout.first_new:  # equal ones, which each policy's stream can now compare by identity
+            layout.request = call.request = replace(call.request, tools=tools)
         if rule.needs_marks and not layout.marked:
             layout.request = call.request = _with_its_lost_mark(call)
         reach, reply = cache.send(layout, rule, call.at), call.response.message

@@ -34,11 +34,11 @@ class Formatting:
         self.teaching = self._format.teaching if teaching is None else teaching.strip()
         self.rewrite_text = Memo(self.rewrite)
 
-    def rewrite(self, original: str) -> Rewritten:
-        """`rewrite_text` gives the same, and remembers it."""
+    def rewrite(self, original: str, searched: payloads.Found | None = None) -> Rewritten:
+        """`rewrite_text` gives the same, and remembers it. Formats can share one search."""
         if self._format.keeps_traffic and not self._drop:
             return Rewritten(original)
-        text, found = payloads.find(original)
+        text, found = searched or payloads.find(original)
         renderings, is_in_format, has_dropped, unchanged = [], False, False, 0
         for payload in found:
             lacks_fields = without_fields(payload.value, self._drop) != payload.value

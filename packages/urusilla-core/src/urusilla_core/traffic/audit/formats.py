@@ -97,7 +97,8 @@ class FormatSavings:
             chance = 1
         elif chance < 1 and self._random.random() >= chance:
             return None
-        count, results = self._meter.count, [each.rewrite(text) for each in self._formattings]
+        count, searched = self._meter.count, payloads.find(text)
+        results = [each.rewrite(text, searched) for each in self._formattings]
         before = self._meter.text(text, is_searched=True).tokens
         saved = [0 if each.text == text else before - count(each.text) for each in results]
         surprises = [
@@ -108,15 +109,14 @@ class FormatSavings:
             rate + surprise / self._measured_tokens
             for rate, surprise in zip(self._rates, surprises, strict=True)
         ]
-        found = payloads.find(text).payloads
         measured = _Measured(
             chance,
             [own + more * (1 / chance - 1) for own, more in zip(saved, surprises, strict=True)],
             surprises,
             [each.is_in_format for each in results],
-            len(found),
+            len(searched.payloads),
             [each.left_unchanged for each in results],
-            self._field_weights(found),
+            self._field_weights(searched.payloads),
         )
         self._measured.append(measured)
         return measured

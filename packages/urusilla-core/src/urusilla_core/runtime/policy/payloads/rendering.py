@@ -8,7 +8,9 @@ from urusilla_core.base.errors import UrusillaError
 from urusilla_core.formats.base import CannotCarry, Format
 from urusilla_core.runtime.policy.payloads import Payload
 
-_MAY_BE_RESPELLED = re.compile(r"\.[0-9]*0(?![0-9])|[0-9][eE]|[0-9]{8}\.|\.[0-9]{8}|\.0000")
+_MAY_BE_RESPELLED = re.compile(
+    r"\.(?:[0-9]*0(?![0-9])|[0-9]{8}|0000|(?<=[0-9]{8}\.))|e(?<=[0-9]e)|E(?<=[0-9]E)"
+)
 _FIRST_STAND_IN = 739_104_826_000_000
 _STAND_IN = re.compile(r"739104826[0-9]{6}")
 
