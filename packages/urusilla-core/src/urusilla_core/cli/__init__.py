@@ -17,7 +17,7 @@ def console_script() -> int:
     """`main`, in a process of our own, which we may tune."""
     # Frameworks and plans are millions of long-lived objects: scanning them over and over, and
     # once more at exit, cost a second or two a run.
-    gc.set_threshold(100_000, 10, 100)
+    gc.set_threshold(500_000, 10, 100)
     atexit.register(gc.freeze)
     # httpx, which CAMEL imports, would load its own command line, and goes on without it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

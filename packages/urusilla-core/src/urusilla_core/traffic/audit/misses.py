@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Message, Request
@@ -23,7 +23,7 @@ class Misses:
     def __init__(self) -> None:
         self.lost: dict[MissCause, float] = defaultdict(float)
         self._latest: dict[tuple[str, str | None], Request] = {}  # by agent and model
-        self._by_ending: dict[int, Request] = {}
+        self._by_ending: OrderedDict[int, Request] = OrderedDict()
         self._calls: Counter[str] = Counter()
         self._counts: Counter[tuple[str, str]] = Counter()
         self._lost: dict[tuple[str, str], Tally] = defaultdict(Tally)  # that mending would save
@@ -57,7 +57,7 @@ class Misses:
         self._latest[call.agent, call.model] = request
         self._by_ending[_ending(call, len(messages))] = request
         if len(self._by_ending) > _MOST_OPEN_CONVERSATIONS:
-            del self._by_ending[next(iter(self._by_ending))]
+            self._by_ending.popitem(last=False)
 
     def breaks(self, logged: Tally, *, is_priced: bool) -> list[Break]:
         found = []
