@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import urusilla_core
-from support.agents import TOOLS, said, support
+from support.agents import TOOLS, AsLogged, run, said, support
 from support.apps import write_log
 from urusilla_core.chat import Usage
 from urusilla_core.chat.billing import Bill, read_bill
@@ -74,6 +74,26 @@ def test_no_call_costs_more_than_its_reservation(prices, fresh, cached, written,
     tariff, prompt = PriceList(prices).for_all.tariff(Decimal), fresh + cached + written
     cost = tariff.cost(Bill(prompt, output, cached, written))
     assert 0 <= cost <= tariff.worst_cost(prompt, output)
+
+
+def test_a_study_reserves_each_prompt_as_a_write_and_each_reply_at_its_limit(study):
+    prices = {"input": 3, "cache_write": 30, "output": 1000}
+    worst = study(model={"prices": prices, "max_output_tokens": 50}).preflight()
+    replies = 50 * worst["max_calls"]
+    millionths = 30 * (worst["worst_case_tokens"] - replies) + 1000 * replies
+    assert Decimal(worst["worst_case_cost"]) == Decimal(millionths) / 10**6
+
+
+def test_a_studys_projected_bill_pays_to_write_what_the_cache_did_not_hold(provider, synthetic):
+    logged = [[said("system", RULES), *support(n)[1:]] for n in (1, 2, 3)]
+    log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
+    urusilla_core.init("study", from_logs=log, price=CLAUDE)
+    provider.script = AsLogged(logged)
+    arm = run("study", provider, "synthetic")["arms"]["as-is"]
+    prompt, cached = arm["projected"]["prompt_tokens"], arm["projected"]["cached_tokens"]
+    millionths = 3.75 * (prompt - cached) + 0.3 * cached + 15 * (arm["total_tokens"] - prompt)
+    assert cached > prompt / 2
+    assert float(arm["projected"]["cost"]) == pytest.approx(millionths / 1e6, rel=0.001)
 
 
 @given(maybe, maybe, maybe, maybe, maybe, maybe)
