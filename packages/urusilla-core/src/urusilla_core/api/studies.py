@@ -137,10 +137,10 @@ def export_report(
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     if policy:
         from urusilla_core.reporting.findings.applying import policy_text
+        from urusilla_core.runtime.policy.policy import settings_in
 
-        files.export(
-            Path(policy), policy_text(analysis.result, analysis.run.plan), POLICY_MARK.encode()
-        )
+        text = policy_text(analysis.result, analysis.run.plan, settings_in(Path(policy)))
+        files.export(Path(policy), text, POLICY_MARK.encode())
     return analysis, tasks_per_month
 
 

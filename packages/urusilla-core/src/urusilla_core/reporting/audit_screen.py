@@ -99,11 +99,14 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
     return Next("Next, for every figure", f"audit {again} --details")
 
 
-def policy_text(audit: Audit, name: str) -> str:
+def policy_text(audit: Audit, name: str, in_use: PolicySettings) -> str:
     policy = audit.policies[name]
     said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
+    advised = msgspec.convert(policy.settings, PolicySettings)
+    if (merged := advised.over(in_use)) != advised:
+        said += f" Kept from the file that this replaced: {describe(merged.without(advised))}."
     comments = [f"# {line}" for line in textwrap.wrap(visible(one_line(said)), 98)]
-    return "\n".join([POLICY_MARK, *comments, *table_lines(policy.settings), ""])
+    return "\n".join([POLICY_MARK, *comments, *table_lines(merged.as_data()), ""])
 
 
 def log_names(paths: list[str]) -> str:

@@ -25,6 +25,7 @@ def sentence(words: str) -> str:
 def _steps(settings: PolicySettings) -> list[str]:
     data = "tool results" if settings.format_applies_to == "results" else "data"
     kept = settings.keep_results
+    batches = f" (dropping {settings.mask_batch} at a time)" if settings.mask_batch > 1 else ""
     starts = listed([f'"{clip(start, 30)}"' for start in settings.move_lines], 2)
     steps = {
         f"use the model {settings.model}": settings.model,
@@ -40,7 +41,7 @@ def _steps(settings: PolicySettings) -> list[str]:
         not in (None, AS_IS, SHORTEST, NO_FACTS),
         f"leave out {counted(len(settings.drop), 'field')}": settings.drop,
         f"stop offering {counted(len(settings.drop_tools), 'tool')}": settings.drop_tools,
-        f"keep only the last {counted(kept or 0, 'tool result')}": kept is not None,
+        f"keep only the last {counted(kept or 0, 'tool result')}{batches}": kept is not None,
         "replace the system prompt": settings.system,
         f"rewrite the results of {counted(len(settings.tools), 'tool')}": settings.tools,
         f"apply {listed(settings.transforms, 2)}": settings.transforms,

@@ -115,8 +115,9 @@ def _lead(summary: Preflight) -> str:
     likely = f"{roughly(summary.likely_tokens)} tokens"
     if summary.likely_cost:
         likely = f"{in_currency(summary.likely_cost, summary.currency)} ({likely})"
-    early = ", or less if it stops early" if summary.stop == "early" else ""
-    return f"{ready} It should cost about {likely}{early}."
+    causes = ["a cache"] * bool(summary.likely_cost) + ["an early stop"] * (summary.stop == "early")
+    less = f", or less with {' or '.join(causes)}" if causes else ""
+    return f"{ready} It should cost about {likely}{less}."
 
 
 def _purpose(summary: Preflight, sample: str) -> str:

@@ -62,10 +62,12 @@ class Histories:
             rewrite = partial(self._rewritten, name, task.agent, model)
             sent = rewrite(request, notes := Notes())
             rule = cache_rule(model.name) if callee else CacheRule()
-            if name in task.sent_before_in:
-                rendered.cached[name] = self._cached(sent, task.sent_before_in[name], rule)
-            elif task.sent_before is not None:
+            same = task.sent_before_in.get(name)
+            if same is None and task.sent_before is not None:
                 same = _still_shared(request, sent, task.sent_before, rewrite)
+            # A request that is too short for another model's cache is not written to it either.
+            is_too_short = callee and not self._cached(sent, len(sent.messages), rule)
+            if same is not None and not is_too_short:
                 rendered.cached[name] = self._cached(sent, same, rule)
             self.left_unchanged[name] += notes.left_unchanged
             is_alone = len(sent.messages) == 1 and self._settings.grader.replays_calls

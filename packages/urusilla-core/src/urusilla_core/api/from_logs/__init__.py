@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from urusilla_core.api.from_logs import arms, selection
+from urusilla_core.api.from_logs import arms, selection, shipped
 from urusilla_core.api.from_logs.arms import NewArm
 from urusilla_core.api.from_logs.models import (
     NO_ENDPOINT,
@@ -111,8 +111,13 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
     if not wishes.tries:
         formats, candidates = arms.from_audit(audit, rows, found.grader)
     tried, tables = _tried(wishes, calls, models, prices)
+    positions = {chosen.position: row for row, chosen in tasks}
+    kept = shipped.to_ship(audit, found.in_use, wishes.agent)
+    if audit.advice.ship:
+        held_then = selection.cached_under(Policy(**kept.as_data()), logs, meter, positions)
+        for at, held in held_then.items():
+            positions[at]["sent_before"] = held
     for arm in (each for each in candidates if "move_lines" in each.settings):
-        positions = {chosen.position: row for row, chosen in tasks}
         for at, held in selection.cached_under(
             Policy(**arm.settings), logs, meter, positions
         ).items():
@@ -190,6 +195,7 @@ def _traffic(
     frameworks = {call.framework or "" for call in calls}
     models = {call.model for call in calls if call.model}
     drawn = sum(not each.is_guard for each in found.chosen)
+    bill = shipped.share_of_bill(audit, *found.costs) if found.costs else None
     table = {
         "version": 2,
         "method": found.grader.method,
@@ -199,15 +205,11 @@ def _traffic(
         "model": models.pop() if len(models) == 1 else None,
         "logged_tokens": max(found.logged_tokens, 1),
         "covered_tokens": round(found.covered_tokens * tasks / drawn),
-        "covered_bill_percent": found.covered_bill
-        and float(f"{100 * found.covered_bill * tasks / drawn:.4g}"),
+        "covered_bill_percent": bill and float(f"{100 * bill * tasks / drawn:.4g}"),
         "calls_per_conversation": float(f"{found.usable_calls / audit.conversations:.4g}"),
         "prose_percent": None if found.grader.sends_whole_call else round(found.prose_percent, 1),
-        "shipped": audit.policies[audit.advice.ship].settings if audit.advice.ship else None,
+        "shipped": shipped.to_ship(audit, found.in_use, wishes.agent).as_data() or None,
     }
-    if wishes.agent and isinstance(shipped := table["shipped"], dict) and table["only_agent"]:
-        own = Policy(**shipped).settings.for_agent(as_name(wishes.agent))
-        table["shipped"] = {"agents": {table["only_agent"]: own.as_data()}}
     return {name: masked(value) for name, value in table.items() if value is not None}
 
 

@@ -7,12 +7,14 @@ from functools import reduce
 from random import Random
 from typing import NamedTuple
 
+from urusilla_core.api.from_logs.shipped import KeysInUse
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Message, Request
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked_call, masked_message, masked_request
 from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import LACKS_DEFINITION, Actions
 from urusilla_core.study.grading.graders.base import NO_TOOL
@@ -65,7 +67,8 @@ class Selection:
     chosen: list[Chosen]
     logged_tokens: int  # input, of every call in the logs
     covered_tokens: int  # that a study would send of the calls that the sample was drawn from
-    covered_bill: float | None  # their share of the logs' bill, if every call has a price
+    costs: tuple[float, float] | None  # of those and of all, if every call has a price
+    in_use: PolicySettings  # what a policy did in the log that needs no study
     left_out: Counter[str]
     lacks_definitions: bool
     usable_calls: int
@@ -83,7 +86,7 @@ def select(
     taken: Sequence[Task] = (),
 ) -> Selection:
     """Reads the logs twice, to hold only the chosen calls. The `taken` tasks are passed over."""
-    conversations, calls = Conversations(), []
+    conversations, calls, in_use = Conversations(), [], KeysInUse()
     identity = 0
     every = (
         auditor.priced_calls()
@@ -99,6 +102,7 @@ def select(
                 call = replace(call, request=masked_request(call.request))
         identity = _identity(new, identity if first_new else 0)
         conversations.add(call)
+        in_use.add(priced)
         if auditor and (agent is None or call.agent == as_name(agent)):
             auditor.add(priced)
         calls.append(_candidate(position, priced, identity, agent))
@@ -139,18 +143,20 @@ def select(
     lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
     own = [each.is_prose for each in calls if agent is None or each.agent == as_name(agent)]
     prose = 100 * sum(own) / max(len(own), 1)
-    bill = _share_of_bill(usable, calls, grader)
-    return Selection(grader, chosen, logged, covered, bill, +left_out, lacks, len(usable), prose)
+    costs, kept = _costs(usable, calls, grader), in_use.settings()
+    return Selection(
+        grader, chosen, logged, covered, costs, kept, +left_out, lacks, len(usable), prose
+    )
 
 
-def _share_of_bill(
+def _costs(
     usable: list[_Candidate], calls: list[_Candidate], grader: LogGrader
-) -> float | None:
+) -> tuple[float, float] | None:
     whole = sum(each.cost or 0 for each in calls)
     if not whole or any(each.cost is None for each in calls):
         return None
     unsent = 0 if grader.sends_whole_call else sum(each.definition_cost for each in usable)
-    return (sum(each.cost or 0 for each in usable) - unsent) / whole
+    return sum(each.cost or 0 for each in usable) - unsent, whole
 
 
 def _guards(calls: list[_Candidate], fresh: list[int], drawn: set[int], rng: Random) -> set[int]:
@@ -176,7 +182,7 @@ def cached_under(
     stream, held = Stream(meter), {}
     for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
         reach = stream.send(priced, policy.rewrite(priced.call.request, agent=priced.call.agent))
-        if position in wanted and reach.held >= 1:
+        if position in wanted and reach.held >= 1 and priced.readable(reach.held):
             held[position] = int(reach.held) - 1
     return held
 

@@ -11,12 +11,13 @@ from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.formats.registry import AS_IS
+from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.findings import safeguards
 from urusilla_core.reporting.findings.decision import decisions, needs_another_endpoint, safe_choice
 from urusilla_core.reporting.text import listed, visible
 from urusilla_core.running import adapter
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
+from urusilla_core.runtime.policy.settings import NEED_NO_STUDY, POLICY_MARK, PolicySettings
 from urusilla_core.study.plan import Plan
 
 # In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.
@@ -75,7 +76,7 @@ def _usage(arm: ArmResult, policy_file: str | Path | None) -> tuple[str, dict[st
     return _FORMAT_LINES, {"arguments": ", ".join(arguments)}
 
 
-def policy_text(result: Result, plan: Plan) -> str:
+def policy_text(result: Result, plan: Plan, replaced: PolicySettings) -> str:
     """The recommended arm's policy as TOML, under the decision that it rests on."""
     advice, decision = result.recommendation, decisions(result)[0]
     if not (advice and advice.arm and advice.arm != advice.baseline):
@@ -93,5 +94,18 @@ def policy_text(result: Result, plan: Plan) -> str:
     said = " ".join([decision.headline, *safeguards.warnings(result), *decision.warnings])
     if needs_another_endpoint(plan, advice):
         said += f" Also point your app at {result.model_of(advice.arm)}, which no policy can do."
+    if (merged := policy.over(_untouched(replaced, plan))) != policy:
+        said += f" Kept from the file that this replaced: {describe(merged.without(policy))}."
     comments = [f"# {line}" for line in textwrap.wrap(visible(said), 98)]
-    return "\n".join([POLICY_MARK, *comments, *table_lines(policy.as_data()), ""])
+    return "\n".join([POLICY_MARK, *comments, *table_lines(merged.as_data()), ""])
+
+
+def _untouched(replaced: PolicySettings, plan: Plan) -> PolicySettings:
+    """What the study says nothing of: keys that need no study, and other agents' own keys."""
+    agent = plan.traffic and plan.traffic.only_agent
+    tables = {
+        name: own if agent and name != agent else {k: own[k] for k in NEED_NO_STUDY if k in own}
+        for name, own in replaced.agents.items()
+    }
+    agents = {name: own for name, own in tables.items() if own}
+    return PolicySettings(cache=replaced.cache, tool_order=replaced.tool_order, agents=agents)

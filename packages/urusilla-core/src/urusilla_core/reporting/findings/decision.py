@@ -215,7 +215,7 @@ def _more_tasks(result: Result, advice: Recommendation) -> str:
         source = f" from {roughly(new)} new conversations"
     cost = f"{roughly(advice.more_tokens or 0)} tokens"
     if advice.more_cost:
-        cost = in_currency(advice.more_cost, result.currency)
+        cost = f"{in_currency(advice.more_cost, result.currency)} or less"
     return f"About {roughly(advice.tasks_needed - result.tasks)} more tasks{source}, for {cost}."
 
 
@@ -277,6 +277,9 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
         if not policy_file:
             return Next("Next, to write the policy", f"report {given} --policy policy.toml")
         applied = f"--policy {shlex.quote(str(policy_file))}"
+        if result.traffic and result.traffic.shipped:  # the others would lose their cache
+            words = "Next, try it on one instance of your app, while the others keep their policy"
+            return Next(words, f"record trial.jsonl {applied} -- python app.py")
         words = "Next, try it on a tenth of your app's conversations"
         return Next(words, f"record rollout.jsonl {applied} --share 0.1 -- python app.py")
     if not (folder / STUDY_FILE).exists() or not advice or (result.complete and result.hops):

@@ -25,6 +25,8 @@ def change(result: Result, name: str) -> str:
     arm = result.arms[name]
     if not (policy := arm.policy):
         return ""
+    if result.traffic and result.traffic.shipped:  # which every arm is priced with
+        policy = policy.without(result.traffic.shipped)
     is_named = any(each.model for each in policy.each())
     if not is_named and arm.model != result.arms[baseline_of(result, name) or name].model:
         policy = replace(policy, model=result.model_of(name))

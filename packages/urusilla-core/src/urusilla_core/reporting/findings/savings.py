@@ -10,6 +10,7 @@ from urusilla_core.base.canonical import clip
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
 from urusilla_core.reporting.blocks import Block, Table, Text
+from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.findings.explanations import PART_NAMES
 from urusilla_core.reporting.findings.naming import baseline_of, named
 from urusilla_core.reporting.text import in_currency
@@ -173,6 +174,11 @@ def assumptions(result: Result, plan: Plan, advice: Recommendation) -> str:
     cache = "no cache discount"
     if (baseline := result.arms[advice.baseline]).projected:
         cache = f"{cached_share(baseline):.0%} of today's input cached (projected from the log)"
+    if result.traffic and (shipped := result.traffic.shipped):
+        cache = (
+            f"that you also {describe(shipped)}, as the policy does; "
+            f"{cached_share(baseline):.0%} of the input then cached (projected)"
+        )
     if len(distinct := set(listings.values())) == 1:
         return f"{cache}, and these prices per million tokens: {distinct.pop()}"
     if len(listings) > _MOST_PRICES:

@@ -200,3 +200,11 @@ def _turn_the_cache_on(lifetime: str, request: Request, notes: Notes) -> Request
     if not cache_rule(request.model).needs_marks:
         return request
     return with_marks(request, lifetime, ends_in_moved_lines=notes.moved is not None)
+
+
+def settings_in(path: Path) -> PolicySettings:
+    """Of a file that is about to be replaced. None are set if it holds no policy."""
+    try:
+        return Policy.load(path).settings
+    except InputError:
+        return PolicySettings()

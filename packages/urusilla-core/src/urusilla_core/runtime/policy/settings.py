@@ -14,6 +14,7 @@ from urusilla_core.base.toml_file import GivenSettings
 from urusilla_core.chat.wire import others
 
 POLICY_MARK = "# urusilla-lab-policy/1"  # the first line of a policy file that we write
+NEED_NO_STUDY = ("cache", "tool_order")
 
 Name = Annotated[str, Meta(min_length=1)]
 
@@ -79,6 +80,17 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
             n: base.agents.get(n, {}) | self.agents.get(n, {}) for n in base.agents | self.agents
         }
         return msgspec.convert(base.as_data() | self.as_data() | {"agents": agents}, PolicySettings)
+
+    def without(self, base: "PolicySettings") -> "PolicySettings":
+        """Less the keys that `base` sets in the same way."""
+
+        def rest(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in ours.items() if theirs.get(key) != value}
+
+        agents = {name: rest(own, base.agents.get(name, {})) for name, own in self.agents.items()}
+        agents = {name: own for name, own in agents.items() if own}
+        kept = rest(self.as_data(), base.as_data()) | {"agents": agents}
+        return msgspec.convert(kept, PolicySettings)
 
     @property
     def needs_study(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from urusilla_core.chat.billing import Bill
+from urusilla_core.chat.caching import cache_rule
 from urusilla_core.runtime.calls import model_family
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import (
@@ -70,8 +71,11 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
         projected=int(priced.is_cache_projected),
         without_output=int(not priced.has_output),
     )
-    if (smaller := _smaller_model(call.served_model)) and (less := priced.saved_on(smaller, bill)):
-        found.saved_by_model[smaller] = less
+    if smaller := _smaller_model(call.served_model):
+        # It may cache only longer prompts.
+        theirs = bill if cache_rule(smaller).kept(bill.prompt) else Bill(bill.prompt, bill.output)
+        if less := priced.saved_on(smaller, theirs):
+            found.saved_by_model[smaller] = less - (priced.cost_of(theirs) - priced.cost_of(bill))
     return found
 
 
