@@ -1,0 +1,91 @@
+"""A study of an app on Claude, whose cache is on already or is about to be."""
+
+import contextlib
+import json
+import tomllib
+from pathlib import Path
+
+import httpx
+import pytest
+
+import urusilla_core
+from support.agents import acting, call
+from support.helpdesk import edit, run
+from support.hosted import Hosted, blocks_of
+from support.ledger import lookups
+from urusilla_core import Policy
+
+pytestmark = pytest.mark.usefixtures("synthetic", "data")
+SONNET, HAIKU = "claude-sonnet-4-5", "claude-haiku-4-5"
+CACHE = Policy(cache="5m")
+
+
+def answer(request):
+    has_data = not any("left out" in each.text for each in blocks_of(request))
+    return acting(call("get_orders", {"customer": int(has_data)}))
+
+
+def serve(provider, log, policy=None):
+    """The bill for 40 conversations, whose prompts are too short for Haiku's cache."""
+    provider.script = hosted = Hosted(answer)
+    applied = urusilla_core.use(policy) if policy else contextlib.nullcontext()
+    with urusilla_core.record(log), applied, urusilla_core.agent("desk"), httpx.Client() as client:
+        for body in lookups(SONNET, 40, 3, rows=8):
+            client.post(f"{provider.url}/chat/completions", json=body).raise_for_status()
+    return hosted.ledger
+
+
+@pytest.mark.parametrize("in_use", [None, CACHE], ids=["advised", "in use"])
+def test_a_winner_keeps_the_cache_and_is_priced_on_top_of_it(provider, cli, in_use):
+    cached = serve(provider, "cached.jsonl", CACHE)
+    serve(provider, "log.jsonl", in_use)
+    urusilla_core.init("study", from_logs="log.jsonl")
+    edit("study", "success_margin = 3", "success_margin = 15")
+    result = run("study")
+    said = cli("report", "study", "--policy", "new.toml").words
+    policy = Policy.load("new.toml")
+    assert policy.settings.cache == "5m"
+    saved = 100 * (1 - serve(provider, "after.jsonl", policy) / cached)
+    # This provider counts data as fewer tokens than we do.
+    assert saved < result["recommendation"]["saving_percent"] < saved + 9
+    assert said.count("turn on the prompt cache") == 1
+    assert "Assumes: That you also turn on the prompt cache" in said
+    assert "--share" not in said
+
+
+@pytest.mark.parametrize("in_use", [None, CACHE], ids=["advised", "in use"])
+def test_a_smaller_model_that_cannot_cache_is_not_advised(provider, in_use):
+    cached = serve(provider, "cached.jsonl", CACHE)
+    smaller = serve(provider, "small.jsonl", Policy(cache="5m", model=HAIKU))
+    assert smaller > cached
+    assert urusilla_core.audit("cached.jsonl")["agents"]["desk"]["smaller_model"] is None
+    serve(provider, "log.jsonl", in_use)
+    urusilla_core.init("study", from_logs="log.jsonl", try_model=HAIKU)
+    edit("study", 'stop = "early"', 'stop = "never"')
+    result = run("study")
+    assert not result["recommendation"]["action"].startswith("switch")
+    bill = float(result["arms"][f"use-{HAIKU}"]["projected"]["cost"])
+    assert bill == pytest.approx(smaller, rel=0.02)
+
+
+def test_writing_one_agents_policy_keeps_what_the_others_have(provider):
+    serve(provider, "log.jsonl")
+    urusilla_core.init("study", from_logs="log.jsonl", agent="desk")
+    edit("study", "success_margin = 3", "success_margin = 15")
+    run("study")
+    old = '[agents.router]\nmodel = "gpt-5-mini"\n[agents.desk]\nkeep_results = 1\n'
+    Path("policy.toml").write_text(f'# urusilla-lab-policy/1\ntool_order = "sorted"\n{old}')
+    urusilla_core.report("study", policy="policy.toml")
+    written = tomllib.loads(Path("policy.toml").read_text())
+    assert (written["tool_order"], written["agents"]["router"]) == (
+        "sorted",
+        {"model": "gpt-5-mini"},
+    )
+    assert "keep_results" not in json.dumps(written)
+
+
+def test_the_audit_adds_the_cache_to_a_policy_that_is_in_use(provider):
+    Path("policy.toml").write_text('# urusilla-lab-policy/1\nformat = "csv"\n')
+    serve(provider, "log.jsonl", Policy.load("policy.toml"))
+    urusilla_core.audit("log.jsonl", write_policy="policy.toml")
+    assert tomllib.loads(Path("policy.toml").read_text()) == {"format": "csv", "cache": "5m"}
