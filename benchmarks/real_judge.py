@@ -27,6 +27,7 @@ def main(model: str, study: Path) -> None:
         urusilla_core.init(study, from_logs=AIRLINE, tools=AIRLINE_TOOLS, tasks=40, judge=model)
         settings = (study / "study.toml").read_text()
         settings = re.sub(r"(?m)^base_url = .*", f'base_url = "{provider.url}"', settings)
+        settings = settings.replace('name = "my-model"', 'name = "gpt-4o"')
         settings = re.sub(r"(?m)^formats = .*", 'formats = ["as-is"]', settings)
         judge = f'[judge]\nname = "{model}"\nbase_url = "{judge_url}"\ntemperature = 0\n\n'
         settings = re.sub(r"(?s)\[judge\].*?(?=\[limits\])", judge, settings)
