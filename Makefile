@@ -10,7 +10,7 @@ setup: .venv/.dev
 test: setup
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow" $(ARGS)
 
-# Clean installs, and the demo on its real model. They download packages and weights.
+# Clean installs, the demo on its real model, and the longest runs.
 test-slow: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
 

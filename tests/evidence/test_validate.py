@@ -29,6 +29,7 @@ def problems(record):
     return []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "count"), [("chain", 2000), ("agent-result", 700)])
 def test_every_vector_gets_the_labs_verdict(data, name, count):
     bases = json.loads((data / f"vectors/{name}-bases.json").read_text())

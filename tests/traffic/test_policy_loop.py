@@ -28,6 +28,7 @@ def sent(requests):
     }
 
 
+@pytest.mark.parametrize("adapter", ["autogen", pytest.param("camel", marks=pytest.mark.slow)])
 def test_the_bytes_shipped_were_studied_and_the_bill_falls_as_predicted(
     provider, adapter, cli, data
 ):

@@ -20,6 +20,7 @@ from urusilla_core.formats import render
 EXAMPLES = {"autogen": "autogen_team.py", "camel": "camel_pair.py"}
 
 
+@pytest.mark.slow
 def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
     def app(*arguments):
         start = len(provider.requests)
