@@ -23,12 +23,16 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
             finished.set()
 
     threading.Thread(target=drive, name="urusilla-run", daemon=True).start()
+    is_interrupted = False
     while not finished.is_set():
         try:
+            if is_interrupted:  # passed on here, where a second Ctrl-C is caught too
+                is_interrupted = False
+                with contextlib.suppress(RuntimeError):  # the loop may just have closed
+                    loop.call_soon_threadsafe(task.cancel)
             finished.wait(0.2)
         except KeyboardInterrupt:
-            with contextlib.suppress(RuntimeError):  # the loop may just have closed
-                loop.call_soon_threadsafe(task.cancel)
+            is_interrupted = True
     if task.cancelled():
         raise KeyboardInterrupt
     return task.result()
