@@ -41,6 +41,7 @@ def test_a_winner_keeps_the_cache_and_is_priced_on_top_of_it(provider, cli, in_u
     serve(provider, "log.jsonl", in_use)
     urusilla_core.init("study", from_logs="log.jsonl")
     edit("study", "success_margin = 3", "success_margin = 15")
+    assert "prompt cache" not in cli("preflight", "study").words
     result = run("study")
     said = cli("report", "study", "--policy", "new.toml").words
     policy = Policy.load("new.toml")

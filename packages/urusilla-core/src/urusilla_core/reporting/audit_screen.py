@@ -81,7 +81,8 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         return Next("Next, run your app with it", command)
     if audit.advice.ship:
         return Next(
-            "Next, to save it for `record` to apply", f"audit {again} --write-policy policy.toml"
+            "Next, to save it as a policy, which we apply to your app's requests",
+            f"audit {again} --write-policy policy.toml",
         )
     if audit.calls_lacking_definitions and "--tools" not in source:
         return Next("Next, save your tool definitions as JSON", f"audit {again} --tools tools.json")

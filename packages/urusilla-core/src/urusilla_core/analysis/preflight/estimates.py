@@ -14,6 +14,7 @@ from urusilla_core.analysis.preflight.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat.billing import Bill
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
@@ -100,7 +101,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
         leaves_out=rendering.as_policy().losses(),
-        policy=plan.policy_of(arm) if plan.grader.replays_calls else None,
+        policy=_what_it_tests(plan, arm) if plan.grader.replays_calls else None,
     )
     if count is None:
         return shown
@@ -260,3 +261,8 @@ def _check_fit(plan: Plan, model: Model, size: int, replies: int, what: str) -> 
     if size * _TOKENIZER_HEADROOM + output * replies > limit:
         return f"With long replies or another tokenizer, {what} may not fit the context."
     return None
+
+
+def _what_it_tests(plan: Plan, arm: Arm) -> PolicySettings:
+    shipped = plan.traffic.shipped if plan.traffic else None
+    return plan.policy_of(arm).without(shipped or PolicySettings())

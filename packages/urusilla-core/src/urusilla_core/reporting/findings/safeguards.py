@@ -30,7 +30,7 @@ def warnings(result: Result) -> Iterator[str]:
                 "So few calls cannot prove harm, but the change failed them all."
             )
     if share := found.unjudged_percent:
-        cause = "To judge it, add [judge] to study.toml."
+        cause = "To judge it, name a model under [judge] in study.toml."
         if found.judge and found.judge.passed:
             cause = "The judge gave no clear answer, so those calls are not successes."
         elif found.judge:
