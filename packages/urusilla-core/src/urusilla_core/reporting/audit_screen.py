@@ -1,18 +1,17 @@
 """An audit's first screen: what you pay, what to ship, test and avoid, and the next command."""
 
 import shlex
-import textwrap
 from collections.abc import Iterator
 
 import msgspec
 
 from urusilla_core.base.canonical import clip, one_line
-from urusilla_core.base.toml_file import table_lines
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
 from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.text import counted, dollars, listed, priced_at, visible
+from urusilla_core.reporting.policy_file import policy_file_text
+from urusilla_core.reporting.text import counted, dollars, listed, priced_at
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import Audit, MissCause, PolicySaving
 
 PART_NAMES = {
@@ -104,10 +103,7 @@ def policy_text(audit: Audit, name: str, in_use: PolicySettings) -> str:
     policy = audit.policies[name]
     said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
     advised = msgspec.convert(policy.settings, PolicySettings)
-    if (merged := advised.over(in_use)) != advised:
-        said += f" Kept from the file that this replaced: {describe(merged.without(advised))}."
-    comments = [f"# {line}" for line in textwrap.wrap(visible(one_line(said)), 98)]
-    return "\n".join([POLICY_MARK, *comments, *table_lines(merged.as_data()), ""])
+    return policy_file_text(one_line(said), advised, in_use)
 
 
 def log_names(paths: list[str]) -> str:

@@ -113,9 +113,12 @@ def _lead(summary: Preflight) -> str:
     if summary.likely_tokens is None:
         return ready
     likely = f"{roughly(summary.likely_tokens)} tokens"
+    causes = []
     if summary.likely_cost:
         likely = f"{in_currency(summary.likely_cost, summary.currency)} ({likely})"
-    causes = ["a cache"] * bool(summary.likely_cost) + ["an early stop"] * (summary.stop == "early")
+        causes.append("a cache")
+    if summary.stop == "early":
+        causes.append("an early stop")
     less = f", or less with {' or '.join(causes)}" if causes else ""
     return f"{ready} It should cost about {likely}{less}."
 

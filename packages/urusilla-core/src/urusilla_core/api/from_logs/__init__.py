@@ -28,6 +28,7 @@ from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked
 from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import Actions
 from urusilla_core.study.settings.scaffold import (
@@ -132,18 +133,23 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
         for line in ("", f"# {arm.note}", *table_lines(arm.settings, f"arms.{arm.name}"))
     ]
     has_arms, lines = formats or candidates or tried, found.grader.settings(rows)
-    is_priced = all(model.prices for model in models.tables.values())
+    top = list(lines.top)
+    if all(model.prices for model in models.tables.values()):
+        top.append(_OBJECTIVE)
+    if guards:
+        top.append(_GUARDS)
+    traffic = _traffic(found, audit, calls, len(rows), wishes, kept)
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
         formats=canonical.toml([AS_IS, *(formats if has_arms else [SHORTEST]), NO_FACTS]),
         seed=wishes.seed,
-        top="\n".join([*lines.top, *[_OBJECTIVE] * is_priced, *[_GUARDS] * bool(guards)]),
+        top="\n".join(top),
         tables="\n".join([*arm_lines, *models.lines(), *tables]),
         scoring="\n".join(lines.scoring),
-        traffic="\n".join(table_lines(_traffic(found, audit, calls, len(rows), wishes), "traffic")),
+        traffic="\n".join(table_lines(traffic, "traffic")),
     )
     conversations = len({row.get("conversation", row["id"]) for row in rows})
-    more = f" {len(guards):,} more test the rare tools and agents." * bool(guards)
+    more = f" {len(guards):,} more test the rare tools and agents." if guards else ""
     notes = [
         f"{len(rows):,} task(s), from {conversations:,} conversation(s).{more}",
         found.grader.introduction,
@@ -190,7 +196,12 @@ def _tried(
 
 
 def _traffic(
-    found: Selection, audit: Audit, calls: list[LoggedCall], tasks: int, wishes: Wishes
+    found: Selection,
+    audit: Audit,
+    calls: list[LoggedCall],
+    tasks: int,
+    wishes: Wishes,
+    kept: PolicySettings,
 ) -> Body:
     frameworks = {call.framework or "" for call in calls}
     models = {call.model for call in calls if call.model}
@@ -208,7 +219,7 @@ def _traffic(
         "covered_bill_percent": bill and float(f"{100 * bill * tasks / drawn:.4g}"),
         "calls_per_conversation": float(f"{found.usable_calls / audit.conversations:.4g}"),
         "prose_percent": None if found.grader.sends_whole_call else round(found.prose_percent, 1),
-        "shipped": shipped.to_ship(audit, found.in_use, wishes.agent).as_data() or None,
+        "shipped": kept.as_data() or None,
     }
     return {name: masked(value) for name, value in table.items() if value is not None}
 

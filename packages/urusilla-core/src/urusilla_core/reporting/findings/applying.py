@@ -1,7 +1,6 @@
 """How to apply a study's winner in the app: the lines to paste, and the policy file."""
 
 import json
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from string import Template
@@ -9,15 +8,14 @@ from string import Template
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.base.toml_file import table_lines
 from urusilla_core.formats.registry import AS_IS
-from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.findings import safeguards
 from urusilla_core.reporting.findings.decision import decisions, needs_another_endpoint, safe_choice
-from urusilla_core.reporting.text import listed, visible
+from urusilla_core.reporting.policy_file import policy_file_text
+from urusilla_core.reporting.text import listed
 from urusilla_core.running import adapter
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import NEED_NO_STUDY, POLICY_MARK, PolicySettings
+from urusilla_core.runtime.policy.settings import NEED_NO_STUDY, PolicySettings
 from urusilla_core.study.plan import Plan
 
 # In an adapter's package: the lines that apply a format with $arguments, and those for any $policy.
@@ -94,10 +92,7 @@ def policy_text(result: Result, plan: Plan, replaced: PolicySettings) -> str:
     said = " ".join([decision.headline, *safeguards.warnings(result), *decision.warnings])
     if needs_another_endpoint(plan, advice):
         said += f" Also point your app at {result.model_of(advice.arm)}, which no policy can do."
-    if (merged := policy.over(_untouched(replaced, plan))) != policy:
-        said += f" Kept from the file that this replaced: {describe(merged.without(policy))}."
-    comments = [f"# {line}" for line in textwrap.wrap(visible(said), 98)]
-    return "\n".join([POLICY_MARK, *comments, *table_lines(merged.as_data()), ""])
+    return policy_file_text(said, policy, _untouched(replaced, plan))
 
 
 def _untouched(replaced: PolicySettings, plan: Plan) -> PolicySettings:
