@@ -102,7 +102,7 @@ def test_a_bad_report_marks_the_unsafe_arm(provider, browse, cli):
 def test_an_undecided_report_asks_for_as_many_tasks_as_its_command_adds(provider, browse, cli):
     studied(provider, 4)
     said = cli("report", "study", "--html", "page.html").out
-    more = re.search(r"About ([\d,]+) more tasks", said)[1].replace(",", "")
+    more = re.search(r"Test about ([\d,]+) more tasks", said)[1].replace(",", "")
     assert said.endswith(f"urusilla-lab init study --from more.jsonl --add {more}\n")
     with browse(Path("page.html").resolve()) as page:
         assert first_screen(page).startswith("No decision yet.")
@@ -110,7 +110,7 @@ def test_an_undecided_report_asks_for_as_many_tasks_as_its_command_adds(provider
 
 @pytest.mark.parametrize(
     ("margin", "failing", "risk"),
-    [(3, [7], "stays within your margin"), (1, [7, 8], "risks only 3.0 points")],
+    [(3, [7], "stays within the fall"), (1, [7, 8], "risks a fall of only 3.0 points")],
 )
 def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, margin, failing, risk):
     def script(request):

@@ -100,9 +100,9 @@ def test_the_cheapest_arm_that_qualifies_is_named(decide):
     assert (advice["action"], advice["arm"], advice["baseline"]) == ("switch-with-risk", "c", "now")
     assert (advice["saving_percent"], advice["candidates_counted"], advice["look"]) == (40, 3, 1)
     assert "Switch to c, if you can accept some risk. Worth: It saves 40% of the tokens" in said
-    assert f"success rate is {-advice['success_points_at_worst']:.1f} points lower" in said
-    assert re.search(r" d 150.0 30/50 70% .* less successful", said)
-    assert f"About {roughly(advice['tasks_needed'] - 50)} more tasks" in said
+    assert f"up to {-advice['success_points_at_worst']:.1f} percentage points lower" in said
+    assert re.search(r" d 150.0 30/50 70% .* succeeds less often", said)
+    assert f"Test about {roughly(advice['tasks_needed'] - 50)} more tasks" in said
     assert advice["more_tokens"] == (advice["tasks_needed"] - 50) * 1290
 
 
@@ -320,7 +320,9 @@ def test_toons_benchmark_replayed(study, provider, data, cli):
         advice = result["recommendations"][model]
         assert rates == accuracies
         assert (advice["action"], advice["arm"]) == ("switch-with-risk", f"toon@{model}")
-        assert f"is {-advice['success_points_at_worst']:.1f} points lower" in said
+        assert f"up to {-advice['success_points_at_worst']:.1f} percentage" in " ".join(
+            said.split()
+        )
 
 
 def test_preflight_says_what_so_many_tasks_can_show(study, cli):

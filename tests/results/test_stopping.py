@@ -97,7 +97,7 @@ def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli)
     make_study(provider, success_margin=6)
     point_at(Path("study"), provider)
     shutil.copytree("study", "other")
-    assert re.search(r"How sure: .* \d+\.\d points", cli("preflight", "study").words)
+    assert re.search(r"How sure: .* \d+\.\d percentage points", cli("preflight", "study").words)
     whole, calls = run("study", provider, "synthetic", concurrency=1), len(provider.requests)
     spared = 4 * 160 - trials_sent(whole, provider)
     assert spared > 0
@@ -303,7 +303,7 @@ def test_a_baseline_on_one_model_needs_that_model_and_prices(provider, baseline,
 def test_preflight_foresees_the_risk_that_a_flawless_arm_keeps(provider):
     make_study(provider, 80, end="", formats=["as-is", "csv"], success_margin=3)
     preview = urusilla_core.preflight("study")
-    assert any("Even a flawless arm" in each for each in preview["warnings"])
+    assert any("This sample cannot rule out" in each for each in preview["warnings"])
     advice = run("study", provider, "synthetic")["recommendation"]
     assert advice["action"] == "switch-with-risk"
     assert round(-advice["success_points_at_worst"], 1) == preview["smallest_loss_points"]

@@ -281,7 +281,7 @@ def test_several_calls_agree_in_any_order_and_a_label_must_be_the_same(provider)
 def test_the_approval_covers_the_tools_and_none_is_sent_without_it(provider, adapter, cli):
     make_study([support(1)], fields={"tool_choice": "auto"})
     point_at(Path("study"), provider)
-    assert "The model sees 2 definitions. No tool can run." in cli("preflight", "study").words
+    assert "The model is offered 2 of yours. No tool can run." in cli("preflight", "study").words
     shown = json.loads(Path("study/receipt.json").read_text())
     assert shown["tools_shown"] == ["get_orders", "shop.refund"]
     edit_study("study", show_tools=None)

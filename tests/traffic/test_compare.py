@@ -41,11 +41,11 @@ def new_agent(adapter, client):
     return ChatAgent("Help.", client).astep
 
 
-def rolled_out(adapter, provider, share=0.5):
+def rolled_out(adapter, provider, share=0.5, policy=POLICY):
     provider.script = lambda request: "Noted."
     client = clients.build(adapter, "openai", provider.origin, "gpt-4o")
     package = importlib.import_module(f"urusilla_{adapter}")
-    return package, package.with_policy(client, POLICY, share=share)
+    return package, package.with_policy(client, policy, share=share)
 
 
 def sides_seen(provider):
@@ -122,6 +122,38 @@ def test_camels_own_threads_keep_the_conversation_and_a_late_outcome_is_recorded
     assert json.loads(subprocess.check_output([sys.executable, "-c", program])) == rewritten
 
 
+def test_conversations_outside_the_share_get_what_is_under_otherwise(provider, adapter, data):
+    policy = Policy(system="New.", otherwise={"system": "Old."})
+    package, client = rolled_out(adapter, provider, policy=policy)
+    sides = []
+
+    async def serve():
+        for n in range(1, 9):
+            with conversation(n) as ticket:
+                await new_agent(adapter, client)(ask(n))
+            sides.append(ticket.side)
+        await new_agent(adapter, client)(ask(9))
+
+    with package.record("log.jsonl"):
+        asyncio.run(serve())
+    prompts = [request.messages[0][1] for request in provider.requests]
+    assert set(sides) == {"policy", "unchanged"}
+    assert prompts == ["New." if side == "policy" else "Old." for side in (*sides, None)]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"otherwise": {"otherwise": {"cache": "5m"}}},
+        {"agents": {"desk": {"otherwise": {"cache": "5m"}}}},
+        {"otherwise": {"cash": "5m"}},
+    ],
+)
+def test_an_otherwise_that_could_not_be_used_is_refused(settings):
+    with pytest.raises(InputError, match="otherwise"):
+        Policy(**settings)
+
+
 def test_outside_a_conversation_a_share_changes_nothing_and_warns_once(
     provider, adapter, caplog, data
 ):
@@ -134,7 +166,7 @@ def test_outside_a_conversation_a_share_changes_nothing_and_warns_once(
     with package.record("log.jsonl"):
         asyncio.run(serve())
     assert sides_seen(provider) == {"1": [False], "2": [False]}
-    assert caplog.text.count("outside one was sent unchanged") == 1
+    assert caplog.text.count("outside one was sent without it") == 1
     with pytest.raises(InputError, match="holds no rollout"):
         urusilla_core.compare("log.jsonl")
     with pytest.raises(InputError, match="from 0 to 1"):
@@ -165,10 +197,10 @@ def log(name, count=400, tokens=1000, success=lambda n: True, **fields):
     [
         ({"tokens": 800}, "better", "Better: keep the change."),
         ({"tokens": 1200}, "worse", "Worse: undo the change."),
-        ({"tokens": 500, "success": lambda n: n % 10 > 0}, "worse", "changed by -10.0 points"),
+        ({"tokens": 500, "success": lambda n: n % 10 > 0}, "worse", "by -10.0 percentage"),
         ({"tokens": 500, "count": 20}, "unclear", "cheaper, but success is not yet shown"),
         ({"tokens": 800, "success": lambda n: n % 2 > 0 or None}, "unclear", "could hide failures"),
-        ({"tokens": 800, "success": lambda n: False}, "worse", "-100.0 points"),
+        ({"tokens": 800, "success": lambda n: False}, "worse", "-100.0 percentage"),
     ],
 )
 def test_verdicts(cli, after, verdict, words):

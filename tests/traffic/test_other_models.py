@@ -67,7 +67,7 @@ def test_without_a_judge_another_model_is_not_advised(provider, cli):
     assert_nothing_is_advised(result)
     assert result["recommendation"]["undecided_because"] == "prose-not-judged"
     assert result["arms"][NANO]["success_rate"] == 1
-    assert "33% of the calls are answered in prose, which was not judged" in first_lines(cli)
+    assert "33% of the replies are prose, whose meaning was not checked" in first_lines(cli)
 
 
 def test_a_model_under_models_is_held_to_the_same_rule_and_its_policy_names_it(provider):
@@ -260,7 +260,7 @@ def test_tools_with_too_few_calls_are_named(provider, cli):
     study_of(provider, tasks=20)
     provider.script = helpdesk.script()
     assert run("study")["safeguards"]["too_few_calls"] == {"refund": 2}
-    assert "Too few calls to test: refund" in first_lines(cli)
+    assert "mistakes could go unseen: refund" in first_lines(cli)
 
 
 def test_advice_warns_of_a_tool_whose_few_calls_all_failed(provider, cli):

@@ -133,6 +133,7 @@ def test_a_call_of_unknown_cost_leaves_its_arm_priced_with_the_cache(provider, s
     ("arm", "complaint"),
     [
         ("keep_result = 3", "keep_result"),
+        ('otherwise.cache = "5m"', "is for a rollout"),
         ('drop_tools = ["get_order"]', "get_order"),
         ('tools.get_order.format = "csv"', "get_order"),
     ],

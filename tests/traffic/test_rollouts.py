@@ -211,4 +211,6 @@ def test_more_tasks_are_asked_for_where_more_conversations_cannot_settle_it(cli,
     logs = log("a", lambda _: 1), log("b", later)
     found, shown = urusilla_core.compare(*logs), " ".join(cli("compare", *logs).out.split())
     assert found["verdict"] == "unclear"
-    assert ("more distinct tasks" in shown) == ((found["tasks_needed"] or 0) > 12) == tasks_differ
+    assert (
+        ("different tasks in all" in shown) == ((found["tasks_needed"] or 0) > 12) == tasks_differ
+    )

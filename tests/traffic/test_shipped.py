@@ -12,7 +12,7 @@ import urusilla_core
 from support.agents import acting, call
 from support.helpdesk import edit, run
 from support.hosted import Hosted, blocks_of
-from support.ledger import lookups
+from support.ledger import lookups, with_clock
 from urusilla_core import Policy
 
 pytestmark = pytest.mark.usefixtures("synthetic", "data")
@@ -25,13 +25,14 @@ def answer(request):
     return acting(call("get_orders", {"customer": int(has_data)}))
 
 
-def serve(provider, log, policy=None):
+def serve(provider, log, policy=None, share=1, **traffic):
     """The bill for 40 conversations, whose prompts are too short for Haiku's cache."""
     provider.script = hosted = Hosted(answer)
-    applied = urusilla_core.use(policy) if policy else contextlib.nullcontext()
+    applied = urusilla_core.use(policy, share=share) if policy else contextlib.nullcontext()
     with urusilla_core.record(log), applied, urusilla_core.agent("desk"), httpx.Client() as client:
-        for body in lookups(SONNET, 40, 3, rows=8):
-            client.post(f"{provider.url}/chat/completions", json=body).raise_for_status()
+        for body in lookups(SONNET, 40, 3, rows=8, **traffic):
+            with urusilla_core.conversation(body["messages"][1]["content"]):
+                client.post(f"{provider.url}/chat/completions", json=body).raise_for_status()
     return hosted.ledger
 
 
@@ -50,17 +51,46 @@ def test_a_winner_keeps_the_cache_and_is_priced_on_top_of_it(provider, cli, in_u
     # This provider counts data as fewer tokens than we do.
     assert saved < result["recommendation"]["saving_percent"] < saved + 9
     assert said.count("turn on the prompt cache") == 1
-    assert "Assumes: That you also turn on the prompt cache" in said
-    assert "--share" not in said
+    assert "Assumes: That you turn on the prompt cache either way" in said
+    assert said.endswith("--policy new.toml --share 0.1 -- python app.py")
+    assert serve(provider, "none.jsonl", policy, share=0) == pytest.approx(cached)
+    serve(provider, "rollout.jsonl", policy, share=0.5)
+    rollout = urusilla_core.compare("rollout.jsonl")
+    assert rollout["saving_percent"] == pytest.approx(saved, abs=8)
+
+
+@pytest.mark.parametrize("has_a_clock", [False, True])
+def test_added_tasks_are_priced_as_the_first_were(provider, has_a_clock):
+    def prices(folder):
+        rows = map(json.loads, Path(folder, "tasks.jsonl").read_text().splitlines())
+        return {row["id"]: (row.get("sent_before"), row.get("sent_before_in")) for row in rows}
+
+    serve(provider, "log.jsonl", **({"system": with_clock()} if has_a_clock else {}))
+    urusilla_core.init("whole", from_logs="log.jsonl")
+    urusilla_core.init("grown", from_logs="log.jsonl", tasks=30)
+    urusilla_core.init("grown", from_logs="log.jsonl", add=90)
+    assert prices("grown") == prices("whole")
+    assert sum(each != (None, None) for each in prices("whole").values()) > 100
+
+
+def test_a_study_prices_the_writes_of_an_hours_cache(provider):
+    bills, projections = [], []
+    for lifetime in ("5m", "1h"):
+        bills.append(serve(provider, f"{lifetime}.jsonl", Policy(cache=lifetime)))
+        urusilla_core.init(lifetime, from_logs=f"{lifetime}.jsonl", tasks=40)
+        edit(lifetime, 'stop = "early"', 'stop = "never"')
+        projections.append(float(run(lifetime)["arms"]["as-is"]["projected"]["cost"]))
+    assert projections[1] / projections[0] == pytest.approx(bills[1] / bills[0], rel=0.08)
 
 
 @pytest.mark.parametrize("in_use", [None, CACHE], ids=["advised", "in use"])
-def test_a_smaller_model_that_cannot_cache_is_not_advised(provider, in_use):
+def test_a_smaller_model_that_cannot_cache_is_not_advised(provider, cli, in_use):
     cached = serve(provider, "cached.jsonl", CACHE)
     smaller = serve(provider, "small.jsonl", Policy(cache="5m", model=HAIKU))
     assert smaller > cached
     assert urusilla_core.audit("cached.jsonl")["agents"]["desk"]["smaller_model"] is None
     serve(provider, "log.jsonl", in_use)
+    assert HAIKU not in cli("audit", "log.jsonl").words
     urusilla_core.init("study", from_logs="log.jsonl", try_model=HAIKU)
     edit("study", 'stop = "early"', 'stop = "never"')
     result = run("study")
@@ -89,4 +119,5 @@ def test_the_audit_adds_the_cache_to_a_policy_that_is_in_use(provider):
     Path("policy.toml").write_text('# urusilla-lab-policy/1\nformat = "csv"\n')
     serve(provider, "log.jsonl", Policy.load("policy.toml"))
     urusilla_core.audit("log.jsonl", write_policy="policy.toml")
-    assert tomllib.loads(Path("policy.toml").read_text()) == {"format": "csv", "cache": "5m"}
+    written = tomllib.loads(Path("policy.toml").read_text())
+    assert written == {"format": "csv", "cache": "5m", "otherwise": {"cache": "5m"}}

@@ -23,9 +23,17 @@ def _cached_share(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> floa
     return None if thousandths is None else thousandths / 1000
 
 
+def _caches_for_an_hour(plan: Plan, matched: MatchedSet, job: Job[Any]) -> bool:
+    own = plan.renderings[job.steps[0].ask.rendering].as_policy()
+    if not (own.caches_for_an_hour or plan.shipped.caches_for_an_hour):  # which is quick to tell
+        return False
+    return own.over(plan.shipped).for_agent(plan.tasks[matched.task].agent).cache == "1h"
+
+
 def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[float, float]:
     """A job's projected cost, and the most that its calls of unknown cost can add."""
     share, known, reserved = _cached_share(plan, matched, job), 0.0, 0.0
+    is_hourly = matched and share is not None and _caches_for_an_hour(plan, matched, job)
     for attempt in job.attempts():
         prices = plan.callees[attempt.call.receiver].prices
         assert prices
@@ -37,7 +45,8 @@ def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[f
         # Where the app's provider caches, all that it did not hold is written to it.
         written = 0 if share is None else bill.prompt - cached
         known += tariff.cost(Bill(0, bill.output))  # apart, which stored results' digits rest on
-        known += tariff.cost(Bill(bill.prompt, 0, cached, written))
+        for_an_hour = written if is_hourly else 0
+        known += tariff.cost(Bill(bill.prompt, 0, cached, written, written_for_an_hour=for_an_hour))
     return known * 1e6, reserved * 1e6
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from urusilla_core.chat import openai
-from urusilla_core.chat.caching import MARK
+from urusilla_core.chat.caching import MARK, without_mark
 from urusilla_core.chat.types import Body, Content, Message, Request, Response, Usage
 from urusilla_core.chat.wire import (
     Api,
@@ -193,7 +193,7 @@ def _with_its_mark_outside(result: Body) -> Body:
     parts = result["content"]
     if not (isinstance(parts, list) and parts and parts[-1].get(MARK)):
         return result
-    content = _simplest([*parts[:-1], others(parts[-1], (MARK,))])
+    content = _simplest([*parts[:-1], without_mark(parts[-1])])
     return result | {"content": content, MARK: parts[-1][MARK]}
 
 

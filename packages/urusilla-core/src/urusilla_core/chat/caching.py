@@ -2,10 +2,12 @@
 
 import math
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from urusilla_core.chat.types import Message
+from urusilla_core.chat.types import Body, Message
+from urusilla_core.chat.wire import others
 
 MARK = "cache_control"
 FIVE_MINUTES, HOUR = 300, 3600
@@ -59,6 +61,15 @@ def marks_on(message: Message) -> list[Any]:
     if isinstance(message.content, list):
         holders += message.content
     return [each[MARK] for each in holders if each.get(MARK)]
+
+
+def marks_on_tools(tools: Iterable[Body]) -> list[Any]:
+    return [tool[MARK] for tool in tools if tool.get(MARK)]
+
+
+def without_mark(holder: Body) -> Body:
+    """A tool, or a part of a message. It is the same object if it has none."""
+    return others(holder, (MARK,)) if MARK in holder else holder
 
 
 def seconds_of(mark: Any) -> int:

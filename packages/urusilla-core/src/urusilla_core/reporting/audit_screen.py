@@ -1,14 +1,14 @@
 """An audit's first screen: what you pay, what to ship, test and avoid, and the next command."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
 from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.policy_file import policy_file_text
+from urusilla_core.reporting.policy_file import SAVE_THE_POLICY, policy_file_text
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.runtime.policy.settings import PolicySettings
@@ -17,9 +17,9 @@ from urusilla_core.traffic.audit.result import Audit, MissCause, PolicySaving
 PART_NAMES = {
     "system": "system prompts",
     "tools": "tool definitions",
-    "history": "resent history",
-    "payloads": "new data",
-    "prose": "new prose",
+    "history": "earlier messages sent again",
+    "payloads": "data in new messages",
+    "prose": "prose in new messages",
     "replies": "replies",
     "reasoning": "reasoning",
     "not_logged": "input that is not logged",
@@ -34,7 +34,7 @@ MISS_CAUSES: dict[MissCause, str] = {
 _WHERE_ELSE = {
     "system": "Test a shorter one with the policy key `system`.",
     "tools": "Give each agent fewer tools, with the policy key `drop_tools`.",
-    "history": "Trim or summarise it.",
+    "history": "Trim or summarise them.",
     "payloads": "Send fewer rows, or fewer fields with the policy key `drop`.",
     "prose": "Only shorter wording would help.",
     "replies": "Ask for shorter ones.",
@@ -42,6 +42,7 @@ _WHERE_ELSE = {
     "not_logged": "Record the app to see what it is.",
 }
 _SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
+_TEST_IT = "Next, set up a test of it on your own logged calls (this sends nothing)"
 _WORTH_SAYING = 0.05  # of the bill
 _MOST_WARNINGS, _LONGEST_WARNING = 2, 290
 
@@ -63,7 +64,7 @@ def screen(audit: Audit) -> Card:
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
     steps.append(
         Text(
-            f"Savings are projected offline from this log. `--details` shows {more}every figure.",
+            f"Savings are estimated from this log alone. `--details` shows {more}every figure.",
             "note",
         )
     )
@@ -79,10 +80,7 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
         return Next("Next, run your app with it", command)
     if audit.advice.ship:
-        return Next(
-            "Next, to save it as a policy, which we apply to your app's requests",
-            f"audit {again} --write-policy policy.toml",
-        )
+        return Next(SAVE_THE_POLICY, f"audit {again} --write-policy policy.toml")
     if audit.calls_lacking_definitions and "--tools" not in source:
         return Next("Next, save your tool definitions as JSON", f"audit {again} --tools tools.json")
     if unpriced := _unpriced(audit):
@@ -91,11 +89,9 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         words = "Next, with your own dollars per million tokens in place of these"
         return Next(words, f"audit {again} {prices}")
     if audit.advice.test:
-        return Next("Next, to test it on your model", f"init my-study --from {same}")
-    if found := _smaller_model(audit):
-        agent = [] if found[0] == UNNAMED or "--agent" in source else ["--agent", found[0]]
-        flags = shlex.join([*agent, "--try-model", found[1]])
-        return Next("Next, to test that model", f"init my-study --from {same} {flags}")
+        return Next(_TEST_IT, f"init my-study --from {same}")
+    for _, flags in _bounded_savings(audit):
+        return Next(_TEST_IT, f"init my-study --from {same} {flags}")
     return Next("Next, for every figure", f"audit {again} --details")
 
 
@@ -103,12 +99,17 @@ def policy_text(audit: Audit, name: str, in_use: PolicySettings) -> str:
     policy = audit.policies[name]
     said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
     advised = msgspec.convert(policy.settings, PolicySettings)
-    return policy_file_text(one_line(said), advised, in_use)
+    on_both_sides = advised.over(in_use.otherwise or PolicySettings())
+    return policy_file_text(one_line(said), advised, in_use, on_both_sides)
 
 
 def log_names(paths: list[str]) -> str:
     """A long path is told by its end."""
     return listed([each if len(each) <= 40 else f"…{each[-39:]}" for each in paths], 2)
+
+
+def model_names(models: Iterable[str]) -> str:
+    return listed([clip(name, 40) for name in models if name != UNNAMED], 3)
 
 
 def _unpriced(audit: Audit) -> list[str]:
@@ -123,9 +124,9 @@ def _what_it_costs(audit: Audit) -> str:
     if not (cost := audit.cost):
         return f"{log} sent {audit.input_tokens:,} input tokens, at an unknown cost."
     at_least = "at least " if cost.total is None or cost.calls_without_output else ""
-    models = listed([clip(name, 40) for name in audit.models if name != UNNAMED], 3)
-    prices = priced_at(each.priced_by for each in audit.models.values())
-    return f"{log} cost {at_least}{dollars(cost.known)} ({models}{', ' * bool(models)}at {prices})."
+    prices = f"at {priced_at(each.priced_by for each in audit.models.values())}"
+    about = ", ".join(filter(None, [model_names(audit.models), prices]))
+    return f"{log} cost {at_least}{dollars(cost.known)} ({about})."
 
 
 def _limits(audit: Audit) -> Iterator[str]:
@@ -142,10 +143,10 @@ def _limits(audit: Audit) -> Iterator[str]:
         yield f"The log lacks the output of {calls}, which is not priced."
     is_untimed = 2 * audit.cache.calls_without_times > audit.calls
     if cost.calls_with_projected_cache and cost.without_cache > cost.known * (1 + _WORTH_SAYING):
-        lacks = "times and no cached counts" if is_untimed else "cached counts"
+        lacks = "times or counts of cached tokens" if is_untimed else "counts of cached tokens"
         yield (
-            f"The log has no {lacks}, so that assumes the provider's cache worked. With no cache "
-            f"the bill is {dollars(cost.without_cache)}: check your invoice."
+            f"The log has no {lacks}, so that assumes the provider's prompt cache worked. With "
+            f"none, the bill is {dollars(cost.without_cache)}: check your invoice."
         )
     elif is_untimed and (audit.advice.ship or audit.cache.lost):
         yield "The log has no times, so the cache is taken never to expire. A real one soon does."
@@ -223,15 +224,15 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
         )
     if advice.test:
         policy = audit.policies[advice.test]
-        risk = "The model reads other text."
+        risk = "It changes what the model reads."
         if policy.leaves_out:
             risk = f"It leaves out {listed(policy.leaves_out, 2)}."
         yield "Test first", f"{_words(policy)}: {_worth(audit, policy)}. {risk}"
-    if ceilings := list(_ceilings(audit)):
-        yield "Also test" if advice.test else "Test first", " ".join(ceilings)
+    if bounded := [_with_its_flags(audit, *each) for each in _bounded_savings(audit)]:
+        yield "Also test" if advice.test else "Test first", " ".join(bounded)
     if advice.avoid:
         policy = audit.policies[advice.avoid]
-        reason = "It breaks the cache, once that is on." if advice.ship else "It breaks the cache."
+        reason = f"It breaks the prompt cache{', once that is on' if advice.ship else ''}."
         if not policy.needs_study:
             reason = "Each call would pay to write the cache, and too few would read it."
         elif policy.input_tokens_saved < 0:
@@ -245,29 +246,33 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
         )
 
 
-def _smaller_model(audit: Audit) -> tuple[str, str, float] | None:
-    """The agent that one would save most on, its name, and the saving."""
-    found = [(a, each.smaller_model) for a, each in audit.agents.items() if each.smaller_model]
-    if not (found and audit.cost):
-        return None
-    agent, model = max(found, key=lambda each: each[1].cost_saved)
-    is_worthwhile = model.cost_saved >= _WORTH_SAYING * audit.cost.known
-    return (agent, model.name, model.cost_saved) if is_worthwhile else None
-
-
-def _ceilings(audit: Audit) -> Iterator[str]:
-    """What only a study can price."""
+def _bounded_savings(audit: Audit) -> Iterator[tuple[str, str]]:
+    """What only a study can price, and the flags with which `init` tests it."""
     if not (audit.cost and (whole := audit.cost.known)):
         return
-    if found := _smaller_model(audit):
-        agent, model, saved = found
-        whose = "" if agent == UNNAMED else f" for {clip(agent, 30)}"
-        yield (
-            f"Use {model}{whose}: saves at most {saved / whole:.0%} of today's bill "
-            "(init --try-model)."
-        )
+
+    def at_most(saved: float) -> str:
+        more = " more" if audit.advice.ship else ""
+        return f"saves at most {dollars(saved)}{more} ({saved / whole:.0%} of the bill)."
+
+    found = [(a, each.smaller_model) for a, each in audit.agents.items() if each.smaller_model]
+    if found:
+        agent, model = max(found, key=lambda each: each[1].cost_saved_after_shipping)
+        whose, flags = "", ["--try-model", model.name]
+        if agent != UNNAMED and len(audit.agents) > 1:
+            whose, flags = f" for {clip(agent, 30)}", ["--agent", agent, *flags]
+        if (saved := model.cost_saved_after_shipping) >= _WORTH_SAYING * whole:
+            yield f"Use {model.name}{whose}: {at_most(saved)}", shlex.join(flags)
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
-        yield f"Lower the reasoning effort: at most {reasoning / whole:.0%} (init --try-effort)."
+        yield f"Lower the reasoning effort: {at_most(reasoning)}", "--try-effort low"
+
+
+def _with_its_flags(audit: Audit, words: str, flags: str) -> str:
+    """Where the next command sets up a test of something else."""
+    command = audit.next_command
+    if not command.startswith("urusilla-lab init ") or command.endswith(flags):
+        return words
+    return f"{words} To test that instead, add {flags} to the command below."
 
 
 def _nothing_to_try(audit: Audit) -> str:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from urusilla_core.base.canonical import clip, one_line
-from urusilla_core.reporting.audit_screen import log_names
+from urusilla_core.reporting.audit_screen import log_names, model_names
 from urusilla_core.reporting.blocks import (
     Block,
     Card,
@@ -15,7 +15,6 @@ from urusilla_core.reporting.blocks import (
     texts,
 )
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at, roughly
-from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.comparison.result import Comparison, Side
 from urusilla_core.traffic.price_list import is_listed
 
@@ -41,7 +40,7 @@ _DOUBTS = {
     "unrelated": "These logs seem to be of two different apps.",
     "other-model": "The mix of models changed, and not each has a price of its own.",
     "calls-fail": "The provider refused or broke off more calls after the change. Find out why.",
-    "drift": "The share with the policy changed over time, and so may the traffic have.",
+    "drift": "The share with the change moved over time, and so may the traffic have.",
     "unknown-dearer": (
         "A success seems cheaper, but conversations whose outcome is unknown grew so much dearer "
         "that nothing is saved."
@@ -73,24 +72,28 @@ def blocks(found: Comparison) -> list[Block]:
 
 def _subject(found: Comparison) -> str:
     logs = log_names(found.logs)
-    models = listed([clip(name, 40) for name in found.models if name != UNNAMED], 3)
+    models = model_names(found.models)
     prices = f"at {priced_at(found.models.values())}" if found.judged_by == "money" else "no price"
-    counts = " and ".join(f"{each.conversations:,}" for each in (found.before, found.after))
+    counts = (
+        f"{counted(found.before.conversations, 'conversation')} without the change and "
+        f"{found.after.conversations:,} with it"
+    )
     about = ", ".join(
         filter(None, [models, prices, found.days and " to ".join(dict.fromkeys(found.days))])
     )
-    return f"{logs}: {counts} conversations ({about}). `--details` shows every figure."
+    return f"{logs}: {counts} ({about}). `--details` shows every figure."
 
 
 def _side_names(found: Comparison) -> tuple[str, str]:
-    return ("Unchanged", "With the policy") if found.randomised else ("Before", "After")
+    return ("Unchanged", "With the change") if found.randomised else ("Before", "After")
 
 
 def headline(found: Comparison) -> str:
     """The verdict, and what to do: widen, hold or undo."""
-    verdict, change = found.verdict.capitalize(), "the policy" if found.randomised else "the change"
+    verdict = found.verdict.capitalize()
     if found.verdict == "worse":
-        return f"{verdict}: undo {change}."
+        how = " Run your app with `--share 0`, so that no conversation gets it."
+        return f"{verdict}: undo the change.{how if found.randomised else ''}"
     if found.verdict == "better":
         action = "widen the rollout" if found.randomised else "keep the change"
         return (
@@ -126,7 +129,7 @@ def _cost(found: Comparison) -> Iterator[str]:
             f" (likely from {_change(found.saving_interval[1])} to "
             f"{_change(found.saving_interval[0])})"
         )
-    when = "With the policy" if found.randomised else "After the change"
+    when = "With the change" if found.randomised else "After the change"
     measure = " in tokens" if found.judged_by == "tokens" else ""
     yield f"{when}, a {unit} cost {_change(found.saving_percent)}{measure}{likely}."
     was, now = (
@@ -145,15 +148,16 @@ def _success(found: Comparison) -> Iterator[str]:
     if found.success_interval:
         low, high = found.success_interval
         yield (
-            f"The success rate changed by {found.success_points:+.1f} points (likely from "
-            f"{low:+.1f} to {high:+.1f}), and `--margin` allows a fall of {found.margin_points:g}."
+            f"The success rate changed by {found.success_points:+.1f} percentage points (likely "
+            f"from {low:+.1f} to {high:+.1f}). You accept a fall of {found.margin_points:g} "
+            "(`--margin`)."
         )
 
 
 def _warnings(found: Comparison) -> Iterator[str]:
     if not found.randomised:
         yield (
-            "These two logs were not randomised. Other users, tasks or days could explain a "
+            "These two logs were not randomised, so other users, questions or days could explain a "
             "difference."
         )
     old, new = found.before.cached_percent or 0, found.after.cached_percent or 0
@@ -168,8 +172,9 @@ def _details(found: Comparison) -> Iterator[str]:
     sides = found.before, found.after
     if found.tasks_needed:
         yield (
-            f"More conversations of the same {counted(found.paired_tasks, 'task')} cannot settle "
-            f"it. It needs more distinct tasks: about {roughly(found.tasks_needed)} in all."
+            f"These conversations repeat the same {counted(found.paired_tasks, 'task')} (the log's "
+            "`task_id`), and more repeats cannot settle it. It needs about "
+            f"{roughly(found.tasks_needed)} different tasks in all."
         )
     elif found.conversations_needed:
         yield (
@@ -211,7 +216,7 @@ def next_step(found: Comparison, logs: list[str], reading: list[str], judging: l
     """`reading` are the flags that say how the logs were read, and `judging` the others."""
     again = f"compare {shlex.join(map(one_line, [*logs, *reading, *judging]))}"
     if found.verdict == "better" and found.randomised:
-        return Next("Next, raise the policy's share, record more, and run", again)
+        return Next("Next, run your app with a higher `--share`, and compare again", again)
     if found.verdict != "unclear":
         kept = logs[-1] if found.verdict == "better" else logs[0]
         if found.verdict == "better" and "--price-after" in judging:

@@ -22,7 +22,12 @@ from urusilla_core.reporting.blocks import (
     texts,
 )
 from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.findings.explanations import TEACHING_KEY, arm_label, ceilings
+from urusilla_core.reporting.findings.explanations import (
+    TEACHING_KEY,
+    accepted_fall,
+    arm_label,
+    ceilings,
+)
 from urusilla_core.reporting.terminal import room_for
 from urusilla_core.reporting.text import amount, counted, in_currency, listed, number, roughly
 from urusilla_core.study.grading.graders import GRADERS
@@ -45,15 +50,13 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
         worst = f"{in_currency(cost, receipt.currency)}, {worst}"
     tools = "None is offered, and no tool can run."
     if receipt.tools_shown:
-        tools = (
-            f"The model sees {counted(len(receipt.tools_shown), 'definition')}. No tool can run."
-        )
+        tools = f"The model is offered {len(receipt.tools_shown):,} of yours. No tool can run."
     limits = ceilings(receipt.terms, receipt.currency)
     facts = {
         "Calls go to": "; ".join(f"{', '.join(own)} at {place}" for place, own in models.items()),
-        "Worst case": f"{worst}, with every retry and reply at its limit",
+        "Worst case": f"{worst}, if all retries are used and all replies are as long as allowed",
         **limits,
-        "Ceiling": limits["Ceiling"] or "None. To set one, see [limits] in study.toml.",
+        "Ceiling": limits["Ceiling"] or "None. To cap the spending, see [limits] in study.toml.",
         "Tools": tools,
         "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
     }
@@ -63,15 +66,17 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
 def next_step(summary: Preflight, folder: str) -> Next:
     adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default=None)
     command = f"run {shlex.quote(folder)} --adapter {adapter or 'autogen'}"
-    first = "To run" if adapter else "Install the autogen adapter, and run"
+    first = f"To run it through the {adapter} framework"
+    if not adapter:
+        first = "Install urusilla-autogen, and run"
     return Next(f"Nothing was sent. {first}", f"{command} --approve {summary.approval_code}")
 
 
 def blocks(summary: Preflight, folder: str) -> list[Block]:
     grader = GRADERS[summary.scored_by]
     sample = counted(summary.tasks, "task")
-    if summary.conversations < summary.tasks:
-        sample += f" from {counted(summary.conversations, 'conversation')}"
+    if grader.replays_calls:
+        sample += f" (logged calls from {counted(summary.conversations, 'conversation')})"
     screen: list[Block] = [
         Text(_lead(summary), "lead"),
         Text(_purpose(summary, sample)),
@@ -116,19 +121,21 @@ def _lead(summary: Preflight) -> str:
     causes = []
     if summary.likely_cost:
         likely = f"{in_currency(summary.likely_cost, summary.currency)} ({likely})"
-        causes.append("a cache")
+        causes.append("the provider caches")
     if summary.stop == "early":
-        causes.append("an early stop")
-    less = f", or less with {' or '.join(causes)}" if causes else ""
+        causes.append("the answer is clear early")
+    less = f", or less if {' or '.join(causes)}" if causes else ""
     return f"{ready} It should cost about {likely}{less}."
 
 
 def _purpose(summary: Preflight, sample: str) -> str:
     times = f" {summary.repetitions} times" if summary.repetitions > 1 else ""
     hops = f", through the hops {listed(summary.hops)}" if summary.hops else ""
+    is_agreement = GRADERS[summary.scored_by].measures_agreement
     return (
-        f"It sends {sample}{times} in {len(summary.arms)} ways (arms){hops}, "
-        "to find the cheapest that succeeds as often."
+        f"It sends {sample}{times} in {len(summary.arms)} versions, called arms{hops}, to find the "
+        "cheapest that succeeds as often as the baseline."
+        + (" To succeed is to do what the logged reply did." if is_agreement else "")
     )
 
 
@@ -141,12 +148,14 @@ def _arms(summary: Preflight) -> dict[str, str]:
     tried = roles["Tries"]
     if len(tried) > _MOST_ARMS + 1:
         tried[_MOST_ARMS:] = [f"and {len(tried) - _MOST_ARMS} more"]
-    roles["Checks"] = [f"{each}, which should fail" for each in roles["Checks"]]
+    roles["Checks"] = [
+        f"{each}. This must fail, or the study cannot see harm." for each in roles["Checks"]
+    ]
     facts = {role: "; ".join(names) for role, names in roles.items() if names}
     if summary.judge:
         facts["Judge"] = f"{summary.judge} compares replies in prose, if it passes a test first."
     if summary.guard_tasks:
-        facts["Guards"] = f"{counted(summary.guard_tasks, 'more task')}, to test rare tools."
+        facts["Extra"] = f"{counted(summary.guard_tasks, 'more task')}, to test rare tools."
     return facts
 
 
@@ -158,11 +167,14 @@ def _outlook(summary: Preflight) -> dict[str, str]:
     if counts:
         reused = ". The costs above include calls already paid for" if summary.changes else ""
         facts["To send now"] = ", or ".join(dict.fromkeys(counts.values())) + reused
+        if summary.shared_calls:
+            facts["To send now"] += ". An arm skips a task that it would send as the baseline does."
     loss, margin = summary.smallest_loss_points, summary.success_margin_points
     if summary.stop != "early" or loss <= margin:  # or a warning says so
         facts["How sure"] = (
-            f"At best, it shows that the success rate falls by no more than {loss:.1f} points. "
-            f"Your success_margin allows {margin:g}{': add tasks to get there' * (loss > margin)}."
+            f"At best, it shows that the success rate falls by no more than {loss:.1f} percentage "
+            f"points. {accepted_fall(margin)}"
+            + (" To get there, add tasks." if loss > margin else "")
         )
     return facts
 

@@ -105,8 +105,8 @@ def _also_tried(result: Result) -> Iterator[Block]:
     for name, each in advice.candidates.items():
         if name not in said and not (result.safeguards and name in result.safeguards.worse_on):
             share = savings.share_saved(result, advice, name).partition(" (")[0]
-            found = "; ".join(filter(None, [share, STANDINGS[each.standing]]))
-            yield Facts({"Also tried": f"{instruction(result, name)}: {found}."})
+            found = ", and ".join(filter(None, [share, STANDINGS[each.standing]]))
+            yield Facts({"Also tried": f"{instruction(result, name)}: it {found}."})
 
 
 def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_page: bool) -> str:
@@ -115,7 +115,7 @@ def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_
         notes.append("For money, give each model its `prices`, and run again: nothing is resent.")
     elif result.complete and not tasks_per_month:
         unit = "conversations" if savings.calls_per_conversation(result) else "tasks"
-        notes.append(f"For your month, give `report` the flag `--{unit}-per-month N`.")
+        notes.append(f"For a monthly figure, give `report` the flag `--{unit}-per-month N`.")
     return " ".join(notes if is_page else [*notes, "`--details` shows every figure."])
 
 
@@ -190,7 +190,7 @@ def subject(result: Result) -> str:
         f"Study {result.study}, {result.started_at[:10]}: {tasks}"
         + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
         + f" on {listed(list(dict.fromkeys(result.models)), 3)}. "
-        + f"It made {counted(result.calls, 'call')}{cost}."
+        + f"Trying each change on them took {counted(result.calls, 'call')}{cost}."
         + (f" Urusilla's teaching: {teaching}." if taught else "")
     )
 

@@ -32,6 +32,12 @@ class ClientKey(NamedTuple):
     arm: str
     is_sender: bool  # which has a client of its own, since its output limit differs
 
+    @property
+    def owner(self) -> str:
+        if self.arm == JUDGE:
+            return "judge"
+        return f"{self.arm} arm's sender" if self.is_sender else f"{self.arm} arm"
+
 
 def client_key(receiver: int, arm: str, ask: Ask) -> ClientKey:
     owner = JUDGE if ask.purpose == "judge" else arm
@@ -142,13 +148,8 @@ class Clients:
                         cause += anthropic_sdk.version_advice()
                     if key.is_sender and loader:
                         cause += ". A factory that takes one argument is given the sender's limit"
-                    whose = (
-                        "judge"
-                        if key.arm == JUDGE
-                        else f"{key.arm} arm" + "'s sender" * key.is_sender
-                    )
                     raise ClientRefused(
-                        f"The client for the {whose} was refused: {cause}. Nothing was sent."
+                        f"The client for the {key.owner} was refused: {cause}. Nothing was sent."
                     ) from None
                 kind = type(client).__name__
                 self.records.append(

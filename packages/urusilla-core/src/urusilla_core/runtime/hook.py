@@ -197,8 +197,7 @@ class _Exchange:
         used = [now.used] if now.used in _in_use else _in_use[-1:]
         done_above = [each.policy for each in now.rewrites]
         for applied in filter(None, (*now.wrapped, *used)):
-            if not now.is_a_study and applied.applies_now():
-                policy = applied.policy
+            if not now.is_a_study and (policy := applied.policy_now()):
                 yield policy.left_to_the_wire if policy in done_above else policy
 
     def _rewrite(self, policy: Policy) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Request, openai, shapes
-from urusilla_core.chat.caching import MARK, marks_on
+from urusilla_core.chat.caching import MARK, marks_on, without_mark
 from urusilla_core.chat.types import tool_name
-from urusilla_core.chat.wire import as_text, edits, others
+from urusilla_core.chat.wire import as_text, edits
 from urusilla_core.runtime.calls import LoggedCall, as_name
 from urusilla_core.runtime.masking import masked_request
 from urusilla_core.runtime.rollout import Rewrite
@@ -92,7 +92,7 @@ def _differences(original: Request, sent: Request, name: str) -> Body:
 
 
 def _unmarked(tools: tuple[Body, ...]) -> tuple[Body, ...]:
-    return tuple(others(tool, (MARK,)) if MARK in tool else tool for tool in tools)
+    return tuple(map(without_mark, tools))
 
 
 def read_original(call: LoggedCall, fields: Body) -> None:
@@ -100,7 +100,7 @@ def read_original(call: LoggedCall, fields: Body) -> None:
     request = call.request
     messages = list(request.messages[: len(request.messages) - fields.get("added_messages", 0)])
     for index in fields.get("marked_messages", ()):
-        parts = [others(part, (MARK,)) for part in messages[index].parts]
+        parts = list(map(without_mark, messages[index].parts))
         messages[index] = replace(messages[index], content=parts)
     for index, name, text in fields.get("rewritten", ()):
         call.rewritten[range(len(messages)).index(index)] = as_name(name) or ""

@@ -71,19 +71,21 @@ class AppliedPolicy:
         self.share = share
         self._has_warned = False
 
-    def applies_now(self) -> bool:
+    def policy_now(self) -> Policy | None:
+        """The one that the current conversation gets."""
         if self.share == 1:
-            return True
+            return self.policy
         if conversation := scope.get().conversation:
             conversation.shares[self.policy.digest] = self.share
-            return conversation.gets_policy(self.share)
-        if not self._has_warned:
+            if conversation.gets_policy(self.share):
+                return self.policy
+        elif not self._has_warned:
             self._has_warned = True
             _logger.warning(
                 "A policy with a `share` changes only calls inside `with conversation(id):`. A "
-                "call outside one was sent unchanged."
+                "call outside one was sent without it."
             )
-        return False
+        return self.policy.otherwise
 
     def to_send(
         self,
@@ -98,20 +100,21 @@ class AppliedPolicy:
         as it is to be sent.
         """
         now = scope.get()
-        others = tuple(each for each in now.rewrites if each.policy is not self.policy)
+        own = self.policy, self.policy.otherwise
+        others = tuple(each for each in now.rewrites if each.policy not in own)
         scope.set(now._replace(rewrites=others))
-        if not self.applies_now():
+        if not (policy := self.policy_now()):
             return original
         try:
             request = read()
-            sent = self.policy.above_the_wire.rewrite(request, agent=now.agent or agent)
+            sent = policy.above_the_wire.rewrite(request, agent=now.agent or agent)
             if sent == request:
                 return original
             result = write(request, sent)
         except Exception as error:
-            self.policy.warn_of(error)
+            policy.warn_of(error)
             return original
-        rewrites = (Rewrite(self.policy, request, sent), *others)
+        rewrites = (Rewrite(policy, request, sent), *others)
         scope.set(now._replace(rewrites=rewrites[:_MOST_REWRITES]))
         return result
 

@@ -13,7 +13,7 @@ from urusilla_core.formats import registry
 from urusilla_core.formats.base import Format, without_fields
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
 from urusilla_core.runtime.policy import payloads
-from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.policy import Policy, policy_from
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.inputs import Inputs
 from urusilla_core.study.plan import OWN_TEXT, Arm, Rendering
@@ -180,7 +180,7 @@ def _policy(inputs: Inputs, name: str, rendering: Rendering) -> Policy:
         settings = rendering.as_policy()
         if rendering.has_own_teaching or not settings.agents:  # an agent may have another format
             settings = replace(settings, teaching=rendering.teaching)
-        return Policy(**settings.as_data())
+        return policy_from(settings)
     except InputError as error:
         inputs.refuse(f"[arms.{name}]: {error}")
 

@@ -345,6 +345,11 @@ class Plan(Closed, frozen=True, kw_only=True):
     def arm_named(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
 
+    @property
+    def shipped(self) -> PolicySettings:
+        """What needs no study, and lies under every arm."""
+        return (self.traffic and self.traffic.shipped) or PolicySettings()
+
     def policy_of(self, arm: Arm) -> PolicySettings:
         """What makes an app send what this arm did."""
         policy, traffic = self.renderings[arm.rendering].as_policy(), self.traffic
@@ -363,7 +368,7 @@ class Plan(Closed, frozen=True, kw_only=True):
             policy = PolicySettings(
                 agents={traffic.only_agent: policy.for_agent(traffic.only_agent).as_data()}
             )
-        return policy.over(traffic.shipped) if traffic.shipped else policy
+        return policy.over(self.shipped)
 
     @property
     def trial_count(self) -> int:

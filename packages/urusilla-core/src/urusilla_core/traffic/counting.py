@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Body, Message, Request
-from urusilla_core.chat.caching import MARK, cache_rule, marks_on, seconds_of
+from urusilla_core.chat.caching import MARK, cache_rule, marks_on, seconds_of, without_mark
 from urusilla_core.chat.types import definitions_text, end_of_history, is_deferred, tool_name
-from urusilla_core.chat.wire import others
 from urusilla_core.runtime.policy import payloads
 
 INPUT_PARTS = ("tools", "system", "history", "payloads", "prose")  # in the order sent
@@ -64,7 +63,7 @@ class Meter:
         if (found := self._definitions.get(key := hash(definitions_text(tools)))) is None:
             if len(self._definitions) >= _REMEMBERED_TOOLSETS:
                 self._definitions.clear()
-            texts = [definitions_text((others(tool, (MARK,)),))[1:-1] for tool in tools]
+            texts = [definitions_text((without_mark(tool),))[1:-1] for tool in tools]
             sizes = [
                 0 if is_deferred(tool) else self.text(text).tokens
                 for tool, text in zip(tools, texts, strict=True)

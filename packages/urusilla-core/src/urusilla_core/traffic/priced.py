@@ -137,6 +137,7 @@ class PricedCall:
         is_hourly = self.rule.needs_marks and reach.seconds == HOUR
         return Bill(prompt, 0, cached, written, written_for_an_hour=written * is_hourly)
 
+    @cached_property
     def with_a_cache(self) -> Bill[float]:
         """The input's bill, had a cache been on and held all that it could."""
         cached = self.readable(self.reach.recent)
@@ -250,8 +251,8 @@ class PricedCall:
     def cost_of(self, bill: Bill[float]) -> float:
         return self.price.tariff.cost(bill) if self.price else 0
 
-    def saved_on(self, model: str, bill: Bill[float]) -> float | None:
-        """Had that model been billed for the same tokens. None where it has no price."""
+    def tariff_of(self, model: str, bill: Bill[float]) -> Tariff[float] | None:
+        """Had the call gone to that model. None unless both models have a price."""
         call = self.call
         asked = replace(call.request, model=model)
         moved = LoggedCall(
@@ -261,7 +262,7 @@ class PricedCall:
             endpoint=call.endpoint,
         )
         price = self.price and self._prices.of(moved, bill)
-        return self.cost_of(bill) - price.tariff.cost(bill) if price else None
+        return price.tariff if price else None
 
     @cached_property
     def input(self) -> Tally:
@@ -341,6 +342,7 @@ class Stream:
         reach = self.send(moved, request, model if is_another else None)
         bill = moved.rebilled(self.layout.ends, reach)
         saved = priced.input.minus(priced.tally(bill))
-        if is_another:
-            saved.cost += priced.saved_on(model, replace(bill, output=priced.bill.output)) or 0
+        if is_another and (tariff := priced.tariff_of(model, bill)):
+            whole = replace(bill, output=priced.bill.output)
+            saved.cost += priced.cost_of(whole) - tariff.cost(whole)
         return saved

@@ -49,9 +49,9 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     loss = estimates.smallest_loss(plan)
     if plan.rules.stop == "early" and loss > plan.scoring.success_margin:
         notes.append(
-            f"Even a flawless arm would keep a risk of {loss:g} points here, over your "
-            f"`success_margin` of {plan.scoring.success_margin:g}. For an outright switch, add "
-            "tasks from more conversations, try fewer arms, or raise the margin."
+            f"This sample cannot rule out that an arm's success rate is {loss:g} percentage points "
+            f"lower. You accept a fall of {plan.scoring.success_margin:g} (`success_margin` in "
+            "study.toml). To get there, add tasks from more conversations, or try fewer arms."
         )
     work = new_work(folder, stored, adapters)
 
@@ -86,6 +86,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         likely_cost=money(round(likely.cost, 6)) if likely and plan.priced else None,
         new_calls=work.calls,
         changes=work.changes,
+        shared_calls=sum(len(task.unchanged) for task in plan.tasks) * plan.repetitions,
         guard_tasks=len(plan.guard_tasks or ()),
         judge=plan.callees[plan.judge.callee].name if plan.judge else None,
         prose_percent=round(prose_percent(plan), 1) if plan.traffic else None,

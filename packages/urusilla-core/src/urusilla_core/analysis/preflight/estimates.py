@@ -14,7 +14,6 @@ from urusilla_core.analysis.preflight.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat.billing import Bill
-from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
@@ -101,7 +100,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
         dropped_fields=rendering.drop,
         sent_as_json=rendering.sent_as_json,
         leaves_out=rendering.as_policy().losses(),
-        policy=_what_it_tests(plan, arm) if plan.grader.replays_calls else None,
+        policy=plan.policy_of(arm).without(plan.shipped) if plan.grader.replays_calls else None,
     )
     if count is None:
         return shown
@@ -250,7 +249,7 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
 def _check_fit(plan: Plan, model: Model, size: int, replies: int, what: str) -> str | None:
     limit, output = model.context_tokens, model.max_output_tokens
     if limit is None:
-        return "`context_tokens` is not set, so no prompt was checked against the context."
+        return "To check that each prompt fits the model, set `context_tokens` in study.toml."
     if size + output > limit:
         remedy = 'use teaching = "primer"' if plan.teaching == "capsule" else "shorten the task"
         remedy = "lower `sender_output_tokens`" if what == _SENDER else remedy
@@ -261,8 +260,3 @@ def _check_fit(plan: Plan, model: Model, size: int, replies: int, what: str) -> 
     if size * _TOKENIZER_HEADROOM + output * replies > limit:
         return f"With long replies or another tokenizer, {what} may not fit the context."
     return None
-
-
-def _what_it_tests(plan: Plan, arm: Arm) -> PolicySettings:
-    shipped = plan.traffic.shipped if plan.traffic else None
-    return plan.policy_of(arm).without(shipped or PolicySettings())

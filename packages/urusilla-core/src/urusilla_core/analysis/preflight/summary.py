@@ -71,6 +71,7 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     likely_cost: str | None
     new_calls: dict[str, int]  # by adapter: what a run without faults or repairs would send
     changes: list[str]  # since the latest run
+    shared_calls: int = 0  # that an arm would send as the baseline does, and so does not send
     guard_tasks: int = 0
     judge: str | None = None  # its model
     prose_percent: float | None = None  # of the logged replies

@@ -8,6 +8,8 @@ from random import Random
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import msgspec
+
 from urusilla_core.api.from_logs import arms, selection, shipped
 from urusilla_core.api.from_logs.arms import NewArm
 from urusilla_core.api.from_logs.models import (
@@ -27,8 +29,7 @@ from urusilla_core.chat.billing import Prices
 from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked
-from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.runtime.policy.settings import NEED_NO_STUDY, PolicySettings
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import Actions
 from urusilla_core.study.settings.scaffold import (
@@ -112,17 +113,9 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
     if not wishes.tries:
         formats, candidates = arms.from_audit(audit, rows, found.grader)
     tried, tables = _tried(wishes, calls, models, prices)
-    positions = {chosen.position: row for row, chosen in tasks}
     kept = shipped.to_ship(audit, found.in_use, wishes.agent)
-    if audit.advice.ship:
-        held_then = selection.cached_under(Policy(**kept.as_data()), logs, meter, positions)
-        for at, held in held_then.items():
-            positions[at]["sent_before"] = held
-    for arm in (each for each in candidates if "move_lines" in each.settings):
-        for at, held in selection.cached_under(
-            Policy(**arm.settings), logs, meter, positions
-        ).items():
-            positions[at].setdefault("sent_before_in", {})[arm.name] = held
+    policies = {arm.name: msgspec.convert(arm.settings, PolicySettings) for arm in candidates}
+    _note_what_is_cached(tasks, kept.without(found.in_use), policies, logs, meter)
     has_prose = any(found.grader.has_prose(as_answer(row["expected"])) for row, _ in tasks)
     if has_prose and (wishes.tries or wishes.judge):
         judge = models.judge(wishes.judge, partial(_prices_at, prices))
@@ -165,6 +158,25 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
     if guards:
         contents[folder / GUARDS_FILE] = _checked(_lines(guards))
     return NewStudy(write_new(contents), notes)
+
+
+def _note_what_is_cached(
+    tasks: list[tuple[Body, Chosen]],
+    not_yet_shipped: PolicySettings,
+    arms: dict[str, PolicySettings],
+    logs: Logs,
+    meter: Meter,
+) -> None:
+    """Where a policy would make the cache hold more than it did in the logs."""
+    rows = {chosen.position: row for row, chosen in tasks}
+    if not_yet_shipped != PolicySettings():
+        for at, held in selection.cached_under(not_yet_shipped, logs, meter, rows).items():
+            rows[at]["sent_before"] = held
+    for name, arm in arms.items():
+        if any(each.move_lines for each in arm.each()):
+            moving = arm.only(("move_lines", *NEED_NO_STUDY)).over(not_yet_shipped)
+            for at, held in selection.cached_under(moving, logs, meter, rows).items():
+                rows[at].setdefault("sent_before_in", {})[name] = held
 
 
 def _prices_at(prices: PriceList, name: str, like: Model) -> Prices | None:
@@ -265,8 +277,10 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
         for name, model in settings.other_models.items()
         if model.name != settings.model.name
     }
-    new = []
-    for row, chosen in _tasks(found, Random(seed)):
+    new, drawn = [], _tasks(found, Random(seed))
+    kept = settings.traffic.shipped or PolicySettings()
+    _note_what_is_cached(drawn, kept.without(found.in_use), settings.arms, logs, meter)
+    for row, chosen in drawn:
         model = chosen.call.model or ""
         if table := tables.get((row.get("agent"), model)) or tables.get((None, model)):
             row["model"] = table

@@ -51,7 +51,8 @@ def from_audit(audit: Audit, rows: list[Body], grader: LogGrader) -> tuple[list[
             and len(arms) < _CANDIDATES - 1
         ):
             note = f"The audit projects that this cuts the input bill by {saving:.0f}%."
-            note += " It is lossy." * bool(each.leaves_out)
+            if each.leaves_out:
+                note += " It is lossy."
             if lost := each.calls_losing_a_value:
                 note += f" {lost:,} logged call(s) used a value that it leaves out."
             arms.append(NewArm(name, each.settings, note))

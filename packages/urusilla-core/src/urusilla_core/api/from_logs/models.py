@@ -175,7 +175,9 @@ def model_lines(table: str, model: Model, parent: Model) -> list[str]:
     if not model.api_key_env:
         lines.append('# api_key_env = "MY_KEY"   # the variable\'s name, never the key')
     if model is parent:
-        lines += ["# temperature = 0"] * (model.temperature is None) + ["# context_tokens = 128000"]
+        if model.temperature is None:
+            lines.append("# temperature = 0")
+        lines.append("# context_tokens = 128000")
     if model.extra:
         lines += table_lines(model.extra, f"{table}.extra")
     return [*lines, *price_lines(f"{table}.prices", model.prices)]

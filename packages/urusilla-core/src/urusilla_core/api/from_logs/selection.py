@@ -13,7 +13,7 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Message, Request
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked_call, masked_message, masked_request
-from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.policy import policy_from
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import LACKS_DEFINITION, Actions
@@ -176,10 +176,10 @@ def _guards(calls: list[_Candidate], fresh: list[int], drawn: set[int], rng: Ran
 
 
 def cached_under(
-    policy: Policy, logs: Logs, meter: Meter, wanted: Collection[int]
+    settings: PolicySettings, logs: Logs, meter: Meter, wanted: Collection[int]
 ) -> dict[int, int]:
     """By a call's position, the messages that the cache would have held under that policy."""
-    stream, held = Stream(meter), {}
+    policy, stream, held = policy_from(settings), Stream(meter), {}
     for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
         reach = stream.send(priced, policy.rewrite(priced.call.request, agent=priced.call.agent))
         if position in wanted and reach.held >= 1 and priced.readable(reach.held):

@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from urusilla_core.chat import Request
-from urusilla_core.chat.caching import HOUR, MARK, marks_on, seconds_of
+from urusilla_core.chat.caching import HOUR, marks_on, marks_on_tools, seconds_of
 from urusilla_core.runtime.calls import UNNAMED, as_name
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import Audit
@@ -45,7 +45,7 @@ class KeysInUse:
 
 
 def _lifetimes(request: Request) -> list[int]:
-    marks = [tool[MARK] for tool in request.tools if tool.get(MARK)]
+    marks = marks_on_tools(request.tools)
     marks += [mark for message in request.messages for mark in marks_on(message)]
     return list(map(seconds_of, marks))
 

@@ -92,15 +92,12 @@ def policy_text(result: Result, plan: Plan, replaced: PolicySettings) -> str:
     said = " ".join([decision.headline, *safeguards.warnings(result), *decision.warnings])
     if needs_another_endpoint(plan, advice):
         said += f" Also point your app at {result.model_of(advice.arm)}, which no policy can do."
-    return policy_file_text(said, policy, _untouched(replaced, plan))
+    kept = _untouched(replaced, plan)
+    return policy_file_text(said, policy, kept, plan.shipped.over(kept))
 
 
 def _untouched(replaced: PolicySettings, plan: Plan) -> PolicySettings:
     """What the study says nothing of: keys that need no study, and other agents' own keys."""
     agent = plan.traffic and plan.traffic.only_agent
-    tables = {
-        name: own if agent and name != agent else {k: own[k] for k in NEED_NO_STUDY if k in own}
-        for name, own in replaced.agents.items()
-    }
-    agents = {name: own for name, own in tables.items() if own}
-    return PolicySettings(cache=replaced.cache, tool_order=replaced.tool_order, agents=agents)
+    others = {name: own for name, own in replaced.agents.items() if agent and name != agent}
+    return PolicySettings(agents=others).over(replaced.only(NEED_NO_STUDY))

@@ -12,19 +12,21 @@ from urusilla_core.reporting.blocks import Next
 from urusilla_core.reporting.changes import sentence
 from urusilla_core.reporting.findings import savings
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
+from urusilla_core.reporting.findings.explanations import accepted_fall
 from urusilla_core.reporting.findings.naming import change, instruction, named
+from urusilla_core.reporting.policy_file import SAVE_THE_POLICY
 from urusilla_core.reporting.text import counted, in_currency, listed, roughly, rounded_up
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings.study_file import STUDY_FILE
 
 STANDINGS = {
-    "switch": "cheaper, as successful",
-    "switch-with-risk": "cheaper, some risk",
-    "less-safe": "less safe",
-    "less-successful": "less successful",
-    "dearer": "dearer per success",
-    "open": "not settled",
-    "unjudged": "prose not judged",
+    "switch": "succeeds as often",
+    "switch-with-risk": "may succeed less often",
+    "less-safe": "gave more unsafe replies",
+    "less-successful": "succeeds less often",
+    "dearer": "costs more",
+    "open": "needs more tasks to tell",
+    "unjudged": "needs its prose checked",
 }
 _CLEARLY_SAFER_POINTS, _TIE_POINTS = 2, 0.5
 _UNDECIDED = {  # the cause, and what to do about it
@@ -37,7 +39,7 @@ _UNDECIDED = {  # the cause, and what to do about it
     "one-task": ("One task or conversation cannot tell arms apart.", ""),
     "message-not-tested": ("", "use tasks whose answers depend on the data"),
     "prose-not-judged": (
-        "Another model or effort may say other things, and its prose was not judged.",
+        "Another model or effort may say other things, and no model has checked its prose.",
         "name a capable model under [judge] in study.toml",
     ),
 }
@@ -100,9 +102,10 @@ def _without_advice(result: Result) -> str:
 
 def _lead(result: Result, advice: Recommendation) -> str:
     if advice.action == "keep":
+        faults = dict.fromkeys(STANDINGS[each.standing] for each in advice.candidates.values())
         return (
-            f"Keep {named(result, advice.baseline)}. All else that was tried costs more, succeeds "
-            "less often or is less safe."
+            f"Keep {named(result, advice.baseline)}. Each change that was tried "
+            f"{' or '.join(faults)}."
         )
     if not advice.arm:
         return f"No decision{' yet' if advice.leader else ''}. {_why_undecided(result, advice)}"
@@ -144,7 +147,7 @@ def _facts(
         return
     share = savings.share_saved(result, advice, name)
     if not (advice.arm or share.startswith("saves")):
-        yield "To settle it", _more_tasks(result, advice)
+        yield "To be sure", _more_tasks(result, advice)
         return
     yield "Best so far", "" if advice.arm else f"{instruction(result, name)}."
     money = savings.money_saved(result, advice, name, monthly) if advice.arm else ""
@@ -155,14 +158,14 @@ def _facts(
     yield "Risk", _risk(result, advice, name)
     if safe := safe_choice(advice):
         other = advice.candidates[safe]
-        risk = f"risks only {-other.success_points_at_worst:.1f} points"
+        risk = f"risks a fall of only {-other.success_points_at_worst:.1f} points"
         if other.standing == "switch":
-            risk = "stays within your margin"
+            risk = "stays within the fall that you accept"
         share = savings.share_saved(result, advice, safe)
         yield "Safer", f"{instruction(result, safe)}: it {risk}, and {share}."
     if tied := [instruction(result, each) for each in ties(advice)]:
         yield "As good", f"{listed(tied, 2)}: a tie, so take whichever is simpler."
-    yield "To settle it", _more_tasks(result, advice)
+    yield "To be sure", _more_tasks(result, advice)
 
 
 def _risk(result: Result, advice: Recommendation, name: str) -> str:
@@ -170,13 +173,14 @@ def _risk(result: Result, advice: Recommendation, name: str) -> str:
     bound = "It succeeds at least as often (95% confidence)."
     if worst < 0:
         bound = (
-            f"At worst its success rate is {-worst:.1f} points lower (95% confidence), and "
-            f"your success_margin allows {result.success_margin_points:g}."
+            f"Its true success rate could be up to {-worst:.1f} percentage points lower (95% "
+            f"confidence). {accepted_fall(result.success_margin_points)}"
         )
     today = named(result, advice.baseline)
     losses = f" It leaves out {listed(arm.losses, 3)}." if arm.losses else ""
+    unit = "tasks" if result.repetitions == 1 else "tries"
     return (
-        f"It succeeded in {rate(arm)}, and {today} in "
+        f"It succeeded in {rate(arm)} {unit}, and {today} in "
         f"{rate(result.arms[advice.baseline])}. {bound}{losses}"
     )
 
@@ -216,7 +220,9 @@ def _more_tasks(result: Result, advice: Recommendation) -> str:
     cost = f"{roughly(advice.more_tokens or 0)} tokens"
     if advice.more_cost:
         cost = f"{in_currency(advice.more_cost, result.currency)} or less"
-    return f"About {roughly(advice.tasks_needed - result.tasks)} more tasks{source}, for {cost}."
+    return (
+        f"Test about {roughly(advice.tasks_needed - result.tasks)} more tasks{source}, for {cost}."
+    )
 
 
 def manager_sentence(
@@ -275,11 +281,8 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
             words = f"Next, point your app at {result.model_of(advice.arm)}, and record it"
             return Next(words, "record after.jsonl -- python app.py")
         if not policy_file:
-            return Next("Next, to write the policy", f"report {given} --policy policy.toml")
+            return Next(SAVE_THE_POLICY, f"report {given} --policy policy.toml")
         applied = f"--policy {shlex.quote(str(policy_file))}"
-        if result.traffic and result.traffic.shipped:  # the others would lose their cache
-            words = "Next, try it on one instance of your app, while the others keep their policy"
-            return Next(words, f"record trial.jsonl {applied} -- python app.py")
         words = "Next, try it on a tenth of your app's conversations"
         return Next(words, f"record rollout.jsonl {applied} --share 0.1 -- python app.py")
     if not (folder / STUDY_FILE).exists() or not advice or (result.complete and result.hops):
@@ -287,7 +290,8 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
     if not result.complete:
         return _resume(analysis, study)
     if advice.action == "keep":
-        return Next("Next, to try another arm, add it to study.toml and run", f"preflight {study}")
+        words = "Next, to try another change, add it under [arms] in study.toml, and see its cost"
+        return Next(words, f"preflight {study}")
     edit = _UNDECIDED.get(advice.undecided_because or "", ("", ""))[1]
     if edit or not result.traffic:
         return Next(f"Next, {edit or 'add tasks'}, and run", f"preflight {study}")

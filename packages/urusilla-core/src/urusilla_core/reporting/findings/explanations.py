@@ -193,3 +193,7 @@ def ceilings(terms: Terms, currency: str) -> dict[str, str]:
             ]
             facts[label] = ", ".join(part for part in parts if part)
     return facts
+
+
+def accepted_fall(margin: float) -> str:
+    return f"You accept a fall of {margin:g} (success_margin in study.toml)."

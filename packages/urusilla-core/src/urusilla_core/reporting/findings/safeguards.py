@@ -30,16 +30,16 @@ def warnings(result: Result) -> Iterator[str]:
                 "So few calls cannot prove harm, but the change failed them all."
             )
     if share := found.unjudged_percent:
-        cause = "To judge it, name a model under [judge] in study.toml."
+        cause = "For a model to check it, name one under [judge] in study.toml."
         if found.judge and found.judge.passed:
             cause = "The judge gave no clear answer, so those calls are not successes."
         elif found.judge:
             cause = f"The judge, {found.judge.model}, failed its own test. Name a stronger one."
         share_said = f"{share:.0f}%" if share >= 1 else "Under 1%"
-        yield f"{share_said} of the calls are answered in prose, which was not judged. {cause}"
+        yield f"{share_said} of the replies are prose, whose meaning was not checked. {cause}"
     if found.too_few_calls:
         tools = listed([clip(name, 40) for name in found.too_few_calls], 2 * _MOST_NAMED)
-        yield f"Too few calls to test: {tools}. Mistakes with these could go unseen."
+        yield f"These tools have too few calls to test, so mistakes could go unseen: {tools}."
 
 
 def _each(found: list[Shortfall]) -> str:

@@ -14,6 +14,7 @@ from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.findings.explanations import PART_NAMES
 from urusilla_core.reporting.findings.naming import baseline_of, named
 from urusilla_core.reporting.text import in_currency
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.plan import Plan, money
 
 # In the order of a request, whose start is what a provider caches.
@@ -173,11 +174,11 @@ def assumptions(result: Result, plan: Plan, advice: Recommendation) -> str:
     listings = {model: listing(each) for model, each in models.items()}
     cache = "no cache discount"
     if (baseline := result.arms[advice.baseline]).projected:
-        cache = f"{cached_share(baseline):.0%} of today's input cached (projected from the log)"
-    if result.traffic and (shipped := result.traffic.shipped):
+        cache = f"{cached_share(baseline):.0%} of today's input cached (estimated from the log)"
+    if (shipped := plan.shipped) != PolicySettings():
         cache = (
-            f"that you also {describe(shipped)}, as the policy does; "
-            f"{cached_share(baseline):.0%} of the input then cached (projected)"
+            f"that you {describe(shipped)} either way, so that about "
+            f"{cached_share(baseline):.0%} of the input is cached"
         )
     if len(distinct := set(listings.values())) == 1:
         return f"{cache}, and these prices per million tokens: {distinct.pop()}"

@@ -3,7 +3,14 @@
 from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request
-from urusilla_core.chat.caching import FIVE_MINUTES, HOUR, MARK, marks_on, seconds_of
+from urusilla_core.chat.caching import (
+    FIVE_MINUTES,
+    HOUR,
+    MARK,
+    marks_on,
+    marks_on_tools,
+    seconds_of,
+)
 from urusilla_core.chat.types import end_of_history, is_deferred
 
 _MOST_MARKS = 4
@@ -19,7 +26,7 @@ def is_blank(part: Body) -> bool:
 def with_marks(request: Request, lifetime: str, *, ends_in_moved_lines: bool) -> Request:
     """At the end, and after the system prompt and the tools, which conversations share."""
     messages = request.messages[:-1] if ends_in_moved_lines else request.messages
-    own = [(_TOOLS, tool[MARK]) for tool in request.tools if tool.get(MARK)]
+    own = [(_TOOLS, mark) for mark in marks_on_tools(request.tools)]
     own += [(at, mark) for at, each in enumerate(request.messages) for mark in marks_on(each)]
     if on_the_whole := request.settings.get(MARK):
         own.append((len(request.messages) - 1, on_the_whole))

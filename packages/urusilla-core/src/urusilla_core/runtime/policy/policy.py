@@ -1,7 +1,7 @@
 """A policy: settings that build one pure function from a request to a request."""
 
 import logging
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,8 @@ class Policy:
             agent: _transforms(self.settings.for_agent(agent))
             for agent in (None, *self.settings.agents)
         }
+        otherwise = self.settings.otherwise
+        self.otherwise: Policy | None = policy_from(otherwise) if otherwise else None
         self.digest = canonical.short(canonical.digest(self.settings.as_data()))
         self._has_warned = False
 
@@ -67,7 +69,7 @@ class Policy:
         return f"Policy({', '.join(arguments)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_data, (self.settings.as_data(),)
+        return policy_from, (self.settings,)
 
     @property
     def name(self) -> str:
@@ -76,19 +78,12 @@ class Policy:
 
     @cached_property
     def above_the_wire(self) -> "Policy":
-        return self._with_only(set(PolicySettings.__struct_fields__) - _WIRE_KEYS)
+        return policy_from(self.settings.only(set(PolicySettings.__struct_fields__) - _WIRE_KEYS))
 
     @cached_property
     def left_to_the_wire(self) -> "Policy":
         """With `move_lines` again, since no mark may follow those lines."""
-        return self._with_only(_WIRE_KEYS | {"move_lines"})
-
-    def _with_only(self, keys: Set[str]) -> "Policy":
-        def kept(settings: dict[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in settings.items() if key in keys}
-
-        agents = {name: kept(own) for name, own in self.settings.agents.items()}
-        return Policy(**kept(self.settings.as_data()) | {"agents": agents})
+        return policy_from(self.settings.only(_WIRE_KEYS | {"move_lines"}))
 
     def rewrite(
         self, request: Request, notes: Notes | None = None, agent: str | None = None
@@ -141,8 +136,8 @@ def _plain(value: Any) -> Any:
     return value.model_dump(exclude_unset=True) if hasattr(value, "model_dump") else value
 
 
-def _from_data(settings: dict[str, Any]) -> Policy:
-    return Policy(**settings)
+def policy_from(settings: PolicySettings) -> Policy:
+    return Policy(**settings.as_data())
 
 
 def _transforms(settings: PolicySettings) -> list[Transform]:

@@ -1,5 +1,6 @@
 """The keys of a policy: the same in `[arms.NAME]`, in a policy file and as arguments."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -46,6 +47,7 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
     model: Name | None = None
     reasoning_effort: Name | None = None
     agents: dict[str, dict[str, Any]] = {}  # as given, since a default may be given on purpose
+    otherwise: "PolicySettings | None" = None  # for the conversations outside a rollout's share
 
     def __post_init__(self) -> None:
         if self.keep_results is None and self.mask_batch != 1:
@@ -58,12 +60,14 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
             raise ValueError("give `system` or `system_file`, not both")
         if any(start.isspace() or "\n" in start for start in self.move_lines):
             raise ValueError("each of `move_lines` is the start of one line, and is not blank")
-        if any("agents" in own for own in self.agents.values()):
-            raise ValueError("an agent's table cannot hold `agents`")
+        if any(own.keys() & {"agents", "otherwise"} for own in self.agents.values()):
+            raise ValueError("an agent's table cannot hold `agents` or `otherwise`")
+        if self.otherwise and self.otherwise.otherwise:
+            raise ValueError("[otherwise] cannot hold another `otherwise`")
 
     def for_agent(self, name: str | None) -> "PolicySettings":
         """An agent's own keys take the place of the others."""
-        shared, own = replace(self, agents={}), self.agents.get(name or "")
+        shared, own = replace(self, agents={}, otherwise=None), self.agents.get(name or "")
         if not own:
             return shared
         if own.keys() & {"system", "system_file"}:
@@ -92,11 +96,19 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
         kept = rest(self.as_data(), base.as_data()) | {"agents": agents}
         return msgspec.convert(kept, PolicySettings)
 
+    def only(self, keys: Collection[str]) -> "PolicySettings":
+        """Without any other key, in the agents' tables too."""
+
+        def kept(settings: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in settings.items() if key in keys}
+
+        agents = {name: kept(own) for name, own in self.agents.items() if kept(own)}
+        return msgspec.convert(kept(self.as_data()) | {"agents": agents}, PolicySettings)
+
     @property
     def needs_study(self) -> bool:
         """Whether the model reads other text, or is another model."""
-        rest = (replace(each, cache="as-is", tool_order="as-is") for each in self.each())
-        return any(each != PolicySettings() for each in rest)
+        return any(each.as_data().keys() - NEED_NO_STUDY for each in self.each())
 
     @property
     def caches_for_an_hour(self) -> bool:
@@ -118,7 +130,8 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
             if "system_file" in own and (file := self.for_agent(name).system_file):
                 agents[name] = others(own, ("system_file",)) | {"system": read(file)}
         system = read(self.system_file) if self.system_file else self.system
-        return replace(self, system=system, system_file=None, agents=agents)
+        otherwise = self.otherwise and self.otherwise.with_files_read(folder)
+        return replace(self, system=system, system_file=None, agents=agents, otherwise=otherwise)
 
     def as_data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

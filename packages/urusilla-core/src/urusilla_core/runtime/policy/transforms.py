@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request
-from urusilla_core.chat.caching import MARK
+from urusilla_core.chat.caching import MARK, marks_on_tools, without_mark
 from urusilla_core.chat.types import (
     EFFORT,
     end_of_history,
@@ -147,7 +147,7 @@ class DropTools:
         if not kept:
             settings = others(request.settings, ("parallel_tool_calls",))
             changed = replace(changed, tool_choice=None, settings=settings)
-        lost = [tool[MARK] for tool in request.tools if tool.get(MARK) and tool not in kept]
+        lost = marks_on_tools(tool for tool in request.tools if tool not in kept)
         return after_the_tools(changed, lost[-1]) if lost else changed
 
 
@@ -155,9 +155,8 @@ def sort_tools(request: Request, notes: Notes) -> Request:
     """A mark goes to the last of them, since its own tool may now stand anywhere."""
     if (tools := sorted(request.tools, key=tool_name)) == list(request.tools):
         return request
-    marks = [tool[MARK] for tool in request.tools if tool.get(MARK)]
-    bare = tuple(others(tool, (MARK,)) if MARK in tool else tool for tool in tools)
-    request = replace(request, tools=bare)
+    marks = marks_on_tools(request.tools)
+    request = replace(request, tools=tuple(map(without_mark, tools)))
     return after_the_tools(request, marks[-1]) if marks else request
 
 

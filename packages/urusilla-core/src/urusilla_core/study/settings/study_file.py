@@ -121,7 +121,9 @@ def _has_detours(settings: Settings) -> bool:
 
 
 def _check_arms(file: TomlFile, settings: Settings) -> None:
-    for name in settings.arms:
+    for name, arm in settings.arms.items():
+        if arm.otherwise:
+            file.refuse(f"arms.{name}.otherwise", "`otherwise` is for a rollout. Remove it here.")
         try:
             check_arm_name(name)
         except ValueError as error:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from urusilla_core.runtime.calls import days_of
 from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.advice import Adviser
 from urusilla_core.traffic.audit.candidates import Candidates
 from urusilla_core.traffic.audit.checks import Checks
@@ -98,6 +99,7 @@ class Auditor:
         doubt = interval and (interval[1] - interval[0]) / 2
         adviser = Adviser(self._candidates, self._survey, totals)
         policies, advice = adviser.advise(self._policies, unused, conversations, doubt)
+        shipped = Policy(**policies[advice.ship].settings) if advice.ship else Policy()
         if not has_replies:
             tools = {name: replace(each, calls=None) for name, each in tools.items()}
             policies = {
@@ -118,7 +120,7 @@ class Auditor:
             models={name: each.as_model() for name, each in _dearest_first(models)},
             cost=totals.cost(conversations),
             input_cost_percent=totals.input_percents(),
-            agents=self._agent_audits(agents),
+            agents=self._agent_audits(agents, shipped.settings),
             tools=tools,
             never_called=list(unused),
             cache=self._checks.cache(self._misses, totals.input, is_priced=totals.has_prices),
@@ -155,7 +157,9 @@ class Auditor:
             )
         return savings
 
-    def _agent_audits(self, agents: dict[str, Totals]) -> dict[str, AgentAudit]:
+    def _agent_audits(
+        self, agents: dict[str, Totals], shipped: PolicySettings
+    ) -> dict[str, AgentAudit]:
         taking_part = set(zip(self._agent_of_call, self._conversations.numbers(), strict=True))
         conversations, audits = Counter(agent for agent, _ in taking_part), {}
         for name, own in _dearest_first(agents):
@@ -170,7 +174,7 @@ class Auditor:
                 conversations=conversations[name],
                 cost=own.cost(conversations[name]),
                 model=own.models.most_common(1)[0][0],
-                smaller_model=own.smaller_model(),
+                smaller_model=own.smaller_model(shipped.for_agent(name)),
             )
         return audits
 

@@ -34,7 +34,7 @@ class Checks:
         counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
         counts["untimed"] += not call.at
         self._uncached.add(priced.tally(Bill(prompt, 0)))
-        self._with_a_cache.add(priced.tally(priced.with_a_cache()))
+        self._with_a_cache.add(priced.tally(priced.with_a_cache))
         if priced.rule.needs_marks and priced.price and priced.price.priced_by == "yours":
             counts["free writes"] += priced.price.tariff.written == priced.price.tariff.input
         if not usage.prompt:

@@ -56,6 +56,7 @@ class ModelAudit(Closed, frozen=True):
 class SmallerModel(Closed, frozen=True):
     name: str
     cost_saved: float  # at most: if it needs no more tokens and no more calls
+    cost_saved_after_shipping: float  # likewise, beyond what the advice to `ship` saves
 
 
 class Applied(Closed, frozen=True):

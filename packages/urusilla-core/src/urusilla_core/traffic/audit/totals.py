@@ -6,9 +6,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from urusilla_core.chat.billing import Bill
 from urusilla_core.chat.caching import cache_rule
 from urusilla_core.runtime.calls import model_family
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import (
     MORE_PARTS,
@@ -71,11 +74,15 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
         projected=int(priced.is_cache_projected),
         without_output=int(not priced.has_output),
     )
-    if smaller := _smaller_model(call.served_model):
+    if (smaller := _smaller_model(call.served_model)) and (
+        tariff := priced.tariff_of(smaller, bill)
+    ):
         # It may cache only longer prompts.
-        theirs = bill if cache_rule(smaller).kept(bill.prompt) else Bill(bill.prompt, bill.output)
-        if less := priced.saved_on(smaller, theirs):
-            found.saved_by_model[smaller] = less - (priced.cost_of(theirs) - priced.cost_of(bill))
+        can_cache = cache_rule(smaller).kept(bill.prompt)
+        once_cached = replace(priced.with_a_cache, output=bill.output)
+        for saved, ours in (found.saved_by_model, bill), (found.saved_once_cached, once_cached):
+            theirs = ours if can_cache else Bill(bill.prompt, bill.output)
+            saved[smaller] = priced.cost_of(ours) - tariff.cost(theirs)
     return found
 
 
@@ -87,6 +94,7 @@ class Totals:
     cost_without_cache: float = 0
     saved: list[float] = field(default_factory=lambda: [0.0] * len(FORMATS))  # tokens, by format
     saved_by_model: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    saved_once_cached: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     models: Counter[str] = field(default_factory=Counter)  # calls
     priced_by: Counter[PricedBy | None] = field(default_factory=Counter)  # calls
 
@@ -100,6 +108,7 @@ class Totals:
             self.parts[part].add(tally)
         for model, saved in other.saved_by_model.items():
             self.saved_by_model[model] += saved
+            self.saved_once_cached[model] += other.saved_once_cached[model]
         if other.saved:
             self.saved = list(map(operator.add, self.saved, other.saved))
 
@@ -156,10 +165,12 @@ class Totals:
             return ModelAudit(self.calls, None, None)
         return ModelAudit(self.calls, _money(self.known_cost), self.priced_by.most_common(1)[0][0])
 
-    def smaller_model(self) -> SmallerModel | None:
+    def smaller_model(self, shipped: PolicySettings) -> SmallerModel | None:
         name = max(self.saved_by_model, key=self.saved_by_model.__getitem__, default=None)
-        saved = self.saved_by_model[name] if name else 0
-        return SmallerModel(name, _money(saved)) if name and saved > 0 else None
+        if not name or (saved := self.saved_by_model[name]) <= 0:
+            return None
+        after = saved if shipped == PolicySettings() else self.saved_once_cached[name]
+        return SmallerModel(name, _money(saved), _money(after))
 
 
 def _money(amount: float) -> float:
