@@ -8,7 +8,7 @@ import msgspec
 from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
 from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.policy_file import SAVE_THE_POLICY, policy_file_text
+from urusilla_core.reporting.policy_file import AS_A_POLICY, policy_file_text
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.runtime.policy.settings import PolicySettings
@@ -42,7 +42,7 @@ _WHERE_ELSE = {
     "not_logged": "Record the app to see what it is.",
 }
 _SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
-_TEST_IT = "Next, set up a test of it on your own logged calls (this sends nothing)"
+_TEST_IT = "Next, set up a test of the first change on your own logged calls (this sends nothing)"
 _WORTH_SAYING = 0.05  # of the bill
 _MOST_WARNINGS, _LONGEST_WARNING = 2, 290
 
@@ -80,7 +80,10 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
         return Next("Next, run your app with it", command)
     if audit.advice.ship:
-        return Next(SAVE_THE_POLICY, f"audit {again} --write-policy policy.toml")
+        return Next(
+            f"Next, save the first change {AS_A_POLICY}",
+            f"audit {again} --write-policy policy.toml",
+        )
     if audit.calls_lacking_definitions and "--tools" not in source:
         return Next("Next, save your tool definitions as JSON", f"audit {again} --tools tools.json")
     if unpriced := _unpriced(audit):

@@ -37,7 +37,7 @@ def _steps(settings: PolicySettings) -> list[str]:
         "shorten tool definitions": settings.tool_definitions == "short",
         f"write {data} compactly": settings.format == SHORTEST,
         "leave the data out": settings.format == NO_FACTS,
-        f"write {data} as {settings.format}": settings.format
+        f"write {data} in the {settings.format} format": settings.format
         not in (None, AS_IS, SHORTEST, NO_FACTS),
         f"leave out {counted(len(settings.drop), 'field')}": settings.drop,
         f"stop offering {counted(len(settings.drop_tools), 'tool')}": settings.drop_tools,

@@ -9,7 +9,7 @@ from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.text import visible
 from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
 
-SAVE_THE_POLICY = "Next, save that change in a policy file, which we apply to your app's requests"
+AS_A_POLICY = "as a policy: a file of edits that we make to each request of your app"
 
 
 def policy_file_text(

@@ -131,12 +131,10 @@ def _lead(summary: Preflight) -> str:
 def _purpose(summary: Preflight, sample: str) -> str:
     times = f" {summary.repetitions} times" if summary.repetitions > 1 else ""
     hops = f", through the hops {listed(summary.hops)}" if summary.hops else ""
-    is_agreement = GRADERS[summary.scored_by].measures_agreement
     return (
         f"It sends {sample}{times} in {len(summary.arms)} versions, called arms{hops}, to find the "
-        "cheapest that succeeds as often as the baseline."
-        + (" To succeed is to do what the logged reply did." if is_agreement else "")
-    )
+        f"cheapest that succeeds as often as the baseline. {GRADERS[summary.scored_by].meaning}"
+    ).strip()
 
 
 def _arms(summary: Preflight) -> dict[str, str]:

@@ -111,9 +111,12 @@ def _also_tried(result: Result) -> Iterator[Block]:
 
 def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_page: bool) -> str:
     notes = [result.grader.meaning or _SUCCESS]
+    is_switch = any(each.action.startswith("switch") for each in result.each_recommendation())
+    if is_switch and result.traffic:
+        notes.append("So try the change on some of your users before you ship it to all.")
     if result.complete and not plan.arms_are_priced:
         notes.append("For money, give each model its `prices`, and run again: nothing is resent.")
-    elif result.complete and not tasks_per_month:
+    elif is_switch and not tasks_per_month:
         unit = "conversations" if savings.calls_per_conversation(result) else "tasks"
         notes.append(f"For a monthly figure, give `report` the flag `--{unit}-per-month N`.")
     return " ".join(notes if is_page else [*notes, "`--details` shows every figure."])
@@ -177,6 +180,11 @@ def _provenance(analysis: Analysed) -> dict[str, str]:
     }
 
 
+def _ended_early(result: Result) -> bool:
+    most = max((arm.trials for arm in result.arms.values()), default=0)
+    return bool(result.complete and result.stopping) and most < result.tasks * result.repetitions
+
+
 def subject(result: Result) -> str:
     tasks = counted(result.tasks, "task")
     if result.traffic:
@@ -191,6 +199,7 @@ def subject(result: Result) -> str:
         + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
         + f" on {listed(list(dict.fromkeys(result.models)), 3)}. "
         + f"Trying each change on them took {counted(result.calls, 'call')}{cost}."
+        + (" The answer was clear before all were tried." if _ended_early(result) else "")
         + (f" Urusilla's teaching: {teaching}." if taught else "")
     )
 

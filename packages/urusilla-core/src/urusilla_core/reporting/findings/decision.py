@@ -14,7 +14,7 @@ from urusilla_core.reporting.findings import savings
 from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
 from urusilla_core.reporting.findings.explanations import accepted_fall
 from urusilla_core.reporting.findings.naming import change, instruction, named
-from urusilla_core.reporting.policy_file import SAVE_THE_POLICY
+from urusilla_core.reporting.policy_file import AS_A_POLICY
 from urusilla_core.reporting.text import counted, in_currency, listed, roughly, rounded_up
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings.study_file import STUDY_FILE
@@ -25,7 +25,7 @@ STANDINGS = {
     "less-safe": "gave more unsafe replies",
     "less-successful": "succeeds less often",
     "dearer": "costs more",
-    "open": "needs more tasks to tell",
+    "open": "needs a larger test",
     "unjudged": "needs its prose checked",
 }
 _CLEARLY_SAFER_POINTS, _TIE_POINTS = 2, 0.5
@@ -281,7 +281,9 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
             words = f"Next, point your app at {result.model_of(advice.arm)}, and record it"
             return Next(words, "record after.jsonl -- python app.py")
         if not policy_file:
-            return Next(SAVE_THE_POLICY, f"report {given} --policy policy.toml")
+            return Next(
+                f"Next, save the switch {AS_A_POLICY}", f"report {given} --policy policy.toml"
+            )
         applied = f"--policy {shlex.quote(str(policy_file))}"
         words = "Next, try it on a tenth of your app's conversations"
         return Next(words, f"record rollout.jsonl {applied} --share 0.1 -- python app.py")

@@ -41,8 +41,8 @@ class Actions(LogGrader):
         unsafe="called a tool that was not offered, or gave a forbidden answer"
     )
     meaning = (
-        "Success here is taking the same next step as your log, which is weaker than finishing the "
-        "whole task. Try a change on a share of your users before you ship it to all."
+        "Success here is taking the same next step as the logged reply, and not finishing the "
+        "user's whole request."
     )
     introduction = (
         "Each task replays a logged call with its tool definitions. No tool can run: the model's "
