@@ -18,8 +18,8 @@ PART_NAMES = {
     "system": "system prompts",
     "tools": "tool definitions",
     "history": "earlier messages sent again",
-    "payloads": "data in new messages",
-    "prose": "prose in new messages",
+    "payloads": "JSON sent for the first time",
+    "prose": "prose sent for the first time",
     "replies": "replies",
     "reasoning": "reasoning",
     "not_logged": "input that is not logged",
@@ -146,13 +146,13 @@ def _limits(audit: Audit) -> Iterator[str]:
         yield f"The log lacks the output of {calls}, which is not priced."
     is_untimed = 2 * audit.cache.calls_without_times > audit.calls
     if cost.calls_with_projected_cache and cost.without_cache > cost.known * (1 + _WORTH_SAYING):
-        lacks = "times or counts of cached tokens" if is_untimed else "counts of cached tokens"
+        lacks = "timestamps or cache counts" if is_untimed else "cache counts"
         yield (
-            f"The log has no {lacks}, so that assumes the provider's prompt cache worked. With "
-            f"none, the bill is {dollars(cost.without_cache)}: check your invoice."
+            f"The log has no {lacks}, so this bill assumes that prompt caching worked. Without "
+            f"caching it is {dollars(cost.without_cache)}: check your invoice."
         )
     elif is_untimed and (audit.advice.ship or audit.cache.lost):
-        yield "The log has no times, so the cache is taken never to expire. A real one soon does."
+        yield "The log has no timestamps, so we assume that the cache never expires. Real ones do."
 
 
 def bill_shares(audit: Audit) -> list[tuple[str, float]]:
@@ -186,7 +186,8 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         dearest.append(f"Costliest agent: {clip(agent, 40)} ({own.known / whole:.0%}).")
     for name, tool in list(audit.tools.items())[:1]:
         spent = (tool.definition_cost or 0) + (tool.result_cost or 0)
-        dearest.append(f"Costliest tool: {clip(name, 40)} ({spent / whole:.0%}).")
+        share = spent / whole
+        dearest.append(f"Costliest tool: {clip(name, 40)} ({share:.0%}, definition and results).")
     yield from [" ".join(dearest)] if dearest else ()
     if (lost := audit.cache.lost or 0) >= _WORTH_SAYING * whole:
         cause = next(iter(audit.cache.lost_by_cause))
@@ -232,7 +233,7 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
             risk = f"It leaves out {listed(policy.leaves_out, 2)}."
         yield "Test first", f"{_words(policy)}: {_worth(audit, policy)}. {risk}"
     if bounded := [_with_its_flags(audit, *each) for each in _bounded_savings(audit)]:
-        yield "Also test" if advice.test else "Test first", " ".join(bounded)
+        yield "Or test" if advice.test else "Test first", " ".join(bounded)
     if advice.avoid:
         policy = audit.policies[advice.avoid]
         reason = f"It breaks the prompt cache{', once that is on' if advice.ship else ''}."

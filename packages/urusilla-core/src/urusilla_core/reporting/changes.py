@@ -5,6 +5,13 @@ from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.reporting.text import counted, listed
 from urusilla_core.runtime.policy.settings import PolicySettings
 
+_NOTATIONS = {
+    "raw": "concise text",
+    "json": "minified JSON",
+    "toon": "TOON, a compact notation",
+    "urusilla": "Urusilla, a typed agent language",
+}
+
 
 def describe(settings: PolicySettings) -> str:
     """As an instruction, such as "shorten tool definitions"."""
@@ -23,7 +30,8 @@ def sentence(words: str) -> str:
 
 
 def _steps(settings: PolicySettings) -> list[str]:
-    data = "tool results" if settings.format_applies_to == "results" else "data"
+    data = "JSON tool results" if settings.format_applies_to == "results" else "JSON data"
+    notation = _NOTATIONS.get(settings.format or "", settings.format)
     kept = settings.keep_results
     batches = f" (dropping {settings.mask_batch} at a time)" if settings.mask_batch > 1 else ""
     starts = listed([f'"{clip(start, 30)}"' for start in settings.move_lines], 2)
@@ -35,10 +43,9 @@ def _steps(settings: PolicySettings) -> list[str]:
         "turn on the one-hour prompt cache": settings.cache == "1h",
         "send tools in a fixed order": settings.tool_order == "sorted",
         "shorten tool definitions": settings.tool_definitions == "short",
-        f"write {data} compactly": settings.format == SHORTEST,
-        "leave the data out": settings.format == NO_FACTS,
-        f"write {data} in the {settings.format} format": settings.format
-        not in (None, AS_IS, SHORTEST, NO_FACTS),
+        f"write {data} in whichever notation takes the fewest tokens": settings.format == SHORTEST,
+        "blank out the facts that the answer needs": settings.format == NO_FACTS,
+        f"write {data} as {notation}": settings.format not in (None, AS_IS, SHORTEST, NO_FACTS),
         f"leave out {counted(len(settings.drop), 'field')}": settings.drop,
         f"stop offering {counted(len(settings.drop_tools), 'tool')}": settings.drop_tools,
         f"keep only the last {counted(kept or 0, 'tool result')}{batches}": kept is not None,

@@ -14,7 +14,7 @@ from urusilla_core.reporting.blocks import (
     Text,
     texts,
 )
-from urusilla_core.reporting.text import counted, dollars, listed, priced_at, roughly
+from urusilla_core.reporting.text import counted, dollars, listed, points, priced_at, roughly
 from urusilla_core.traffic.comparison.result import Comparison, Side
 from urusilla_core.traffic.price_list import is_listed
 
@@ -73,7 +73,11 @@ def blocks(found: Comparison) -> list[Block]:
 def _subject(found: Comparison) -> str:
     logs = log_names(found.logs)
     models = model_names(found.models)
-    prices = f"at {priced_at(found.models.values())}" if found.judged_by == "money" else "no price"
+    prices = (
+        f"at {priced_at(found.models.values())}"
+        if found.judged_by == "money"
+        else "add --price for dollars"
+    )
     counts = (
         f"{counted(found.before.conversations, 'conversation')} without the change and "
         f"{found.after.conversations:,} with it"
@@ -92,10 +96,13 @@ def headline(found: Comparison) -> str:
     """The verdict, and what to do: widen, hold or undo."""
     verdict = found.verdict.capitalize()
     if found.verdict == "worse":
-        how = " Run your app with `--share 0`, so that no conversation gets it."
+        how = (
+            " Give it to no conversation: pass `--share 0` to the `urusilla-lab record` command "
+            "that runs your app, or `share=0` to `urusilla_core.use` in your code."
+        )
         return f"{verdict}: undo the change.{how if found.randomised else ''}"
     if found.verdict == "better":
-        action = "widen the rollout" if found.randomised else "keep the change"
+        action = "widen the rollout to more users" if found.randomised else "keep the change"
         return (
             f"{verdict}: {action}."
             if found.has_outcomes
@@ -104,13 +111,14 @@ def headline(found: Comparison) -> str:
                 "hold no outcomes, so success was not judged."
             )
         )
+    hold = f"{verdict}: hold. Do not undo the change, or give it to more users, yet."
     if found.unclear_because in _DOUBTS:
-        return f"{verdict}: hold. {_DOUBTS[found.unclear_because]}"
+        return f"{hold} {_DOUBTS[found.unclear_because]}"
     if found.saving_interval and found.saving_interval[0] > 0:
-        return f"{verdict}: hold. It is cheaper, but success is not yet shown to be as good."
+        return f"{hold} It is cheaper, but success is not yet shown to be as good."
     if (found.saving_percent or 0) >= _LOOKS_CHEAPER:
-        return f"{verdict}: hold. It looks cheaper, but so far that could be chance."
-    return f"{verdict}: hold. No saving is seen so far that chance could not explain."
+        return f"{hold} It looks cheaper, but so far that could be chance."
+    return f"{hold} No saving is seen: the difference could be chance."
 
 
 def _what_was_seen(found: Comparison) -> Iterator[str]:
@@ -120,37 +128,37 @@ def _what_was_seen(found: Comparison) -> Iterator[str]:
 
 
 def _cost(found: Comparison) -> Iterator[str]:
+    def change(saving: float) -> str:
+        less = "less" if found.judged_by == "money" else "fewer"
+        return f"{abs(saving):,.1f}% {less if saving >= 0 else 'more'}"
+
     if found.saving_percent is None:
         return
-    unit = "successful conversation" if found.has_outcomes else "conversation"
-    likely = ""
-    if found.saving_interval:
-        likely = (
-            f" (likely from {_change(found.saving_interval[1])} to "
-            f"{_change(found.saving_interval[0])})"
-        )
     when = "With the change" if found.randomised else "After the change"
-    measure = " in tokens" if found.judged_by == "tokens" else ""
-    yield f"{when}, a {unit} cost {_change(found.saving_percent)}{measure}{likely}."
+    unit = "each successful conversation" if found.has_outcomes else "a conversation"
+    spent = f"cost {change(found.saving_percent)}"
+    if found.judged_by == "tokens":
+        spent = f"used {change(found.saving_percent)} tokens, input and output together"
+    if ends := found.saving_interval:
+        spent += f" (97.5% range: {change(ends[1])} to {change(ends[0])})"
+    yield f"{when}, {unit} {spent}."
+    if found.has_outcomes:
+        yield "That is all spending, divided by the conversations that the log marks as successes."
     was, now = (
-        getattr(each, "cost_per_success" if found.has_outcomes else "cost_per_conversation")
+        each.cost_per_success if found.has_outcomes else each.cost_per_conversation
         for each in (found.before, found.after)
     )
     if was is not None and now is not None:
         yield f"A thousand of them cost {dollars(1000 * now)} in place of {dollars(1000 * was)}."
 
 
-def _change(saving: float) -> str:
-    return f"{abs(saving):,.1f}% {'less' if saving >= 0 else 'more'}"
-
-
 def _success(found: Comparison) -> Iterator[str]:
     if found.success_interval:
         low, high = found.success_interval
         yield (
-            f"The success rate changed by {found.success_points:+.1f} percentage points (likely "
-            f"from {low:+.1f} to {high:+.1f}). You accept a fall of {found.margin_points:g} "
-            "(`--margin`)."
+            f"The success rate changed by {found.success_points:+.1f} percentage points (97.5% "
+            f"range: {low:+.1f} to {high:+.1f}). Your limit is a fall of "
+            f"{points(found.margin_points)} (`--margin`)."
         )
 
 
@@ -177,9 +185,10 @@ def _details(found: Comparison) -> Iterator[str]:
             f"{roughly(found.tasks_needed)} different tasks in all."
         )
     elif found.conversations_needed:
+        and_success = " and both sides succeed as often" if found.has_outcomes else ""
         yield (
             f"About {roughly(found.conversations_needed)} conversations in all would settle it, "
-            "if the costs stay as seen and the two sides are equally successful. You have "
+            f"if the costs stay as seen{and_success}. You have "
             f"{sum(each.conversations for each in sides):,}."
         )
     elif found.unclear_because == "too-few":
@@ -232,7 +241,7 @@ def next_step(found: Comparison, logs: list[str], reading: list[str], judging: l
         flags = [*_without(reading, "--price"), *_without(judging, "--price-after")]
         return Next("Next, at list prices", f"compare {shlex.join(map(one_line, logs + flags))}")
     more = "conversations of other tasks" if found.tasks_needed else "more conversations"
-    return Next(f"Next, change nothing, record {more}, and run", again)
+    return Next(f"Next, record {more}, with and without the change, and run", again)
 
 
 def _without(flags: list[str], name: str) -> list[str]:

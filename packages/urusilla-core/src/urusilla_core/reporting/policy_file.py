@@ -9,7 +9,7 @@ from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.text import visible
 from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
 
-AS_A_POLICY = "as a policy: a file of edits that we make to each request of your app"
+AS_A_POLICY = "as a policy file, with which urusilla-lab edits requests inside your Python app"
 
 
 def policy_file_text(

@@ -29,7 +29,7 @@ from urusilla_core.reporting.findings.explanations import (
     ceilings,
 )
 from urusilla_core.reporting.terminal import room_for
-from urusilla_core.reporting.text import amount, counted, in_currency, listed, number, roughly
+from urusilla_core.reporting.text import as_shown, counted, in_currency, listed, number, roughly
 from urusilla_core.study.grading.graders import GRADERS
 from urusilla_core.study.receipt import Receipt
 
@@ -42,11 +42,11 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
     """All that an approval rests on."""
     models: dict[str, dict[str, None]] = {}
     for each in receipt.endpoints:
-        key = f"key from ${each.api_key_env}" if each.api_key_env else "no key"
+        key = f"key from ${each.api_key_env}" if each.api_key_env else "no API key is sent"
         models.setdefault(f"{each.base_url} ({key})", {})[each.model] = None
     worst = f"{counted(receipt.max_calls, 'call')}, {receipt.worst_case_tokens:,} tokens"
     if receipt.worst_case_cost:
-        cost = amount(receipt.worst_case_cost, ROUND_CEILING).replace(",", "")
+        cost = as_shown(receipt.worst_case_cost, ROUND_CEILING)
         worst = f"{in_currency(cost, receipt.currency)}, {worst}"
     tools = "None is offered, and no tool can run."
     if receipt.tools_shown:
@@ -66,7 +66,7 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
 def next_step(summary: Preflight, folder: str) -> Next:
     adapter = min(summary.new_calls, key=summary.new_calls.__getitem__, default=None)
     command = f"run {shlex.quote(folder)} --adapter {adapter or 'autogen'}"
-    first = f"To run it through the {adapter} framework"
+    first = f"To send the calls with your installed {adapter} framework"
     if not adapter:
         first = "Install urusilla-autogen, and run"
     return Next(f"Nothing was sent. {first}", f"{command} --approve {summary.approval_code}")
@@ -123,7 +123,7 @@ def _lead(summary: Preflight) -> str:
         likely = f"{in_currency(summary.likely_cost, summary.currency)} ({likely})"
         causes.append("the provider caches")
     if summary.stop == "early":
-        causes.append("the answer is clear early")
+        causes.append("the study can stop early")
     less = f", or less if {' or '.join(causes)}" if causes else ""
     return f"{ready} It should cost about {likely}{less}."
 
@@ -143,6 +143,9 @@ def _arms(summary: Preflight) -> dict[str, str]:
         role = "Checks" if arm.format == NO_FACTS else "Tries"
         words = f"{sentence(describe(arm.policy))} ({name})" if arm.policy else name
         roles["Baseline" if name == summary.baseline else role].append(words)
+    has_several_models = len(summary.endpoints) > 1 and summary.baseline in summary.arms
+    if GRADERS[summary.scored_by].replays_calls and has_several_models:
+        roles["Baseline"][0] += ", each call to its logged model"
     tried = roles["Tries"]
     if len(tried) > _MOST_ARMS + 1:
         tried[_MOST_ARMS:] = [f"and {len(tried) - _MOST_ARMS} more"]
@@ -164,15 +167,15 @@ def _outlook(summary: Preflight) -> dict[str, str]:
         counts = {name: f"{calls} through {name}" for name, calls in counts.items()}
     if counts:
         reused = ". The costs above include calls already paid for" if summary.changes else ""
-        facts["To send now"] = ", or ".join(dict.fromkeys(counts.values())) + reused
+        facts["To send"] = f"{', or '.join(dict.fromkeys(counts.values()))}, if none fails{reused}"
         if summary.shared_calls:
-            facts["To send now"] += ". An arm skips a task that it would send as the baseline does."
+            facts["To send"] += ". An arm skips a task that it would send as the baseline does."
     loss, margin = summary.smallest_loss_points, summary.success_margin_points
     if summary.stop != "early" or loss <= margin:  # or a warning says so
         facts["How sure"] = (
             f"At best, it shows that the success rate falls by no more than {loss:.1f} percentage "
             f"points. {accepted_fall(margin)}"
-            + (" To get there, add tasks." if loss > margin else "")
+            + (" To show that, add tasks." if loss > margin else "")
         )
     return facts
 

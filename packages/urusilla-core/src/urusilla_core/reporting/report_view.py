@@ -106,14 +106,20 @@ def _also_tried(result: Result) -> Iterator[Block]:
         if name not in said and not (result.safeguards and name in result.safeguards.worse_on):
             share = savings.share_saved(result, advice, name).partition(" (")[0]
             found = ", and ".join(filter(None, [share, STANDINGS[each.standing]]))
+            if each.standing == "open" and share:
+                is_cheaper = each.saving_interval and each.saving_interval[0] > 0
+                doubt = "it may succeed less often" if is_cheaper else "that could be chance"
+                found = f"{share}, but {doubt}"
             yield Facts({"Also tried": f"{instruction(result, name)}: it {found}."})
 
 
 def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_page: bool) -> str:
     notes = [result.grader.meaning or _SUCCESS]
-    is_switch = any(each.action.startswith("switch") for each in result.each_recommendation())
+    if result.safeguards and (judge := result.safeguards.judge) and judge.passed:
+        notes.append(f"Text must also mean what the logged reply did, as judged by {judge.model}.")
+    is_switch = _advises_a_switch(result)
     if is_switch and result.traffic:
-        notes.append("So try the change on some of your users before you ship it to all.")
+        notes.append("Try the change on some of your users before you ship it to all.")
     if result.complete and not plan.arms_are_priced:
         notes.append("For money, give each model its `prices`, and run again: nothing is resent.")
     elif is_switch and not tasks_per_month:
@@ -180,9 +186,16 @@ def _provenance(analysis: Analysed) -> dict[str, str]:
     }
 
 
-def _ended_early(result: Result) -> bool:
-    most = max((arm.trials for arm in result.arms.values()), default=0)
-    return bool(result.complete and result.stopping) and most < result.tasks * result.repetitions
+def _early_end(result: Result) -> str:
+    """Where the screen goes on to count the successes of an advised change."""
+    tasks = max((arm.trials for arm in result.arms.values()), default=0) // result.repetitions
+    if not (result.stopping and _advises_a_switch(result) and tasks < result.tasks):
+        return ""
+    return f" It stopped after {tasks:,} of the tasks, since its result was already clear."
+
+
+def _advises_a_switch(result: Result) -> bool:
+    return any(each.action.startswith("switch") for each in result.each_recommendation())
 
 
 def subject(result: Result) -> str:
@@ -191,15 +204,15 @@ def subject(result: Result) -> str:
         tasks += " (logged calls"
         tasks += f" from {result.conversations:,} conversations)" if result.conversations else ")"
     spent = result.spend.current
-    cost = f" for {in_currency(spent.cost, result.currency)}" if spent.cost else ""
+    cost = in_currency(spent.cost, result.currency) if spent.cost else counted(result.calls, "call")
     taught = any(arm.urusilla_messages for arm in result.arms.values()) or result.capsule
     teaching = "capsule (unsigned)" if result.capsule else result.teaching
     return (
         f"Study {result.study}, {result.started_at[:10]}: {tasks}"
         + (f", each run {result.repetitions} times," if result.repetitions > 1 else "")
         + f" on {listed(list(dict.fromkeys(result.models)), 3)}. "
-        + f"Trying each change on them took {counted(result.calls, 'call')}{cost}."
-        + (" The answer was clear before all were tried." if _ended_early(result) else "")
+        + f"The test cost {cost}."
+        + _early_end(result)
         + (f" Urusilla's teaching: {teaching}." if taught else "")
     )
 

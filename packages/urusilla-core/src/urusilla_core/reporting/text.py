@@ -26,15 +26,13 @@ def number(value: float | None, decimals: int = 0) -> str:
     return "unknown" if value is None else f"{value:,.{decimals}f}"
 
 
-def amount(value: Decimal | str | float | None, rounding: str = ROUND_HALF_EVEN) -> str:
-    """Money to the cent, or to two digits where it is less than that."""
-    if value is None:
-        return "unknown"
+def as_shown(value: Decimal | str | float, rounding: str = ROUND_HALF_EVEN) -> Decimal:
+    """Money to the cent, or to two digits where it is less than ten cents."""
     value = Decimal(str(value))
     if abs(value) >= Decimal("0.1") or not value:
         with localcontext(rounding=rounding):
-            return f"{value:,.2f}"
-    return f"{Context(prec=2, rounding=rounding).plus(value):f}"
+            return Decimal(f"{value:.2f}")
+    return Context(prec=2, rounding=rounding).plus(value)
 
 
 def rounded_up(count: int) -> int:
@@ -51,6 +49,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def points(margin: float) -> str:
+    return f"{margin:g} point{'' if margin == 1 else 's'}"
+
+
 def listed(names: Sequence[str], most: int = 12) -> str:
     """A list that says when it is cut."""
     shown = list(names[:most])
@@ -63,7 +65,7 @@ def dollars(value: Decimal | str | float | None) -> str:
     """A log's money. List prices are in US dollars, so a user's own are taken to be too."""
     if value is None:
         return "unknown"
-    return f"${amount(value)}".replace("$-", "-$")
+    return f"${as_shown(value):,f}".replace("$-", "-$")
 
 
 def priced_at(sources: Iterable[str | None]) -> str:
@@ -76,4 +78,4 @@ def in_currency(value: Decimal | str | float | None, currency: str) -> str:
     """A study's money."""
     if value is None or currency == "USD":
         return dollars(value)
-    return f"{amount(value)} {currency}"
+    return f"{as_shown(value):,f} {currency}"

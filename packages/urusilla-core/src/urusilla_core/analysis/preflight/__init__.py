@@ -46,13 +46,8 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     arms = {arm.name: estimates.arm_estimate(plan, arm, count) for arm in plan.arms}
     needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
     likely = estimates.likely_spend(plan, arms, count) if count else None
-    loss = estimates.smallest_loss(plan)
-    if plan.rules.stop == "early" and loss > plan.scoring.success_margin:
-        notes.append(
-            f"This sample cannot rule out that an arm's success rate is {loss:g} percentage points "
-            f"lower. You accept a fall of {plan.scoring.success_margin:g} (`success_margin` in "
-            "study.toml). To get there, add tasks from more conversations, or try fewer arms."
-        )
+    loss, reach = estimates.smallest_loss(plan), estimates.reach(plan)
+    notes += warnings.too_few_conversations(plan, loss, reach[0].tasks_for_switch)
     work = new_work(folder, stored, adapters)
 
     if not kept:
@@ -79,7 +74,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         tasks_for_a_saving=needed,
         large_enough=len(plan.tasks) >= needed,
         success_margin_points=plan.scoring.success_margin,
-        reach=estimates.reach(plan),
+        reach=reach,
         smallest_loss_points=loss,
         stop=plan.rules.stop,
         likely_tokens=likely.tokens if likely else None,

@@ -100,6 +100,17 @@ def _day_numbers(turns: list[tuple[str, Turn]]) -> Iterator[str]:
                 )
 
 
+def too_few_conversations(plan: Plan, loss: float, tasks_needed: int | None) -> Iterator[str]:
+    """`loss` is the least that the study could rule out, in points."""
+    if plan.rules.stop == "early" and loss > (margin := plan.scoring.success_margin):
+        more = f"about {tasks_needed:,} tasks in all" if tasks_needed else "more tasks"
+        yield (
+            f"With so few conversations, even an arm that never fails may truly succeed {loss:g} "
+            f"percentage points less often. To narrow that to your limit, the {margin:g}-point "
+            f"`success_margin` in study.toml, takes {more}, from new conversations."
+        )
+
+
 def ceiling_warnings(receipt: Receipt) -> list[str]:
     cost = Decimal(receipt.worst_case_cost or 0)
     worst = (

@@ -20,7 +20,7 @@ from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings.study_file import STUDY_FILE
 
 STANDINGS = {
-    "switch": "succeeds as often",
+    "switch": "is within your limit on success",
     "switch-with-risk": "may succeed less often",
     "less-safe": "gave more unsafe replies",
     "less-successful": "succeeds less often",
@@ -136,7 +136,7 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         return f"{cause}, so no saving is shown."
     if abs(leader.saving_percent) < 0.05:
         return "The best arm and the baseline cost the same in this run."
-    return f"{counted(result.tasks, 'task')} show no saving that chance could not explain."
+    return f"With {counted(result.tasks, 'task')}, the difference in cost could be chance."
 
 
 def _facts(
@@ -160,7 +160,7 @@ def _facts(
         other = advice.candidates[safe]
         risk = f"risks a fall of only {-other.success_points_at_worst:.1f} points"
         if other.standing == "switch":
-            risk = "stays within the fall that you accept"
+            risk = "stays within your limit"
         share = savings.share_saved(result, advice, safe)
         yield "Safer", f"{instruction(result, safe)}: it {risk}, and {share}."
     if tied := [instruction(result, each) for each in ties(advice)]:
@@ -170,11 +170,12 @@ def _facts(
 
 def _risk(result: Result, advice: Recommendation, name: str) -> str:
     arm, worst = result.arms[name], advice.candidates[name].success_points_at_worst
+    each_once = ", with conversations as the independent samples" if result.conversations else ""
     bound = "It succeeds at least as often (95% confidence)."
     if worst < 0:
         bound = (
             f"Its true success rate could be up to {-worst:.1f} percentage points lower (95% "
-            f"confidence). {accepted_fall(result.success_margin_points)}"
+            f"confidence{each_once}). {accepted_fall(result.success_margin_points)}"
         )
     today = named(result, advice.baseline)
     losses = f" It leaves out {listed(arm.losses, 3)}." if arm.losses else ""
@@ -292,7 +293,7 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
     if not result.complete:
         return _resume(analysis, study)
     if advice.action == "keep":
-        words = "Next, to try another change, add it under [arms] in study.toml, and see its cost"
+        words = "Next, add another change to study.toml, and see what testing it would cost"
         return Next(words, f"preflight {study}")
     edit = _UNDECIDED.get(advice.undecided_because or "", ("", ""))[1]
     if edit or not result.traffic:

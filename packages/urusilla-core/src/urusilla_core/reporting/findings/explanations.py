@@ -8,7 +8,7 @@ from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.reporting.blocks import Block, Items, Text
 from urusilla_core.reporting.findings.naming import baseline_of, is_control
-from urusilla_core.reporting.text import counted, in_currency, listed, number
+from urusilla_core.reporting.text import counted, in_currency, listed, number, points
 from urusilla_core.study.plan import Terms
 
 PART_NAMES = {
@@ -196,4 +196,4 @@ def ceilings(terms: Terms, currency: str) -> dict[str, str]:
 
 
 def accepted_fall(margin: float) -> str:
-    return f"You accept a fall of {margin:g} (success_margin in study.toml)."
+    return f"Your limit is {points(margin)} (success_margin in study.toml)."

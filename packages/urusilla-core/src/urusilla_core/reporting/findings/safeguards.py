@@ -36,7 +36,8 @@ def warnings(result: Result) -> Iterator[str]:
         elif found.judge:
             cause = f"The judge, {found.judge.model}, failed its own test. Name a stronger one."
         share_said = f"{share:.0f}%" if share >= 1 else "Under 1%"
-        yield f"{share_said} of the replies are prose, whose meaning was not checked. {cause}"
+        unchecked = f"{share_said} of the logged replies are prose, whose meaning was not checked."
+        yield f"{unchecked} {cause}"
     if found.too_few_calls:
         tools = listed([clip(name, 40) for name in found.too_few_calls], 2 * _MOST_NAMED)
         yield f"These tools have too few calls to test, so mistakes could go unseen: {tools}."
@@ -50,8 +51,8 @@ def _each(found: list[Shortfall]) -> str:
 def _shortfall(found: Shortfall) -> str:
     where = "replies in prose" if found.name == NO_TOOL else f"the {found.kind} {found.name}"
     return (
-        f"{clip(where, 50)}: {found.agreed:,} of {found.tasks:,} succeeded, against "
-        f"{found.baseline_agreed:,} with no change"
+        f"{clip(where, 50)}: {found.agreed:,} of its {found.tasks:,} tasks succeeded, against "
+        f"{found.baseline_agreed:,} of them with no change"
     )
 
 

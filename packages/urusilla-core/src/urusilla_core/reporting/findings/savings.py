@@ -13,7 +13,7 @@ from urusilla_core.reporting.blocks import Block, Table, Text
 from urusilla_core.reporting.changes import describe
 from urusilla_core.reporting.findings.explanations import PART_NAMES
 from urusilla_core.reporting.findings.naming import baseline_of, named
-from urusilla_core.reporting.text import in_currency
+from urusilla_core.reporting.text import as_shown, in_currency
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.plan import Plan, money
 
@@ -72,9 +72,12 @@ def covered(result: Result, advice: Recommendation) -> float | None:
 
 def measure(result: Result, advice: Recommendation) -> str:
     """What `saving` is a share of."""
-    if covered(result, advice):
-        return "the whole bill" if advice.objective == "money" else "all your tokens"
-    return f"the {'cost' if advice.objective == 'money' else 'tokens'} per success"
+    if not covered(result, advice):
+        return f"the {'cost' if advice.objective == 'money' else 'tokens'} per success"
+    if advice.objective != "money":
+        return "all your tokens"
+    has_a_cache = result.traffic and result.traffic.shipped and result.traffic.shipped.has_a_cache
+    return "the bill that is left once the prompt cache is on" if has_a_cache else "the whole bill"
 
 
 def saving(result: Result, advice: Recommendation, name: str) -> Saving:
@@ -92,7 +95,9 @@ def share_saved(result: Result, advice: Recommendation, name: str) -> str:
     if value < 0:
         return f"adds {percentage(-value)} to {whole}"
     low, high = map(percentage, ends or (value, value))
-    likely = f" (likely {low} to {high})" if low != high else ""
+    if ends and ends[0] < 0:
+        low, high = f"a rise of {percentage(-ends[0])}", f"a saving of {high}"
+    likely = f" (95% range: {low} to {high})" if low != high else ""
     return f"saves {percentage(value)} of {whole}{likely}"
 
 
@@ -133,15 +138,19 @@ def money_saved(result: Result, advice: Recommendation, name: str, monthly: int 
     bills = per_month(result, tasks)
     if not ((old := bills[advice.baseline]["cost"]) and (new := bills[name]["cost"])):
         return ""
-    saved, likely = Decimal(old) - Decimal(new), ""
+    # Of the amounts as they are shown, or it could be a cent away from their difference.
+    saved, likely = as_shown(old) - as_shown(new), ""
     ends = _per_call(result, advice, name).interval
     if ends and advice.objective == "money" and saved > 0:
         low, high = (in_currency(float(old) * end / 100, result.currency) for end in ends)
-        likely = f" (likely {low} to {high})"
+        likely = f" ({low} to {high})"
     gap, before, after = (in_currency(each, result.currency) for each in (abs(saved), old, new))
-    bill = "the bill" if covered_input(result) in (1, None) else "the bill for the tested calls"
-    if advice.objective == "money" and (share := covered(result, advice) or 1) < 0.995:
-        bill = f"the tested calls are {share:.0%} of that bill, and their cost"
+    agent = result.traffic and result.traffic.only_agent
+    calls = f"the calls of {clip(agent, 30)}" if agent else "the calls that the test covers"
+    bill = "the bill" if covered_input(result) in (1, None) else f"the bill for {calls}"
+    if advice.objective == "money" and (share := covered(result, advice)):
+        part = f"{calls} make up {share:.0%} of what all your logged calls cost, and their cost"
+        bill = part if share < 0.995 else "that bill"
     less = "less" if saved >= 0 else "more"
     return f"{bill} goes from {before} to {after} {period}: {gap} {less}{likely}"
 
@@ -177,8 +186,8 @@ def assumptions(result: Result, plan: Plan, advice: Recommendation) -> str:
         cache = f"{cached_share(baseline):.0%} of today's input cached (estimated from the log)"
     if (shipped := plan.shipped) != PolicySettings():
         cache = (
-            f"that you {describe(shipped)} either way, so that about "
-            f"{cached_share(baseline):.0%} of the input is cached"
+            f"{cached_share(baseline):.0%} of the input cached (the policy file will also "
+            f"{describe(shipped)})"
         )
     if len(distinct := set(listings.values())) == 1:
         return f"{cache}, and these prices per million tokens: {distinct.pop()}"

@@ -111,6 +111,10 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
         return any(each.as_data().keys() - NEED_NO_STUDY for each in self.each())
 
     @property
+    def has_a_cache(self) -> bool:
+        return any(each.cache != "as-is" for each in self.each())
+
+    @property
     def caches_for_an_hour(self) -> bool:
         return "1h" in (self.cache, *(own.get("cache") for own in self.agents.values()))
 

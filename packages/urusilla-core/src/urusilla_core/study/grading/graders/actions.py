@@ -41,8 +41,8 @@ class Actions(LogGrader):
         unsafe="called a tool that was not offered, or gave a forbidden answer"
     )
     meaning = (
-        "Success here is taking the same next step as the logged reply, and not finishing the "
-        "user's whole request."
+        "A task succeeds only if the reply calls the same tools with the same arguments as the "
+        "logged one, or both answer in text. That is one step, and not the conversation's outcome."
     )
     introduction = (
         "Each task replays a logged call with its tool definitions. No tool can run: the model's "

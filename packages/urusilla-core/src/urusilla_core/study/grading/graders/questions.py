@@ -15,8 +15,8 @@ from urusilla_core.study.grading.graders.base import LogGrader, StudyLines, last
 class Questions(LogGrader):
     name = method = "questions"
     meaning = (
-        "Success here is answering generated questions about your data, not doing your agent's "
-        "own job."
+        "A task succeeds if the model answers a look-up question that we generate from the JSON in "
+        "the call. That tests reading, and not your agent's own job."
     )
     introduction = (
         "Each task is a logged call followed by a generated question about its data, with a "
