@@ -157,3 +157,16 @@ def test_the_core_works_on_the_oldest_dependencies_that_it_allows(
     assert (there["approval_code"], there["arms"]) == (here["approval_code"], here["arms"])
     assert json.loads(call(lab, "report", made, "--json", "--html", "page.html")) == result
     assert json.loads(call(lab, "verify", made, "--json"))["complete"]
+
+
+def test_a_study_of_claude_runs_beside_the_newest_anthropic_sdk(study, provider, tmp_path):
+    """An app that uses that SDK directly must not have to downgrade it."""
+    uv("pip", "install", "--python", sys.executable, "--target", "sdk", "--no-deps", "anthropic>=2")
+    made = study(lookups(2))
+    settings = made.folder / "study.toml"
+    settings.write_text(settings.read_text().replace("[model]", '[model]\napi = "anthropic"'))
+    code = urusilla_core.preflight(made.folder)["approval_code"]
+    command = "run", made.folder, "--adapter", "autogen", "--approve", code, "--json"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "sdk")}
+    result = json.loads(call(sys.executable, "-m", "urusilla_core", *command, env=environment))
+    assert [trial["outcome"] for trial in result["trials"]] == ["success"] * 6

@@ -9,11 +9,13 @@ import httpx
 import pytest
 
 import urusilla_core
+from support import helpdesk
 from support.agents import acting, call
 from support.helpdesk import edit, run
 from support.hosted import Hosted, blocks_of
 from support.ledger import lookups, with_clock
 from urusilla_core import Policy
+from urusilla_core.base.toml_file import table_lines
 
 pytestmark = pytest.mark.usefixtures("synthetic", "data")
 SONNET, HAIKU = "claude-sonnet-4-5", "claude-haiku-4-5"
@@ -31,8 +33,9 @@ def serve(provider, log, policy=None, share=1, **traffic):
     applied = urusilla_core.use(policy, share=share) if policy else contextlib.nullcontext()
     with urusilla_core.record(log), applied, urusilla_core.agent("desk"), httpx.Client() as client:
         for body in lookups(SONNET, 40, 3, rows=8, **traffic):
-            with urusilla_core.conversation(body["messages"][1]["content"]):
+            with urusilla_core.conversation(body["messages"][1]["content"]) as ticket:
                 client.post(f"{provider.url}/chat/completions", json=body).raise_for_status()
+                ticket.success = True
     return hosted.ledger
 
 
@@ -51,7 +54,7 @@ def test_a_winner_keeps_the_cache_and_is_priced_on_top_of_it(provider, cli, in_u
     # This provider counts data as fewer tokens than we do.
     assert saved < result["recommendation"]["saving_percent"] < saved + 9
     assert said.count("turn on the prompt cache") == 1
-    assert "Assumes: That you turn on the prompt cache either way" in said
+    assert "the policy file will also turn on the prompt cache" in said
     assert said.endswith("--policy new.toml --share 0.1 -- python app.py")
     assert serve(provider, "none.jsonl", policy, share=0) == pytest.approx(cached)
     serve(provider, "rollout.jsonl", policy, share=0.5)
@@ -120,4 +123,57 @@ def test_the_audit_adds_the_cache_to_a_policy_that_is_in_use(provider):
     serve(provider, "log.jsonl", Policy.load("policy.toml"))
     urusilla_core.audit("log.jsonl", write_policy="policy.toml")
     written = tomllib.loads(Path("policy.toml").read_text())
-    assert written == {"format": "csv", "cache": "5m", "otherwise": {"cache": "5m"}}
+    assert written == {"format": "csv", "cache": "5m"}
+
+
+def test_a_policy_that_the_log_does_not_show_is_replaced_aloud_and_not_lost(provider, caplog):
+    serve(provider, "log.jsonl")
+    Path("policy.toml").write_text('# urusilla-lab-policy/1\ntool_definitions = "short"\n')
+    urusilla_core.audit("log.jsonl", write_policy="policy.toml")
+    assert Policy.load("policy.toml").settings == CACHE.settings
+    assert "policy.toml will no longer shorten tool definitions" in caplog.text
+    assert '# tool_definitions = "short"' in Path("policy.toml").read_text()
+
+
+def test_a_second_study_builds_on_the_first_winner(provider, caplog):
+    first = {"agents": {"clerk": {"format": "csv"}}, "drop_tools": ["unused"], "cache": "5m"}
+    teams = (("desk", {"model": helpdesk.LARGE}), ("clerk", {"model": helpdesk.LARGE}))
+    with urusilla_core.use(Policy(agents={"clerk": {"reasoning_effort": "low"}})):
+        helpdesk.record(provider, "log.jsonl", 70, teams)
+    provider.script = helpdesk.script()
+    urusilla_core.init("study", from_logs="log.jsonl", agent="desk", try_model=helpdesk.SMALL)
+    edit("study", "success_margin = 3", "success_margin = 15")
+    run("study")
+    Path("policy.toml").write_text("\n".join(["# urusilla-lab-policy/1", *table_lines(first)]))
+    for _ in range(2):
+        urusilla_core.report("study", policy="policy.toml")
+        written = tomllib.loads(Path("policy.toml").read_text())
+        assert written.pop("otherwise") == first
+        assert written["agents"].pop("desk") == {"model": helpdesk.SMALL}
+        assert written == first
+    assert "no longer" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("policy", "headline"),
+    [
+        (CACHE, "Cheaper: keep your policy."),
+        (Policy(cache="5m", tool_definitions="short", format="csv"), "Unclear: hold."),
+        (Policy(cache="5m", reasoning_effort="low"), "Unclear: hold."),
+    ],
+)
+def test_only_a_policy_that_changes_no_text_needs_no_proof_of_success(
+    provider, cli, policy, headline
+):
+    serve(provider, "before.jsonl")
+    serve(provider, "after.jsonl", policy)
+    assert cli("compare", "before.jsonl", "after.jsonl").words.startswith(headline)
+
+
+def test_the_audit_names_a_new_folder_and_a_rollout_that_it_reads(provider, cli):
+    policy = Policy(cache="5m", format="csv", otherwise={"cache": "5m"})
+    serve(provider, "log.jsonl", policy, share=0.5)
+    Path("my-study").mkdir()
+    said = cli("audit", "log.jsonl").words
+    assert said.endswith("init my-study-2 --from log.jsonl")
+    assert "Part of this log has a policy" in said

@@ -10,8 +10,7 @@ from urusilla_core.api import PathLike
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.reporting import audit_screen, audit_view, comparison_view
-from urusilla_core.runtime.policy.policy import Policy, settings_in
-from urusilla_core.runtime.policy.settings import POLICY_MARK, PolicySettings
+from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic import audit as auditing
 from urusilla_core.traffic import comparison
 from urusilla_core.traffic.price_list import GivenPrices, PriceList
@@ -59,9 +58,8 @@ def audit(
     found = auditing.audit(open_logs(logs, tools, progress, agent, model), prices, policies)
     written = None
     if write_policy and found.advice.ship:
-        in_use = settings_in(Path(write_policy)) if found.applied else PolicySettings()
-        text = audit_screen.policy_text(found, found.advice.ship, in_use)
-        written = str(files.export(Path(write_policy), text, POLICY_MARK.encode()))
+        audit_screen.write_policy(found, found.advice.ship, Path(write_policy))
+        written = str(Path(write_policy))
     source = [*found.logs, *_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
     own = [word for path in as_paths(policy) for word in _flags(policy=path)]
     step = audit_screen.next_step(found, source, own, written)

@@ -36,8 +36,10 @@ def init(
     of_logs = agent, score, tasks, seed, add, tools, price, model, try_model, try_effort, judge
     if not from_logs and all(each is None for each in of_logs):
         return scaffold(Path(folder), lab=lab)
-    if lab or not from_logs:
-        raise InputError("Every flag of `init` but --lab goes with --from, and --lab does not.")
+    if lab:
+        raise InputError("--lab takes no other flag, such as --from.")
+    if not from_logs:
+        raise InputError("These flags need the logs to draw tasks from. Add --from LOG.")
     if any(name is not None and not name.strip() for name in (try_model, try_effort, judge)):
         raise InputError("--try-model, --try-effort and --judge each need a name.")
     if add is not None and any(

@@ -11,7 +11,6 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.lab.seam import LAB, analyse
 from urusilla_core.reporting.findings.savings import calls_per_conversation, per_month
 from urusilla_core.running.journal.folder import Run, open_run
-from urusilla_core.runtime.policy.settings import POLICY_MARK
 from urusilla_core.study.receipt import Receipt
 
 if TYPE_CHECKING:
@@ -136,11 +135,9 @@ def export_report(
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     if policy:
-        from urusilla_core.reporting.findings.applying import policy_text
-        from urusilla_core.runtime.policy.policy import settings_in
+        from urusilla_core.reporting.findings.applying import write_policy
 
-        text = policy_text(analysis.result, analysis.run.plan, settings_in(Path(policy)))
-        files.export(Path(policy), text, POLICY_MARK.encode())
+        write_policy(analysis.result, analysis.run.plan, Path(policy))
     return analysis, tasks_per_month
 
 

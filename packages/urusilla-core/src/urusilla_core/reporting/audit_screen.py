@@ -1,16 +1,21 @@
 """An audit's first screen: what you pay, what to ship, test and avoid, and the next command."""
 
+import itertools
 import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from urusilla_core.base.canonical import clip, one_line
+from urusilla_core.reporting import policy_file
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
 from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.policy_file import AS_A_POLICY, policy_file_text
+from urusilla_core.reporting.policy_file import AS_A_POLICY
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at
 from urusilla_core.runtime.calls import UNNAMED
+from urusilla_core.runtime.policy.policy import settings_in
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import Audit, MissCause, PolicySaving
 
@@ -18,8 +23,8 @@ PART_NAMES = {
     "system": "system prompts",
     "tools": "tool definitions",
     "history": "earlier messages sent again",
-    "payloads": "JSON sent for the first time",
-    "prose": "prose sent for the first time",
+    "payloads": "JSON in new tool results and user messages",
+    "prose": "prose in new messages",
     "replies": "replies",
     "reasoning": "reasoning",
     "not_logged": "input that is not logged",
@@ -91,19 +96,25 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         prices = shlex.join(word for model in models for word in ("--price", model + _SOME_PRICES))
         words = "Next, with your own dollars per million tokens in place of these"
         return Next(words, f"audit {again} {prices}")
+    names = itertools.chain(["my-study"], (f"my-study-{n}" for n in itertools.count(2)))
+    study = next(name for name in names if not Path(name).exists())
     if audit.advice.test:
-        return Next(_TEST_IT, f"init my-study --from {same}")
+        return Next(_TEST_IT, f"init {study} --from {same}")
     for _, flags in _bounded_savings(audit):
-        return Next(_TEST_IT, f"init my-study --from {same} {flags}")
+        return Next(_TEST_IT, f"init {study} --from {same} {flags}")
     return Next("Next, for every figure", f"audit {again} --details")
 
 
-def policy_text(audit: Audit, name: str, in_use: PolicySettings) -> str:
+def write_policy(audit: Audit, name: str, path: Path) -> None:
+    """On top of the file's own settings, if the logs show a policy in use."""
     policy = audit.policies[name]
     said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
     advised = msgspec.convert(policy.settings, PolicySettings)
-    on_both_sides = advised.over(in_use.otherwise or PolicySettings())
-    return policy_file_text(one_line(said), advised, in_use, on_both_sides)
+    kept = outside = PolicySettings()
+    if audit.applied:
+        kept = replace(old := settings_in(path), otherwise=None)
+        outside = (old.otherwise or outside) if audit.applied.is_a_rollout else kept
+    policy_file.write(path, one_line(said), advised, kept, advised.over(outside))
 
 
 def log_names(paths: list[str]) -> str:
@@ -139,6 +150,8 @@ def _limits(audit: Audit) -> Iterator[str]:
         yield f"There is no price for {listed(names, 3)}. Give one with `--price`."
     if any("system prompts" in each.lacks for each in audit.sources.values()):
         yield "This kind of log lacks the system prompts, so the input is undercounted."
+    if audit.applied and audit.applied.is_a_rollout and audit.advice.test:
+        yield "Part of this log has a policy, which may be the change below. `compare` judges it."
     if not (cost := audit.cost):
         return
     if cost.calls_without_output:

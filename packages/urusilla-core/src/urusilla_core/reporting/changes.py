@@ -5,6 +5,7 @@ from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.reporting.text import counted, listed
 from urusilla_core.runtime.policy.settings import PolicySettings
 
+_SHORTEST = "minified JSON, CSV or TOON, whichever is shortest"
 _NOTATIONS = {
     "raw": "concise text",
     "json": "minified JSON",
@@ -15,14 +16,23 @@ _NOTATIONS = {
 
 def describe(settings: PolicySettings) -> str:
     """As an instruction, such as "shorten tool definitions"."""
-    shared = _steps(settings.for_agent(None))
-    by_step: dict[str, list[str]] = {}
-    for agent in settings.agents:
-        for step in _steps(settings.for_agent(agent)):
+    return only_in(settings, PolicySettings()) or "send what you send today"
+
+
+def only_in(settings: PolicySettings, other: PolicySettings) -> str:
+    """What it does that the other does not."""
+
+    def steps(agent: str | None) -> list[str]:
+        theirs = _steps(other.for_agent(agent))
+        return [step for step in _steps(settings.for_agent(agent)) if step not in theirs]
+
+    shared, by_step = steps(None), dict[str, list[str]]()
+    for agent in settings.agents | other.agents:
+        for step in steps(agent):
             if step not in shared:
                 by_step.setdefault(step, []).append(clip(agent, 30))
     own = [f"{step} for {listed(agents, 3)}" for step, agents in by_step.items()]
-    return listed([*shared, *own], 4) or "send what you send today"
+    return listed([*shared, *own], 4)
 
 
 def sentence(words: str) -> str:
@@ -30,7 +40,9 @@ def sentence(words: str) -> str:
 
 
 def _steps(settings: PolicySettings) -> list[str]:
-    data = "JSON tool results" if settings.format_applies_to == "results" else "JSON data"
+    data = "the JSON in tool results and user messages"
+    if settings.format_applies_to == "results":
+        data = "JSON tool results"
     notation = _NOTATIONS.get(settings.format or "", settings.format)
     kept = settings.keep_results
     batches = f" (dropping {settings.mask_batch} at a time)" if settings.mask_batch > 1 else ""
@@ -43,7 +55,7 @@ def _steps(settings: PolicySettings) -> list[str]:
         "turn on the one-hour prompt cache": settings.cache == "1h",
         "send tools in a fixed order": settings.tool_order == "sorted",
         "shorten tool definitions": settings.tool_definitions == "short",
-        f"write {data} in whichever notation takes the fewest tokens": settings.format == SHORTEST,
+        f"re-encode {data} as {_SHORTEST}": settings.format == SHORTEST,
         "blank out the facts that the answer needs": settings.format == NO_FACTS,
         f"write {data} as {notation}": settings.format not in (None, AS_IS, SHORTEST, NO_FACTS),
         f"leave out {counted(len(settings.drop), 'field')}": settings.drop,

@@ -63,7 +63,9 @@ def blocks(found: Comparison) -> list[Block]:
     ]
     step = Next(found.next_purpose, found.next_command.removeprefix("urusilla-lab "))
     return [
-        Card("verdict", [Card(found.verdict, findings), step]),
+        Card(
+            "verdict", [Card("better" if _needs_no_proof(found) else found.verdict, findings), step]
+        ),
         Section("More warnings", texts(warnings[_MOST_WARNINGS:], "warning")),
         Section("Whole conversations", [figures(found), *texts([_KEY, *_basis(found)], "note")]),
         *(Section(f"What changed, by {kind}", _changes(found, kind)) for kind in _KINDS),
@@ -92,15 +94,23 @@ def _side_names(found: Comparison) -> tuple[str, str]:
     return ("Unchanged", "With the change") if found.randomised else ("Before", "After")
 
 
+def _needs_no_proof(found: Comparison) -> bool:
+    """Only success is left open, and the policy cannot have touched that."""
+    is_cheaper = bool(found.saving_interval and found.saving_interval[0] > 0)
+    return found.reads_the_same and is_cheaper and found.unclear_because == "too-few"
+
+
 def headline(found: Comparison) -> str:
     """The verdict, and what to do: widen, hold or undo."""
     verdict = found.verdict.capitalize()
     if found.verdict == "worse":
-        how = (
-            " Give it to no conversation: pass `--share 0` to the `urusilla-lab record` command "
-            "that runs your app, or `share=0` to `urusilla_core.use` in your code."
+        change = "the change that your policy file makes" if found.randomised else "the change"
+        return f"{verdict}: undo {change}."
+    if _needs_no_proof(found):
+        return (
+            "Cheaper: keep your policy. It changed no text that the model reads, so it cannot be "
+            "the cause of a change in success."
         )
-        return f"{verdict}: undo the change.{how if found.randomised else ''}"
     if found.verdict == "better":
         action = "widen the rollout to more users" if found.randomised else "keep the change"
         return (
@@ -118,7 +128,7 @@ def headline(found: Comparison) -> str:
         return f"{hold} It is cheaper, but success is not yet shown to be as good."
     if (found.saving_percent or 0) >= _LOOKS_CHEAPER:
         return f"{hold} It looks cheaper, but so far that could be chance."
-    return f"{hold} No saving is seen: the difference could be chance."
+    return f"{hold} No clear saving is seen: the difference could be chance."
 
 
 def _what_was_seen(found: Comparison) -> Iterator[str]:
@@ -178,11 +188,13 @@ def _warnings(found: Comparison) -> Iterator[str]:
 
 def _details(found: Comparison) -> Iterator[str]:
     sides = found.before, found.after
+    if _needs_no_proof(found):
+        return
     if found.tasks_needed:
         yield (
             f"These conversations repeat the same {counted(found.paired_tasks, 'task')} (the log's "
-            "`task_id`), and more repeats cannot settle it. It needs about "
-            f"{roughly(found.tasks_needed)} different tasks in all."
+            "`task_id`), and more repeats cannot show whether it saves. That needs "
+            f"about {roughly(found.tasks_needed)} different tasks in all."
         )
     elif found.conversations_needed:
         and_success = " and both sides succeed as often" if found.has_outcomes else ""
@@ -224,11 +236,15 @@ def _basis(found: Comparison) -> Iterator[str]:
 def next_step(found: Comparison, logs: list[str], reading: list[str], judging: list[str]) -> Next:
     """`reading` are the flags that say how the logs were read, and `judging` the others."""
     again = f"compare {shlex.join(map(one_line, [*logs, *reading, *judging]))}"
-    if found.verdict == "better" and found.randomised:
-        return Next("Next, run your app with a higher `--share`, and compare again", again)
-    if found.verdict != "unclear":
-        kept = logs[-1] if found.verdict == "better" else logs[0]
-        if found.verdict == "better" and "--price-after" in judging:
+    is_kept = found.verdict == "better" or _needs_no_proof(found)
+    if found.randomised and is_kept:
+        return Next("Next, raise its `--share`. At 1 you are done. Until then, check with", again)
+    if found.randomised and found.verdict == "worse":
+        words = "Next, run your app with a share of 0, so that no conversation gets the change"
+        return Next(words, "record undone.jsonl --policy policy.toml --share 0 -- python app.py")
+    if is_kept or found.verdict == "worse":
+        kept = logs[-1] if is_kept else logs[0]
+        if is_kept and "--price-after" in judging:
             later = [["--price", v] for flag, v in _pairs(judging) if flag == "--price-after"]
             others = [pair for pair in _pairs(reading) if pair[0] != "--price"]
             reading = [word for pair in (*others, *later) for word in pair]

@@ -145,7 +145,7 @@ class Clients:
                     if "anthropic" in cause.lower() or any(
                         anthropic_sdk.is_anthropic(c) for _, c in self._opened
                     ):
-                        cause += anthropic_sdk.version_advice()
+                        cause += anthropic_sdk.version_advice(cause)
                     if key.is_sender and loader:
                         cause += ". A factory that takes one argument is given the sender's limit"
                     raise ClientRefused(

@@ -39,6 +39,7 @@ class LoggedCall:
     rewritten: dict[int, str] = field(default_factory=dict)
     original: Request | None = None  # as it was before a policy, if one changed it
     has_other_text: bool = False  # than that original; cache marks and the order of tools are none
+    needs_study: bool | None = None  # whether the policy that changed it does, if the log says
     may_be_rewritten: bool = False  # only our own recordings can show a policy
     task_id: str | None = None
     side: str | None = None  # of a rollout

@@ -34,7 +34,8 @@ def safe_to_record(
             again = rewrite.policy.rewrite(again, agent=call.agent)
         sent, original = replace(sent, messages=again.messages), safe
     sent = masked_request(sent, known_to_be_safe=original.messages)
-    return sent, _differences(safe, sent, rewrites[-1].policy.name)
+    needs_study = any(each.policy.needs_study(call.agent) for each in rewrites)
+    return sent, _differences(safe, sent, rewrites[-1].policy.name) | {"needs_study": needs_study}
 
 
 def _undone(request: Request, rewrite: Rewrite) -> Request:
@@ -97,7 +98,7 @@ def _unmarked(tools: tuple[Body, ...]) -> tuple[Body, ...]:
 
 def read_original(call: LoggedCall, fields: Body) -> None:
     """Gives a recorded call the original that `safe_to_record` described."""
-    request = call.request
+    request, call.needs_study = call.request, fields.get("needs_study")
     messages = list(request.messages[: len(request.messages) - fields.get("added_messages", 0)])
     for index in fields.get("marked_messages", ()):
         parts = list(map(without_mark, messages[index].parts))

@@ -249,7 +249,9 @@ def check_context(plan: Plan, count: tokens.Counter | None) -> list[str]:
 def _check_fit(plan: Plan, model: Model, size: int, replies: int, what: str) -> str | None:
     limit, output = model.context_tokens, model.max_output_tokens
     if limit is None:
-        return "To check that each prompt fits the model, set `context_tokens` in study.toml."
+        return (
+            "To check that prompts fit, set `context_tokens` in study.toml to the context window."
+        )
     if size + output > limit:
         remedy = 'use teaching = "primer"' if plan.teaching == "capsule" else "shorten the task"
         remedy = "lower `sender_output_tokens`" if what == _SENDER else remedy

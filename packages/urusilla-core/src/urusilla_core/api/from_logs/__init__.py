@@ -232,6 +232,7 @@ def _traffic(
         "calls_per_conversation": float(f"{found.usable_calls / audit.conversations:.4g}"),
         "prose_percent": None if found.grader.sends_whole_call else round(found.prose_percent, 1),
         "shipped": kept.as_data() or None,
+        "had_a_policy": found.had_a_policy or None,
     }
     return {name: masked(value) for name, value in table.items() if value is not None}
 

@@ -69,6 +69,7 @@ class Selection:
     covered_tokens: int  # that a study would send of the calls that the sample was drawn from
     costs: tuple[float, float] | None  # of those and of all, if every call has a price
     in_use: PolicySettings  # what a policy did in the log that needs no study
+    had_a_policy: bool  # that does need one
     left_out: Counter[str]
     lacks_definitions: bool
     usable_calls: int
@@ -143,9 +144,18 @@ def select(
     lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
     own = [each.is_prose for each in calls if agent is None or each.agent == as_name(agent)]
     prose = 100 * sum(own) / max(len(own), 1)
-    costs, kept = _costs(usable, calls, grader), in_use.settings()
     return Selection(
-        grader, chosen, logged, covered, costs, kept, +left_out, lacks, len(usable), prose
+        grader=grader,
+        chosen=chosen,
+        logged_tokens=logged,
+        covered_tokens=covered,
+        costs=_costs(usable, calls, grader),
+        in_use=in_use.settings(),
+        had_a_policy=in_use.has_others,
+        left_out=+left_out,
+        lacks_definitions=lacks,
+        usable_calls=len(usable),
+        prose_percent=prose,
     )
 
 

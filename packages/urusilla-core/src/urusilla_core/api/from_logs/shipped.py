@@ -18,11 +18,13 @@ class KeysInUse:
     def __init__(self) -> None:
         self._by_agent: dict[str, dict[str, str]] = defaultdict(dict)
         self._could_be_marked: set[str] = set()
+        self.has_others = False  # that need a study, in use for everyone
 
     def add(self, priced: PricedCall) -> None:
         call = priced.call
         if priced.rule.needs_marks:
             self._could_be_marked.add(call.agent)
+        self.has_others |= bool(call.needs_study or call.has_other_text) and not call.side
         if not call.original:
             return
         before, after = _lifetimes(call.original), _lifetimes(call.request)

@@ -221,9 +221,11 @@ def _more_tasks(result: Result, advice: Recommendation) -> str:
     cost = f"{roughly(advice.more_tokens or 0)} tokens"
     if advice.more_cost:
         cost = f"{in_currency(advice.more_cost, result.currency)} or less"
-    return (
-        f"Test about {roughly(advice.tasks_needed - result.tasks)} more tasks{source}, for {cost}."
-    )
+    more = advice.tasks_needed - result.tasks
+    how = ""
+    if result.traffic and advice.arm:  # or else it is the next command
+        how = f" To add them, run urusilla-lab init with --from NEW_LOG --add {rounded_up(more)}"
+    return f"Test about {roughly(more)} more tasks{source}, for {cost}.{how}"
 
 
 def manager_sentence(
@@ -295,7 +297,10 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
     if advice.action == "keep":
         words = "Next, add another change to study.toml, and see what testing it would cost"
         return Next(words, f"preflight {study}")
-    edit = _UNDECIDED.get(advice.undecided_because or "", ("", ""))[1]
+    cause = advice.undecided_because
+    if cause == "message-not-tested" and result.safeguards and result.safeguards.unjudged_percent:
+        cause = "prose-not-judged"  # since any prose passes, with the facts or without
+    edit = _UNDECIDED.get(cause or "", ("", ""))[1]
     if edit or not result.traffic:
         return Next(f"Next, {edit or 'add tasks'}, and run", f"preflight {study}")
     more = rounded_up(advice.tasks_needed - result.tasks) if advice.tasks_needed else result.tasks

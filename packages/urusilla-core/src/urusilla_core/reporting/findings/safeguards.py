@@ -22,7 +22,9 @@ def warnings(result: Result) -> Iterator[str]:
     if not (result.complete and (found := result.safeguards)):
         return
     for arm, shortfalls in found.worse_on.items():
-        yield f"Avoid {named(result, arm)}. It is worse on {_each(shortfalls)}."
+        losses = result.arms[arm].losses
+        cause = f"leaves out {listed(losses, 2)}, and " if losses else ""
+        yield f"Avoid {named(result, arm)}. It {cause}is worse on {_each(shortfalls)}."
     for advice in result.each_recommendation():
         if failed := found.always_failed.get(advice.arm or ""):
             yield (
@@ -40,7 +42,7 @@ def warnings(result: Result) -> Iterator[str]:
         yield f"{unchecked} {cause}"
     if found.too_few_calls:
         tools = listed([clip(name, 40) for name in found.too_few_calls], 2 * _MOST_NAMED)
-        yield f"These tools have too few calls to test, so mistakes could go unseen: {tools}."
+        yield f"Mistakes could go unseen with tools that have too few calls to test: {tools}."
 
 
 def _each(found: list[Shortfall]) -> str:

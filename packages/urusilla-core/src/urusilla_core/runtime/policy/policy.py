@@ -47,6 +47,7 @@ class Policy:
             agent: _transforms(self.settings.for_agent(agent))
             for agent in (None, *self.settings.agents)
         }
+        self._needs_study = {a: self.settings.for_agent(a).needs_study for a in self._transforms}
         otherwise = self.settings.otherwise
         self.otherwise: Policy | None = policy_from(otherwise) if otherwise else None
         self.digest = canonical.short(canonical.digest(self.settings.as_data()))
@@ -84,6 +85,9 @@ class Policy:
     def left_to_the_wire(self) -> "Policy":
         """With `move_lines` again, since no mark may follow those lines."""
         return policy_from(self.settings.only(_WIRE_KEYS | {"move_lines"}))
+
+    def needs_study(self, agent: str | None) -> bool:
+        return self._needs_study.get(agent, self._needs_study[None])
 
     def rewrite(
         self, request: Request, notes: Notes | None = None, agent: str | None = None

@@ -128,6 +128,7 @@ class Traffic(Closed, frozen=True):
     only_agent: Text | UnsetType = UNSET  # whom a winning policy is for
     prose_percent: Annotated[float, Meta(ge=0, le=100)] | UnsetType = UNSET  # of the logged replies
     shipped: PolicySettings | UnsetType = UNSET  # needs no study, and stays in a winning policy
+    had_a_policy: bool | UnsetType = UNSET  # that needed a study, outside any rollout
 
     def __post_init__(self) -> None:
         if self.method not in LOG_GRADERS:

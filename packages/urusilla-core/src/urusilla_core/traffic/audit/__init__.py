@@ -54,6 +54,7 @@ class Auditor:
         self._before_policy = Stream(meter)
         self._lost_without_policy = Tally()
         self._applied: Counter[str] = Counter()  # calls, by the policy's name
+        self._is_a_rollout = False
 
     def priced_calls(self) -> Iterator[PricedCall]:
         """The logs' calls. Those that are then given to `add` are audited."""
@@ -76,6 +77,7 @@ class Auditor:
             self._times = [min([call.at, *self._times]), max([call.at, *self._times])]
         if call.original:
             self._applied[next(iter(call.rewritten.values()), "a policy")] += 1
+        self._is_a_rollout |= call.side == "policy"
         if call.may_be_rewritten:
             original = call.original or call.request
             self._lost_without_policy.add(self._before_policy.saved_by(priced, original), -1)
@@ -191,6 +193,7 @@ class Auditor:
             input_saving_percent=percent(saved.tokens, before.tokens),
             input_cost_saving_percent=saved.percent_of(before),
             cost_saved=round(saved.cost, 6) if totals.has_prices else None,
+            is_a_rollout=self._is_a_rollout,
         )
 
     def _warnings(self, audit: Audit) -> Iterator[str]:

@@ -68,6 +68,7 @@ class Applied(Closed, frozen=True):
     input_saving_percent: float
     input_cost_saving_percent: float
     cost_saved: float | None
+    is_a_rollout: bool  # some conversations had it, and some did not
 
 
 class Cost(Closed, frozen=True):

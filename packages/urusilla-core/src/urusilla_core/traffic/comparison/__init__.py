@@ -95,6 +95,7 @@ def compare(
         logs=[str(path) for each in logs for path in each.paths],
         days=days_of(each.at for each in (*old, *new)),
         shares=sorted({each.rollout.share for each in new if each.rollout}),
+        reads_the_same=_policies_of(new) == {False} and _policies_of(old) <= {False},
         before=_side(before, in_money),
         after=_side(after, in_money),
         growth_percent=round(100 * (grown.value / tokens.value - 1), 2)
@@ -169,6 +170,11 @@ def _judge_rollout(read: Tallied, margin: float) -> _Judged:
         sides.warnings.append(_DRIFTED)
         found = found if found.verdict == "worse" else _unclear(found, "drift")
     return _Judged(found, sides)
+
+
+def _policies_of(side: list[Spent]) -> set[bool | None]:
+    """Whether each needs a study."""
+    return {need for each in side for need in each.needs_study}
 
 
 def _unclear(found: Judgement, doubt: Doubt) -> Judgement:

@@ -79,6 +79,7 @@ class Comparison(Judgement, frozen=True, kw_only=True):
     logs: list[str]
     days: tuple[str, str] | None  # of the first conversation and the last, in UTC
     shares: list[float]  # of a rollout, where its log has them
+    reads_the_same: bool  # the later side had a policy, which changed no text and no model
     before: Side
     after: Side
     growth_percent: float | None  # of tokens a conversation

@@ -63,6 +63,7 @@ class Spent:
     projected: int = 0  # calls whose cached tokens come from the rule
     unpriced: int = 0  # calls
     failed: int = 0  # calls that got no reply, which the others do not count
+    needs_study: set[bool | None] = field(default_factory=set)  # of the policies that changed it
     calls_by_model: dict[str, int] = field(default_factory=dict)
     tokens_by_model: dict[str, float] = field(default_factory=dict)
     billed: Amounts = field(default_factory=Amounts)
@@ -95,6 +96,8 @@ class Spent:
         spent.counted_by_us = priced.is_counted_by_us
         spent.projected = priced.is_cache_projected
         spent.unpriced = priced.price is None
+        if priced.call.original or priced.call.needs_study is not None:
+            spent.needs_study.add(priced.call.needs_study)
         spent.billed = Amounts.of(priced, priced.bill, has_output=priced.has_output)
         has_reply = priced.reply_tokens is not None
         spent.by_our_count = Amounts.of(priced, priced.by_our_count(), has_output=has_reply)
@@ -107,6 +110,7 @@ class Spent:
         self.projected += later.projected
         self.unpriced += later.unpriced
         self.failed += later.failed
+        self.needs_study |= later.needs_study
         for model, calls in later.calls_by_model.items():
             self.calls_by_model[model] = self.calls_by_model.get(model, 0) + calls
             tokens = self.tokens_by_model.get(model, 0)
