@@ -165,7 +165,7 @@ def test_a_study_of_claude_runs_beside_the_newest_anthropic_sdk(study, provider,
     made = study(lookups(2))
     settings = made.folder / "study.toml"
     settings.write_text(settings.read_text().replace("[model]", '[model]\napi = "anthropic"'))
-    code = urusilla_core.preflight(made.folder)["approval_code"]
+    code = made.preflight()["approval_code"]
     command = "run", made.folder, "--adapter", "autogen", "--approve", code, "--json"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "sdk")}
     result = json.loads(call(sys.executable, "-m", "urusilla_core", *command, env=environment))

@@ -71,9 +71,9 @@ def test_a_good_report_and_its_monthly_bill(provider, browse, cli):
     bill = ((sum(each.billed for each in sent) - wrote) * 2 + wrote * 10) / 1e6 / 40 * 500_000
     cli("report", "study", "--html", "page.html", "--conversations-per-month", 500_000)
     with browse(Path("page.html").resolve()) as page:
-        assert first_screen(page).startswith("Switch: write data as csv (csv).")
+        assert first_screen(page).startswith("Switch: write the JSON in tool results and")
         verdict = page.inner_text(".verdict")
-        assert f"The bill goes from ${bill:,.2f} to" in verdict
+        assert f"That bill goes from ${bill:,.2f} to" in verdict
         assert "a month at 500,000 conversations" in verdict
         assert "inconclusive" not in page.content()
         saved, kept = (
@@ -95,7 +95,7 @@ def test_a_bad_report_marks_the_unsafe_arm(provider, browse, cli):
     cli("report", "study", "--html", "page.html")
     with browse(Path("page.html").resolve()) as page:
         assert first_screen(page).startswith("Keep what you send today (as-is).")
-        assert page.inner_text(".points .unsafe") == "Write data as csv (csv): unsafe"
+        assert page.inner_text(".points .unsafe").endswith("as csv (csv): unsafe")
         assert "csv (unsafe)" in page.inner_text("main")
 
 
@@ -110,7 +110,7 @@ def test_an_undecided_report_asks_for_as_many_tasks_as_its_command_adds(provider
 
 @pytest.mark.parametrize(
     ("margin", "failing", "risk"),
-    [(3, [7], "stays within the fall"), (1, [7, 8], "risks a fall of only 3.0 points")],
+    [(3, [7], "stays within your limit"), (1, [7, 8], "risks a fall of only 3.0 points")],
 )
 def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, margin, failing, risk):
     def script(request):
@@ -149,7 +149,7 @@ def test_the_audits_first_screen(browse, cli, data, messages, headline, then):
 
 @pytest.mark.parametrize(
     ("tokens", "headline"),
-    [(500, "Better: keep"), (2000, "Worse: undo"), (1000, "Unclear: hold. No saving is seen")],
+    [(500, "Better: keep"), (2000, "Worse: undo"), (1000, "Unclear: hold. Do not undo")],
 )
 def test_the_comparisons_first_screen(browse, tokens, headline):
     def log(name, prompt):

@@ -303,7 +303,7 @@ def test_a_baseline_on_one_model_needs_that_model_and_prices(provider, baseline,
 def test_preflight_foresees_the_risk_that_a_flawless_arm_keeps(provider):
     make_study(provider, 80, end="", formats=["as-is", "csv"], success_margin=3)
     preview = urusilla_core.preflight("study")
-    assert any("This sample cannot rule out" in each for each in preview["warnings"])
+    assert any("even an arm that never fails" in each for each in preview["warnings"])
     advice = run("study", provider, "synthetic")["recommendation"]
     assert advice["action"] == "switch-with-risk"
     assert round(-advice["success_points_at_worst"], 1) == preview["smallest_loss_points"]

@@ -256,7 +256,7 @@ def test_a_log_without_times_says_so_beside_its_promise(cli):
     assert cost["without_cache"] > 3 * cost["total"]
     shown = " ".join(cli("audit", "edited.jsonl").out.split())
     assert "no times" in shown
-    assert f"With none, the bill is ${cost['without_cache']:.2f}" in shown
+    assert f"Without caching it is ${cost['without_cache']:.2f}" in shown
 
 
 def test_anthropics_endpoint_for_chat_completions_has_no_cache_to_turn_on():

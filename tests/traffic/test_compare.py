@@ -270,7 +270,7 @@ def test_empty_one_sided_and_unrelated_logs(cli):
     assert "only one side" in cli("compare", log("b", side="policy")).err
     other = log("d", tokens=100, agent="poet", messages=[said("user", "A poem, please.")])
     assert cli("compare", log("c", agent="shop"), other).out.startswith(
-        "Unclear: hold. These logs seem to be of two"
+        "Unclear: hold. Do not undo the change, or give it to more users, yet. These logs seem"
     )
 
 

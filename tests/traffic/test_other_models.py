@@ -67,7 +67,7 @@ def test_without_a_judge_another_model_is_not_advised(provider, cli):
     assert_nothing_is_advised(result)
     assert result["recommendation"]["undecided_because"] == "prose-not-judged"
     assert result["arms"][NANO]["success_rate"] == 1
-    assert "33% of the replies are prose, whose meaning was not checked" in first_lines(cli)
+    assert "33% of the logged replies are prose, whose meaning was not checked" in first_lines(cli)
 
 
 def test_a_model_under_models_is_held_to_the_same_rule_and_its_policy_names_it(provider):
@@ -250,7 +250,7 @@ def test_an_arm_that_breaks_a_rare_tool_is_not_advised(provider, cli, through, c
         "agreed": 0,
         "baseline_agreed": calls,
     }
-    assert f"refund: 0 of {calls}" in first_lines(cli)
+    assert f"refund: 0 of its {calls} tasks" in first_lines(cli)
     if calls == 12:  # all before the first look, and none in the arm's own figures
         assert result["stopping"]["arms"][arm] == {"look": 1, "cause": "less-successful"}
         assert result["arms"][arm]["trials"] - result["arms"][arm]["safe_successes"] < 4
@@ -260,14 +260,16 @@ def test_tools_with_too_few_calls_are_named(provider, cli):
     study_of(provider, tasks=20)
     provider.script = helpdesk.script()
     assert run("study")["safeguards"]["too_few_calls"] == {"refund": 2}
-    assert "mistakes could go unseen: refund" in first_lines(cli)
+    assert "too few calls to test: refund" in first_lines(cli)
 
 
 def test_advice_warns_of_a_tool_whose_few_calls_all_failed(provider, cli):
     study_of(provider, 48, margin=20)
     provider.script = helpdesk.script()
     assert run("study")["recommendation"]["action"] == "switch"
-    assert "check the tool refund: 0 of 3 succeeded, against 3 with no change" in first_lines(cli)
+    assert "check the tool refund: 0 of its 3 tasks succeeded, against 3 of them" in first_lines(
+        cli
+    )
 
 
 def _log_of(provider, bodies, url=None):

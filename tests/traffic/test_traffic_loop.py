@@ -180,7 +180,7 @@ def test_free_text_agents_get_questions_with_computed_answers(provider, cli, tmp
     provider.script = lambda _: "{}"
     assert run("study", provider)["scored_by"] == "questions"
     assert {len(request.messages) for request in provider.requests} == {2}
-    assert "answering generated questions" in cli("report", "study").out
+    assert "question that we generate" in cli("report", "study").words
 
 
 def test_one_call_is_drawn_from_each_conversation(tmp_path, cli):
