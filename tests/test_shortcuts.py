@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from urusilla_core import RunStopped
 from urusilla_core.base import canonical, tokens
-from urusilla_core.running.journal.file import Writer, read_journal
+from urusilla_core.running.journal.file import read_journal
+from urusilla_core.running.journal.writer import Writer
 
 BLANKS = list("   \t\v\f\x85\xa0\u1680\u2003\u2028\u202f\u205f\u3000")
 NOT_BLANKS = [*"\n\r\x1c\u200b\ufeffaB1/.(\u0301預", "'s", "the"]

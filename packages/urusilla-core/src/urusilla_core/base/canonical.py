@@ -122,7 +122,9 @@ def same(one: Any, other: Any) -> bool:
     if one != other:
         return False
     if isinstance(one, dict):
-        return all(same(value, other[key]) for key, value in one.items() if type(value) is not str)
+        # Of two equal values, only a container, a 0 or a 1 can hide a boolean.
+        suspects = (k for k, v in one.items() if type(v) in (dict, list) or v in (0, 1))
+        return all(same(one[key], other[key]) for key in suspects)
     if isinstance(one, list):
         return all(map(same, one, other))
     return isinstance(one, bool) == isinstance(other, bool)

@@ -93,15 +93,16 @@ class OpenAi(Api):
         total = count(usage.get("total_tokens"))
         if total is None and usage.get("total_tokens") is not None:
             return None
+        written = detail(usage, *_CACHE_WRITES)
         return Usage(
             count(usage.get("prompt_tokens")),
             count(usage.get("completion_tokens")),
             total,
             detail(usage, "reasoning_tokens", "thinking_tokens"),
             detail(usage, *_CACHE_READS),
-            detail(usage, *_CACHE_WRITES),
+            written,
             _cost(usage),
-            hourly_writes(usage),
+            hourly_writes(usage) if written else None,
         )
 
     def write_messages(

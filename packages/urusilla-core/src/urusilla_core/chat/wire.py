@@ -160,9 +160,10 @@ def detail(usage: Body, *names: str) -> int | None:
     """Providers keep the same count at the top of `usage` or in a table inside it."""
     largest = None
     for table in (usage, *usage.values()):
-        for name in names if isinstance(table, dict) else ():
-            if name in table and (found := count(table[name])) is not None:
-                largest = max(found, largest or 0)
+        if isinstance(table, dict):
+            for name in table.keys() & names:
+                if (found := count(table[name])) is not None:
+                    largest = max(found, largest or 0)
     return largest
 
 

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from urusilla_core.base import canonical
 
 ReplyShape = Literal["json", "lines", "resolve", "bare"]
@@ -58,7 +60,7 @@ class Format(ABC):
         """Refuses to write a line break inside a value as one, where it could pose as a new row."""
         if len(lines := text.splitlines()) == 1:
             return
-        spelled = canonical.minified(value)
+        spelled = msgspec.json.encode(value).decode()
         if spelled.isascii() and "\\" not in spelled:
             return
         flat, breaks = _ESCAPE_OR_BREAK.subn(lambda found: found[1] or " ", spelled)

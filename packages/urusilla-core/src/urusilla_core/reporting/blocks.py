@@ -1,43 +1,39 @@
 """What every output is made of. A view lists blocks, and `terminal` or `pages` renders them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
+
+from msgspec import Struct
 
 Tone = Literal["lead", "warning", "plain", "note"]
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(Struct, frozen=True):
     text: str
     tone: Tone = "plain"
     verbatim: bool = False  # it quotes a user, so its backticks do not mark code
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(Struct, frozen=True):
     """A user's or a model's words, listed under the text before them."""
 
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Quote:
+class Quote(Struct, frozen=True):
     """What a model is sent, or its reply."""
 
     text: str
     is_reply: bool = False
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """Lines to paste."""
 
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Next:
+class Next(Struct, frozen=True):
     """It stays in its place on a page, and is a terminal's last line."""
 
     words: str
@@ -48,14 +44,12 @@ class Next:
         return f"urusilla-lab {self.arguments}"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Struct, frozen=True):
     pairs: Mapping[str, str]
 
 
@@ -65,16 +59,14 @@ class Bar(NamedTuple):
     kind: str = ""  # its colour, as the legend names it
 
 
-@dataclass(frozen=True)
-class Bars:
+class Bars(Struct, frozen=True):
     id: str
     rows: Sequence[tuple[str, Sequence[Bar]]]
     legend: Mapping[str, str] | None = None  # words for each kind
     scale: float = 0  # the axis reaches at least this
 
 
-@dataclass(frozen=True)
-class Shares:
+class Shares(Struct, frozen=True):
     """For each arm, one bar that is split into parts, and its total in words."""
 
     rows: Sequence[tuple[str, Mapping[str, int], str]]
@@ -94,8 +86,7 @@ class Point(NamedTuple):
     label_y: float = 0
 
 
-@dataclass(frozen=True)
-class Scatter:
+class Scatter(Struct, frozen=True):
     """Saving against success: x in percent, y in pixels."""
 
     HEIGHT: ClassVar = 300
@@ -121,8 +112,7 @@ class Hop(NamedTuple):
     notes: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(Struct, frozen=True):
     hops: Sequence[Hop]
 
 
@@ -135,8 +125,7 @@ class Trial(NamedTuple):
     blocks: Sequence["Block"]
 
 
-@dataclass(frozen=True)
-class Trials:
+class Trials(Struct, frozen=True):
     """Each task's trials side by side, under a filter."""
 
     rows: Sequence[tuple[str, Sequence["Block"], Sequence[Trial]]]  # with what they share
@@ -144,14 +133,12 @@ class Trials:
     failure_names: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     outcome: str  # a page colours the card by it
     blocks: Sequence["Block"]
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     """It is left out where it has nothing to show. A terminal prints it only with `--details`."""
 
     title: str

@@ -13,8 +13,8 @@ from urusilla_core.running import trouble
 from urusilla_core.running.budget import Budget
 from urusilla_core.running.clients import AgentSlot, ClientKey, Clients, client_key, wanted_request
 from urusilla_core.running.journal.entries import RETRYABLE, STOPS_THE_RUN, Call, Excused, Settled
-from urusilla_core.running.journal.file import Writer
 from urusilla_core.running.journal.index import charged, final_outcome
+from urusilla_core.running.journal.writer import Writer
 from urusilla_core.running.scripts.asks import Ask, Playback
 from urusilla_core.running.scripts.replay import Job
 from urusilla_core.running.wire import requests, wiretap

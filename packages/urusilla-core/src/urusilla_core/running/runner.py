@@ -26,9 +26,10 @@ from urusilla_core.running.journal.entries import (
     lost,
     now,
 )
-from urusilla_core.running.journal.file import JOURNAL_FILE, Writer, read_journal
+from urusilla_core.running.journal.file import JOURNAL_FILE, read_journal
 from urusilla_core.running.journal.folder import RESULT_FILE, Run, earlier_runs
 from urusilla_core.running.journal.index import charged
+from urusilla_core.running.journal.writer import Writer
 from urusilla_core.running.options import RunOptions
 from urusilla_core.running.revisions.history import revisions
 from urusilla_core.running.revisions.reuse import find_reusable

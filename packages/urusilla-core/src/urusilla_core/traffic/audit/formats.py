@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from itertools import repeat
 from random import Random
 
+import msgspec
+
 from urusilla_core.base import canonical
 from urusilla_core.base.intervals import Interval
 from urusilla_core.formats import registry
@@ -127,7 +129,9 @@ class FormatSavings:
         for node, _ in canonical.walk([payload.value for payload in found]):
             for key, value in node.items() if isinstance(node, dict) else ():
                 if not any(isinstance(each, dict) for each, _ in canonical.walk(value)):
-                    spelled.setdefault(key, []).append(canonical.minified({key: value})[1:-1])
+                    spelled.setdefault(key, []).append(
+                        msgspec.json.encode({key: value}).decode()[1:-1]
+                    )
         return Counter({key: self._meter.count(",".join(each)) for key, each in spelled.items()})
 
     def interval(self, name: str, saved: float, whole: float) -> Interval | None:
