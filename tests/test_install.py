@@ -121,7 +121,7 @@ def follow_the_tutorial(name, programs, provider):
     assert "Switch" in said
     found = urusilla_core.compare("after.jsonl")
     assert found["after"]["tokens_per_success"] < found["before"]["tokens_per_success"]
-    assert "Unclear: hold. It is cheaper" in said
+    assert re.search(r"Unclear: hold\..* It is cheaper, but", said)
 
 
 def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):
