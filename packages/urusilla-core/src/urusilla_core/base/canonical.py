@@ -123,7 +123,7 @@ def same(one: Any, other: Any) -> bool:
         return False
     if isinstance(one, dict):
         # Of two equal values, only a container, a 0 or a 1 can hide a boolean.
-        suspects = (k for k, v in one.items() if type(v) in (dict, list) or v in (0, 1))
+        suspects = (k for k, v in one.items() if isinstance(v, (dict, list)) or v in (0, 1))
         return all(same(one[key], other[key]) for key in suspects)
     if isinstance(one, list):
         return all(map(same, one, other))

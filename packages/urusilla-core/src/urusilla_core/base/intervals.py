@@ -37,3 +37,7 @@ def wilson(rate: float, n: float, z: float) -> Interval:
     centre, scale = rate + z * z / (2 * n), 1 + z * z / n
     half = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
     return max((centre - half) / scale, 0), min((centre + half) / scale, 1)
+
+
+def is_above_zero(interval: Interval | None) -> bool:
+    return interval is not None and interval[0] > 0

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from urusilla_core.base.canonical import clip, one_line
@@ -100,8 +99,8 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
     study = next(name for name in names if not Path(name).exists())
     if audit.advice.test:
         return Next(_TEST_IT, f"init {study} --from {same}")
-    for _, flags in _bounded_savings(audit):
-        return Next(_TEST_IT, f"init {study} --from {same} {flags}")
+    if choices := [flags for _, flags in _bounded_savings(audit)]:
+        return Next(_TEST_IT, f"init {study} --from {same} {choices[0]}")
     return Next("Next, for every figure", f"audit {again} --details")
 
 
@@ -109,7 +108,7 @@ def write_policy(audit: Audit, name: str, path: Path) -> None:
     """On top of the file's own settings, if the logs show a policy in use."""
     policy = audit.policies[name]
     said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
-    advised = msgspec.convert(policy.settings, PolicySettings)
+    advised = policy.as_policy()
     kept = outside = PolicySettings()
     if audit.applied:
         kept = replace(old := settings_in(path), otherwise=None)
@@ -215,7 +214,7 @@ def _worst_break(audit: Audit) -> str:
 
 
 def _words(policy: PolicySaving) -> str:
-    return sentence(describe(msgspec.convert(policy.settings, PolicySettings)))
+    return sentence(describe(policy.as_policy()))
 
 
 def _worth(audit: Audit, policy: PolicySaving) -> str:

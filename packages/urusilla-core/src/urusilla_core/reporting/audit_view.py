@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.base.intervals import Interval
 from urusilla_core.base.toml_file import table_lines
@@ -29,7 +27,6 @@ from urusilla_core.reporting.text import (
     span,
 )
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.readers import unanswered_note
 
@@ -72,7 +69,7 @@ def _by_policy(audit: Audit) -> list[Block]:
     bars, rows, settings = [], [], []
     bill = "Bill saved" if audit.cost else "Input's cost saved"
     for name, each in audit.policies.items():
-        words = sentence(describe(msgspec.convert(each.settings, PolicySettings)))
+        words = sentence(describe(each.as_policy()))
         label, tokens = f"{words} ({clip(name, 40)})", each.input_saving_percent
         share = (
             each.input_cost_saving_percent

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from urusilla_core.base.canonical import clip, one_line
+from urusilla_core.base.intervals import is_above_zero
 from urusilla_core.reporting.audit_screen import log_names, model_names
 from urusilla_core.reporting.blocks import (
     Block,
@@ -96,7 +97,7 @@ def _side_names(found: Comparison) -> tuple[str, str]:
 
 def _needs_no_proof(found: Comparison) -> bool:
     """Only success is left open, and the policy cannot have touched that."""
-    is_cheaper = bool(found.saving_interval and found.saving_interval[0] > 0)
+    is_cheaper = is_above_zero(found.saving_interval)
     return found.reads_the_same and is_cheaper and found.unclear_because == "too-few"
 
 
@@ -124,7 +125,7 @@ def headline(found: Comparison) -> str:
     hold = f"{verdict}: hold. Do not undo the change, or give it to more users, yet."
     if found.unclear_because in _DOUBTS:
         return f"{hold} {_DOUBTS[found.unclear_because]}"
-    if found.saving_interval and found.saving_interval[0] > 0:
+    if is_above_zero(found.saving_interval):
         return f"{hold} It is cheaper, but success is not yet shown to be as good."
     if (found.saving_percent or 0) >= _LOOKS_CHEAPER:
         return f"{hold} It looks cheaper, but so far that could be chance."

@@ -7,6 +7,7 @@ from pathlib import Path
 from urusilla_core.analysis.ledger import PARTS
 from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
+from urusilla_core.base.intervals import is_above_zero
 from urusilla_core.reporting import chain_view, tables, trials
 from urusilla_core.reporting.blocks import Block, Card, Code, Facts, Section, Shares, Text, texts
 from urusilla_core.reporting.changes import sentence
@@ -107,7 +108,7 @@ def _also_tried(result: Result) -> Iterator[Block]:
             share = savings.share_saved(result, advice, name).partition(" (")[0]
             found = ", and ".join(filter(None, [share, STANDINGS[each.standing]]))
             if each.standing == "open" and share:
-                is_cheaper = each.saving_interval and each.saving_interval[0] > 0
+                is_cheaper = is_above_zero(each.saving_interval)
                 doubt = "it may succeed less often" if is_cheaper else "that could be chance"
                 found = f"{share}, but {doubt}"
             yield Facts({"Also tried": f"{instruction(result, name)}: it {found}."})

@@ -56,7 +56,7 @@ def to_ship(audit: Audit, in_use: PolicySettings, agent: str | None) -> PolicySe
     """The audit's "ship now", for the study's agent alone, and what is in use already."""
     if not audit.advice.ship:
         return in_use
-    advised = msgspec.convert(audit.policies[audit.advice.ship].settings, PolicySettings)
+    advised = audit.policies[audit.advice.ship].as_policy()
     if agent != UNNAMED and (name := as_name(agent)):
         advised = PolicySettings(agents={name: advised.for_agent(name).as_data()})
     return advised.over(in_use)

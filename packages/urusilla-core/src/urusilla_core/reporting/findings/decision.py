@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
+from urusilla_core.base.intervals import is_above_zero
 from urusilla_core.reporting.blocks import Next
 from urusilla_core.reporting.changes import sentence
 from urusilla_core.reporting.findings import savings
@@ -128,7 +129,7 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
     leader = advice.candidates[advice.leader]
     if not any(arm.safe_successes for arm in arms):
         return "No arm completed a task safely, so there is no cost per success."
-    if leader.saving_interval and leader.saving_interval[0] > 0:
+    if is_above_zero(leader.saving_interval):
         return "One arm is cheaper, but it is not yet shown to succeed as often."
     if leader.saving_percent is None:
         has_unknown = result.arms[advice.leader].unknown_calls or arms[0].unknown_calls

@@ -101,7 +101,7 @@ class Auditor:
         doubt = interval and (interval[1] - interval[0]) / 2
         adviser = Adviser(self._candidates, self._survey, totals)
         policies, advice = adviser.advise(self._policies, unused, conversations, doubt)
-        shipped = Policy(**policies[advice.ship].settings) if advice.ship else Policy()
+        shipped = policies[advice.ship].as_policy() if advice.ship else PolicySettings()
         if not has_replies:
             tools = {name: replace(each, calls=None) for name, each in tools.items()}
             policies = {
@@ -122,7 +122,7 @@ class Auditor:
             models={name: each.as_model() for name, each in _dearest_first(models)},
             cost=totals.cost(conversations),
             input_cost_percent=totals.input_percents(),
-            agents=self._agent_audits(agents, shipped.settings),
+            agents=self._agent_audits(agents, shipped),
             tools=tools,
             never_called=list(unused),
             cache=self._checks.cache(self._misses, totals.input, is_priced=totals.has_prices),

@@ -2,9 +2,12 @@
 
 from typing import Any, Literal
 
+import msgspec
+
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.price_list import PricedBy
 from urusilla_core.traffic.readers import Source
 
@@ -37,6 +40,9 @@ class PolicySaving(Closed, frozen=True):
     is_yours: bool  # given with `--policy`
     bill_saving_percent: float | None  # of all that has a price, output too
     cost_saved_after_shipping: float | None  # beyond what the advice to `ship` saves
+
+    def as_policy(self) -> PolicySettings:
+        return msgspec.convert(self.settings, PolicySettings)
 
 
 class Advice(Closed, frozen=True):
