@@ -5,6 +5,7 @@ from pathlib import Path
 
 from urusilla_core.api import PathLike
 from urusilla_core.api import from_logs as drawing
+from urusilla_core.api.from_logs.growing import add_tasks
 from urusilla_core.api.logs import open_logs
 from urusilla_core.base.errors import InputError
 from urusilla_core.study.settings.scaffold import NewStudy, scaffold
@@ -50,7 +51,7 @@ def init(
         )
     logs = open_logs(from_logs, tools, progress, model=model)
     if add is not None:
-        return drawing.add_tasks(Path(folder), logs, agent, add, seed)
+        return add_tasks(Path(folder), logs, agent, add, seed)
     most = _DEFAULT_TASKS if tasks is None else tasks
     wishes = drawing.Wishes(most, seed or 0, agent, score, try_model, try_effort, judge)
     return drawing.scaffold_from_traffic(Path(folder), logs, wishes, PriceList(price))
