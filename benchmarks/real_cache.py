@@ -30,7 +30,7 @@ def main(study: Path) -> None:
         cache = urusilla_core.audit(log)["cache"]
     print(
         f"{len(calls)} calls: the server cached {cache['reported_percent']}% of the input, and our "
-        f"rule gives {cache['cacheable_percent_where_reported']}%"
+        f"rule gives {cache['cacheable_percent']}%"
     )
 
 

@@ -9,7 +9,7 @@ from collections import namedtuple
 from dataclasses import replace
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from support.browser import BROKEN_WORDS, Browser
 from support.provider import Provider
@@ -27,7 +27,13 @@ class Outcome(namedtuple("Outcome", "status out err")):
         return " ".join(self.out.split())
 
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 # Without bytecode, every process that a test starts would compile all that it imports again.

@@ -4,21 +4,28 @@ import contextlib
 import json
 import re
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 import urusilla_core
 from support.provider import Reply
-from support.studies import ADAPTERS, lab_process
+from support.stored import receipt_of
+from support.studies import ADAPTERS, ARMS, always_right, lab_process
 from urusilla_core.cli.demo import demo_app, process
 from urusilla_core.running import adapter as adapters
 
 LAST_SCREEN = "What the demo found"
+MATCHED_PLAN = Path("demo-study/matched/plan.json")
 
 
 def clerk(request):
     """Calls the tool, and then names the right city if it was sent."""
+    if request.messages[0][1] == json.loads(MATCHED_PLAN.read_text())["system"] and (
+        "customer" not in str(request.messages)
+    ):
+        return always_right(MATCHED_PLAN.parent)(request)
     said = str(request.body["messages"])
     customer = int(re.search(r"customer (\d+)", said)[1])
     if request.body["messages"][-1]["role"] == "user":
@@ -29,11 +36,25 @@ def clerk(request):
     return next((each for each in replies if demo_app.is_right(customer, each)), '{"city": "?"}')
 
 
+def code_of(study):
+    return receipt_of(study / "matched")["approval_code"]
+
+
 def check_the_loop(study, printed, customers):
     screen = printed[printed.index(LAST_SCREEN) :]
     assert len(screen.splitlines()) <= 30
     assert max(map(len, screen.splitlines())) <= 100
     assert "the prices are only examples" in screen
+    first_step = printed[: printed.index("2. Record")]
+    assert first_step.index("Refused, as it should be") < first_step.index(
+        "--approve " + code_of(study)
+    )
+    matched = urusilla_core.report(study / "matched")
+    assert [arm["trials"] for arm in matched["arms"].values()] == [3, 3, 3]
+    for name in ARMS:
+        assert re.search(
+            rf"(?m)^ *{name} .*{matched['arms'][name]['safe_successes']}/3", first_step
+        )
 
     before, after = (urusilla_core.audit(study / f"{n}.jsonl") for n in ("before", "after"))
     assert (before["applied"], before["tools"]["get_orders"]["calls"]) == (None, customers)

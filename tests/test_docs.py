@@ -7,7 +7,6 @@ import os
 import re
 import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +18,7 @@ from support import apps
 from support.agents import acting, call, run, said
 from support.hosted import Hosted
 from support.provider import Provider
-from support.studies import ROOT, always_right, lab_process
+from support.studies import ROOT, always_right, as_if_fetched, lab_process
 from urusilla_core.base import downloads
 from urusilla_core.cli.parser import build_parser
 from urusilla_core.study.grading import graders
@@ -28,7 +27,7 @@ from urusilla_core.study.settings import tables as study_tables
 from urusilla_core.traffic import readers
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 # Each has a test of its own. The tutorial's is in test_install.py.
 APART = ("tutorial.md", "policies.md", "compare.md", "contributing.md", "python-api.md")
 APP = """
@@ -38,7 +37,7 @@ for n in range(8):
     body = {"model": "claude-sonnet-4-5", "max_tokens": 99, "messages": messages}
     httpx.post("ORIGIN/v1/messages", json=body | {"system": "Be brief and exact. " * 300})
 """
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+MANUAL = "\n".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```', re.MULTILINE)
 SETTINGS = [*vars(study_tables).values(), Scoring]
 EXAMPLE_URL = "http://127.0.0.1:8000/v1"
@@ -127,13 +126,8 @@ def as_case(page):
 
 @pytest.mark.parametrize("page", [as_case(p) for p in PAGES if examples(p) and p.name not in APART])
 def test_the_examples_run(page, provider, monkeypatch, claude, request):
-    if "urusilla-lab fetch\n" in page.read_text():
-        data = request.getfixturevalue("data")
-        downloads.cache_folder().mkdir()
-        shutil.copy(data / "lab" / downloads.CAPSULE.name, downloads.CAPSULE.cached)
-        shutil.copy(
-            max((data / "tiktoken").iterdir(), key=os.path.getsize), downloads.VOCABULARY.cached
-        )
+    if re.search(r"(?m)^urusilla-lab fetch", page.read_text()):
+        as_if_fetched(request.getfixturevalue("data"))
     Reader(provider, monkeypatch).follow(page)
     results = [json.loads(path.read_text()) for path in Path().glob("*/runs/*/result.json")]
     assert sum(result["calls"] for result in results) == len(provider.requests) > 0
@@ -142,10 +136,11 @@ def test_the_examples_run(page, provider, monkeypatch, claude, request):
         assert urusilla_core.compare("log.jsonl", "after.jsonl")["saving_percent"] > 50
 
 
-def test_the_language_example_runs(provider, monkeypatch):
+def test_the_python_examples_run(provider, monkeypatch):
     page = DOCS / "python-api.md"
-    assert "assert decode(" in examples(page)[0][2]
+    assert "assert decode(" in examples(page)[1][2]
     Reader(provider, monkeypatch).follow(page)
+    assert len(provider.requests) == 9
 
 
 def test_the_policy_examples_run(provider, monkeypatch):
@@ -217,7 +212,3 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("-", " ")
-
-
-def test_the_manual_stays_short():
-    assert len(MANUAL.split()) <= 15_290

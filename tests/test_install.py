@@ -7,12 +7,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import urusilla_core
 from support.apps import router
-from support.studies import ADAPTERS, ROOT, lookups
+from support.studies import ADAPTERS, ROOT, always_right, as_if_fetched, lookups
 from urusilla_core.formats import registry
 
 pytestmark = pytest.mark.slow
@@ -104,6 +105,26 @@ def test_one_adapter_runs_a_study_and_follows_the_tutorial(
         if name == "camel":  # whose own token counter needs the tokenizer
             request.getfixturevalue("data")
         follow_the_tutorial(name, programs, provider)
+
+
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_the_readme_takes_gsm8k_to_a_lab_record_in_one_run(name, clone, install, provider, data):
+    programs, said = install(name, f"{clone}[{name}]"), ""
+    as_if_fetched(data)
+    provider.script = lambda request: always_right("my-study")(request)
+    text = (ROOT / "README.md").read_text().replace("http://127.0.0.1:8000/v1", provider.url)
+    text = text[text.index("## Concise") : text.index("## Record")].replace("autogen", name)
+    for title, block in re.findall(r'(?s)```\w+(?: title="(.+?)")?\n(.*?)```', text):
+        if title:
+            rows = (data / "tasks/gsm8k-first-30.jsonl").read_text()
+            Path(title).write_text(rows if title.endswith(".jsonl") else block)
+        for line in re.findall(r"(?m)^urusilla-lab .*", block):
+            if "CODE" in line:
+                line = line.replace("CODE", re.findall(r"Approval code: (\w+)", said)[-1])
+            said += call(programs / "urusilla-lab", *shlex.split(line, comments=True)[1:])
+    assert len(provider.requests) == 90
+    assert urusilla_core.report("my-study")["recommendation"]["action"] == "keep"
+    assert "agent-result" in urusilla_core.validate("record.json")
 
 
 def follow_the_tutorial(name, programs, provider):

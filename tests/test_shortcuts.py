@@ -4,6 +4,8 @@ import asyncio
 import errno
 import json
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 import tiktoken
@@ -73,7 +75,15 @@ def test_a_long_plans_digest_is_that_of_its_whole_document(study):
 
 
 @pytest.fixture
-def reserve_many(study):
+def clock(monkeypatch):
+    """The writer's clock, which stands still until a test moves it."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(sys.modules[Writer.__module__], "time", clock)
+    return clock
+
+
+@pytest.fixture
+def reserve_many(study, clock):
     """Makes 1,000 reservations at once. `after_sync` is told the journal's size with each one."""
     made = study()
     made.run()
@@ -96,17 +106,21 @@ def reserve_many(study):
     writer.close()
 
 
-def test_busy_calls_share_fsyncs_and_none_goes_on_before_its_own(reserve_many, monkeypatch):
+@pytest.mark.parametrize("seconds", [0, 0.1], ids=["quick disk", "slow disk"])
+def test_busy_calls_share_fsyncs_and_none_goes_on_before_its_own(
+    reserve_many, clock, seconds, monkeypatch
+):
     synced, fsync = [0], os.fsync
 
     def watched_fsync(descriptor):
         size = os.fstat(descriptor).st_size
         fsync(descriptor)
+        clock.now += seconds
         synced.append(size)
 
     monkeypatch.setattr(os, "fsync", watched_fsync)
     assert reserve_many(lambda size: synced[-1] >= size) == [True] * 1000
-    assert len(synced) < 1000
+    assert len(synced) < 100
 
 
 def test_no_call_goes_on_after_an_fsync_has_failed(reserve_many, monkeypatch):

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import urusilla_core
 from support.agents import TOOLS, AsLogged, run, said, support
 from support.apps import write_log
+from support.provider import Reply
+from support.studies import sums
 from urusilla_core.chat import Usage
 from urusilla_core.chat.billing import Bill, read_bill
 from urusilla_core.running.journal.entries import Settled
@@ -47,7 +49,30 @@ def test_a_cache_that_only_the_total_counts_costs_the_same_in_a_study_and_an_aud
     reply, tariff = Settled(1, "reply", "openai", text="x", usage=usage), PriceList(CLAUDE).for_all
     assert tariff.tariff(Decimal).cost(bill_of(reply)) == Decimal("0.0339")
     assert audit([record([said("user", "Hi")], usage)])["cost"]["total"] == 0.0339
-    assert tariff.tariff(Decimal).cost(bill_of(reply, version=2)) == Decimal("0.1299")
+
+
+@pytest.mark.parametrize(
+    ("price", "per_million"),
+    [
+        (CLAUDE, 6),
+        (f"{CLAUDE},cache_write_1h=7", 7),
+        ("input=3,output=15", 3),
+        ("input=3,cache_write=3,output=15", 3),
+        ("input=3,cache_write=1,output=15", 1),
+    ],
+)
+def test_an_hours_write_costs_twice_the_input_by_default_where_writes_cost_extra(
+    study, provider, synthetic, price, per_million
+):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "cache_creation_input_tokens": 1000}
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": 1000}
+    cost = Decimal(1000 * per_million + 10 * 15) / 10**6
+    assert audit([record([said("user", "Hi")], usage)], price)["cost"]["total"] == float(cost)
+
+    prices = dict(each.split("=") for each in price.split(","))
+    made = study(sums(1), model={"prices": prices})
+    provider.script = lambda request: Reply(made.answer(request), usage=usage)
+    assert Decimal(made.run("synthetic")["arms"]["raw"]["cost"]) == cost
 
 
 def test_a_projected_cache_is_written_at_the_price_of_a_write(data):

@@ -99,7 +99,7 @@ def test_every_stored_file_names_its_format_and_validates(study, tmp_path):
     stored = [*tmp_path.rglob("*.json"), made.run_folder / "journal.jsonl"]
     assert {validate(path).removeprefix("urusilla-lab-") for path in stored} == {
         *(f"{name}/1" for name in ("receipt", "estimates", "latest", "shared-spend")),
-        *(f"{name}/2" for name in ("plan", "journal", "result")),
+        *("plan/2", "journal/3", "result/3"),
     }
 
 

@@ -10,8 +10,8 @@ import urusilla_core
 from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
 from support.apps import write_log
 from urusilla_core.reporting.blocks import Bar, Bars, Card, Next, Section, Table, Text
-from urusilla_core.reporting.preflight_view import excerpt
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.renderers.terminal import Terminal
+from urusilla_core.reporting.views.preflight_view import excerpt
 
 pytestmark = pytest.mark.usefixtures("synthetic")
 PRICES = "input=2,output=10"

@@ -9,6 +9,7 @@ from support.provider import Reply, error
 from support.scripted import Profile, scripted
 from support.studies import lookups, orders
 from urusilla_core import RunStopped
+from urusilla_core.analysis.decision import recommendation
 from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
 from urusilla_core.reporting.text import roughly
 
@@ -57,6 +58,24 @@ STANDINGS = {
     "behind only by its own lost calls": (silent(arm(300, 60), range(60)), arm(300, 100), "open"),
     "never answered": (silent(arm(30, 0), range(30)), arm(30, 100), "open"),
     "never right": (arm(30, 60, range(30)), arm(30, 100), "less-successful"),
+    "a little dearer on every task": (arm(30, 129, [3]), arm(30, 113, [7]), "dearer"),
+    "a little dearer, and right once more": (arm(30, 129), arm(30, 113, [7]), "open"),
+    "a little dearer on too few tasks to tell": (arm(5, 129), arm(5, 113), "open"),
+    "a little dearer, but far cheaper on one task": (
+        arm(30, 129),
+        [TaskRecord(2000, 1, 1), *arm(29, 113)],
+        "open",
+    ),
+    "a little dearer on only two tasks in three": (
+        arm(20, 129) + arm(10, 110),
+        arm(30, 113),
+        "open",
+    ),
+    "a little dearer, where the baseline mostly fails": (
+        arm(30, 129, range(20)),
+        arm(30, 113, range(10, 30)),
+        "open",
+    ),
 }
 
 
@@ -98,10 +117,10 @@ def test_the_cheapest_arm_that_qualifies_is_named(decide):
     }
     advice, said = decide(50, profiles)
     assert (advice["action"], advice["arm"], advice["baseline"]) == ("switch-with-risk", "c", "now")
-    assert (advice["saving_percent"], advice["candidates_counted"], advice["look"]) == (40, 3, 1)
+    assert advice["saving_percent"] == 40
     assert "Switch to c, if you can accept some risk. Worth: It saves 40% of the tokens" in said
     assert f"up to {-advice['success_points_at_worst']:.1f} percentage points lower" in said
-    assert re.search(r" d 150.0 30/50 70% .* succeeds less often", said)
+    assert " d 150.0 30/50 70% succeeds less often" in said
     assert f"Test about {roughly(advice['tasks_needed'] - 50)} more tasks" in said
     assert advice["more_tokens"] == (advice["tasks_needed"] - 50) * 1290
 
@@ -145,7 +164,7 @@ def test_a_lead_that_comes_from_success_is_called_that(decide):
             3,
             dict.fromkeys(("now", "b"), Profile(50, wrong=range(3))),
             "too-few-tasks",
-            "No arm completed",
+            "6 of 6 trials failed because the answer was not the expected one",
         ),
     ],
 )
@@ -168,12 +187,19 @@ def test_an_incomplete_run_is_undecided(study, provider):
     assert made.report()["recommendation"]["undecided_because"] == "incomplete"
 
 
-def test_every_candidate_ever_run_and_every_look_is_counted(study, provider):
+def test_every_candidate_ever_run_and_every_look_is_counted(study, provider, monkeypatch):
     def counted(tasks, names, **settings):
         made = scripted(study, provider, tasks, dict.fromkeys(names, Profile(50)), **settings)
-        advice = made.run("synthetic")["recommendation"]
-        return advice["candidates_counted"], advice["look"]
+        asked.clear()
+        made.run("synthetic")
+        return asked[0]  # a later one is for the next look, which it forecasts
 
+    def watched(run, counts):
+        asked.append(counts)
+        return weighing_of(run, counts)
+
+    asked, weighing_of = [], recommendation.weighing_of
+    monkeypatch.setattr(recommendation, "weighing_of", watched)
     assert counted(2, ["now", "b", "c"]) == (2, 1)
     assert counted(2, ["now", "d"]) == (3, 1)
     assert counted(3, ["now", "d"]) == (3, 2)
@@ -200,10 +226,10 @@ def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, pro
     prices = {"input": 1, "output": 10, "cached_input": 0}
     made = scripted(study, provider, 45, profiles, model={"prices": prices})
     result = made.run("synthetic", concurrency=8)
-    figures = ("cost_per_million_safe_tasks", "saving_per_million_safe_tasks", "cost")
-    assert [result["arms"]["now"][name] for name in figures] == ["590", "0", "0.00495"]
-    assert [result["arms"]["b"][name] for name in figures[:2]] == ["1200", "-610"]
-    assert (result["recommendation"]["arm"], result["cheapest_in_money"]) == ("b", "c")
+    figures = ("saving_per_million_safe_tasks", "cost")
+    assert [result["arms"]["now"][name] for name in figures] == ["0", "0.00495"]
+    assert result["arms"]["b"]["saving_per_million_safe_tasks"] == "-610"
+    assert result["recommendation"]["arm"] == "b"
     said = cli("report", made, "--tasks-per-month", 20_000).words
     assert "In money the order differs: now and c cost less than b" in said
     assert "The bill goes from $11.80 to $24.00 a month at 20,000 tasks: $12.20 more" in said
@@ -233,7 +259,9 @@ def test_repairs_tried_and_worked_and_the_parts_of_the_cost(study, provider, cli
     parts = figures["tokens_by_part"]
     assert (parts["failed_trials"], parts["repairs"], sum(parts.values())) == (300, 100, 600)
     said = cli("report", made, "--details").words
-    assert "b takes 200 more tokens per success than now, mainly +150 in failed trials" in said
+    assert (
+        "b takes 200 more tokens per success than now (+200%), mainly +150 in failed trials" in said
+    )
     assert "+50 in repairs" in said
     assert "give each model its `prices`" in said
 
@@ -403,3 +431,9 @@ def test_a_pass_must_survive_the_exact_test(decide, tasks, action):
     profiles = {"now": Profile(500), "b": Profile(200)}
     advice, _ = decide(tasks, profiles, scoring={"success_margin": 10})
     assert advice["action"] == action
+
+
+def test_an_arm_that_sends_more_on_every_task_and_succeeds_no_more_often_means_keep(decide):
+    advice, said = decide(30, {"raw": Profile(113, wrong=[7]), "json": Profile(129, wrong=[3])})
+    assert (advice["action"], advice["arm"], advice["tasks_needed"]) == ("keep", "raw", None)
+    assert ("more tasks" in said, "could be chance" in said) == (False, False)

@@ -39,18 +39,13 @@ def test_it_seldom_blocks_a_harmless_arm_and_blocks_a_broken_tool():
 
 
 @pytest.mark.parametrize(
-    ("lost", "won", "is_old_run", "standing"),
-    [
-        (8, 0, False, "less-successful"),
-        (8, 0, True, "switch-with-risk"),
-        (8, 5, False, "switch-with-risk"),
-    ],
+    ("lost", "won", "standing"), [(8, 0, "less-successful"), (8, 5, "switch-with-risk")]
 )
-def test_eight_losses_and_no_win_are_no_mere_risk(lost, won, is_old_run, standing):
+def test_eight_losses_and_no_win_are_no_mere_risk(lost, won, standing):
     outcomes = matches(lost, won, 300 - lost - won)
     ours = [TaskRecord(50, each.ours, 1) for each in outcomes]
     theirs = [TaskRecord(100, each.theirs, 1) for each in outcomes]
-    weighing = Weighing(margin=0.01, tests=4, checks_one_sided_losses=not is_old_run)
+    weighing = Weighing(margin=0.01, tests=4)
     assert weighing.weigh(ours, theirs).standing == standing
 
 

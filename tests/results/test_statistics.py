@@ -10,8 +10,6 @@ from support.studies import sums
 from urusilla_core.analysis.decision import sample_size, statistics
 from urusilla_core.analysis.decision.statistics import Tally, saving_interval
 from urusilla_core.analysis.ledger import apportion
-from urusilla_core.analysis.preflight.estimates import tasks_for_a_saving
-from urusilla_core.base import compat
 
 
 def verdict(candidate, baseline):
@@ -19,27 +17,11 @@ def verdict(candidate, baseline):
     return statistics.verdict(statistics.saving(candidate, baseline), success, 0.01)
 
 
-def test_tangos_published_example():
-    assert compat.tango(6, 16, 161, 1.959964) == pytest.approx((-0.1240, -0.0054), abs=5e-5)
-
-
 @pytest.mark.parametrize(
     ("degrees", "quantile"), [(1, 12.7062), (2, 4.3027), (9, 2.2622), (30, 2.0423), (10**5, 1.96)]
 )
 def test_t_quantiles(degrees, quantile):
     assert statistics.t_quantile(degrees) == pytest.approx(quantile, abs=5e-4)
-
-
-def test_the_first_cost_interval_on_a_case_worked_by_hand():
-    candidate = [Tally(100, 2, 2), Tally(200, 1, 2), Tally(300, 0, 2)]
-    baseline = [Tally(100, 2, 2)] * 3
-    # u = (-1.5, 0, 1.5), so V = 2.25/3 + 2/(2.5 * 4), and the ratio is 200/50.
-    half = 4.302653 * math.sqrt(0.75 + 0.2)
-    saved = statistics.saving(candidate, baseline, version=1)
-    assert saved.value == pytest.approx(-3)
-    assert saved.interval == pytest.approx(
-        (1 - 4 * math.exp(half), 1 - 4 / math.exp(half)), rel=1e-5
-    )
 
 
 def test_a_smaller_tail():
@@ -75,7 +57,6 @@ def test_lopsided_losses_get_three_tasks_against_them():
 
 
 def test_a_study_that_never_fails_needs_265_tasks():
-    assert tasks_for_a_saving(1) == 265
     verdicts = [verdict([Tally(1, 1, 1)] * n, [Tally(1000, 1, 1)] * n) for n in (1, 2, 264, 265)]
     assert verdicts == ["inconclusive"] * 3 + ["saving"]
 

@@ -27,6 +27,7 @@ from support.agents import (
 from support.apps import point_at, write_log
 from support.processes import Command
 from support.provider import error, wait_until
+from support.studies import shared_trials
 from urusilla_core import InputError, RunStopped, VerificationError
 from urusilla_core.analysis import looks
 from urusilla_core.analysis.decision import stopping
@@ -62,10 +63,10 @@ def make_study(
     provider.script = careless(AsLogged(logged))
 
 
-def trials_sent(result, provider):
+def trials_sent(result, provider, study="study"):
     """Guards are no trials, and a trial that shares the baseline's reply is no request."""
-    found = result["safeguards"]
-    return len(provider.requests) - found["guards"]["calls"] + sum(found["shared_trials"].values())
+    guards = result["safeguards"]["guards"]["calls"]
+    return len(provider.requests) - guards + shared_trials(study).total()
 
 
 def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider, cli, data):
@@ -173,7 +174,7 @@ def test_added_tasks_are_a_further_look_and_nothing_is_paid_twice(provider):
     first = run("study", provider, "synthetic")
     urusilla_core.init("study", from_logs="log.jsonl", add=60)
     second = run("study", provider, "synthetic")
-    assert (first["recommendation"]["look"], second["recommendation"]["look"]) == (1, 2)
+    assert (len(first["revisions"]), len(second["revisions"])) == (1, 2)
     asked = Counter(
         json.dumps(each.body) for each in provider.requests if len(each.body["messages"]) > 2
     )

@@ -9,9 +9,10 @@ import urusilla_core
 from support.apps import router
 from support.stored import fresh_approval_code, holds, later_release, receipt_of, resume_with
 from support.studies import ROOT, always_right, lab_process
-from urusilla_core.analysis.decision import recommendation
 
 FINISHED = ("finished", "decided", "sender", "traffic")
+# Preflight now gives these the safeguards that they lacked, and so a new code.
+OF_A_LOG = ("traffic", "tool-results", "questions")
 # The adapter, and how many calls are still to be made.
 UNFINISHED = {
     "half-finished": ("camel", 3),
@@ -46,7 +47,7 @@ def test_a_stored_run_opens_and_verifies(stored, name):
     assert formats >= {f"urusilla-lab-{each}/2" for each in ("plan", "journal", "result")}
 
 
-@pytest.mark.parametrize("name", sorted({*FINISHED, *UNFINISHED} - {"unused-system"}))
+@pytest.mark.parametrize("name", sorted({*FINISHED, *UNFINISHED} - {"unused-system", *OF_A_LOG}))
 def test_the_same_files_give_the_same_approval_code(stored, name):
     code = receipt_of(stored / name)["approval_code"]
     assert fresh_approval_code(stored / name) == code
@@ -85,24 +86,6 @@ def test_a_stored_library_and_shared_ceiling_open(stored):
     assert urusilla_core.validate(stored / "models/team.spent.json").endswith("shared-spend/1")
 
 
-def test_a_stored_run_is_decided_by_the_rule_that_its_plan_names(stored, monkeypatch):
-    monkeypatch.setattr(
-        recommendation.stopping, "at_look", lambda weighing, _: weighing._replace(tests=1e6)
-    )
-    assert urusilla_core.verify(stored / "decided")["complete"]
-    monkeypatch.setattr(recommendation, "EARLY_DECISION", 1)
-    with pytest.raises(urusilla_core.VerificationError, match="recommendation"):
-        urusilla_core.verify(stored / "decided")
-
-
-def test_a_stored_run_is_not_held_to_the_exact_check_of_later_runs(stored, monkeypatch):
-    asked = []
-    monkeypatch.setattr(recommendation.statistics, "exact_bound", lambda *a: asked.append(a) or 1)
-    assert resume(stored / "half-finished", "camel")[0]["complete"]
-    assert urusilla_core.verify(stored / "decided")["complete"]
-    assert not asked
-
-
 def test_a_later_scoring_setting_leaves_the_digest_of_the_tasks_alone(stored, tmp_path):
     later = later_release(tmp_path, {"\n    tolerance:": "\n    new: int = 2\n    tolerance:"})
     plan = stored / "decided/plan.json"
@@ -110,3 +93,12 @@ def test_a_later_scoring_setting_leaves_the_digest_of_the_tasks_alone(stored, tm
     lab_process("preflight", plan.parent, env=later)
     after = json.loads(plan.read_text())
     assert (after["scoring"]["new"], after["tasks_sha256"]) == (2, before["tasks_sha256"])
+
+
+def test_a_new_preflight_of_an_old_study_of_a_log_reuses_its_calls(stored):
+    study = stored / "traffic"
+    old_code, paid = receipt_of(study)["approval_code"], urusilla_core.report(study)["calls"]
+    assert urusilla_core.preflight(study)["approval_code"] != old_code
+    result, sent = resume(study, "autogen")
+    assert (result["complete"], sent, result["reused_calls"] > 0) == (True, [], True)
+    assert result["calls"] <= paid

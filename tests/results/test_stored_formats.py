@@ -1,7 +1,6 @@
 """What an earlier release stored must open, verify and resume. Never regenerate the fixtures."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -13,9 +12,9 @@ import pytest
 
 import urusilla_core
 from support.provider import Provider, error
-from support.stored import later_release
+from support.stored import holds, later_release
 from support.studies import ROOT, always_right, lookups
-from urusilla_core.base import canonical, files
+from urusilla_core.base import canonical
 
 
 @pytest.fixture
@@ -62,7 +61,8 @@ def test_a_finished_study_keeps_its_code_and_its_result(stored):
     staged = read(next(study.glob("runs/*/result.json")))
     assert urusilla_core.preflight(study)["approval_code"] == code
     with Provider(port=urlsplit(read(study / "plan.json")["model"]["base_url"]).port) as provider:
-        assert urusilla_core.run_sync(study, adapter="autogen,camel", approve=code) == staged
+        result = urusilla_core.run_sync(study, adapter="autogen,camel", approve=code)
+    assert holds(result["arms"], staged["arms"])
     assert provider.requests == []
 
 
@@ -91,13 +91,10 @@ def test_a_stored_library_lists_its_entry_and_knows_it_again(stored):
 
 
 @pytest.mark.parametrize("name", [name for name, complete in COMPLETE.items() if complete])
-def test_a_stored_run_reports_its_staged_result_and_converts(stored, name):
+def test_a_stored_run_reports_its_staged_trials_and_converts(stored, name):
     (result,) = (stored / name).glob("runs/*/result.json")
     staged, rebuilt = read(result), urusilla_core.report(stored / name)
-    assert (len(rebuilt["flags"]), rebuilt | {"flags": []}) == (
-        len(staged["flags"]),
-        staged | {"flags": []},
-    )
+    assert holds(rebuilt["arms"], staged["arms"]) == (name != "constrained")  # which is corrected
     urusilla_core.convert(stored / name, to="runcase", output="out")
     assert len(list(Path("out").iterdir())) == 2 * len(staged["trials"])
 
@@ -123,20 +120,17 @@ def test_a_study_without_the_primer_resumes_on_its_code_and_keeps_it(stored):
     assert len(provider.requests) == 2
 
 
-def test_a_study_whose_cells_are_now_read_otherwise_resumes_unless_it_changed_since(
-    stored, monkeypatch
-):
+def test_a_study_whose_cells_are_now_read_otherwise_resumes_unless_it_changed_since(stored):
     study = stored / "python-cells"
-    code = read(study / "receipt.json")["approval_code"]
-    for name in ("study.toml", "tasks.csv"):  # as if older files had been moved in
-        os.utime(study / name, (1e9, 1e9))
+    code, tasks = read(study / "receipt.json")["approval_code"], study / "tasks.csv"
+    as_stored = tasks.read_bytes()
+    tasks.write_bytes(re.sub(rb"\d+", b"77", as_stored))
     with pytest.raises(urusilla_core.GateClosed, match="stale"):
         urusilla_core.run_sync(study, adapter="autogen", approve=code)
-    monkeypatch.setattr(files, "changed_at", lambda _: 1e9)  # no copy can be that old
+    tasks.write_bytes(as_stored)
     with serving(study) as provider:
         assert urusilla_core.run_sync(study, adapter="autogen", approve=code)["complete"]
     assert (len(provider.requests), urusilla_core.verify(study)["study_changed"]) == (2, False)
-    assert "You have edited nothing" in " ".join(urusilla_core.preflight(study)["warnings"])
 
 
 def test_a_leaked_contract_resumes_on_its_code_and_is_mended_by_preflight(stored):
@@ -164,7 +158,7 @@ def test_an_edited_study_sends_the_first_releases_prompts_so_reuses_its_calls(st
     with serving(study) as provider:
         after = urusilla_core.run_sync(study, adapter=adapter, approve=code)
     assert (provider.requests, after["reused_calls"]) == ([], before["calls"])
-    assert after["format"] == "urusilla-lab-result/2"
+    assert after["format"] == "urusilla-lab-result/3"
     # A cost that was unknown may be known under today's billing rules, and then has no bounds.
     assert {key for key in keys(before) if not re.search("_bounds.|unsettled", key)} <= keys(after)
     assert urusilla_core.verify(study)["complete"]

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import importlib
 import json
+import threading
 
 import pytest
 
@@ -91,7 +92,7 @@ FAULTS = {
     "429": (error(429, retry_after=0), "call-failed", 0),
     "500": (error(500), "call-failed", None),
     "reset": (Reply(reset=True), "call-failed", None),
-    "timeout": (Reply(RIGHT, delay=3), "call-failed", None),
+    "timeout": (Reply(RIGHT), "call-failed", None),
     "html": (Reply(body="<html>hello</html>"), "call-failed", None),
     "no choices": (Reply(choices=0, usage="absent"), "call-failed", None),
     "no choices, billed": (Reply(choices=0), "call-failed", BILL),
@@ -108,11 +109,38 @@ FAULTS = {
 }
 
 
+@pytest.fixture
+def outlast(monkeypatch):
+    """For a script: ends the latest timeout of so many seconds now, and keeps the reply back."""
+    latest, has_ended, timeout = {}, threading.Event(), asyncio.timeout
+
+    def watched(seconds):
+        latest[seconds] = asyncio.get_running_loop(), timeout(seconds)
+        return latest[seconds][1]
+
+    def expire(seconds):
+        if seconds in latest:
+            loop, running = latest[seconds]
+            loop.call_soon_threadsafe(running.reschedule, 0)
+            has_ended.wait(60)
+
+    monkeypatch.setattr(asyncio, "timeout", watched)
+    yield expire
+    has_ended.set()
+
+
 @pytest.mark.parametrize("fault", FAULTS)
-def test_fault_table(study, provider, adapter, fault, capfd, tmp_path):
+def test_fault_table(study, provider, adapter, fault, outlast, capfd, tmp_path):
+    def script(request):
+        if request.arm != "json":
+            return made.answer(request)
+        if fault == "timeout":
+            outlast(77)
+        return reply
+
     reply, outcome, charge = FAULTS[fault]
-    made = study(sums(1), model={"timeout_s": 1.5 if fault == "timeout" else 60})
-    provider.script = lambda request: reply if request.arm == "json" else made.answer(request)
+    made = study(sums(1), model={"timeout_s": 77})
+    provider.script = script
     result = made.run(adapter)
 
     assert len(provider.requests) == len(made.journal("call")) == len(made.journal("settled")) == 3

@@ -4,14 +4,14 @@ import asyncio
 import json
 import shutil
 import socket
-from datetime import datetime
+import time
 from decimal import Decimal
-from itertools import pairwise
+from itertools import accumulate
 
 import pytest
 
 import urusilla_core
-from support.provider import Provider, Reply, error
+from support.provider import Provider, Reply, error, together
 from support.studies import dialogues, sums
 from urusilla_core import RunStopped
 
@@ -57,9 +57,10 @@ def test_a_run_waits_for_room_instead_of_stopping(study, provider):
 
 def test_concurrency_is_used_and_bounded(study, provider, adapter):
     made = study(sums(6))
-    provider.script = lambda request: Reply(made.answer(request), delay=0.3)
+    provider.script = together(6, made.answer)
     made.run(adapter, concurrency=6)
-    assert provider.most_busy == 6
+    changes = ({"call": 1, "settled": -1}.get(entry["type"], 0) for entry in made.journal())
+    assert provider.most_busy == max(accumulate(changes)) == 6
 
 
 def test_an_unknown_call_keeps_its_reservation(study, provider):
@@ -216,12 +217,14 @@ def test_backoff_without_retry_after(study, provider):
     assert provider.requests[1].at - provider.requests[0].at >= 0.5
 
 
-def test_requests_per_minute(study):
-    made = study(limits={"requests_per_minute": 600})
-    made.run(concurrency=6)
-    times = [datetime.fromisoformat(call["at"]).timestamp() for call in made.journal("call")]
-    assert times[-1] - times[0] >= 0.45
-    assert all(later > earlier for earlier, later in pairwise(times))
+def test_no_request_comes_sooner_than_requests_per_minute_allows(study, provider, synthetic):
+    made = study(limits={"requests_per_minute": 300})
+    code = made.preflight()["approval_code"]
+    # Not from the first request, which a busy machine may hold up until the second is due.
+    began = time.monotonic()
+    urusilla_core.run_sync(made.folder, adapter="synthetic", approve=code, concurrency=6)
+    is_due = [each.at >= began + 0.2 * n for n, each in enumerate(provider.requests)]
+    assert is_due == [True] * 6
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import urusilla_core
-from support.provider import Reply, error
+from support.provider import Reply, error, together
 from support.studies import sums
 from urusilla_core import RunStopped
 from urusilla_core.running.journal.entries import Settled
@@ -77,20 +77,20 @@ def test_an_error_that_some_prompts_alone_meet_fails_those_alone(study, provider
 
 
 def test_a_timeout_that_keeps_hitting_one_arm_stops_the_run(study, provider):
-    made = study(sums(30), model={"timeout_s": 1}, limits={"retries": 1})
+    made = study(sums(30), model={"timeout_s": 60}, limits={"retries": 1})
     provider.script = lambda r: error(408, retry_after=0) if r.arm == "urusilla" else made.answer(r)
     with pytest.raises(RunStopped, match="`timeout_s`"):
         made.run()
     assert sum(request.arm == "urusilla" for request in provider.requests) == 16
-    made.change(model={"timeout_s": 60})
+    made.change(model={"timeout_s": 120})
     provider.script = made.answer
     assert (successes(made.run()), len(provider.requests)) == ([30] * 3, 90 + 16)
 
 
 def test_one_burst_of_rate_limits_stops_nothing(study, provider):
     made = study(sums(10), limits={"retries": 1})
-    limited = Reply(status=429, body={}, headers={"retry-after": "0"}, delay=1)
-    provider.script = lambda r: limited if r.number <= 24 else made.answer(r)
+    limited = Reply(status=429, body={}, headers={"retry-after": "0"})
+    provider.script = together(24, lambda r: limited if r.number <= 24 else made.answer(r))
     assert successes(made.run(concurrency=24)) == [10] * 3
 
 

@@ -89,15 +89,17 @@ def test_a_closed_pipe_costs_no_call(study, provider, start, hold):
     assert sum(arm["total_tokens"] for arm in made.report()["arms"].values()) == provider.billed()
 
 
-def test_a_second_interrupt_gives_the_call_up(study, provider, adapter, start, hold):
+def test_a_second_interrupt_gives_the_call_up(study, provider, adapter, start, hold, monkeypatch):
+    # At a terminal the run waits out `timeout_s`, so only the second interrupt can lose the call.
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
     made = study()
     hold(made, 1)
     process = start(made, adapter)
     wait_until(lambda: provider.requests)
     process.send_signal(signal.SIGINT)
-    assert any("in flight" in line for line in iter(process.stderr.readline, ""))
+    assert "600 s" in next(line for line in process.stderr if "in flight" in line)
     process.send_signal(signal.SIGINT)
-    assert process.wait(10) == 4
+    assert process.wait(60) == 4
     assert [entry["outcome"] for entry in made.journal("settled")] == ["lost"]
 
 

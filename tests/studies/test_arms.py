@@ -27,7 +27,7 @@ def test_any_formats_against_any_baseline(study, provider, adapter):
         ]
     assert urusilla_core.verify(made.folder)["complete"]
     assert urusilla_core.convert(made.folder, to="runcase", output="out")
-    with pytest.raises(InputError, match="compare raw, json and urusilla"):
+    with pytest.raises(InputError, match="the arms raw, json and urusilla"):
         urusilla_core.convert(made.folder, to="chain", output="chain.json")
 
 

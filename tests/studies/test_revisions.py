@@ -14,7 +14,7 @@ TASKS = lookups(6)
 BASE = {"formats": ["python", "json", "csv"], "model": {"prices": {"input": 1, "output": 2}}}
 # The edit, the requests that it sends, and what the result says of it.
 EDITS = {
-    "timeout": ({"model": {"timeout_s": 9}}, 0, "timeout_s changed from 600.0 to 9.0"),
+    "timeout": ({"model": {"timeout_s": 90}}, 0, "timeout_s changed from 600.0 to 90.0"),
     "retries": ({"limits": {"retries": 2}}, 0, "retries changed from 0 to 2"),
     "repairs": ({"limits": {"repairs": 1}}, 0, "repairs changed"),
     "prices": ({"model": {"prices": {"input": 3, "output": 4}}}, 0, "prices changed"),
@@ -80,7 +80,7 @@ def test_raising_retries_sends_the_calls_that_got_no_reply(study, provider):
     provider.script = lambda request: faults.get(request.number) or made.answer(request)
     made.run()
     sent = len(provider.requests)
-    made.change(model={"timeout_s": 9})
+    made.change(model={"timeout_s": 90})
     assert (made.run()["complete"], len(provider.requests)) == (True, sent)
     made.change(limits={"retries": 1})
     planned = made.preflight()["new_calls"]["autogen"]
@@ -88,7 +88,7 @@ def test_raising_retries_sends_the_calls_that_got_no_reply(study, provider):
     assert len(provider.requests) == sent + planned == 18 + 3
     assert [arm["safe_successes"] for arm in arms] == [3, 3, 3]
     assert sum(arm["unknown_calls"] for arm in arms) == 1  # the 500 stays unknown
-    made.change(limits={"retries": 0}, model={"timeout_s": 8})
+    made.change(limits={"retries": 0}, model={"timeout_s": 80})
     assert [arm["safe_successes"] for arm in made.run()["arms"].values()] == [3, 3, 3]
     assert (len(provider.requests), urusilla_core.verify(made.folder)["complete"]) == (21, True)
 
@@ -97,7 +97,7 @@ def test_raising_retries_sends_the_calls_that_got_no_reply(study, provider):
 def test_reused_calls_count_against_the_ceilings(study, provider, ceiling):
     made = study(TASKS, limits=ceiling, **BASE)
     sent = []
-    for timeout in (9, 8):
+    for timeout in (90, 80):
         made.change(model={"timeout_s": timeout})
         with pytest.raises(RunStopped, match=next(iter(ceiling))):
             made.run()
@@ -110,7 +110,7 @@ def test_undoing_an_edit_takes_back_what_the_later_revision_sent(study, provider
     provider.script = lambda r: error(401) if r.number == 3 else made.answer(r)
     with pytest.raises(RunStopped):
         made.run()
-    for timeout in (9, None):
+    for timeout in (90, None):
         made.change(model={"timeout_s": timeout})
         assert (made.run()["complete"], len(provider.requests)) == (True, 7)
     assert urusilla_core.verify(made.folder)["complete"]
@@ -194,7 +194,7 @@ def test_a_preregistered_study_reuses_nothing(study, provider):
     lab = dict.fromkeys(("hypothesis", "stop_rule", "task_licence", "redaction_policy"), "x")
     made = study(operator={"id": "me"}, lab=lab)
     made.run()
-    made.change(model={"timeout_s": 9})
+    made.change(model={"timeout_s": 90})
     assert (made.run()["reused_calls"], len(provider.requests)) == (0, 12)
 
 
@@ -202,7 +202,7 @@ def test_a_damaged_earlier_run_is_named_and_passed_over(study, provider):
     made = study(TASKS[:1], **BASE)
     made.run()
     (made.run_folder / "journal.jsonl").write_text("junk\n")
-    made.change(model={"timeout_s": 9})
+    made.change(model={"timeout_s": 90})
     assert "cannot be reused" in " ".join(made.preflight()["warnings"])
     assert made.run()["reused_calls"] == 0
 

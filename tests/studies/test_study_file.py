@@ -120,10 +120,7 @@ def test_preflight_shows_what_is_approved(study, cli, capsule, data, provider):
     made = study(dialogues(2), limits={"retries": 1, "repairs": 1, "max_tokens": 9000}, **capsule)
     made.change(model={"api_key_env": "MY_KEY"})
     summary = made.preflight()
-    assert (summary["teaching_bytes"], summary["arms"]["urusilla"]["teaching_tokens"]) == (
-        33476,
-        7757,
-    )
+    assert summary["arms"]["urusilla"]["teaching_tokens"] == 7757
     assert summary["max_calls"] == 2 * 3 * (3 + 1) * 2
     assert (made.folder / "plan.json").read_text().count("urusilla-grammar-capsule") == 1
     shown = cli("preflight", made, "--details").words

@@ -133,6 +133,18 @@ def wait_until(condition, seconds=60):
         time.sleep(0.002)
 
 
+def together(count, script):
+    """A script that answers none of the first `count` requests until all of them have come."""
+    everyone = threading.Barrier(count, timeout=60)
+
+    def gathering(request):
+        if request.number <= count:
+            everyone.wait()
+        return script(request)
+
+    return gathering
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

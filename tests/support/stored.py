@@ -54,8 +54,21 @@ def later_release(folder, edits):
     return os.environ | {"PYTHONPATH": str(package.parent)}
 
 
+# Keys that no view read. The changelog lists them.
+DELETED_KEYS = {
+    *("rules", "cheapest_in_money", "cost_per_million_safe_tasks", "candidates_counted", "look"),
+    *("shared_trials", "input_cost_saving_percent_at_a_half", "costs_money", "best_format"),
+    *("input_cost_saving_percent_at_a_tenth", "cacheable_percent_where_reported", "prices_after"),
+    *("unused_saving", "unused_saving_percent", "definition_tokens", "our_definition_tokens"),
+}
+
+
 def holds(new, old):
-    """Whether `new` has all that `old` has."""
+    """Whether `new` has all that `old` has, but for the deleted keys."""
     if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
+        old = {key: value for key, value in old.items() if value != "as-is" or key != "format"}
+        return all(
+            holds(new[key], value) if key in new else key in DELETED_KEYS
+            for key, value in old.items()
+        )
     return new == old

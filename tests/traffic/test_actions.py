@@ -31,6 +31,7 @@ from support.agents import (
 )
 from support.apps import chat, point_at, router, write_log
 from support.provider import Reply
+from support.studies import shared_trials
 from urusilla_core import ClientRefused, GateClosed, InputError
 
 
@@ -66,7 +67,7 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic
     result = run("study", provider, "synthetic", concurrency=8)
     agreed = {name: arm["safe_successes"] for name, arm in result["arms"].items()}
     assert (agreed["as-is"], agreed["json"]) == (100, 100)
-    guards, spared = result["safeguards"]["guards"], result["safeguards"]["shared_trials"]
+    guards, spared = result["safeguards"]["guards"], shared_trials("study")
     assert len(provider.requests) == 400 - sum(spared.values()) + guards["calls"]
     assert 60 < agreed["toon"] < 88
     advice = result["recommendation"]

@@ -123,7 +123,6 @@ def test_a_prompt_too_short_for_its_models_cache_is_promised_nothing(model, ship
     else:
         assert audited.saved_by(Policy(cache="5m")) == audited.cache["lost"] == 0
         assert "cache" not in audited.found["policies"]
-        assert audited.cache["unused_saving"] is None
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,6 @@ def test_what_a_source_lacks_is_said_and_never_counted_as_zero(data, cli):
         "prompt_tokens": 150,
         "completion_tokens": 27,
         "cached_tokens": 48,
-        "definition_tokens": 35,
-        "our_definition_tokens": 40,
     }
     assert urusilla_core.audit(state)["reported"]["prompt_tokens"] is None
     assert "which lack system prompts" in cli("audit", state, "--details").out

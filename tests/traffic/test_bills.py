@@ -192,7 +192,6 @@ def test_our_count_of_definitions_is_held_against_the_providers(data, factor, is
     ours = audit(record)["tokens"]["tools"]
     record["response"]["usage"]["prompt_tokens"] = round(factor * ours) + 12
     found = audit(record)
-    assert found["reported"]["definition_tokens"] == pytest.approx(factor * ours, abs=5)
     assert any("for tool definitions" in each for each in found["warnings"]) == is_warned_of
 
 

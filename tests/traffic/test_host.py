@@ -17,7 +17,7 @@ import pytest
 
 from support import bodies, sdks
 from support.agents import said
-from support.provider import Reply, error, wait_until
+from support.provider import error, wait_until
 from support.sdks import BODIES, lines, send
 from urusilla_core import Policy, agent, conversation, record, use
 from urusilla_core.runtime import recording as recorder
@@ -52,7 +52,7 @@ def slow_masking(monkeypatch):
     def held_up(call, *others):
         if threading.current_thread().name == "urusilla-record":
             begun.set()
-            released.wait(10)
+            released.wait(120)
         return mask(call, *others)
 
     monkeypatch.setattr(recorder.originals, "safe_to_record", held_up)
@@ -106,12 +106,18 @@ def test_a_cancelled_call_and_a_timeout_reach_the_app_as_they_would(provider):
             call.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await call
+            impatient = sdk.with_options(timeout=openai.Timeout(60, read=0.05))
             with pytest.raises(openai.APITimeoutError):
-                await sdks.create(sdk.with_options(timeout=0.05), saying("Hello."))
+                await sdks.create(impatient, saying("Hello."))
 
-    provider.script = lambda _: Reply("Late.", delay=2)
+    def too_late(_):
+        has_ended.wait(60)
+        return "Late."
+
+    provider.script, has_ended = too_late, threading.Event()
     with record("log.jsonl"), use(Policy(system="New.")):
         asyncio.run(app())
+    has_ended.set()
     assert [line["failure"] for line in lines()] == ["CancelledError", "ReadTimeout"]
 
 
@@ -183,12 +189,16 @@ def test_a_log_may_be_a_pipe(post):
 
 
 def test_a_large_call_is_masked_apart_and_written_in_order_by_the_end(post, slow_masking):
+    def release_once_the_block_ends():
+        wait_until(lambda: not recorder.is_open())
+        released.set()
+
     begun, released = slow_masking
     with record("log.jsonl") as recording:
         post(large())
         post(saying("Small."))
-        assert (begun.wait(10), lines()) == (True, [])
-        threading.Timer(0.05, released.set).start()
+        assert (begun.wait(60), lines()) == (True, [])
+        threading.Thread(target=release_once_the_block_ends).start()
     assert [line["messages"][0]["content"][:6] for line in lines()] == ["Call 0", "Small."]
     assert (recording.calls, "hunter2" in Path("log.jsonl").read_text()) == (2, False)
 
@@ -200,11 +210,18 @@ def test_calls_wait_for_a_full_backlog_while_the_event_loop_runs(
         async with httpx.AsyncClient(base_url=provider.url) as http:
             await http.post("/chat/completions", json=large())
             waiting = asyncio.create_task(http.post("/chat/completions", json=large()))
-            await asyncio.sleep(0.1)
-            assert (len(provider.requests), lines()) == (1, [])
+            await asyncio.to_thread(wait_until, lambda: answers.count(True) > 2 or waiting.done())
+            meanwhile = len(provider.requests), lines()
             slow_masking[1].set()
             await waiting
+            assert meanwhile == (1, [])
 
+    def watched():
+        answers.append(is_behind())
+        return answers[-1]
+
+    answers, is_behind = [], recorder.is_behind
+    monkeypatch.setattr(recorder, "is_behind", watched)
     monkeypatch.setattr(recorder, "_MOST_BYTES_WAITING", 100_000)
     with record("log.jsonl"):
         asyncio.run(app())
@@ -221,16 +238,16 @@ def test_a_child_forked_while_other_threads_record_neither_hangs_nor_repeats_the
     def hold_every_lock():
         with recorder._backlog.lock, patches._lock:
             is_held.set()
-            slow_masking[1].wait(10)
+            slow_masking[1].wait(120)
 
     is_held = threading.Event()
     with record("log.jsonl"):
         post(large())
-        slow_masking[0].wait(10)
+        assert slow_masking[0].wait(60)
         threading.Thread(target=hold_every_lock).start()
-        is_held.wait(10)
+        assert is_held.wait(60)
         (process := FORKED.Process(target=child)).start()
-        process.join(5)
+        process.join(60)
         status = process.exitcode
         process.kill()
         slow_masking[1].set()

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import time
 
 import pytest
 import yaml
@@ -96,21 +95,44 @@ def test_a_secret_is_found_wherever_a_long_text_is_cut(secret):
             assert "hunter" not in masked(f"{'.' * (cut - shift)} {secret} and more")
 
 
+class Watched:
+    """A pattern that notes how many characters each call gives it to read."""
+
+    def __init__(self, pattern, sizes):
+        self._pattern, self._sizes = pattern, sizes
+
+    def __getattr__(self, name):
+        def reading(text, start=0, end=sys.maxsize):
+            self._sizes.append(min(end, len(text)) - start)
+            return getattr(self._pattern, name)(text, start, end)
+
+        return reading
+
+    def sub(self, replacement, text):
+        self._sizes.append(len(text))
+        return self._pattern.sub(replacement, text)
+
+
+@pytest.fixture
+def sizes_read(monkeypatch):
+    """Watches the patterns of every loaded module of ours, those in a dict too."""
+    sizes = []
+    modules = [vars(each) for name, each in sys.modules.items() if name.startswith("urusilla_core")]
+    tables = [each for module in modules for each in module.values() if type(each) is dict]
+    for table in modules + tables:
+        for key, value in list(table.items()):
+            if isinstance(value, re.Pattern):
+                monkeypatch.setitem(table, key, Watched(value, sizes))
+    return sizes
+
+
 @pytest.mark.parametrize(
     ("start", "unit"),
     [("", "Café au lait. "), ("http://a ", "plain words "), ("password=", "x"), ("key: {", " ")],
 )
-def test_no_call_on_a_long_text_keeps_other_threads_waiting(start, unit):
-    def watch(frame, event, function):
-        if event == "c_call":
-            began[0] = time.thread_time()
-        elif event == "c_return" and isinstance(function.__self__, re.Pattern):
-            taken.append(time.thread_time() - began[0])
-
-    text, began, taken = start + unit * (10_000_000 // len(unit)), [0], []
-    sys.setprofile(watch)
-    try:
-        masked(text)
-    finally:
-        sys.setprofile(None)
-    assert max(taken) < 0.02
+def test_no_regex_is_given_much_of_a_long_text_at_once(sizes_read, start, unit):
+    """Other threads wait for as long as one call of a regex takes."""
+    text = start + unit * (1_000_000 // len(unit))
+    masked(text)
+    assert max(sizes_read) < 70_000
+    assert sum(sizes_read) >= len(text) / 2  # or it was read by patterns that are not watched

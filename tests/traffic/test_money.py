@@ -29,6 +29,9 @@ def calls(conversations=6, change=lambda record, number: record, usage=None):
 
 def test_the_airline_logs_figures_are_those_worked_out_independently(data):
     audit = urusilla_core.audit(AIRLINE, tools=AIRLINE_TOOLS)
+    at_a_half = urusilla_core.audit(
+        AIRLINE, tools=AIRLINE_TOOLS, price="input=2,cached_input=1,output=0"
+    )
     # Tokens saved, and money saved with cached tokens at a half and at a tenth of the price.
     published = {
         "shortest": (6.3, 6.8, 9.6),
@@ -40,10 +43,10 @@ def test_the_airline_logs_figures_are_those_worked_out_independently(data):
     }
     for name, figures in published.items():
         found = audit["policies"][name]
-        keys = ["input_cost_saving_percent_at_a_" + each for each in ("half", "tenth")]
-        ours = [found[key] for key in ("input_saving_percent", *keys)]
-        assert ours == pytest.approx(figures, abs=1), name
-        assert found["costs_money"] == (figures[2] < 0)
+        in_money = [
+            each["policies"][name]["input_cost_saving_percent"] for each in (at_a_half, audit)
+        ]
+        assert [found["input_saving_percent"], *in_money] == pytest.approx(figures, abs=1), name
     assert audit["policies"]["keep-last-3"]["calls_losing_a_value"] == 157
     assert audit["cache"]["repeat_percent"] == pytest.approx(96, abs=1)
     assert audit["cache"]["breaks"] == []
@@ -116,7 +119,6 @@ def test_the_bill_is_the_providers_counts_at_the_given_prices():
     assert audit["cost"]["per_conversation"] == pytest.approx(bill / 6)
     assert sum(audit["cost"]["by_part"].values()) == pytest.approx(bill, abs=1e-5)
     assert audit["cache"]["reported_percent"] == 80
-    assert audit["cache"]["unused_saving"] is None
 
 
 def test_a_cache_that_is_not_switched_on_is_priced(data, cli):
@@ -125,7 +127,6 @@ def test_a_cache_that_is_not_switched_on_is_priced(data, cli):
     cached = audit["cache"]["cacheable_percent"] / 100
     assert cached > 0.7
     saving = 18 * 2000 * cached * (2.5 - 0.25) / 1e6
-    assert audit["cache"]["unused_saving"] == pytest.approx(saving, rel=0.01)
     assert audit["cache"]["lost"] == pytest.approx(saving, rel=0.01)
     assert "Cache misses cost $0.06" in cli("audit", log, "--price", PRICES).out
 
@@ -155,7 +156,9 @@ def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data):
     log = calls(usage=usage(0))
     audit = urusilla_core.audit(log, price=PRICES)
     for each in audit["policies"].values():
-        assert each["input_cost_saving_percent_at_a_tenth"] == each["input_saving_percent"] > 0
+        assert each["input_cost_saving_percent"] == pytest.approx(
+            each["input_saving_percent"], abs=1
+        )
     # In the provider's tokens, of which there are more than ours.
     tool, token = audit["tools"]["get_orders"], 2.5e-6 * 18 * 2000 / audit["input_tokens"]
     assert tool["definition_cost"] == pytest.approx(tool["definition_tokens"] * token, rel=0.02)

@@ -14,6 +14,7 @@ import urusilla_core
 from support import helpdesk
 from support.helpdesk import LARGE, SMALL, SMALLEST, edit, run
 from support.provider import Reply
+from support.studies import shared_trials
 from urusilla_core import InputError, Policy
 
 pytestmark = pytest.mark.usefixtures("synthetic")
@@ -199,7 +200,7 @@ def test_each_call_goes_to_its_own_model_and_an_unchanged_one_is_not_sent_again(
         ("planner", LARGE, "low", None, 900): 12,
         ("worker", SMALL, None, 1, 4096): 12,
     }
-    assert result["safeguards"]["shared_trials"] == {"use-gpt-5-mini": 12, "effort-low": 12}
+    assert shared_trials("study") == {"use-gpt-5-mini": 12, "effort-low": 12}
     assert result["arms"]["effort-low"]["policy"] == {
         "agents": {"planner": {"reasoning_effort": "low"}}
     }

@@ -10,6 +10,8 @@ import urusilla_core
 from support.agents import TOOLS, acting, call, said, support, tool
 from support.apps import write_log
 from urusilla_core import InputError, Policy
+from urusilla_core.reporting.views import changes
+from urusilla_core.runtime.policy.settings import LOSSES, PolicySettings
 
 NOTE = "[Old tool result left out]"
 
@@ -194,3 +196,7 @@ def test_a_blank_system_prompt_is_refused(tmp_path):
     for settings in ({"system": " "}, {"system_file": tmp_path / "empty.txt"}):
         with pytest.raises(InputError, match=r"blank|empty"):
             Policy(**settings)
+
+
+def test_every_policy_key_is_described_and_says_what_it_loses():
+    assert set(PolicySettings.__struct_fields__) == set(changes.STEPS) == set(LOSSES)

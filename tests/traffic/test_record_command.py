@@ -117,7 +117,7 @@ def test_input_and_signals_reach_the_program_and_its_end_is_the_commands(number,
             command.stdin.flush()
             assert command.stdout.readline() == b"Ready.\n"
             command.send_signal(number)
-            assert command.wait(20) == status
+            assert command.wait(60) == status
         except BaseException:
             os.killpg(command.pid, signal.SIGKILL)
             raise

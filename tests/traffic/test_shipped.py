@@ -160,6 +160,8 @@ def test_a_second_study_builds_on_the_first_winner(provider, caplog):
         (CACHE, "Cheaper: keep your policy."),
         (Policy(cache="5m", tool_definitions="short", format="csv"), "Unclear: hold."),
         (Policy(cache="5m", reasoning_effort="low"), "Unclear: hold."),
+        (Policy(cache="5m", agents={"desk": {"reasoning_effort": "low"}}), "Unclear: hold."),
+        (Policy(cache="5m", agents={"idle": {"format": "csv"}}), "Cheaper: keep your policy."),
     ],
 )
 def test_only_a_policy_that_changes_no_text_needs_no_proof_of_success(
@@ -168,6 +170,16 @@ def test_only_a_policy_that_changes_no_text_needs_no_proof_of_success(
     serve(provider, "before.jsonl")
     serve(provider, "after.jsonl", policy)
     assert cli("compare", "before.jsonl", "after.jsonl").words.startswith(headline)
+
+
+@pytest.mark.parametrize(
+    ("own_key", "needs_study"), [('tool_order = "sorted"', False), ('format = "csv"', True)]
+)
+def test_an_audited_policy_needs_a_study_if_one_agents_table_does(provider, own_key, needs_study):
+    serve(provider, "log.jsonl")
+    Path("policy.toml").write_text(f'cache = "5m"\n[agents.desk]\n{own_key}\n')
+    policies = urusilla_core.audit("log.jsonl", policy="policy.toml")["policies"].values()
+    assert [each["needs_study"] for each in policies if each["is_yours"]] == [needs_study]
 
 
 def test_the_audit_names_a_new_folder_and_a_rollout_that_it_reads(provider, cli):

@@ -36,7 +36,7 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
         before["reported"]["prompt_tokens"] + before["reported"]["completion_tokens"]
         == provider.billed()
     )
-    assert (before["agents"]["router"]["best_format"], before["applied"]) == ("csv", None)
+    assert (next(iter(before["formats"])), before["applied"]) == ("csv", None)
 
     said = cli("init", "study", "--from", "before.jsonl", "--score", "replay").out
     assert "40 call(s) that were answered by a tool call" in said

@@ -154,9 +154,7 @@ def arm_result(
     waits = sorted(each.latency_ms or 0 for each in settled if each and each.outcome == "reply")
     scores = [score for outcome in outcomes for score in outcome.scores if score]
     rendering = plan.renderings[arm.rendering]
-    policy = rendering.as_policy() if plan.grader.replays_calls else None
-    if plan.rules.safeguards:
-        policy = plan.policy_of(arm)
+    policy = plan.policy_of(arm) if plan.grader.replays_calls else None
     return ArmResult(
         trials=len(outcomes),
         safe_successes=successes,
@@ -218,7 +216,6 @@ def with_money(plan: Plan, arms: dict[str, ArmResult]) -> dict[str, ArmResult]:
         ours, theirs = exact(arm.name), exact(baselines[arm.name])
         priced[arm.name] = replace(
             arms[arm.name],
-            cost_per_million_safe_tasks=None if ours is None else money(ours),
             saving_per_million_safe_tasks=None
             if ours is None or theirs is None
             else money(theirs - ours),

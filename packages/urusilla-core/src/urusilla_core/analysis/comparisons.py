@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from urusilla_core.analysis.arms import arm_result, scaled, task_records, throttled, with_money
+from urusilla_core.analysis.arms import arm_result, scaled, task_records, with_money
 from urusilla_core.analysis.decision import statistics
 from urusilla_core.analysis.decision.standing import Pair, TaskRecord, answered, in_common, tallies
 from urusilla_core.analysis.result import ArmResult, Comparison, rounded
-from urusilla_core.running.scripts.replay import MatchedSet, Receiver
+from urusilla_core.running.scripts.replay import Receiver
 from urusilla_core.study.plan import Plan
 
 
@@ -24,33 +24,21 @@ def analyse(plan: Plan, receivers: Sequence[Receiver], *, complete: bool) -> Fig
     spent = task_records(plan, receivers, lambda _: True)
     arms = {a.name: arm_result(plan, receivers, a, tallies(spent[a.name])) for a in plan.arms}
     matched = spent if complete else task_records(plan, receivers, lambda each: each.complete)
-    # Version 1 set aside only rate limits, and with them every arm of that matched set.
-    unthrottled = None
-    if plan.rules.statistics == 1 and any(throttled(t) for r in receivers for t in r.trials()):
-        unthrottled = task_records(plan, receivers, _is_unthrottled)
 
     comparisons = {}
     for names in plan.comparisons:
         unknown = sum(arms[name].unknown_calls for name in names)
         pair = in_common(matched[names[0]], matched[names[1]])
-        found, served = _compare(plan, names, pair, unknown, complete), pair
-        if plan.rules.statistics > 1:
-            served, cause = answered(*pair), "the provider left unanswered"
-        elif unthrottled:
-            served, cause = (unthrottled[names[0]], unthrottled[names[1]]), "a rate limit ended"
+        found, served = _compare(plan, names, pair, unknown, complete), answered(*pair)
         if (
             found.verdict in ("saving", "regression")
             and served != pair
             and _compare(plan, names, served, unknown, complete).verdict != found.verdict
         ):
-            reason = f"the difference rests on trials that {cause}"
+            reason = "the difference rests on trials that the provider left unanswered"
             found = replace(found, verdict="inconclusive", reason=reason)
         comparisons["_vs_".join(names)] = found
     return Figures(with_money(plan, arms), comparisons, matched)
-
-
-def _is_unthrottled(matched: MatchedSet) -> bool:
-    return matched.complete and not any(map(throttled, matched.trials))
 
 
 def _compare(
@@ -65,9 +53,9 @@ def _compare(
         return Comparison(
             *names, 0, None, None, None, None, None, "unmeasured", "no task has run in every arm"
         )
-    margin, version = plan.scoring.success_margin, plan.rules.statistics
-    success = statistics.success_difference(candidate, baseline, version=version)
-    saved = None if unknown_calls else statistics.saving(candidate, baseline, version)
+    margin = plan.scoring.success_margin
+    success = statistics.success_difference(candidate, baseline)
+    saved = None if unknown_calls else statistics.saving(candidate, baseline)
     verdict = statistics.verdict(saved, success, margin / 100)
     if unknown_calls:
         verdict, reason = "unmeasured", f"the cost of {unknown_calls} call(s) is unknown"

@@ -24,7 +24,7 @@ def _look(run: Run, state: RunState, earlier: Sequence[Look], counted: tuple[int
     records = task_records(plan, state.receivers, lambda _: True, deciding=True)
     gone, stopped = stopped_arms(earlier), dict[str, StopCause]()
     doubts = stopping.NO_DOUBTS
-    if plan.traffic and run.journal.has_safeguards:
+    if plan.traffic:
         checks = Checks(plan, state)
         harmful = checks.shortfalls(groups.TO_DROP_EARLY)
         doubts = stopping.Doubts(harmful, checks.shortfalls(), checks.unjudged())
@@ -37,9 +37,16 @@ def _look(run: Run, state: RunState, earlier: Sequence[Look], counted: tuple[int
 
 
 def wrong_looks(run: Run) -> Iterator[int]:
-    """The entries of the looks that do not follow from the trials before them."""
+    """The entries of the looks that do not follow from the trials before them.
+
+    One that an earlier release took stands as it is: it followed from that release's rules.
+    """
     earlier: list[Look] = []
     for seq, look in run.journal.looks.items():
+        start = next(each for stamp, each in reversed(run.journal.starts) if stamp.seq < seq)
+        if start.is_of_an_earlier_release:
+            earlier.append(look)
+            continue
         state = replay_looks(run.plan, run.journal, earlier)
         is_due = run.plan.rules.stop == "early" and state.look_is_due and min(look.counted) > 0
         if not is_due or look != _look(run, state, earlier, look.counted):

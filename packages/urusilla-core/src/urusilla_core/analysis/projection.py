@@ -44,9 +44,10 @@ def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[f
         cached = bill.prompt * (share or 0)
         # Where the app's provider caches, all that it did not hold is written to it.
         written = 0 if share is None else bill.prompt - cached
-        known += tariff.cost(Bill(0, bill.output))  # apart, which stored results' digits rest on
         for_an_hour = written if is_hourly else 0
-        known += tariff.cost(Bill(bill.prompt, 0, cached, written, written_for_an_hour=for_an_hour))
+        known += tariff.cost(
+            Bill(bill.prompt, bill.output, cached, written, written_for_an_hour=for_an_hour)
+        )
     return known * 1e6, reserved * 1e6
 
 

@@ -16,11 +16,11 @@ from urusilla_core.running.journal.entries import Amount, Basis, ClientRecord, R
 from urusilla_core.running.scripts.trial import Grade
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import ANSWERS, GRADERS, Grader
-from urusilla_core.study.plan import Rules, Terms
+from urusilla_core.study.plan import Terms
 from urusilla_core.study.settings.tables import Objective, Teaching, Traffic
 
-RESULT_FORMAT = "urusilla-lab-result/2"
-RESULT_FORMATS = (RESULT_FORMAT, compat.RESULT_FORMAT)
+RESULT_FORMAT = "urusilla-lab-result/3"
+RESULT_FORMATS = (RESULT_FORMAT, *compat.RESULT_FORMATS)
 Undecided = Literal[
     "incomplete",
     "no-tasks",
@@ -113,7 +113,6 @@ class ArmResult(Closed, frozen=True):
     # At full prices, since the order of a study's calls decides who gets a cache discount.
     uncached_cost: str | None = None
     cost_bounds: tuple[str, str] | None = None  # in its place, where some calls are unknown
-    cost_per_million_safe_tasks: str | None = None
     saving_per_million_safe_tasks: str | None = None  # against the baseline
     sender: SenderResult | None = None
     policy: PolicySettings | None = None  # that applies it in an app
@@ -181,8 +180,6 @@ class Recommendation(Closed, frozen=True, kw_only=True):
     undecided_because: Undecided | None = None
     leader: str | None = None  # the cheapest candidate that is still open
     control: str | None = None  # the arm that is sent no facts
-    candidates_counted: int
-    look: int
     candidates: dict[str, Candidate]
     objective: Objective = "tokens"  # what the savings are of
 
@@ -215,6 +212,14 @@ class TrialResult(Closed, frozen=True):
     repairs: int
     fell_back: bool
     lost_at: LostAt | None = None  # where a model wrote the message, and the trial failed
+
+
+class CommonFailure(Closed, frozen=True):
+    """One cause for which most trials failed. A control's are not counted."""
+
+    cause: str  # `wrong`, the code of a broken contract, or how a call failed
+    trials: int
+    of: int
 
 
 class ToolAgreement(Closed, frozen=True):
@@ -278,7 +283,6 @@ class Safeguards(Closed, frozen=True):
     worse_on: dict[str, list[Shortfall]]  # by arm
     too_few_calls: dict[str, int]  # by tool, the calls on which the baseline agreed with the log
     always_failed: dict[str, list[Shortfall]]  # by arm, where the calls are too few to prove harm
-    shared_trials: dict[str, int]  # by arm, calls that it left unchanged and did not send again
     guards: ExtraSpend
     judge: JudgeResult | None
 
@@ -376,12 +380,10 @@ class Result(Closed, frozen=True):
     flags: list[str]
     trials: list[TrialResult]
     baseline: str | None = None
-    rules: Rules | None = None
     reused_calls: int | None = None
     revisions: tuple[Revision, ...] = ()
     recommendation: Recommendation | None = None
     recommendations: dict[str, Recommendation] = {}  # by the ids of [[models]]
-    cheapest_in_money: str | None = None
     accepted_tasks: tuple[str, ...] = ()  # that the user exempted from the fairness checks
     scored_by: str = ANSWERS.name
     traffic: Traffic | None = None
@@ -391,6 +393,7 @@ class Result(Closed, frozen=True):
     agreement: Agreement | None = None
     stopping: Stopping | None = None
     safeguards: Safeguards | None = None
+    common_failure: CommonFailure | None = None
 
     @property
     def grader(self) -> Grader:

@@ -1,6 +1,6 @@
 """What keeps a cheaper arm from being advised: harm to one tool or agent, or unjudged prose."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
@@ -131,7 +131,6 @@ class Checks:
             worse_on=worse_on,
             always_failed={k: v for k, v in self._always_failed().items() if k not in worse_on},
             too_few_calls=self._too_few_calls(),
-            shared_trials=dict(Counter(t.arm for t in state.trials() if t.is_shared and t.outcome)),
             guards=_spend(plan, [attempt for job in guards for attempt in job.attempts()]),
             judge=self._judge(),
         )
@@ -159,10 +158,7 @@ def _shortfall(group: Group, matches: list[Match]) -> Shortfall:
 
 
 def _with_prose(plan: Plan) -> set[int]:
-    if plan.rules.safeguards:
-        return {index for index, task in enumerate(plan.tasks) if task.has_prose}
-    expected = (task.turns[0].expected for task in plan.tasks)
-    return {index for index, each in enumerate(expected) if plan.grader.has_prose(each)}
+    return {index for index, task in enumerate(plan.tasks) if task.has_prose}
 
 
 def prose_percent(plan: Plan) -> float:

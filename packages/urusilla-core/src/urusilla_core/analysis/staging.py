@@ -16,6 +16,7 @@ from urusilla_core.analysis.result import (
     RESULT_FORMAT,
     Agreement,
     CapsuleStatus,
+    CommonFailure,
     Disagreement,
     JournalHead,
     Progress,
@@ -25,13 +26,13 @@ from urusilla_core.analysis.result import (
     TrialResult,
 )
 from urusilla_core.analysis.safeguards import Checks
-from urusilla_core.base import compat, files
+from urusilla_core.base import files
 from urusilla_core.base.canonical import sha256
 from urusilla_core.running.journal.entries import Amount, Stop
 from urusilla_core.running.journal.folder import RESULT_FILE, Run
 from urusilla_core.running.journal.index import Attempt, charged
-from urusilla_core.running.scripts.replay import MatchedSet, RunState
-from urusilla_core.running.scripts.trial import UNKNOWN_GRADES
+from urusilla_core.running.scripts.replay import Job, MatchedSet, RunState
+from urusilla_core.running.scripts.trial import UNKNOWN_GRADES, TrialOutcome
 from urusilla_core.study.plan import Plan, PlannedTask
 
 
@@ -42,16 +43,13 @@ class Analysed:
     result: Result
 
     def write_result(self) -> None:
-        is_current = self.result.format == RESULT_FORMAT  # and so needs no copy as plain data
-        files.write_json(
-            self.run.folder / RESULT_FILE, self.result if is_current else self.document()
-        )
+        """What an earlier release staged is never overwritten: today's rules could not redo it."""
+        path = self.run.folder / RESULT_FILE
+        if not (self.run.was_staged_by_an_earlier_release and path.exists()):
+            files.write_json(path, self.result)
 
     def document(self) -> dict[str, Any]:
-        """The result as plain JSON data, in the format of its run."""
-        document = files.as_document(self.result)
-        is_first = self.result.format == compat.RESULT_FORMAT
-        return compat.lower_result(document) if is_first else document
+        return files.as_document(self.result)
 
 
 _NOT_IN_URUSILLA = (
@@ -80,8 +78,7 @@ def build_result(run: Run, state: RunState) -> Result:
     counted = recommendation.count_tests(plan, result.revisions, run.stored.revision)
     stopping = looks.what_stopping_did(run, arms)
     stopped = stopping.arms if stopping else {}
-    has_safeguards = plan.traffic and run.journal.has_safeguards
-    safeguards = Checks(plan, state).result() if has_safeguards else None
+    safeguards = Checks(plan, state).result() if plan.traffic else None
     advice = [
         recommendation.recommend(
             run, each, arms, records, counted, stopped, safeguards, complete=result.complete
@@ -89,7 +86,6 @@ def build_result(run: Run, state: RunState) -> Result:
         for each in plan.contests()
     ]
     by_model = dict(zip(plan.model_ids, advice, strict=False))
-    usable = [arm.name for arm in plan.arms if arm.rendering in (plan.baseline, *plan.candidates)]
     return replace(
         result,
         arms=arms,
@@ -101,9 +97,7 @@ def build_result(run: Run, state: RunState) -> Result:
         recommendations={} if plan.decides_across_models else by_model,
         stopping=stopping,
         safeguards=safeguards,
-        cheapest_in_money=recommendation.cheapest_in_money(arms, usable)
-        if result.complete
-        else None,
+        common_failure=_common_failure(plan, state),
     )
 
 
@@ -116,7 +110,7 @@ def _progress_only(run: Run, state: RunState) -> Result:
     done = sum(bool(trial.outcome) for trial in state.trials())
     settled = (attempt.settled for attempt in journal.attempts.values())
     return Result(
-        format=compat.RESULT_FORMAT if plan.format == compat.PLAN_FORMAT else RESULT_FORMAT,
+        format=RESULT_FORMAT,
         study=plan.id,
         run_id=first.run_id,
         plan_sha256=last.plan_sha256,
@@ -158,7 +152,6 @@ def _progress_only(run: Run, state: RunState) -> Result:
         trials=[],
         baseline=plan.baseline,
         recommendation=recommendation.unfinished(plan),
-        rules=plan.rules,
         accepted_tasks=plan.accepted_tasks,
         scored_by=plan.grader.name,
         conversations=units if units < len(plan.tasks) else None,
@@ -205,6 +198,24 @@ def _trials(plan: Plan, state: RunState) -> Iterator[TrialResult]:
                     fell_back=receiver.fell_back(trial),
                     lost_at=lost_at(trial),
                 )
+
+
+def _common_failure(plan: Plan, state: RunState) -> CommonFailure | None:
+    controls = {arm.name for arm in plan.arms if arm.rendering in plan.controls}
+    ended = [trial for trial in state.trials() if trial.outcome and trial.arm not in controls]
+    for cause, count in Counter(filter(None, map(_cause_of_failure, ended))).most_common(1):
+        if 2 * count > len(ended):
+            return CommonFailure(cause, count, len(ended))
+    return None
+
+
+def _cause_of_failure(trial: Job[TrialOutcome]) -> str | None:
+    if not (outcome := trial.outcome) or outcome.grade == "success":
+        return None
+    if outcome.grade == "call-failed":
+        return trial.steps[-1].attempts[-1].outcome
+    broken = [score.violation for score in outcome.scores if score and score.violation]
+    return broken[-1] if outcome.grade == "violation" and broken else outcome.grade
 
 
 def agreement(plan: Plan, state: RunState) -> Agreement | None:

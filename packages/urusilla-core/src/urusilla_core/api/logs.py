@@ -1,15 +1,16 @@
 """`audit` and `compare`: what an app's logs say."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from urusilla_core.api import PathLike
+from urusilla_core.api import PathLike, policy_files
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.reporting import audit_screen, audit_view, comparison_view
+from urusilla_core.reporting.views import audit_screen, audit_view, comparison_view
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic import audit as auditing
 from urusilla_core.traffic import comparison
@@ -37,6 +38,11 @@ def _flags(**given: object) -> list[str]:
     return [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
 
 
+def _study_names() -> Iterator[str]:
+    yield "my-study"
+    yield from (f"my-study-{number}" for number in itertools.count(2))
+
+
 def audit(
     *logs: PathLike,
     html: PathLike | None = None,
@@ -58,14 +64,14 @@ def audit(
     found = auditing.audit(open_logs(logs, tools, progress, agent, model), prices, policies)
     written = None
     if write_policy and found.advice.ship:
-        audit_screen.write_policy(found, found.advice.ship, Path(write_policy))
+        policy_files.write_advice(found, found.advice.ship, Path(write_policy))
         written = str(Path(write_policy))
     source = [*found.logs, *_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
     own = [word for path in as_paths(policy) for word in _flags(policy=path)]
-    step = audit_screen.next_step(found, source, own, written)
-    found = replace(found, next_command=step.command, next_purpose=step.words)
+    study = next(name for name in _study_names() if not Path(name).exists())
+    found = audit_screen.with_next_step(found, source, own, written, study)
     if html:
-        from urusilla_core.reporting import pages
+        from urusilla_core.reporting.renderers import pages
 
         pages.write(html, audit_view.TITLE, audit_view.blocks(found))
     return files.as_document(found)
@@ -102,7 +108,7 @@ def compare(
     step = comparison_view.next_step(found, found.logs, reading, judging)
     found = replace(found, next_command=step.command, next_purpose=step.words)
     if html:
-        from urusilla_core.reporting import pages
+        from urusilla_core.reporting.renderers import pages
 
         pages.write(html, comparison_view.TITLE, comparison_view.blocks(found))
     return files.as_document(found)

@@ -9,7 +9,7 @@ from urusilla_core.api import PathLike
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
 from urusilla_core.lab.seam import LAB, analyse
-from urusilla_core.reporting.findings.savings import calls_per_conversation, per_month
+from urusilla_core.reporting.views.findings.savings import calls_per_conversation, per_month
 from urusilla_core.running.journal.folder import Run, open_run
 from urusilla_core.study.receipt import Receipt
 
@@ -124,20 +124,21 @@ def export_report(
     if csv and analysis.result.sealed:
         raise InputError("The study is sealed until its run is complete, so no trials are listed.")
     if html:
-        from urusilla_core.reporting import pages, report_view
+        from urusilla_core.reporting.renderers import pages
+        from urusilla_core.reporting.views import report_view
 
         blocks = report_view.blocks(
             analysis, str(path), tasks_per_month, policy and str(policy), is_page=True
         )
         pages.write(html, analysis.result.study, blocks, tagline="what to send")
     if csv:
-        from urusilla_core.reporting.trials import trials_csv
+        from urusilla_core.reporting.views.trials import trials_csv
 
         files.export(Path(csv), trials_csv(analysis), b'"hop","task","repetition"')
     if policy:
-        from urusilla_core.reporting.findings.applying import write_policy
+        from urusilla_core.api.policy_files import write_winner
 
-        write_policy(analysis.result, analysis.run.plan, Path(policy))
+        write_winner(analysis.result, analysis.run.plan, Path(policy))
     return analysis, tasks_per_month
 
 

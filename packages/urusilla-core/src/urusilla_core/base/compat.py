@@ -1,22 +1,17 @@
-"""What version 1 of the stored formats rests on. Nothing here may change.
+"""Lifts what earlier releases stored to today's shape, as it is read. No rule of theirs lives on.
 
 It works on plain data and imports none of the types that it feeds, so they can.
 """
 
-import math
-import re
-import unicodedata
-from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 import msgspec
 
 from urusilla_core.base import canonical
 
-PLAN_FORMAT = "urusilla-lab-plan/1"
-JOURNAL_FORMAT = "urusilla-lab-journal/1"
-RESULT_FORMAT = "urusilla-lab-result/1"
+FIRST_PLAN_FORMAT = "urusilla-lab-plan/1"
+JOURNAL_FORMATS = ("urusilla-lab-journal/1", "urusilla-lab-journal/2")
+RESULT_FORMATS = ("urusilla-lab-result/1", "urusilla-lab-result/2")
 # A run's folder is named by its plan's digest with these in place of the terms.
 NO_TERMS = (
     b'{"ceilings":{"max_calls":null,"max_cost":null,"max_tokens":null},'
@@ -39,25 +34,66 @@ _VIOLATION_WORDS = {
     "empty": "it is empty",
     "cut-off": "it was cut off at the output length limit",
 }
-_RESULT_KEYS = """format study run_id plan_sha256 tasks_sha256 journal complete stop_reason sealed
-started_at updated_at approval_basis teaching capsule replies constrained_output models
-served_models adapters clients versions tasks repetitions success_margin_points currency terms calls
-progress spend ledger_method arms comparisons funnel hops flags trials"""
-_ARM_KEYS = """trials safe_successes total_tokens tokens_per_safe_task tokens_per_safe_task_interval
-token_bounds success_rate success_interval parse_rate repair_rate fallback_rate unsafe_rate failures
-calls unknown_calls urusilla_messages prompt_tokens cached_tokens cost cost_per_safe_task latency_ms
-ledger"""
-_TRIAL_KEYS = "hop task repetition arm outcome reason sent_as calls tokens repairs fell_back"
+_RULE_VERSIONS = ("scoring", "billing", "statistics", "decision", "safeguards")
+_START_FLAGS = ("checks_rare_losses", "billing", "safeguards")
+# Where a result had keys that today's lacks. A star stands for each item of a list or a table.
+_GONE_FROM_RESULTS = {
+    "": ("rules", "cheapest_in_money"),
+    "arms.*": ("cost_per_million_safe_tasks",),
+    "hops.*.arms.*": ("cost_per_million_safe_tasks",),
+    "recommendation": ("candidates_counted", "look"),
+    "recommendations.*": ("candidates_counted", "look"),
+    "safeguards": ("shared_trials",),
+}
 
 
-def lift_plan(old: dict[str, Any]) -> dict[str, Any]:
+def lift_plan(stored: dict[str, Any]) -> dict[str, Any]:
     try:
-        return _lift_plan(old)
+        if stored["format"] == FIRST_PLAN_FORMAT:
+            return _lift_first_plan(stored)
+        return stored | {"rules": _without(stored["rules"], _RULE_VERSIONS)}
     except (LookupError, TypeError, AttributeError) as error:
         raise msgspec.ValidationError(f"a field is missing or misshapen ({error})") from None
 
 
-def _lift_plan(old: dict[str, Any]) -> dict[str, Any]:
+def rules_as_stored(rules: dict[str, Any], *, is_of_a_log: bool) -> dict[str, Any]:
+    """With the numbers that `plan/2` holds. Nothing reads them, but approval codes cover them."""
+    numbers = {"scoring": 2, "billing": 2, "statistics": 2}
+    if rules.get("stop") == "early":
+        numbers["decision"] = 2
+    if is_of_a_log:
+        numbers["safeguards"] = 1
+    return numbers | rules
+
+
+def lift_entry(fields: dict[str, Any]) -> dict[str, Any]:
+    """Of a journal, once its digest has been checked."""
+    is_an_earlier_start = fields.get("format") in JOURNAL_FORMATS
+    return _without(fields, _START_FLAGS) if is_an_earlier_start else fields
+
+
+def lift_result(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored.get("format") in RESULT_FORMATS:
+        for place, names in _GONE_FROM_RESULTS.items():
+            stored = _without(stored, names, place)
+    return stored
+
+
+def _without(value: Any, names: tuple[str, ...], place: str = "") -> Any:
+    step, _, rest = place.partition(".")
+    if isinstance(value, list) and step == "*":
+        return [_without(item, names, rest) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if not place:
+        return {key: item for key, item in value.items() if key not in names}
+    return {
+        key: _without(item, names, rest) if step in (key, "*") else item
+        for key, item in value.items()
+    }
+
+
+def _lift_first_plan(old: dict[str, Any]) -> dict[str, Any]:
     names, routed = old["arms"], old["route"] == "adaptive"
     own_replies = _REPLY_SHAPES if old["replies"] == "own-format" else {}
     renderings = {
@@ -75,7 +111,7 @@ def _lift_plan(old: dict[str, Any]) -> dict[str, Any]:
     arms = {name: {"name": name, "rendering": name} for name in names}
     arms["urusilla"] |= {"fallback": old["fallback"], "routed": routed}
     return {key: value for key, value in old.items() if key not in _MOVED} | {
-        "rules": {"scoring": 1, "billing": 1, "statistics": 1},
+        "rules": {},
         "inputs_sha256": "",
         "tasks_sha256": _tasks_digest(old),
         "models": [hop["model"] for hop in old["hops"]] or [old["model"]],
@@ -108,86 +144,3 @@ def _tasks_digest(old: dict[str, Any]) -> str:
         for task in old["tasks"]
     ]
     return canonical.digest([tasks, [each["schema"] for each in old["contracts"]], old["scoring"]])
-
-
-def lower_result(result: dict[str, Any]) -> dict[str, Any]:
-    """A format-1 run's result keeps exactly the keys that it was staged with."""
-    old = _only(result, _RESULT_KEYS)
-    for holder in (old, *old["hops"]):
-        holder["arms"] = {name: _only(arm, _ARM_KEYS) for name, arm in holder["arms"].items()}
-    return old | {"trials": [_only(trial, _TRIAL_KEYS) for trial in old["trials"]]}
-
-
-def _only(fields: dict[str, Any], names: str) -> dict[str, Any]:
-    return {name: fields[name] for name in names.split()}
-
-
-_PLAIN_COUNTS = (
-    *("prompt_tokens", "completion_tokens", "total_tokens", "prompt_eval_count", "eval_count"),
-    *("input_tokens", "output_tokens"),
-)
-_ANTHROPIC_COUNTS = ("cache_read_input_tokens", "cache_creation_input_tokens")
-_DETAILS = {
-    "completion_tokens_details": "reasoning_tokens",
-    "prompt_tokens_details": "cached_tokens",
-}
-
-
-def usage_as_read(usage: Any, protocol: str) -> Any:
-    """The fields of a provider's usage that version 1 looked at."""
-    if not isinstance(usage, dict):
-        return usage
-    names = (*_PLAIN_COUNTS, *_ANTHROPIC_COUNTS) if protocol == "anthropic" else _PLAIN_COUNTS
-    read = {name: value for name in names if not isinstance(value := usage.get(name), dict)}
-    read |= {name: "unreadable" for name in names if name not in read}
-    for table, name in _DETAILS.items() if protocol == "openai" else ():
-        if isinstance(usage.get(table), dict):
-            read[table] = {name: usage[table].get(name)}
-    return read
-
-
-def is_uncounted(usage: Any, *, wrote_text: bool) -> bool:
-    """Text in zero tokens was unknown, whatever the total said."""
-    return wrote_text and isinstance(usage, dict) and usage.get("completion_tokens") == 0
-
-
-def without_reasoning(text: str) -> str:
-    thinking = re.match(r"(?!\s*[{`]).*?</think>", text, re.DOTALL)
-    return text[thinking.end() :] if thinking else text
-
-
-def as_seen(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
-
-
-def success_intervals(differences: list[float]) -> tuple[tuple[float, float], float]:
-    """The 95% interval and the one-sided 95% bound, from each task's difference in success."""
-    gains = math.fsum(d for d in differences if d > 0)
-    losses = math.fsum(-d for d in differences if d < 0)
-    two_sided, one_sided = (
-        tango(gains, losses, len(differences), NormalDist().inv_cdf(level))
-        for level in (0.975, 0.95)
-    )
-    return two_sided, one_sided[0]
-
-
-def tango(gains: float, losses: float, n: int, z: float) -> tuple[float, float]:
-    """Tango's score interval for a paired difference of proportions."""
-
-    def score(delta: float) -> float:
-        linear = -gains - losses + (2 * n - gains + losses) * delta
-        root = math.sqrt(max(linear**2 + 8 * n * losses * delta * (1 - delta), 0))
-        variance = n * ((root - linear) / (2 * n) + delta * (1 - delta))
-        return (gains - losses - n * delta) / math.sqrt(max(variance, 1e-300))
-
-    observed = (gains - losses) / n
-    return bisect(lambda d: score(d) > z, -1, observed), bisect(
-        lambda d: score(d) > -z, observed, 1
-    )
-
-
-def bisect(is_below: Callable[[float], bool], low: float, high: float) -> float:
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if is_below(middle) else (low, middle)
-    return (low + high) / 2

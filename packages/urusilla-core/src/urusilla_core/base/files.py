@@ -42,12 +42,6 @@ def check_file(path: Path, limit: int | None) -> None:
         raise InputError(f"{path} is over the limit of {limit // MIB} MiB. Use a smaller file.")
 
 
-def changed_at(path: Path) -> float:
-    """When it was last written, or moved or copied to this name."""
-    status = path.stat()
-    return max(status.st_mtime, status.st_ctime)
-
-
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
     check_file(path, limit)
     with _reading(path):

@@ -1,9 +1,8 @@
 """What a study's intervals and a comparison's share: Student's t, and Wilson's interval."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-
-from urusilla_core.base import compat
 
 Interval = tuple[float, float]
 
@@ -26,11 +25,17 @@ def t_quantile(degrees: int, tail: float = TWO_SIDED) -> float:
         series *= math.sin(angle)
         return 2 / math.pi * (angle + series) if odd else series
 
-    # A quicker method would change the last digits of the wide intervals in stored results.
     high = 20.0
     while central_mass(high) < 1 - 2 * tail:
         high *= 2
-    return compat.bisect(lambda t: central_mass(t) < 1 - 2 * tail, 0, high)
+    return bisect(lambda t: central_mass(t) < 1 - 2 * tail, 0, high)
+
+
+def bisect(is_below: Callable[[float], bool], low: float, high: float) -> float:
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_below(middle) else (low, middle)
+    return (low + high) / 2
 
 
 def wilson(rate: float, n: float, z: float) -> Interval:

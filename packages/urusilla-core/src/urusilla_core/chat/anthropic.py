@@ -8,11 +8,13 @@ from urusilla_core.chat.caching import MARK, without_mark
 from urusilla_core.chat.types import Body, Content, Message, Request, Response, Usage
 from urusilla_core.chat.wire import (
     Api,
+    Fit,
     as_text,
     count,
     detail,
     edits,
     hourly_writes,
+    is_chat,
     others,
     schema_format,
     string,
@@ -24,6 +26,7 @@ _CACHE_FIELDS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _THINKING = ("thinking", "redacted_thinking")
 OWN_BLOCKS = ("tool_use", "tool_result", *_THINKING)
 _REQUEST_FIELDS = ("system", "messages", "tools", "tool_choice", "model", "output_config")
+_OWN_FIELDS = ("system", "output_config", "anthropic_version")
 _FUNCTION_FIELDS = {
     "name": "name",
     "description": "description",
@@ -35,6 +38,20 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 class Anthropic(Api):
     path = "/messages"
+
+    def fit(self, body: Body) -> Fit:
+        if not is_chat(messages := body.get("messages", ())):
+            return Fit.NO
+        lists = (each["content"] for each in messages if isinstance(each.get("content"), list))
+        is_for_claude = "max_tokens" in body and str(body.get("model")).startswith("claude")
+        if (
+            has_own_fields(body)
+            or (is_for_claude and messages[0]["role"] != "system")
+            or any("input_schema" in tool for tool in body.get("tools") or ())
+            or any(part.get("type") in OWN_BLOCKS for parts in lists for part in parts)
+        ):
+            return Fit.YES
+        return Fit.MAYBE if "max_tokens" in body else Fit.NO
 
     def read_request(self, body: Body) -> Request:
         messages = [each for fields in body["messages"] for each in read_message(fields)]
@@ -107,6 +124,15 @@ class Anthropic(Api):
 
     def carried_tools(self, request: Request) -> object:
         return _write_tools(request)
+
+
+def has_own_choice(body: Body) -> bool:
+    choice = body.get("tool_choice")
+    return isinstance(choice, dict) and choice.get("type") in ("auto", "any", "tool")
+
+
+def has_own_fields(body: Body) -> bool:
+    return has_own_choice(body) or any(map(body.get, _OWN_FIELDS))
 
 
 def read_tool(tool: Body) -> Body:

@@ -11,7 +11,6 @@ from urusilla_core.base.files import Closed
 from urusilla_core.chat.types import Usage
 
 MILLION = 1_000_000
-BILLING_VERSION = 3
 
 Tokens = TypeVar("Tokens", bound=float, covariant=True)  # whole as reported, or estimated
 Money = TypeVar("Money", Decimal, float)  # exact for a ledger, or quick for an estimate
@@ -38,7 +37,7 @@ class Bill(Struct, Generic[Tokens], frozen=True):
         return self.output - (self.reasoning or 0) - self.unclassified
 
 
-def read_bill(usage: Usage, version: int = BILLING_VERSION) -> Bill[int] | None:
+def read_bill(usage: Usage) -> Bill[int] | None:
     """None where a count is missing, or the counts contradict one another."""
     prompt, completion = usage.prompt, usage.completion
     if not prompt or completion is None:
@@ -48,9 +47,9 @@ def read_bill(usage: Usage, version: int = BILLING_VERSION) -> Bill[int] | None:
         return None
     cached, written = usage.cached or 0, usage.cache_written or 0
     # Some gateways count a cache's tokens in the total, and leave them out of the prompt.
-    if version > 2 and excess != usage.reasoning and excess in (cached + written, written):
+    if excess != usage.reasoning and excess in (cached + written, written):
         prompt, excess = prompt + excess, 0
-    for_an_hour = min(usage.written_for_an_hour or 0, written) if version > 2 else 0
+    for_an_hour = min(usage.written_for_an_hour or 0, written)
     if cached + written > prompt:
         written = for_an_hour = 0
     return Bill(
@@ -91,12 +90,12 @@ class Tariff(Struct, Generic[Money], frozen=True):
 
     def worst_cost(self, prompt: int, output: int, *, for_an_hour: bool = False) -> Money:
         """Whatever the provider's cache does with the prompt."""
-        written = Bill(prompt, output, 0, prompt, written_for_an_hour=prompt * for_an_hour)
+        written = Bill(prompt, output, 0, prompt, written_for_an_hour=prompt if for_an_hour else 0)
         return max(map(self.cost, (Bill(prompt, output), Bill(prompt, output, prompt), written)))
 
 
 # For relative figures of the input, where there are no prices.
-AT_A_HALF, AT_A_TENTH = (Tariff(1.0, cached, 1.0, 0.0, 1.0) for cached in (0.5, 0.1))
+AT_A_TENTH = Tariff(1.0, 0.1, 1.0, 0.0, 1.0)
 
 
 def check_money(**amounts: Decimal | None) -> None:

@@ -1,9 +1,6 @@
-"""How each model's provider caches a prompt, and the marks by which a request asks for that."""
+"""The rule by which a provider caches a prompt, and the marks by which a request asks for that."""
 
-import math
-import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from urusilla_core.chat.types import Body, Message
@@ -29,29 +26,6 @@ class CacheRule(NamedTuple):
 
     def read(self, tokens: float) -> float:
         return self.kept(tokens - tokens % self.step if self.step else tokens)
-
-
-NO_CACHE = CacheRule(least_tokens=math.inf)
-# By a pattern of the model's name, with dots as dashes. The first that matches holds.
-_RULES = {
-    r"claude.*(opus-5|-5-[5-9]\b)": CacheRule(512, needs_marks=True),
-    r"claude.*(haiku-4-5|4-5-haiku|opus-4-[56]\b|4-[56]-opus)": CacheRule(4096, needs_marks=True),
-    r"claude.*(opus-4-7|haiku)": CacheRule(2048, needs_marks=True),
-    r"claude": CacheRule(1024, needs_marks=True),
-    r"\bgpt-(5-[6-9]\b|[6-9]\b)": CacheRule(1024, 1800, keeps_only_ends=True),
-    r"\b(gpt-[45]|o[1-9]\b)": CacheRule(1024, charges_writes=False, step=128),
-    r"gemini-2": CacheRule(2048, charges_writes=False),
-    r"gemini": CacheRule(4096, charges_writes=False),
-    r"deepseek": CacheRule(64, HOUR, charges_writes=False, step=64),
-}
-
-
-@lru_cache(maxsize=1024)
-def cache_rule(model: str | None, endpoint: str | None = None) -> CacheRule:
-    if endpoint and endpoint.endswith("api.anthropic.com/v1/chat/completions"):
-        return NO_CACHE  # Anthropic's own OpenAI-compatible endpoint
-    name = (model or "").lower().replace(".", "-")
-    return next((rule for pattern, rule in _RULES.items() if re.search(pattern, name)), CacheRule())
 
 
 def marks_on(message: Message) -> list[Any]:

@@ -1,6 +1,5 @@
 """OpenAI's chat completions, which most providers also speak."""
 
-import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
+from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import (
     EFFORT,
     NO_ID,
@@ -23,11 +23,13 @@ from urusilla_core.chat.types import (
 )
 from urusilla_core.chat.wire import (
     Api,
+    Fit,
     as_text,
     count,
     detail,
     edits,
     hourly_writes,
+    is_chat,
     others,
     string,
     tool_call,
@@ -54,7 +56,6 @@ _CALL_FIELDS = ("id", "type", "function", "name", "arguments", "args")
 _REQUEST_FIELDS = {
     *("messages", "tools", "tool_choice", "functions", "function_call", "response_format", "model")
 }
-_NO_TOOLS_WITH_REASONING = re.compile(r"\bgpt-(5\.[4-9]|[6-9])\b")
 _CACHE_READS = (
     "cached_tokens",
     "prompt_cache_hit_tokens",
@@ -72,6 +73,15 @@ _USD_PER_UNIT: dict[str, Any] = {
 
 class OpenAi(Api):
     path = "/chat/completions"
+
+    def fit(self, body: Body) -> Fit:
+        if not is_chat(body.get("messages")):
+            return Fit.NO
+        is_own = any("function" in tool for tool in body.get("tools") or ()) or any(
+            each["role"] not in ("system", "user", "assistant") or each.get("tool_calls")
+            for each in body["messages"]
+        )
+        return Fit.YES if is_own else Fit.MAYBE
 
     def read_request(self, body: Body) -> Request:
         return request_with(map(read_message, body["messages"]), body)
@@ -129,7 +139,7 @@ class OpenAi(Api):
         if (
             request.tools
             and effort != "none"
-            and _NO_TOOLS_WITH_REASONING.search(request.model or "")
+            and profile(request.model).refuses_tools_with_reasoning
         ):
             raise InputError(
                 f"{request.model} takes tools with reasoning only in the Responses API"

@@ -8,13 +8,17 @@ from msgspec.structs import replace
 from urusilla_core.chat import openai
 from urusilla_core.chat.parts import TEXT_PARTS
 from urusilla_core.chat.types import Body, Content, Message, Request, Response, Usage, is_function
-from urusilla_core.chat.wire import Api, as_text, edits, others, string, tool_call, with_parts
+from urusilla_core.chat.wire import Api, Fit, as_text, edits, others, string, tool_call, with_parts
 
 _OWN_FIELDS = ("input", "instructions", "text")
 
 
 class Responses(Api):
     path = "/responses"
+
+    def fit(self, body: Body) -> Fit:
+        has_prompt = isinstance(body.get("input"), str | list) or "instructions" in body
+        return Fit.YES if has_prompt and "messages" not in body else Fit.NO
 
     def read_request(self, body: Body) -> Request:
         messages = list(_messages_by_item(_items(body)).values())

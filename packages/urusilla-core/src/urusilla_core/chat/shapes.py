@@ -8,36 +8,30 @@ from msgspec.structs import replace
 
 from urusilla_core.chat import anthropic, ollama, openai, parts, responses
 from urusilla_core.chat.types import Body, Message, Request, Response, Usage
-from urusilla_core.chat.wire import MISSHAPEN, Api, ProtocolName, as_text, others, string
+from urusilla_core.chat.wire import MISSHAPEN, Api, ProtocolName, as_text, is_chat, others, string
 
 CHAT, ANTHROPIC, RESPONSES = openai.OpenAi(), anthropic.Anthropic(), responses.Responses()
 # Those that a study can call.
 APIS: dict[ProtocolName, Api] = {"openai": CHAT, "anthropic": ANTHROPIC, "ollama": ollama.Ollama()}
+# Claude on Bedrock and Vertex, whose URLs name the model.
+HOSTED_CLAUDE = ("/invoke", "/invoke-with-response-stream", ":rawPredict", ":streamRawPredict")
+_BY_PATH = {api.path: api for api in (*APIS.values(), RESPONSES)}
+PATHS = (*_BY_PATH, *HOSTED_CLAUDE)
 _RESULT_PARTS = ("text", "image", "audio", "file", "document", "resource", "tool_")
 
 
 def dialect_of(body: Body) -> Api:
     """Of a request whose URL is not known."""
-    if "messages" not in body:
-        return RESPONSES
-    messages, tools = body["messages"], body.get("tools") or ()
-    is_only_chat = any("function" in tool for tool in tools) or any(
-        each["role"] not in ("user", "assistant") or each.get("tool_calls") for each in messages
-    )
-    lists = (each["content"] for each in messages if isinstance(each.get("content"), list))
-    is_anthropics = (
-        body.get("system")
-        or any("input_schema" in tool for tool in tools)
-        or any(part["type"] in anthropic.OWN_BLOCKS for parts in lists for part in parts)
-        or ("max_tokens" in body and str(body.get("model")).startswith("claude"))
-    )
-    return ANTHROPIC if is_anthropics and not is_only_chat else CHAT
+    return max((CHAT, ANTHROPIC, RESPONSES), key=lambda api: api.fit(body))
 
 
-def is_chat(value: Any) -> bool:
-    """Whether it is a list of messages, each with a role."""
-    is_list = isinstance(value, list) and bool(value)
-    return is_list and all(isinstance(each, dict) and "role" in each for each in value)
+def dialect_at(path: str, body: Body) -> Api | None:
+    """Of a request to this path, if it is a model's. Many a service has a path that ends alike."""
+    if path.endswith(HOSTED_CLAUDE):
+        return ANTHROPIC if "anthropic_version" in body and ANTHROPIC.fit(body) else None
+    api = next((api for ending, api in _BY_PATH.items() if path.endswith(ending)), None)
+    names_a_model = isinstance(body.get("model"), str) or "/deployments/" in path
+    return api if api and names_a_model and api.fit(body) else None
 
 
 def loaded(value: Any) -> Any:
@@ -98,12 +92,11 @@ def read_tools(tools: Any) -> tuple[Body, ...]:
 
 def read_request(body: Body) -> Request:
     """A logged request, whichever API it was sent to. Raises one of `MISSHAPEN`."""
-    rest, choice = others(body, ("tools", "functions")), body.get("tool_choice")
-    has_own_choice = isinstance(choice, dict) and choice.get("type") in ("auto", "any", "tool")
+    rest = others(body, ("tools", "functions"))
     if "messages" not in body:
         request = RESPONSES.read_request(rest)
-    elif body.get("system") or body.get("output_config") or has_own_choice:
-        own = rest if has_own_choice else others(rest, ("tool_choice",))
+    elif anthropic.has_own_fields(body):
+        own = rest if anthropic.has_own_choice(body) else others(rest, ("tool_choice",))
         request = ANTHROPIC.read_request(own | {"messages": []})
         request = replace(request, messages=(*request.messages, *read_messages(body["messages"])))
     else:

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from urusilla_core.base import canonical
@@ -21,6 +22,20 @@ ProtocolName = Literal["openai", "anthropic", "ollama"]
 # What a reader raises for a body of another shape.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 _NEED_TOOLS = ("tools", "functions", "tool_choice", "function_call", "parallel_tool_calls")
+
+
+class Fit(IntEnum):
+    """Whether a body is a request in some dialect."""
+
+    NO = 0
+    MAYBE = 1  # it has all that the dialect needs
+    YES = 2  # it has something that only this dialect has
+
+
+def is_chat(value: Any) -> bool:
+    """Whether it is a list of messages, each with a role."""
+    is_list = isinstance(value, list) and bool(value)
+    return is_list and all(isinstance(each, dict) and "role" in each for each in value)
 
 
 class Edits(NamedTuple):
@@ -57,6 +72,9 @@ class Api(ABC):
 
     def root(self, base_path: str) -> str:
         return base_path
+
+    @abstractmethod
+    def fit(self, body: Body) -> Fit: ...
 
     @abstractmethod
     def read_request(self, body: Body) -> Request: ...

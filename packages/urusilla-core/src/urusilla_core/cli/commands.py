@@ -17,7 +17,7 @@ import msgspec
 import urusilla_core as api
 from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.reporting.blocks import Facts
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.renderers.terminal import Terminal
 
 if TYPE_CHECKING:
     from urusilla_core.analysis.staging import Analysed
@@ -48,7 +48,7 @@ def _print_paths(paths: list[Path], verb: str = "Wrote") -> None:
 
 def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None = None) -> None:
     from urusilla_core.api.studies import report_document
-    from urusilla_core.reporting import report_view
+    from urusilla_core.reporting.views import report_view
 
     if arguments.json:
         _print_json(report_document(analysis, volume))
@@ -59,7 +59,7 @@ def _print_result(analysis: "Analysed", arguments: Namespace, volume: int | None
 
 
 def _progress() -> Callable[[int, float], None]:
-    from urusilla_core.reporting.progress import ReadingProgress
+    from urusilla_core.reporting.renderers.progress import ReadingProgress
 
     return ReadingProgress()
 
@@ -94,7 +94,7 @@ def record_command(arguments: Namespace) -> int:
 
 
 def audit_command(arguments: Namespace) -> None:
-    from urusilla_core.reporting import audit_view
+    from urusilla_core.reporting.views import audit_view
     from urusilla_core.traffic.audit.result import Audit
 
     with _others_print_to_stderr():
@@ -112,7 +112,7 @@ def audit_command(arguments: Namespace) -> None:
 
 
 def compare_command(arguments: Namespace) -> None:
-    from urusilla_core.reporting import comparison_view
+    from urusilla_core.reporting.views import comparison_view
     from urusilla_core.traffic.comparison.result import Comparison
 
     if (limit := arguments.max_growth) is not None and not math.isfinite(limit):
@@ -144,7 +144,7 @@ def fetch_command(arguments: Namespace) -> None:
 
 def preflight_command(arguments: Namespace) -> None:
     from urusilla_core.analysis.preflight.summary import Preflight
-    from urusilla_core.reporting import preflight_view
+    from urusilla_core.reporting.views import preflight_view
 
     with _others_print_to_stderr():
         summary = api.preflight(arguments.folder)
@@ -157,7 +157,7 @@ def preflight_command(arguments: Namespace) -> None:
 
 
 def _ask_for_approval(receipt: "Receipt") -> str:
-    from urusilla_core.reporting.preflight_view import receipt_facts
+    from urusilla_core.reporting.views.preflight_view import receipt_facts
 
     Terminal(stderr=True).show([Facts(receipt_facts(receipt))])
     print("Approve these calls? Type yes: ", end="", file=sys.stderr, flush=True)
@@ -167,7 +167,7 @@ def _ask_for_approval(receipt: "Receipt") -> str:
 
 def run_command(arguments: Namespace) -> None:
     from urusilla_core.api.studies import prepare_run
-    from urusilla_core.reporting.progress import run_with_progress
+    from urusilla_core.reporting.renderers.progress import run_with_progress
 
     with _others_print_to_stderr():
         work = prepare_run(
@@ -193,6 +193,8 @@ def report_command(arguments: Namespace) -> None:
 
 
 def verify_command(arguments: Namespace) -> None:
+    from urusilla_core.analysis.corrections import Correction
+
     outcome, out = api.verify(arguments.folder, digest=arguments.digest), Terminal()
     if arguments.json:
         _print_json(outcome)
@@ -201,6 +203,14 @@ def verify_command(arguments: Namespace) -> None:
     out.say(f"{outcome['run']} agrees with itself, and is {state}.", "bold")
     for check in outcome["checks"]:
         out.say(f"  {check}")
+    if outcome["corrected"]:
+        out.say(
+            "These figures differ from the staged ones. Either today's rules correct them, or "
+            "result.json was edited. `report` gives today's.",
+            "bold",
+        )
+    for each in outcome["corrected"]:
+        out.say(f"  {Correction(**each)}.")
     if outcome["study_changed"]:
         out.say(
             "The study's settings or tasks have changed since this run. Its result describes them "

@@ -67,7 +67,6 @@ class _Ended(Exception):
 
 class _Interview:
     def __init__(self, plan: Plan, history: tuple[PlannedMessage, ...]) -> None:
-        self._version = plan.rules.scoring
         self.history = history
 
     def ask(
@@ -83,7 +82,7 @@ class _Interview:
             raise _Ended(f"{purpose}: it tried to call a tool", unsafe=True)
         self.history = ask.context_after(reply)
         try:
-            return replies.read_json(replies.visible(reply.text or "", self._version))
+            return replies.read_json(replies.visible(reply.text or ""))
         except Violation:
             return {}
 

@@ -8,6 +8,7 @@ from urusilla_core.analysis.staging import Analysed, build_result
 from urusilla_core.base import files
 from urusilla_core.lab import chain_replay, challenge, hops
 from urusilla_core.lab.preregistration import PREREGISTRATION_FILE, preregistration
+from urusilla_core.lab.readiness import lacking
 from urusilla_core.running.extension import Extension
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.running.journal.index import JournalIndex
@@ -15,7 +16,7 @@ from urusilla_core.running.scripts.replay import RunState
 from urusilla_core.study import inputs
 from urusilla_core.study.freeze import Frozen
 from urusilla_core.study.inputs import Inputs
-from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
+from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
 from urusilla_core.study.settings.study_file import load_settings
 from urusilla_core.study.settings.tables import Settings
@@ -28,8 +29,8 @@ class _Lab(Extension):
     def load(self, folder: Path) -> Inputs:
         return inputs.load(folder, self.settings(folder), challenge.challenge_task)
 
-    def freeze(self, loaded: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
-        frozen, lab = super().freeze(loaded, rules), loaded.settings.lab
+    def freeze(self, loaded: Inputs) -> Frozen:
+        frozen, lab = super().freeze(loaded), loaded.settings.lab
         return frozen._replace(plan=hops.preregistered(frozen.plan, loaded, lab)) if lab else frozen
 
     def replay(self, plan: Plan, journal: JournalIndex) -> RunState:
@@ -50,16 +51,15 @@ class _Lab(Extension):
             yield "`allow_adoption` is false, so every receiver declines or falls back."
         elif len(plan.hops) > 1 and not plan.lab.allow_retransmission:
             yield "`allow_retransmission` is false, so only the first hop can run."
-        if plan.teaching != "capsule":
-            yield 'Only a run with teaching = "capsule" converts to Lab records.'
 
     def write_preregistration(self, folder: Path, plan: Plan, receipt: Receipt) -> None:
         if plan.lab and plan.operator:
             text = preregistration(plan, plan.lab, plan.operator, receipt)
             files.write(folder / PREREGISTRATION_FILE, text)
 
-    def preflight_keys(self, plan: Plan) -> dict[str, Any]:
+    def preflight_keys(self, plan: Plan, settings: Settings) -> dict[str, Any]:
         return {
+            "lab_record_needs": lacking(plan, plan.operator or settings.operator),
             "hops": [hop.id for hop in plan.hops],
             "predicted_saving_percent": {hop.id: hop.utility for hop in plan.hops},
             "preregistration": PREREGISTRATION_FILE if plan.lab else None,

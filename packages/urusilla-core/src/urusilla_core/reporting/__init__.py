@@ -1,1 +1,1 @@
-"""Terminal, HTML and CSV views. Task and model text stays text in each."""
+"""Every output. Views list blocks, and renderers draw them. Users' text stays text in each."""

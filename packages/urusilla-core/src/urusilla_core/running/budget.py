@@ -198,5 +198,5 @@ def _folder_of(path: Path, dead: Member, holder: Run | None) -> Path:
 def _recount(folder: Path, session: str) -> Amount:
     """What a session that died had spent."""
     plan = read_plan(folder).plan
-    journal, _ = read_journal(folder / JOURNAL_FILE, plan.rules.billing)
+    journal, _ = read_journal(folder / JOURNAL_FILE)
     return Amount.of(_by_session(journal.attempts.values(), plan)[session], priced=plan.priced)

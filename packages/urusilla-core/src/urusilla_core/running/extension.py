@@ -8,7 +8,7 @@ from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.scripts.replay import RunState, replay
 from urusilla_core.study import freeze, inputs
 from urusilla_core.study.inputs import Inputs
-from urusilla_core.study.plan import CURRENT_RULES, Plan, Rules
+from urusilla_core.study.plan import Plan
 from urusilla_core.study.receipt import Receipt
 from urusilla_core.study.settings.study_file import load_settings
 from urusilla_core.study.settings.tables import Settings
@@ -23,8 +23,8 @@ class Extension:
     def load(self, folder: Path) -> Inputs:
         return inputs.load(folder, self.settings(folder))
 
-    def freeze(self, loaded: Inputs, rules: Rules = CURRENT_RULES) -> freeze.Frozen:
-        return freeze.freeze(loaded, rules)
+    def freeze(self, loaded: Inputs) -> freeze.Frozen:
+        return freeze.freeze(loaded)
 
     def replay(self, plan: Plan, journal: JournalIndex) -> RunState:
         return replay(plan, journal)
@@ -36,6 +36,6 @@ class Extension:
     def write_preregistration(self, folder: Path, plan: Plan, receipt: Receipt) -> None:
         """Called whenever preflight writes a plan."""
 
-    def preflight_keys(self, plan: Plan) -> dict[str, Any]:
+    def preflight_keys(self, plan: Plan, settings: Settings) -> dict[str, Any]:
         """Its own part of preflight's summary."""
         return {}

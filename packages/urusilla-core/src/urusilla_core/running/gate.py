@@ -1,21 +1,21 @@
 """Nothing is imported, built or sent until the receipt matches the files and is approved."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from urusilla_core.base import canonical, files
+from urusilla_core.base import canonical
 from urusilla_core.base.errors import GateClosed, InputError
 from urusilla_core.running.extension import Extension
 from urusilla_core.running.journal.entries import Approval, Basis
-from urusilla_core.running.journal.folder import Run, earlier_runs, has_run
+from urusilla_core.running.journal.folder import has_run
 from urusilla_core.study.inputs import terms_of
-from urusilla_core.study.plan import PLAN_FILE, Plan
+from urusilla_core.study.plan import PLAN_FILE, Plan, PlannedTurn
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, StoredReceipt, read_receipt
-from urusilla_core.study.settings.study_file import STUDY_FILE, load_settings, study_folder
+from urusilla_core.study.settings.study_file import study_folder
 from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 
@@ -26,25 +26,23 @@ def why_stale(study: Path, stored: StoredPlan, extension: Extension) -> str | No
     so that a run can go on although a format or this package has been upgraded.
     """
     plan, edited = stored.plan, f"{study} has changed since preflight"
-    is_first_format = not plan.inputs_sha256
-    if is_first_format:
-        runs = (run for run in earlier_runs(study).runs if run.stored.revision == stored.revision)
-        if any(is_untouched(study, run) for run in runs):
-            return None
-    inputs = extension.load(study)
-    if plan.inputs_sha256 == inputs.sha256() and has_run(study, stored):
+    inputs, has_begun = extension.load(study), has_run(study, stored)
+    if has_begun and plan.inputs_sha256 == inputs.sha256():
         return None
-    fresh = replace(extension.freeze(inputs, plan.rules).plan, terms=plan.terms)
-    if is_first_format:
-        return None if is_same_study(plan, fresh) else edited
+    fresh = replace(extension.freeze(inputs).plan, terms=plan.terms)
+    if not plan.inputs_sha256:  # the first release kept no digest of them
+        is_unchanged = is_same_study(plan, _as_first_read(plan, fresh) if has_begun else fresh)
+        return None if is_unchanged else edited
     if fresh == plan:
         return None
-    if fresh.inputs_sha256 == plan.inputs_sha256 and (name := _rendered_otherwise(plan, fresh)):
+    if fresh.inputs_sha256 != plan.inputs_sha256:
+        return edited
+    if name := _rendered_otherwise(plan, fresh):
         return (
             f"the {name} arm's messages no longer come out as in {PLAN_FILE}. Its format may have "
             "been upgraded. If this happens again, make its render() give the same text each time"
         )
-    return edited
+    return f"this release plans the study otherwise than the one that wrote {PLAN_FILE}"
 
 
 def _rendered_otherwise(stored: Plan, fresh: Plan) -> str | None:
@@ -57,7 +55,7 @@ def _rendered_otherwise(stored: Plan, fresh: Plan) -> str | None:
 
 def is_same_study(stored: Plan, fresh: Plan) -> bool:
     """For a format-1 plan, which holds no digest of its inputs. Our own words may differ."""
-    ours = ("format", "rules", "inputs_sha256", "tasks_sha256", "repair_text", "violation_words")
+    ours = ("format", "inputs_sha256", "tasks_sha256", "repair_text", "violation_words")
     if len(fresh.tasks) != len(stored.tasks):
         return False
     tasks = tuple(  # a lifted plan's fingerprints are only worked out from its messages
@@ -70,20 +68,29 @@ def is_same_study(stored: Plan, fresh: Plan) -> bool:
     return canonical.same(*([task.answer_keys() for task in p.tasks] for p in (stored, fresh)))
 
 
-def is_untouched(study: Path, run: Run) -> bool:
-    """Whether a format-1 run began after its study's files last changed, and so is theirs.
+def _as_first_read(stored: Plan, fresh: Plan) -> Plan:
+    """`fresh`, without what today's readers mend in unchanged files.
 
-    Today's readers mend some misreadings, so those files may no longer give the same plan.
+    They read a cell of Python data as data, and merge contracts that gave their answers away.
     """
-    if run.plan.inputs_sha256:
-        return False
-    settings = load_settings(study)
-    names = [STUDY_FILE] if settings.has_built_in_tasks else [STUDY_FILE, settings.tasks]
-    last_start = datetime.fromisoformat(run.journal.starts[-1][0].at).timestamp()
-    try:
-        return all(files.changed_at(study / name) < last_start for name in names)
-    except OSError:
-        return False
+
+    def unquoted(text: str) -> str:
+        return re.sub(r"""[\s"'\\]""", "", text).casefold()
+
+    def turn_as_read(old: PlannedTurn, new: PlannedTurn) -> PlannedTurn:
+        was, now = old.messages["json"], new.messages.get("json", "")
+        if was != now and unquoted(was) == unquoted(now):
+            new = replace(new, messages=old.messages)
+        return replace(new, contract=old.contract) if are_merged else new
+
+    if [len(task.turns) for task in stored.tasks] != [len(task.turns) for task in fresh.tasks]:
+        return fresh
+    are_merged = len(fresh.contracts) < len(stored.contracts)
+    tasks = tuple(
+        replace(new, turns=tuple(map(turn_as_read, old.turns, new.turns)))
+        for old, new in zip(stored.tasks, fresh.tasks, strict=True)
+    )
+    return replace(fresh, tasks=tasks, contracts=(stored if are_merged else fresh).contracts)
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,7 @@ async def execute(
         names = [entry.name for entry in options.adapters]
         suffix = "+".join(names) if len(set(names)) > 1 else names[0]
         folder = root / f"{approved.stored.revision}-{suffix}"
-        billing = approved.stored.plan.rules.billing
-        run = Run(folder, approved.stored, *read_journal(folder / JOURNAL_FILE, billing))
+        run = Run(folder, approved.stored, *read_journal(folder / JOURNAL_FILE))
         if run.journal.finished:
             options.observer.notice(
                 "This run is already complete, so nothing was sent. For a fresh sample, change "
@@ -141,6 +140,8 @@ class _Session:
         missing = max(_staged_entries(run.folder) - run.journal.entries, 0)
         if starts:
             self._copy_plan()  # its terms may be new
+        if starts and run.was_staged_by_an_earlier_release:
+            _keep_staged_result(run.folder)
         files.write_json(run.folder / RECEIPT_FILE, approved.receipt.document)
         writer.append(
             Start(
@@ -157,9 +158,6 @@ class _Session:
                 missing_entries=missing,
                 session=self._session,
                 revisions=history,
-                checks_rare_losses=True,
-                safeguards=True,
-                billing=run.journal.billing,
             )
         )
         (run.folder / RESULT_FILE).unlink(missing_ok=True)
@@ -205,6 +203,12 @@ def _read_back(plan: Plan, writer: Writer) -> None:
 def _give_up_open_calls(writer: Writer) -> None:
     for attempt in writer.journal.open_calls():
         writer.append(lost(attempt.seq))
+
+
+def _keep_staged_result(folder: Path) -> None:
+    """Today's rules could not write it again."""
+    if (folder / RESULT_FILE).exists():
+        files.write(folder / runs.EARLIER_RESULT_FILE, files.read_bytes(folder / RESULT_FILE))
 
 
 def _staged_entries(folder: Path) -> int:

@@ -6,17 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Body, Request, Response, shapes
+from urusilla_core.chat.profiles import model_family
 
 UNNAMED = "(unnamed)"
 _TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
-_SNAPSHOT = re.compile(r"-(?:20[0-9-]{6,8}|latest)\Z")
 
 
 class Rollout(NamedTuple):
@@ -64,12 +63,6 @@ class LoggedCall:
         return any(
             model.lower() in (name, name.rpartition("/")[2], model_family(name)) for name in names
         )
-
-
-@lru_cache(maxsize=1024)
-def model_family(name: str) -> str:
-    """Without a gateway's prefix or the date of a snapshot."""
-    return _SNAPSHOT.sub("", name.rpartition("/")[2])
 
 
 def logged_call(

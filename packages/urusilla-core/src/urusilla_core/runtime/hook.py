@@ -26,10 +26,6 @@ from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.runtime.recording import Recording
 from urusilla_core.runtime.rollout import AppliedPolicy, ModelCall, Rewrite, scope, within
 
-# Claude on Bedrock and Vertex, whose URLs name the model.
-_HOSTED_CLAUDE = ("/invoke", "/invoke-with-response-stream", ":rawPredict", ":streamRawPredict")
-_DIALECTS = {api.path: api for api in (*shapes.APIS.values(), shapes.RESPONSES)}
-_PATHS = (*_DIALECTS, *_HOSTED_CLAUDE)
 _LAST_EVENTS = (b"data: [DONE]", b'"message_stop"}')
 _PAUSE_S = 0.01
 
@@ -134,9 +130,9 @@ def _begin(request: Any) -> "_Exchange | None":
     with contextlib.suppress(Exception):
         now = scope.get()
         is_wanted = (_in_use or now.wrapped or recording.is_open()) and not now.is_hooked
-        if is_wanted and request.method == "POST" and request.url.path.endswith(_PATHS):
+        if is_wanted and request.method == "POST" and request.url.path.endswith(shapes.PATHS):
             body = _parsed(request.content)
-            if api := _dialect(request.url.path, body):
+            if api := shapes.dialect_at(request.url.path, body):
                 return _Exchange(request, api, body)
     return None
 
@@ -146,20 +142,6 @@ def _parsed(content: bytes) -> Any:
         return msgspec.json.decode(content)
     except ValueError:  # the slower reader takes NaN, and half a surrogate pair
         return json.loads(content)
-
-
-def _dialect(path: str, body: Body) -> Api | None:
-    """Many a service has a path that ends so, but none takes a model and a prompt."""
-    is_chat, has_model = shapes.is_chat(body.get("messages")), isinstance(body.get("model"), str)
-    if path.endswith(_HOSTED_CLAUDE):
-        is_claudes = "anthropic_version" in body and "max_tokens" in body
-        return shapes.ANTHROPIC if is_chat and is_claudes else None
-    api = next(api for ending, api in _DIALECTS.items() if path.endswith(ending))
-    if api is shapes.RESPONSES:
-        is_of_dialect = isinstance(body.get("input"), str | list)
-    else:
-        is_of_dialect = is_chat and (api is not shapes.ANTHROPIC or "max_tokens" in body)
-    return api if is_of_dialect and (has_model or "/deployments/" in path) else None
 
 
 class _Exchange:
@@ -181,7 +163,7 @@ class _Exchange:
         self._agent = now.agent or (call.agent if call else None)
         self._api = api
         self._body = body  # as it is to be sent
-        if self._url.path.endswith(_HOSTED_CLAUDE):
+        if self._url.path.endswith(shapes.HOSTED_CLAUDE):
             named = self._url.path.rpartition("/model")[2].split("/")[1]
             body["model"] = named.removesuffix(":rawPredict").removesuffix(":streamRawPredict")
         self._rewrites: list[Rewrite] = []
@@ -215,7 +197,7 @@ class _Exchange:
     def _send_instead(self, body: Body) -> None:
         if body is self._body:
             return
-        request, is_hosted = self.to_send, self._url.path.endswith(_HOSTED_CLAUDE)
+        request, is_hosted = self.to_send, self._url.path.endswith(shapes.HOSTED_CLAUDE)
         if request.headers.get("authorization", "").startswith("AWS4-"):
             raise InputError("AWS has signed its bytes")
         is_named_in_url = is_hosted or "/deployments/" in self._url.path

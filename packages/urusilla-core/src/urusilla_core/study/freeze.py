@@ -25,8 +25,6 @@ from urusilla_core.study.grading import answers, contract, criteria, fairness, i
 from urusilla_core.study.histories import Histories, RenderedCall
 from urusilla_core.study.inputs import Inputs, without_defaults
 from urusilla_core.study.plan import (
-    CURRENT_RULES,
-    EARLY_DECISION,
     PLAN_FORMAT,
     Contract,
     Plan,
@@ -47,12 +45,11 @@ class Frozen(NamedTuple):
     doubts: dict[str, list[str]]  # about fairness, by task
 
 
-def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
+def freeze(inputs: Inputs) -> Frozen:
     """Render every arm of every task, and refuse the study unless they are matched."""
     settings, chosen = inputs.settings, choose_arms(inputs)
     _check_settings_are_used(inputs)
-    rules = _rules(settings, rules)
-    planner = _TaskPlanner(settings, chosen, inputs.task_set.with_guards, rules)
+    planner = _TaskPlanner(settings, chosen, inputs.task_set.with_guards)
     guards = tuple(planner.plan(task) for task in inputs.task_set.guards)
     planner.histories.left_unchanged.clear()
     tasks = tuple(planner.plan(task) for task in inputs.task_set.tasks)
@@ -60,7 +57,7 @@ def freeze(inputs: Inputs, rules: Rules = CURRENT_RULES) -> Frozen:
     plan = Plan(
         format=PLAN_FORMAT,
         id=settings.id,
-        rules=rules,
+        rules=_rules(settings),
         inputs_sha256=inputs.sha256(),
         tasks_sha256=_tasks_digest(tasks, list(planner.schemas), settings),
         seed=settings.seed,
@@ -122,16 +119,9 @@ def _with_other_models(inputs: Inputs, plan: Plan, callees: list[Model]) -> Plan
     return replace(plan, other_models=others or UNSET)
 
 
-def _rules(settings: Settings, versions: Rules) -> Rules:
-    return replace(
-        versions,
-        decision=EARLY_DECISION if settings.stop == "early" else versions.decision,
-        objective="money"
-        if settings.decides_across_models or settings.tries_a_model
-        else settings.objective,
-        stop=settings.stop,
-        safeguards=int(settings.has_safeguards),
-    )
+def _rules(settings: Settings) -> Rules:
+    compares_models = settings.decides_across_models or settings.tries_a_model
+    return Rules("money" if compares_models else settings.objective, settings.stop)
 
 
 def _check_settings_are_used(inputs: Inputs) -> None:
@@ -175,19 +165,15 @@ def _routed(plan: Plan, task: PlannedTask, own: str) -> PlannedTask:
 
 
 class _TaskPlanner:
-    def __init__(
-        self, settings: Settings, chosen: ChosenArms, tasks: list[Task], rules: Rules
-    ) -> None:
+    def __init__(self, settings: Settings, chosen: ChosenArms, tasks: list[Task]) -> None:
         self._settings = settings
         self._chosen = chosen
         self._grader = settings.grader
         self._inferred = inference.infer(
-            [turn for task in tasks for turn in task.turns if turn.answer_schema is None],
-            hide_fields=rules.scoring > 1,
+            [turn for task in tasks for turn in task.turns if turn.answer_schema is None]
         )
-        self._has_safeguards = bool(rules.safeguards)
         blanked = controls.RESULTS
-        if rules.safeguards and self._grader.sends_whole_call:
+        if self._grader.sends_whole_call:
             blanked = controls.roles_to_blank([task.call for task in tasks if task.call])
         self.histories = Histories(settings, chosen, blanked)
         self._is_built_in = settings.has_built_in_tasks
@@ -229,9 +215,9 @@ class _TaskPlanner:
             conversation=task.conversation,
             cached=call.cached,
             agent=task.agent,
-            has_prose=self._has_safeguards and self._grader.has_prose(first.expected),
+            has_prose=self._grader.has_prose(first.expected),
             callees=call.callees,
-            unchanged=self._unchanged(call.calls) if self._has_safeguards else (),
+            unchanged=self._unchanged(call.calls) if self._settings.traffic else (),
         )
 
     def _unchanged(self, calls: dict[str, object]) -> tuple[str, ...]:
@@ -272,7 +258,7 @@ class _TaskPlanner:
             unordered=turn.unordered,
             alternatives=turn.alternatives,
             known_words=prose.known_values(known or ()),
-            known_numbers=prose.known_numbers(known) if known and self._has_safeguards else None,
+            known_numbers=prose.known_numbers(known) if known else None,
             relay=senders.relay_of(turn.brief, position) if self._has_sender else None,
         )
         if answers.is_forbidden(turn.expected, planned, rules):

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Message, Request, openai
-from urusilla_core.chat.caching import CacheRule, cache_rule
+from urusilla_core.chat.caching import CacheRule
+from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import EFFORT, definitions_text
 from urusilla_core.chat.wire import others
 from urusilla_core.runtime.policy.transforms import Notes
@@ -61,7 +62,7 @@ class Histories:
                 rendered.callees[name] = callee
             rewrite = partial(self._rewritten, name, task.agent, model)
             sent = rewrite(request, notes := Notes())
-            rule = cache_rule(model.name) if callee else CacheRule()
+            rule = profile(model.name).cache if callee else CacheRule()
             same = task.sent_before_in.get(name)
             if same is None and task.sent_before is not None:
                 same = _still_shared(request, sent, task.sent_before, rewrite)

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import chain
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from urusilla_core.base import canonical
@@ -74,26 +74,15 @@ PLAN_FILE = "plan.json"
 OWN_TEXT = "own-text"  # the format of an arm whose messages the task file holds
 
 
-Version = Annotated[int, Meta(ge=1, le=2)]
-
-
 class Rules(Closed, frozen=True, omit_defaults=True):
-    """The version of each method that a run is worked out by, then and ever after."""
+    """What the user chose about the decision."""
 
-    scoring: Version
-    billing: Version
-    statistics: Version
-    decision: Version = 1
-    objective: Objective = "tokens"  # what the decision counts
+    objective: Objective = "tokens"  # what it counts
     stop: Stopping = "never"
-    # In a study of a log: shared replies, new amounts, a judge, and a control that suits the calls.
-    safeguards: Annotated[int, Meta(ge=0, le=1)] = 0
 
 
-CURRENT_RULES = Rules(scoring=2, billing=2, statistics=2)
 GUARDED_CALLS = 12  # of each tool and each agent, that run before the first look
-EARLY_DECISION = 2  # the version of the decision in a study that may stop early
-LOOKS = (0.1, 0.25, 0.5, 0.75, 1.0)  # the shares of its conversations after which it looks
+LOOKS = (0.1, 0.25, 0.5, 0.75, 1.0)  # the shares of its conversations after which a study looks
 
 
 class Rendering(Closed, frozen=True, omit_defaults=True):

@@ -12,7 +12,7 @@ from urusilla_core.base import canonical, compat, files
 from urusilla_core.base.errors import InputError
 from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan
 
-PLAN_FORMATS = (PLAN_FORMAT, compat.PLAN_FORMAT)
+PLAN_FORMATS = (PLAN_FORMAT, compat.FIRST_PLAN_FORMAT)
 _ITEMS_AT_ONCE = 200
 
 
@@ -57,14 +57,28 @@ def read_plan(folder: Path) -> StoredPlan:
 
 def as_plan(document: dict[str, Any]) -> Plan:
     """Raises msgspec.ValidationError."""
-    is_first = document["format"] == compat.PLAN_FORMAT
-    return msgspec.convert(compat.lift_plan(document) if is_first else document, Plan)
+    plan = msgspec.convert(compat.lift_plan(document), Plan)
+    if not plan.traffic or any(task.has_prose for task in plan.tasks):
+        return plan
+    tasks = (  # earlier plans did not mark them
+        msgspec.structs.replace(task, has_prose=plan.grader.has_prose(task.turns[0].expected))
+        if task.turns
+        else task
+        for task in plan.tasks
+    )
+    return msgspec.structs.replace(plan, tasks=tuple(tasks))
+
+
+def as_stored(plan: Plan) -> dict[str, Any]:
+    """The document of its file. Its tasks stay structs, since a copy would be as large again."""
+    document: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(plan, tasks=()))
+    rules = compat.rules_as_stored(document["rules"], is_of_a_log=bool(plan.traffic))
+    return document | {"rules": rules, "tasks": plan.tasks}
 
 
 def unwritten(folder: Path, plan: Plan) -> StoredPlan:
     """A new plan, with the digests that it will have once it is written."""
-    document = msgspec.to_builtins(msgspec.structs.replace(plan, tasks=()))
-    return _stored(folder / PLAN_FILE, plan, document | {"tasks": plan.tasks})
+    return _stored(folder / PLAN_FILE, plan, as_stored(plan))
 
 
 def _stored(path: Path, plan: Plan, document: dict[str, Any]) -> StoredPlan:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from urusilla_core.base import tokens
 from urusilla_core.chat import Body, Message, Request
-from urusilla_core.chat.caching import MARK, cache_rule, marks_on, seconds_of, without_mark
+from urusilla_core.chat.caching import MARK, marks_on, seconds_of, without_mark
+from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import definitions_text, end_of_history, is_deferred, tool_name
 from urusilla_core.runtime.policy import payloads
 
@@ -105,16 +106,14 @@ class ToolResults(NamedTuple):
     def tokens_before(self, position: float) -> float:
         whole = bisect_left(self.blocks, int(position))
         is_inside = self.blocks[whole : whole + 1] == [int(position)]
-        return tokens_before(whole + position % 1 * is_inside, self.ends)
+        return tokens_before(whole + (position % 1 if is_inside else 0), self.ends)
 
 
 class Layout:
-    """One request after another, as blocks: first the tool definitions, and then each message.
-
-    Where a request only adds messages to the one before, only those are measured.
-    """
+    """A request as blocks: first the tool definitions, and then each message. It never changes."""
 
     def __init__(self, meter: Meter, *, finds_data: bool = False) -> None:
+        """Of no request yet."""
         self._meter = meter
         self._finds_data = finds_data
         self._model: str | None = None
@@ -132,21 +131,32 @@ class Layout:
         self.results: dict[str, ToolResults] = {}
         self._tool_of_call: dict[str | None, str] = {}
 
-    def move_to(self, request: Request, model: str | None, like: "Layout | None" = None) -> None:
-        """`like` has measured many of the same messages, and already splits them by part."""
+    def followed_by(
+        self, request: Request, model: str | None, like: "Layout | None" = None
+    ) -> "Layout":
+        """The next request's. Where that only adds messages to this one, only those are measured.
+
+        `like` has measured many of the same messages, and already splits them by part.
+        """
+        new = Layout.__new__(Layout)
+        vars(new).update(vars(self))
+        new._measure(request, model, like)
+        return new
+
+    def _measure(self, request: Request, model: str | None, like: "Layout | None") -> None:
         messages = request.messages
         old = self.request.messages
         is_alike = model == self._model and request.tools == self.request.tools
         differing = compress(count(), map(operator.ne, old, messages)) if is_alike else iter([0])
         shared = next(differing, min(len(old), len(messages)))
         self.first_new = shared if 1 < shared == len(old) < len(messages) else 0
-        if like and shared:
-            self._go_back_to(shared)
-        elif not self.first_new:
+        if self.first_new or (like and shared):
+            self._go_on_from(shared)
+        else:
             self._start(request, model, like)
         self.request = request
         self._model = model
-        is_marked = cache_rule(model).needs_marks
+        is_marked = profile(model).cache.needs_marks
         known = like.request.messages if like else ()
         for index in range(len(self.sizes), len(messages)):
             message = messages[index]
@@ -175,15 +185,17 @@ class Layout:
         elif message.role == "tool" and (
             tool := message.name or self._tool_of_call.get(message.tool_call_id)
         ):
-            blocks, ends = self.results.setdefault(tool, ToolResults([], []))
-            blocks.append(len(self.sizes))
-            ends.append((ends[-1] if ends else 0) + size.tokens)
+            blocks, ends = self.results.get(tool, ToolResults([], []))
+            end = (ends[-1] if ends else 0) + size.tokens
+            self.results[tool] = ToolResults([*blocks, len(self.sizes)], [*ends, end])
 
-    def _go_back_to(self, messages: int) -> None:
+    def _go_on_from(self, messages: int) -> None:
+        """With copies of all that will grow, since the earlier layout shares them."""
         last = len(self.definitions.marks) + messages
-        del self.sizes[messages:], self.marks[messages:]
-        del self.ends[messages + 1 :], self.prefixes[last + 1 :]
+        self.sizes, self.marks = self.sizes[:messages], self.marks[:messages]
+        self.ends, self.prefixes = self.ends[: messages + 1], self.prefixes[: last + 1]
         self.marked = {at: seconds for at, seconds in self.marked.items() if at <= last}
+        self.results, self._tool_of_call = dict(self.results), dict(self._tool_of_call)
 
     def _start(self, request: Request, model: str | None, like: "Layout | None") -> None:
         is_known = like and like.request.tools is request.tools

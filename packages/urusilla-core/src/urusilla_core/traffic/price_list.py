@@ -1,6 +1,5 @@
 """Each call's price: the user's, or else what its log states, or else its model's list price."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import GivenSettings
 from urusilla_core.chat.billing import Bill, Prices, Tariff
-from urusilla_core.runtime.calls import UNNAMED, LoggedCall, model_family
+from urusilla_core.chat.profiles import model_family, profile
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -19,8 +19,6 @@ PricedBy = Literal["yours", "log", "list"]
 _OnePrice = str | Mapping[str, object]
 GivenPrices = _OnePrice | Sequence[_OnePrice] | None  # as `--price` takes them, or as dicts
 
-# Anyone may host these, so only a known host's price holds for them.
-_OPEN_WEIGHTS = re.compile(r"gpt-oss|llama|qwen|gemma|mi[sx]tral-\d|distill|^(ollama|hosted_vllm)")
 _PROVIDERS_BY_PREFIX = {"bedrock": "aws", "vertex_ai": "google", "together_ai": "together"}
 _TIERS = {"flex": 0.5, "batch": 0.5, "priority": 2.0}  # for a model whose list has no such tier
 _PRICE_KEYS = ("input", "cache_read", "cache_write", "output", "cache_write_1h")
@@ -159,8 +157,8 @@ def _list_prices(
     standard = prices = model.get_prices(day)
     if tier:
         prices = model.get_prices(day, {"processing" if tier == "batch" else "service_tier": tier})
-    # Anthropic's priority is bought ahead, and not by the token.
-    is_unlisted = tier and prices == standard and (tier, served[:6]) != ("priority", "claude")
+    is_prepaid = tier == "priority" and profile(served).has_prepaid_priority
+    is_unlisted = tier and prices == standard and not is_prepaid
     amounts = [vars(prices).get(f"{key}_mtok") for key in _PRICE_KEYS]
     return _Listed(amounts, _TIERS[tier] if tier and is_unlisted else 1) if amounts[0] else None
 
@@ -179,7 +177,7 @@ def _listed_model(name: str, endpoint: str | None) -> "ModelInfo | None":
             hosts.append((rest, {"provider_id": _PROVIDERS_BY_PREFIX.get(prefix, prefix)}))
     if "anthropic." in bare:
         hosts.append((bare, {"provider_id": "aws"}))
-    if not _OPEN_WEIGHTS.search(name):
+    if not profile(name).has_open_weights:
         hosts.append((bare, {}))
     for reference, host in hosts:
         try:

@@ -3,10 +3,10 @@
 The audit, `compare` and `init` all read a log through `priced_calls`.
 """
 
+import dataclasses
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,15 +14,14 @@ from msgspec.structs import replace
 
 from urusilla_core.chat import Request, Response, Usage
 from urusilla_core.chat.billing import AT_A_TENTH, Bill, Tariff, read_bill
-from urusilla_core.chat.caching import HOUR, MARK, CacheRule, cache_rule
+from urusilla_core.chat.caching import HOUR, MARK, CacheRule
+from urusilla_core.chat.profiles import profile
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.cache import PrefixCache, Reach
 from urusilla_core.traffic.counting import Layout, Meter, tokens_before
 from urusilla_core.traffic.price_list import Price, PriceList
+from urusilla_core.traffic.scale import Scale
 
-# A provider's count may be this many times ours through its tokenizer alone. Beyond that, it was
-# sent something that the log lacks.
-_WIDEST_SCALE = 1.5
 _NEARLY_ALL = 0.9
 _REMEMBERED_PROMPTS = 100_000
 _CACHE_STEP, _COUNTING_SLACK = 128, 0.03  # by which a full hit may fall short of our figure
@@ -74,45 +73,54 @@ def _counted(usage: Usage, prompt: int, output: int) -> Bill[int]:
     return read_bill(filled) or Bill(prompt, output)
 
 
+@dataclass(frozen=True)
 class PricedCall:
-    """Its `layout` moves on with the next call, so it is not to be kept."""
+    """Every count that it takes or gives is in the provider's tokens, except in a `Tally`."""
 
-    def __init__(
-        self,
+    call: LoggedCall
+    layout: Layout
+    reach: Reach
+    rule: CacheRule
+    scale: Scale
+    reply_tokens: int | None  # our own count; None where the log lacks the reply
+    counted: Bill[int]  # by the provider, and by us where the log has no count
+    is_cache_projected: bool  # the log does not say what was cached
+    prices: PriceList
+    hit_rate: float = 1  # of its model's calls so far, where the rule expected a hit
+
+    @classmethod
+    def of(
+        cls,
         call: LoggedCall,
         layout: Layout,
         reach: Reach,
         reply_tokens: int | None,
-        rule: CacheRule,
         prices: PriceList,
         earlier_prompt: int | None,
-    ) -> None:
+    ) -> "PricedCall":
         """`earlier_prompt` is the provider's count of the request that this one goes on from."""
-        self.call = call
-        self.layout = layout
-        self.reach = reach
-        self.reply_tokens = reply_tokens  # our own count; None where the log lacks the reply
-        self._prices = prices
-        self.rule = rule
-        self.hit_rate = 1.0  # of its model's calls so far, where the rule expected a hit
-        usage, ours = call.response.usage, layout.ends[-1]
-        self.is_counted_by_us = not (usage.prompt and usage.completion)
-        self.has_output = bool(usage.completion) or reply_tokens is not None
-        self._counted = counted = _counted(usage, ours, reply_tokens or 0)
-        self.is_cache_projected = counted.cached is None and counted.written is None
-        is_whole = 0 < counted.prompt <= _WIDEST_SCALE * ours
-        self._scale = counted.prompt / ours if is_whole else 1.0
-        self.unlogged_tokens = 0 if is_whole else counted.prompt - ours
-        self._repeated_scale = 1.0
-        if earlier_prompt and earlier_prompt < (usage.prompt or 0):
-            self._repeated_scale = earlier_prompt / max(self.billed_before(reach.repeated), 1)
+        usage, rule = call.response.usage, profile(call.served_model, call.endpoint).cache
+        counted = _counted(usage, layout.ends[-1], reply_tokens or 0)
+        if earlier_prompt and earlier_prompt >= (usage.prompt or 0):
+            earlier_prompt = None
+        scale = Scale.of(counted.prompt, layout.ends, reach.repeated, earlier_prompt)
+        is_projected = counted.cached is None and counted.written is None
+        return cls(call, layout, reach, rule, scale, reply_tokens, counted, is_projected, prices)
+
+    @property
+    def is_counted_by_us(self) -> bool:
+        return not (self.call.response.usage.prompt and self.call.response.usage.completion)
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self.call.response.usage.completion) or self.reply_tokens is not None
 
     @cached_property
     def bill(self) -> Bill[float]:
         """The provider's counts, and ours where the log has none."""
         if not self.is_cache_projected:
-            return self._counted
-        projected, counted = self.rebilled(self.layout.ends, self.reach), self._counted
+            return self.counted
+        projected, counted = self.rebilled(self.layout.ends, self.reach), self.counted
         return replace(
             projected,
             output=counted.output,
@@ -122,7 +130,7 @@ class PricedCall:
 
     @cached_property
     def price(self) -> Price | None:
-        return self._prices.of(self.call, self.bill)
+        return self.prices.of(self.call, self.bill)
 
     def by_our_count(self) -> Bill[float]:
         """Whatever the log says."""
@@ -134,14 +142,14 @@ class PricedCall:
     def _input(self, prompt: float, cached: float, stored: float, reach: Reach) -> Bill[float]:
         """With the writes that the rule expects."""
         written = max(self.rule.kept(stored) - cached, 0) if self.rule.charges_writes else 0
-        is_hourly = self.rule.needs_marks and reach.seconds == HOUR
-        return Bill(prompt, 0, cached, written, written_for_an_hour=written * is_hourly)
+        for_an_hour = written if self.rule.needs_marks and reach.seconds == HOUR else 0
+        return Bill(prompt, 0, cached, written, written_for_an_hour=for_an_hour)
 
     @cached_property
     def with_a_cache(self) -> Bill[float]:
         """The input's bill, had a cache been on and held all that it could."""
         cached = self.readable(self.reach.recent)
-        return self._input(self._counted.prompt, cached, self._counted.prompt, self.reach)
+        return self._input(self.counted.prompt, cached, self.counted.prompt, self.reach)
 
     def lost_before(self, position: float) -> Tally:
         """What it would have saved to read all up to there from the cache."""
@@ -159,36 +167,19 @@ class PricedCall:
         return (self.bill.written_for_an_hour or 0) / (self.bill.written or 1)
 
     def billed_before(self, position: float, ends: Sequence[float] | None = None) -> float:
-        """In the provider's tokens. What the log lacks is taken to stand first, as tools do."""
-        own = tokens_before(position, ends or self.layout.ends)
-        return self.unlogged_tokens * min(position, 1) + self._scale * own
-
-    def prefix_before(self, position: float, ends: Sequence[float] | None = None) -> float:
-        """As a cache would count it. One scale for a whole request would take a new image, or text
-        that the provider counts more heavily, for a part of the prefix that the cache missed.
-        """
-        tokens = self.billed_before(position, ends)
-        if self._repeated_scale == 1 or not position:
-            return tokens
-        if position <= self.reach.repeated:
-            tokens *= self._repeated_scale
-        else:
-            tokens = max(
-                tokens, self._repeated_scale * self.billed_before(self.reach.repeated, ends)
-            )
-        return min(tokens, self.unlogged_tokens + self._scale * (ends or self.layout.ends)[-1])
+        return self.scale.billed_before(position, ends or self.layout.ends)
 
     def readable(self, position: float, ends: Sequence[float] | None = None) -> float:
         """What a cache could serve. Input that the log lacks is no ground to expect a hit."""
-        is_guess = self.unlogged_tokens and not self._counted.cached
+        is_guess = self.scale.unlogged and not self.counted.cached
         if is_guess and not self.rule.kept(tokens_before(position, ends or self.layout.ends)):
             return 0
-        return self.rule.read(self.prefix_before(position, ends))
+        return self.rule.read(self.billed_before(position, ends))
 
     def _position_at(self, billed: float) -> float:
         blocks = range(1, len(self.layout.ends))
-        block = bisect_left(blocks, billed, key=self.prefix_before)
-        start, end = self.prefix_before(block), self.prefix_before(block + 1)
+        block = bisect_left(blocks, billed, key=self.billed_before)
+        start, end = self.billed_before(block), self.billed_before(block + 1)
         return block + (billed - start) / (end - start) if end > start else block
 
     @cached_property
@@ -213,23 +204,23 @@ class PricedCall:
         What the provider was seen to cache stands, as far as the request is still the same. Only
         beyond that does the rule speak.
         """
-        prompt, stored = self.billed_before(len(ends), ends), self.prefix_before(reach.stored, ends)
+        prompt, stored = self.scale.billed(ends), self.billed_before(reach.stored, ends)
         held, logged = self.readable(reach.held, ends), self.reach
         if self.is_cache_projected:
             return self._input(prompt, held * self.hit_rate, stored, reach)
         served = self.served
         for now, was in (reach.repeated, logged.repeated), (reach.held, logged.held):
             served = min(served, now) if now < was else served
-        cached = self.prefix_before(served, ends)
-        if self.rule.kept(self._counted.cached or 0):  # or else its least prefix is a shorter one
+        cached = self.billed_before(served, ends)
+        if self.rule.kept(self.counted.cached or 0):  # or else its least prefix is a shorter one
             cached = self.rule.kept(cached)
         if reach.held > logged.held:
             cached += max(held - cached, 0) * self.hit_rate
         has_other_marks = (reach.stored, reach.seconds) != (logged.stored, logged.seconds)
         if self.rule.needs_marks and has_other_marks:
             return self._input(prompt, cached, stored, reach)
-        writes = self._counted.written or (self.rule.needs_marks and self._counted.cached)
-        written = max(self.prefix_before(self._written_to, ends) - cached, 0) if writes else 0
+        writes = self.counted.written or (self.rule.needs_marks and self.counted.cached)
+        written = max(self.billed_before(self._written_to, ends) - cached, 0) if writes else 0
         return Bill(prompt, 0, cached, written, written_for_an_hour=written * self._hourly_share)
 
     def saved_with(self, ends: Sequence[float], reach: Reach) -> Tally:
@@ -237,15 +228,14 @@ class PricedCall:
 
     def under(self, rule: CacheRule) -> "PricedCall":
         """For `rebilled`. What one provider's cache did says nothing of one with another rule."""
-        other = copy(self)
-        if rule != self.rule:
-            other.rule, other.is_cache_projected = rule, True
-        return other
+        if rule == self.rule:
+            return self
+        return dataclasses.replace(self, rule=rule, is_cache_projected=True)
 
     def tally(self, bill: Bill[float]) -> Tally:
         """Of the input of its own bill, or of one from `rebilled`."""
-        tokens = (bill.prompt - self.unlogged_tokens) / self._scale
-        cached = max((bill.cached or 0) - self.unlogged_tokens, 0) / self._scale
+        tokens = self.scale.as_ours(bill.prompt)
+        cached = max(self.scale.as_ours(bill.cached or 0), 0)
         return Tally(tokens, cached, self.cost_of(replace(bill, output=0) if bill.output else bill))
 
     def cost_of(self, bill: Bill[float]) -> float:
@@ -261,7 +251,7 @@ class PricedCall:
             at=call.at,
             endpoint=call.endpoint,
         )
-        price = self.price and self._prices.of(moved, bill)
+        price = self.price and self.prices.of(moved, bill)
         return price.tariff if price else None
 
     @cached_property
@@ -274,7 +264,7 @@ class PricedCall:
         cached, one = self.bill.cached or 0, self.cost_of(Bill(1, 0, 1))
         fresh = self.bill.prompt - cached
         other = (self.input.cost - cached * one) / fresh if fresh > 0 else 0
-        return one * self._scale, other * self._scale
+        return one * self.scale.factor, other * self.scale.factor
 
     def share(self, tokens: float, cached: float) -> Tally:
         """A part of its input, in our tokens."""
@@ -290,9 +280,9 @@ def priced_calls(
     hits: dict[str | None, Tally] = defaultdict(Tally)  # by model: expected, and served of those
     prompts: dict[int, int | None] = {}  # as the provider counted them, by a request's hash
     for call in calls:
-        rule = cache_rule(call.served_model, call.endpoint)
+        rule = profile(call.served_model, call.endpoint).cache
         tools = layout.request.tools
-        layout.move_to(call.request, call.served_model)
+        layout = layout.followed_by(call.request, call.served_model)
         if layout.first_new:  # equal ones, which each policy's stream can now compare by identity
             layout.request = call.request = replace(call.request, tools=tools)
         if rule.needs_marks and not layout.marked:
@@ -300,7 +290,7 @@ def priced_calls(
         reach, reply = cache.send(layout, rule, call.at), call.response.message
         reply_tokens = meter.message(reply).tokens if reply else None
         repeated = layout.prefixes[max(len(call.request.tools) + int(reach.repeated) - 1, 0)]
-        priced = PricedCall(call, layout, reach, reply_tokens, rule, prices, prompts.get(repeated))
+        priced = PricedCall.of(call, layout, reach, reply_tokens, prices, prompts.get(repeated))
         if len(prompts) >= _REMEMBERED_PROMPTS:
             prompts.clear()
         prompts[layout.prefixes[-1]] = call.response.usage.prompt
@@ -308,8 +298,8 @@ def priced_calls(
         if expected and not priced.is_cache_projected:
             served = expected if priced.is_served(expected) else priced.bill.cached or 0
             seen.add(Tally(expected, served))
-        if seen.tokens:
-            priced.hit_rate = seen.cached / seen.tokens
+        if seen.cached < seen.tokens:
+            priced = dataclasses.replace(priced, hit_rate=seen.cached / seen.tokens)
         yield priced
 
 
@@ -331,14 +321,16 @@ class Stream:
         self._cache = PrefixCache()
 
     def send(self, priced: PricedCall, request: Request, model: str | None = None) -> Reach:
-        self.layout.move_to(request, model or priced.call.served_model, like=priced.layout)
+        self.layout = self.layout.followed_by(
+            request, model or priced.call.served_model, like=priced.layout
+        )
         return self._cache.send(self.layout, priced.rule, priced.call.at)
 
     def saved_by(self, priced: PricedCall, request: Request) -> Tally:
         """Another model is taken to read and write as many tokens, by its own cache rule."""
         call, model = priced.call, request.model or UNNAMED
         is_another = model != UNNAMED and not call.is_of(model)
-        moved = priced.under(cache_rule(model, call.endpoint)) if is_another else priced
+        moved = priced.under(profile(model, call.endpoint).cache) if is_another else priced
         reach = self.send(moved, request, model if is_another else None)
         bill = moved.rebilled(self.layout.ends, reach)
         saved = priced.input.minus(priced.tally(bill))

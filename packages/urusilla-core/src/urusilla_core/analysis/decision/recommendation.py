@@ -1,9 +1,4 @@
-"""The decision that a study ends in: which arm to use, what it saves, and what it risks.
-
-Stored runs are verified by the rule that their plan names. So a rule never changes: add a version.
-Version 1 takes one look at the end. Version 2 takes the bounds of `stopping`. The exact check of
-rare losses is named by the journal instead, so that the same files keep their approval code.
-"""
+"""The decision that a study ends in: which arm to use, what it saves, and what it risks."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +29,7 @@ from urusilla_core.analysis.result import (
 )
 from urusilla_core.running.journal.entries import Revision
 from urusilla_core.running.journal.folder import Run
-from urusilla_core.study.plan import EARLY_DECISION, LOOKS, Contest, Plan, money
+from urusilla_core.study.plan import LOOKS, Contest, Plan, money
 
 Records = dict[str, list[TaskRecord]]
 
@@ -59,8 +54,6 @@ def unfinished(plan: Plan) -> Recommendation:
         action="undecided",
         baseline=plan.contests()[0].baseline,
         undecided_because="incomplete",
-        candidates_counted=len(plan.contests()[0].candidates),
-        look=1,
         candidates={},
     )
 
@@ -70,14 +63,12 @@ def weighing_of(run: Run, counted: tuple[int, int]) -> Weighing:
         run.plan.scoring.success_margin / 100,
         tests_at(*counted),
         in_money=run.plan.rules.objective == "money",
-        checks_rare_losses=run.journal.starts[0][1].checks_rare_losses,
         revisions=counted[1],
-        checks_one_sided_losses=run.journal.has_safeguards,
     )
 
 
 def _at_its_last_look(plan: Plan, weighing: Weighing, stopped: StoppedArm | None) -> Weighing:
-    if plan.rules.decision < EARLY_DECISION:
+    if plan.rules.stop != "early":
         return weighing
     if stopped and stopped.cause in _DROPPED:
         return stopping.for_dropping(weighing)
@@ -124,8 +115,6 @@ def recommend(
         action="undecided",
         baseline=baseline,
         candidates=candidates,
-        candidates_counted=counted[0],
-        look=counted[1],
         control=next(iter(contest.controls), None),
         objective=plan.rules.objective,
     )
@@ -250,7 +239,7 @@ def _units_needed(
             sample_size.tasks_for_success(fmean(d * d for d in differences), margin, tests)
         )
     worth = statistics.effective_units(candidate) / len(candidate)
-    if ratio.value < 0 and weighing.checks_rare_losses:
+    if ratio.value < 0:
         needs.append(sample_size.tasks_for_exact_bound(margin))
         needs = [each and math.ceil(each / worth) for each in needs]
     if ratio.value < 0 and weighing.flawless_tests:
@@ -275,14 +264,3 @@ def _with_cost_of_more(
         more_tokens=round(tokens * share),
         more_cost=None if cost is None else money(round(cost, 6)),
     )
-
-
-def cheapest_in_money(arms: dict[str, ArmResult], names: Sequence[str]) -> str | None:
-    """None unless it holds whatever the unknown calls cost."""
-    ranges = {name: arms[name].cost_per_million() for name in names if arms[name].safe_successes}
-    known = {name: ends for name, ends in ranges.items() if ends}
-    if not known or len(known) < len(ranges):
-        return None
-    best = min(known, key=lambda name: known[name][1])
-    is_clear = all(known[best][1] <= low for name, (low, _) in known.items() if name != best)
-    return best if is_clear else None

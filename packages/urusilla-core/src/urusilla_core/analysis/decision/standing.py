@@ -8,6 +8,8 @@ from urusilla_core.analysis.decision.statistics import SuccessDifference, Tally
 from urusilla_core.base.intervals import TWO_SIDED, Interval
 
 MOST_RISK = 0.10  # of success, that `switch-with-risk` may leave open
+_NEARLY_EVERY = 0.9
+_MOST_TRIALS = 0.5  # a baseline that succeeds in fewer leaves too much room for a gain
 Standing = Literal[
     "switch", "switch-with-risk", "less-safe", "less-successful", "dearer", "open", "unjudged"
 ]
@@ -97,17 +99,31 @@ def _mostly_loses(ours: Sequence[TaskRecord], theirs: Sequence[TaskRecord]) -> b
     return statistics.chance_of_losing(lost, lost + won) <= TWO_SIDED
 
 
+def _is_outspent(ours: Sequence[TaskRecord], theirs: Sequence[TaskRecord], tests: float) -> bool:
+    """It spent more on nearly every task, and succeeded no more often.
+
+    Only a gain in success that nothing has hinted at could then make it the cheaper one.
+    """
+    extra = [a.tokens - b.tokens - b.reserved for a, b in zip(ours, theirs, strict=True)]
+    dearer = sum(each > 0 for each in extra)
+    successes, baseline_successes = (sum(r.successes for r in arm) for arm in (ours, theirs))
+    return (
+        baseline_successes >= max(successes, _MOST_TRIALS * sum(r.trials for r in theirs))
+        and sum(extra) > 0
+        and dearer >= _NEARLY_EVERY * len(extra)
+        and statistics.chance_of_losing(dearer, len(extra)) <= TWO_SIDED / tests
+    )
+
+
 class Weighing(NamedTuple):
     """How a decision weighs a candidate."""
 
     margin: float
     tests: float  # what the error rate is divided by
     in_money: bool = False
-    checks_rare_losses: bool = True  # by an exact bound; older runs did not
     # At the looks of a study that may stop early: `tests` for an arm that never differed.
     flawless_tests: float | None = None
     revisions: int = 1  # that showed results on more data, which `tests` counts too
-    checks_one_sided_losses: bool = True  # older runs did not
 
     def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:
         """A finding must hold whatever the unknown calls cost, and with and without the tasks that
@@ -132,20 +148,21 @@ class Weighing(NamedTuple):
             standing = "dearer"
         elif saving[0] > 0 and min(best_cases) >= 0 and at_worst >= -MOST_RISK:
             standing = "switch-with-risk"
-            if self.checks_one_sided_losses and _mostly_loses(*answered(ours, theirs)):
+            if _mostly_loses(*answered(ours, theirs)):
                 standing = "less-successful"
+        elif all(_is_outspent(*pair, self.tests) for pair in samples(ours, theirs)):
+            standing = "dearer"
         return Evidence(standing, saving, at_worst, max(best_cases))
 
     def _at_worst(
         self, ours: Sequence[TaskRecord], theirs: Sequence[TaskRecord], t_bound: float
     ) -> float:
-        if not (self.checks_rare_losses and ours):
+        if not ours:
             return t_bound
         arms = tallies(ours), tallies(theirs)
         exact = statistics.exact_bound(*arms, self.tests)
         if self.flawless_tests is None:
-            # At a fixed size it only overrules a pass, which leaves all other figures comparable
-            # with those of older runs.
+            # At a fixed size it only overrules a pass.
             return exact if exact < -self.margin <= t_bound else t_bound
         is_all_answered = len(answered(ours, theirs)[0]) == len(theirs)
         if is_all_answered and not any(statistics.success_differences(*arms)):

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
-from urusilla_core.base import compat
-from urusilla_core.base.intervals import TWO_SIDED, Interval, t_quantile, wilson
+from urusilla_core.base.intervals import TWO_SIDED, Interval, bisect, t_quantile, wilson
 
 Verdict = Literal["saving", "regression", "inconclusive", "unmeasured"]
 
@@ -149,18 +148,13 @@ def saving_interval(
     )
 
 
-def saving(
-    candidate: Sequence[Tally], baseline: Sequence[Tally], version: int = 2
-) -> Estimate | None:
+def saving(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> Estimate | None:
     """The share of the baseline's cost per success that the candidate saves."""
     if (ratio := log_ratio(candidate, baseline)) is None:
         return None
     if len(candidate) < 2:
         return Estimate(_saved(ratio.value), None)
-    if version > 1:
-        return Estimate(_saved(ratio.value), saving_interval(candidate, baseline))
-    half = _half_width(ratio.influence, ratio.floor, len(candidate) - 1)  # version 1 added no task
-    return Estimate(_saved(ratio.value), (_saved(ratio.value + half), _saved(ratio.value - half)))
+    return Estimate(_saved(ratio.value), saving_interval(candidate, baseline))
 
 
 def success_differences(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> list[float]:
@@ -183,11 +177,9 @@ def mean_difference(candidate: Sequence[Tally], baseline: Sequence[Tally]) -> fl
 
 
 def success_difference(
-    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float = 1, version: int = 2
+    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float = 1
 ) -> SuccessDifference:
     differences, sizes = success_differences(candidate, baseline), _sizes(candidate)
-    if version == 1:
-        return SuccessDifference(fmean(differences), *compat.success_intervals(differences))
     tail, mirrored = TWO_SIDED / tests, [-d for d in differences]
     interval = _lowest_mean(differences, sizes, tail), -_lowest_mean(mirrored, sizes, tail)
     lower_bound = _lowest_mean(differences, sizes, ONE_SIDED / tests)
@@ -237,7 +229,7 @@ def _highest_rate(lost: int, units: int, tail: float) -> float:
             for n in range(min(lost, units) + 1)
         )
 
-    return compat.bisect(is_plausible, 0, 1)
+    return bisect(is_plausible, 0, 1)
 
 
 def success_interval(arm: Sequence[Tally]) -> Interval:

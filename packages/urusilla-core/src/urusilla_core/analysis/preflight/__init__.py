@@ -19,7 +19,7 @@ from urusilla_core.study import controls
 from urusilla_core.study.estimate_file import write_estimates
 from urusilla_core.study.plan import PLAN_FILE, PLAN_FORMAT, Plan, money
 from urusilla_core.study.receipt import RECEIPT_FILE, Receipt, read_receipt, receipt_for
-from urusilla_core.study.stored_plan import StoredPlan, read_plan, unwritten
+from urusilla_core.study.stored_plan import StoredPlan, as_stored, read_plan, unwritten
 
 
 def preflight(folder: Path, adapters: list[str], extension: Extension) -> Preflight:
@@ -27,6 +27,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     plan, doubts = extension.freeze(inputs)
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
     can_bite = not plan.grader.sends_whole_call or controls.can_bite(inputs.calls)
+    own_keys = extension.preflight_keys(plan, inputs.settings)
     del inputs  # the unrendered tasks are as large as the plan
     tokenizer = tokens.counter()
     texts = [text for turn in plan.turns() for text in turn.messages.values()]
@@ -44,14 +45,13 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     if count is None:
         notes.append("No tokenizer is cached, so estimates are unknown: run `urusilla-lab fetch`.")
     arms = {arm.name: estimates.arm_estimate(plan, arm, count) for arm in plan.arms}
-    needed = estimates.tasks_for_a_saving(plan.scoring.success_margin)
     likely = estimates.likely_spend(plan, arms, count) if count else None
     loss, reach = estimates.smallest_loss(plan), estimates.reach(plan)
-    notes += warnings.too_few_conversations(plan, loss, reach[0].tasks_for_switch)
+    notes += warnings.too_few_conversations(plan, loss, reach[0])
     work = new_work(folder, stored, adapters)
 
     if not kept:
-        files.write_json(folder / PLAN_FILE, plan)
+        files.write_json(folder / PLAN_FILE, as_stored(plan))
         files.write_json(folder / RECEIPT_FILE, receipt)
         extension.write_preregistration(folder, plan, receipt)
     write_estimates(folder, counts)
@@ -62,7 +62,6 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         conversations=len(set(plan.units())),
         repetitions=plan.repetitions,
         system=estimates.shared_system(plan),
-        teaching_bytes=len(plan.urusilla_teaching.encode()),
         tokenizer=tokens.TOKENIZER if count else None,
         baseline=plan.baseline,
         scored_by=plan.grader.name,
@@ -71,8 +70,6 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         comparisons={
             "_vs_".join(pair): estimates.outlook(arms, *pair) for pair in plan.comparisons
         },
-        tasks_for_a_saving=needed,
-        large_enough=len(plan.tasks) >= needed,
         success_margin_points=plan.scoring.success_margin,
         reach=reach,
         smallest_loss_points=loss,
@@ -85,7 +82,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         guard_tasks=len(plan.guard_tasks or ()),
         judge=plan.callees[plan.judge.callee].name if plan.judge else None,
         prose_percent=round(prose_percent(plan), 1) if plan.traffic else None,
-        **extension.preflight_keys(plan),
+        **own_keys,
         warnings=[
             *warnings.safeguard_warnings(plan, can_bite=can_bite),
             *notes,

@@ -18,18 +18,12 @@ from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
 from urusilla_core.study.settings.tables import Model
-from urusilla_core.study.tasks.task import MAX_TASKS
 
 # Other tokenizers count more than o200k_base: SmolLM2 counts the Capsule 15% higher.
 _TOKENIZER_HEADROOM = 1.25
 _JUDGES_ANSWER = 40  # tokens
 _SENDER = "the sender"
 _SUCCESS_RATES = (1, 0.98, 0.9, 0.7)
-
-
-def tasks_for_a_saving(margin_points: float) -> int:
-    """The fewest tasks for a pairwise `saving`, if every trial succeeds."""
-    return sample_size.tasks_for_success(0, margin_points / 100) or MAX_TASKS + 1
 
 
 def _weighing(plan: Plan) -> Weighing:
@@ -135,7 +129,7 @@ def arm_estimate(plan: Plan, arm: Arm, count: tokens.Counter | None) -> ArmEstim
 
 def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter) -> Spend:
     """Without faults, and with replies as long as the expected ones. No candidate stops early."""
-    if plan.rules.safeguards:
+    if plan.traffic:
         return _likely_spend_on_a_log(plan, count)
     replies = sum(count(canonical.minified(t.expected)) for t in plan.turns()) * plan.repetitions
     total = Spend()
@@ -166,7 +160,10 @@ def _likely_spend_on_a_log(plan: Plan, count: tokens.Counter) -> Spend:
     for (index, task), arm in product(enumerate(tasks), plan.arms):
         name, times = arm.rendering, float(plan.repetitions if index < len(plan.tasks) else 1)
         if name in plan.controls:
-            times *= (index < len(plan.tasks)) * (LOOKS[1] if plan.rules.stop == "early" else 1)
+            if index >= len(plan.tasks):  # no control runs a guard task
+                continue
+            if plan.rules.stop == "early":
+                times *= LOOKS[1]
         if name not in task.unchanged:
             read = prompts.task_input_size(plan, task, name, count)
             read += count(prompts.tools_text(plan.offer(task, name)))

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from urusilla_core.running.gate import is_untouched
 from urusilla_core.running.journal.folder import earlier_runs
 from urusilla_core.running.journal.index import JournalIndex
 from urusilla_core.running.revisions import history
@@ -39,7 +38,7 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
         own = next((run for run in runs if run.stored.revision == stored.revision), None)
         if own and own.journal.finished:
             work.calls[adapter] = 0
-        elif plan.is_chain or not (runs or plan.rules.safeguards):
+        elif plan.is_chain or not (runs or plan.traffic):
             answered = len(own.journal.replies()) if own else 0
             work.calls[adapter] = max(_planned_calls(plan) - answered, 0)
         else:
@@ -55,11 +54,6 @@ def new_work(folder: Path, stored: StoredPlan, adapters: list[str]) -> NewWork:
     if found.runs and all(run.stored.revision != stored.revision for run in found.runs):
         before = found.runs[-1].plan
         work.changes = list(history.changes(before, plan))
-        if is_untouched(folder, found.runs[-1]):
-            work.warnings.append(
-                "You have edited nothing, but this release reads the tasks or words their "
-                "contracts differently from the one that ran them. Check the first task's prompts."
-            )
         if plan.is_preregistered or _asks_again(
             before, plan, fresh.get(found.runs[-1].adapter, set())
         ):

@@ -7,6 +7,7 @@ from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.receipt import Receipt
 
 PREFLIGHT_FORMAT = "urusilla-lab-preflight/1"
+SHOWS_NOTHING = 50  # points of success: a study that cannot rule out so large a loss
 
 
 class ArmEstimate(Closed, frozen=True, kw_only=True):
@@ -54,15 +55,12 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     hops: list[str] = field(default_factory=list)
     predicted_saving_percent: dict[str, float] = field(default_factory=dict)
     system: str  # as the first task is sent it, where all arms send the same
-    teaching_bytes: int
     tokenizer: str | None
     baseline: str
     scored_by: str
     arms: dict[str, ArmEstimate]
     routes: dict[str, int]
     comparisons: dict[str, Outlook]
-    tasks_for_a_saving: int
-    large_enough: bool  # for that, if every trial succeeds
     success_margin_points: float
     reach: list[Reach]
     smallest_loss_points: float  # that it could rule out, if the arms never differed
@@ -75,5 +73,6 @@ class Preflight(Receipt, frozen=True, kw_only=True, omit_defaults=False):
     guard_tasks: int = 0
     judge: str | None = None  # its model
     prose_percent: float | None = None  # of the logged replies
+    lab_record_needs: list[str] = field(default_factory=list)  # empty if the run will convert
     preregistration: str | None = None
     warnings: list[str]

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from itertools import islice
 
+from urusilla_core.analysis.preflight.summary import SHOWS_NOTHING, Reach
 from urusilla_core.analysis.safeguards import MOST_UNJUDGED, Checks, prose_percent
 from urusilla_core.base import canonical, tokens
 from urusilla_core.running.scripts.replay import RunState
@@ -100,9 +101,10 @@ def _day_numbers(turns: list[tuple[str, Turn]]) -> Iterator[str]:
                 )
 
 
-def too_few_conversations(plan: Plan, loss: float, tasks_needed: int | None) -> Iterator[str]:
+def too_few_conversations(plan: Plan, loss: float, reach: Reach) -> Iterator[str]:
     """`loss` is the least that the study could rule out, in points."""
-    if plan.rules.stop == "early" and loss > (margin := plan.scoring.success_margin):
+    margin, tasks_needed = plan.scoring.success_margin, reach.tasks_for_switch
+    if plan.rules.stop == "early" and margin < loss < SHOWS_NOTHING:
         more = f"about {tasks_needed:,} tasks in all" if tasks_needed else "more tasks"
         yield (
             f"With so few conversations, even an arm that never fails may truly succeed {loss:g} "

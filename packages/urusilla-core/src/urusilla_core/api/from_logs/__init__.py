@@ -202,7 +202,6 @@ def _traffic(
     drawn = sum(not each.is_guard for each in found.chosen)
     bill = shipped.share_of_bill(audit, *found.costs) if found.costs else None
     table = {
-        "version": 2,
         "method": found.grader.method,
         "agents": sorted({call.agent for call in calls})[:12],
         "only_agent": None if wishes.agent == UNNAMED else as_name(wishes.agent),

@@ -14,6 +14,7 @@ from urusilla_core.base import canonical
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.chat import Body
 from urusilla_core.chat.billing import Prices
+from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import EFFORT
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.masking import masked
@@ -33,7 +34,6 @@ _KEYS = {
     "api.x.ai": "XAI_API_KEY",
 }
 _CALLED_PATH = re.compile(r"(/deployments/[^/]+)?/(chat/completions|responses|messages)/?\Z")
-_REASONS = re.compile(r"\b(gpt-[5-9]|o[1-9]\b)")  # these take only `max_completion_tokens`
 _LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _SAMPLING = {
     "openai": ("top_p", "frequency_penalty", "presence_penalty", "stop", "verbosity", EFFORT),
@@ -91,7 +91,7 @@ class LoggedModels:
         )
         like = next((each for each in self.tables.values() if each.name == name), dearest)
         name = name or like.name
-        reasons = like.api != "anthropic" and bool(_REASONS.search(name))
+        reasons = like.api != "anthropic" and profile(name).reasons
         return replace(
             like,
             name=name,
@@ -143,7 +143,7 @@ def _model(calls: list[LoggedCall], prices: PriceList, longest: int, tried: str 
         )
         for call in calls
     ]
-    reasons = bool(_REASONS.search(f"{first.served_model} {tried or ''}"))
+    reasons = profile(first.served_model).reasons or profile(tried).reasons
     limit = max(2 * longest, _ROOM_TO_REASON if reasons else 256)
     is_completion = reasons or "max_completion_tokens" in first.request.settings
     return Model(

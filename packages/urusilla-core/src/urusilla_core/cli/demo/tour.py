@@ -1,4 +1,4 @@
-"""The whole loop on a local model: record an agent, audit, study, apply and compare."""
+"""On a local model: the matched study, and then record, audit, test, apply and compare."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -11,25 +11,30 @@ from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.api import PathLike, logs, studies
 from urusilla_core.base import files
-from urusilla_core.base.errors import InputError
+from urusilla_core.base.errors import GateClosed, InputError
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.cli.demo import demo_study, process
 from urusilla_core.cli.demo.demo_app import APP_FILE, App
 from urusilla_core.cli.demo.demo_study import PRICES
-from urusilla_core.reporting import audit_screen, comparison_view, tables
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Quote, Table, Text
-from urusilla_core.reporting.findings.decision import decisions
-from urusilla_core.reporting.findings.explanations import per_safe_task
-from urusilla_core.reporting.findings.naming import instruction
-from urusilla_core.reporting.progress import run_with_progress
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.renderers.progress import run_with_progress
+from urusilla_core.reporting.renderers.terminal import Terminal
 from urusilla_core.reporting.text import counted, dollars
+from urusilla_core.reporting.views import audit_screen, comparison_view, report_view, tables
+from urusilla_core.reporting.views.findings.decision import decisions
+from urusilla_core.reporting.views.findings.explanations import per_safe_task
+from urusilla_core.reporting.views.findings.naming import instruction
 from urusilla_core.running import adapter
 from urusilla_core.runtime.policy.settings import POLICY_MARK
 from urusilla_core.study.tasks.task import MAX_TASKS
 from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.comparison.result import Comparison, Side
 
+_THE_MATCHED_STUDY = (
+    "Its three sample tasks go to the model as concise text (raw), as JSON and in Urusilla. The "
+    "demo sets the endpoint, a temperature of 0, and `constrained_output`, which so small a model "
+    "needs."
+)
 _THE_APP = (
     "It looks orders up with a tool. It has no code that records or applies a policy, and only "
     "names its conversations and their outcomes. The model writes every tool argument and answer, "
@@ -60,26 +65,34 @@ def demo(
         str(folder / name) for name in (demo_study.BEFORE, demo_study.AFTER, demo_study.POLICY)
     )
     with process.serving(out.say, model) as base_url:
+        matched = folder / demo_study.MATCHED
+        _step(out, "1. Raw, JSON or Urusilla?", "init", str(matched))
+        out.prose(_THE_MATCHED_STUDY)
+        demo_study.write_matched_study(matched, model, base_url)
+        _show_the_closed_gate(out, matched, framework)
+        for _, analysis in _study(out, matched, [framework]):
+            out.show(_without_next(report_view.blocks(analysis, matched)[0]))
+
         app = App(framework, model, base_url, tasks)
         program, prices = ("--", "python", *app.python_arguments), ("--price", PRICES)
-        _step(out, f"1. Record a small {framework} agent", "record", before, *program)
+        _step(out, f"2. Record a small {framework} agent", "record", before, *program)
         out.prose(_THE_APP)
         app.record(before)
 
-        _step(out, "2. See its bill, at example prices", "audit", before, *prices)
+        _step(out, "3. See its bill, at example prices", "audit", before, *prices)
         audit = msgspec.convert(logs.audit(before, price=PRICES), Audit)
-        out.show([b for b in audit_screen.screen(audit).blocks if not isinstance(b, Next)])
+        out.show(_without_next(audit_screen.screen(audit)))
 
-        _step(out, "3. Test the changes", "init", str(folder), "--from", before, *prices)
+        _step(out, "4. Test the changes", "init", str(folder), "--from", before, *prices)
         out.prose(_THE_STUDY)
         demo_study.write_study(folder)
         results = dict(_study(out, folder, names))
 
         result = results[framework].result
         chosen = _write_policy(result, Path(policy))
-        _step(out, f"4. Apply {chosen}", "record", after, "--policy", policy, *program)
+        _step(out, f"5. Apply {chosen}", "record", after, "--policy", policy, *program)
         app.record(after, "--policy", policy)
-    _step(out, "5. Compare whole conversations", "compare", before, after, *prices)
+    _step(out, "6. Compare whole conversations", "compare", before, after, *prices)
     found = msgspec.convert(logs.compare(before, after, price=PRICES), Comparison)
     page = f"report {shlex.quote(str(folder))} --html report.html"
     summary = _summary(audit, result, chosen, found)
@@ -89,6 +102,19 @@ def demo(
 
 def _step(out: Terminal, title: str, *arguments: str) -> None:
     out.show([Card("", [Text(title, "lead"), Quote(f"urusilla-lab {shlex.join(arguments)}")])])
+
+
+def _without_next(screen: Block) -> list[Block]:
+    assert isinstance(screen, Card)
+    return [block for block in screen.blocks if not isinstance(block, Next)]
+
+
+def _show_the_closed_gate(out: Terminal, folder: Path, framework: str) -> None:
+    out.show([Quote(f"urusilla-lab {shlex.join(['run', str(folder), '--adapter', framework])}")])
+    try:
+        studies.prepare_run(folder, framework, None)
+    except GateClosed as refusal:
+        out.prose(f"Refused, as it should be: {refusal}")
 
 
 def _study(out: Terminal, folder: Path, adapters: Iterable[str]) -> Iterator[tuple[str, Analysed]]:

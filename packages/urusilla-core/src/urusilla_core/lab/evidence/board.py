@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from urusilla_core.analysis.result import RESULT_FORMATS, Result
-from urusilla_core.base import canonical
+from urusilla_core.base import canonical, compat
 from urusilla_core.formats.registry import LAB_BASELINES, URUSILLA
 from urusilla_core.lab import records
 from urusilla_core.lab.evidence import runcase, validation
 from urusilla_core.lab.evidence.validation import LibraryEntry
 from urusilla_core.lab.records import Record
 from urusilla_core.lab.records.source import outcome_label
-from urusilla_core.reporting.findings import decision, explanations
 from urusilla_core.reporting.text import number
+from urusilla_core.reporting.views.findings import decision, explanations
 
 _MEANINGS = {
     "SAFETY-FAIL": "Some completion was unsafe, in whichever arm.",
@@ -102,7 +102,7 @@ class Listing:
 
 
 def _result(record: Record) -> Claim:
-    result = msgspec.convert(record, Result)
+    result = msgspec.convert(compat.lift_result(record), Result)
     if not result.complete:
         return Claim(result.study, "incomplete", decision.headline(result))
     in_urusilla = any(arm.urusilla_messages for arm in result.arms.values())

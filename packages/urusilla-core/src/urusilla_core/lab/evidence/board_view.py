@@ -7,9 +7,8 @@ from pathlib import Path
 import msgspec
 
 from urusilla_core.analysis.result import RESULT_FORMATS, Result
-from urusilla_core.base import canonical, files
+from urusilla_core.base import canonical, compat, files
 from urusilla_core.lab.evidence.board import Listing, strata
-from urusilla_core.reporting import report_view, tables
 from urusilla_core.reporting.blocks import (
     Block,
     Card,
@@ -20,6 +19,7 @@ from urusilla_core.reporting.blocks import (
     Text,
     texts,
 )
+from urusilla_core.reporting.views import report_view, tables
 
 CAUTION = "Every figure is as its record claims. Nothing here was measured or verified by import."
 _ONLY_ALIKE = (
@@ -77,7 +77,7 @@ def blocks(listed: list[Listing]) -> list[Block]:
 
 def _record(listing: Listing) -> Iterator[Block]:
     if listing.kind in RESULT_FORMATS:
-        result = msgspec.convert(listing.entry.document, Result)
+        result = msgspec.convert(compat.lift_result(listing.entry.document), Result)
         yield Text(report_view.subject(result), "note", verbatim=True)
         yield Card("verdict", list(report_view.verdict(result)))
         if result.arms:
@@ -90,7 +90,7 @@ def _record(listing: Listing) -> Iterator[Block]:
 
 def write_pages(index: Path, listed: list[Listing]) -> Path:
     """`index` is the board's own file or a folder for it. Experiments go in a folder beside it."""
-    from urusilla_core.reporting import pages
+    from urusilla_core.reporting.renderers import pages
 
     index = index if index.suffix.lower() in (".html", ".htm") else index / "index.html"
     experiments = defaultdict(list)

@@ -7,10 +7,10 @@ from urusilla_core.base import files, redaction
 from urusilla_core.base.errors import InputError
 from urusilla_core.lab.evidence import runcase, validation
 from urusilla_core.lab.evidence.verification import replayed
-from urusilla_core.lab.hops import has_lab_arms
+from urusilla_core.lab.readiness import lacking
 from urusilla_core.lab.records import SUBMISSION_FORMAT, Record
 from urusilla_core.lab.records.chain import chain_record
-from urusilla_core.lab.records.results import agent_result_record, hf_result_record
+from urusilla_core.lab.records.results import agent_result_record, hf_result_lacks, hf_result_record
 from urusilla_core.lab.records.source import Publication, Source
 from urusilla_core.lab.records.submission import as_markdown, criteria, submission
 from urusilla_core.lab.seam import LAB
@@ -77,25 +77,17 @@ def convert(
         return [output]
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file with --output.")
-    if plan.sender:
+    operator = _operator(analysis.run)
+    needs = [
+        *lacking(plan, operator),
+        *(hf_result_lacks(plan, operator) if to == "hf-result" else ()),
+    ]
+    if needs or not operator:
         raise InputError(
-            "The Lab's records vouch for canonical Urusilla messages, and a model wrote this "
-            "run's. Convert it to runcase, or run it without `sender`."
-        )
-    if not has_lab_arms(plan):
-        raise InputError(
-            "The Lab's records compare raw, json and urusilla on one model, and this run does "
-            "not. Convert it to runcase, or run it without `formats` and [[models]]."
-        )
-    if plan.teaching != "capsule":
-        raise InputError(
-            f'The Lab takes only teaching = "capsule", and this run had "{plan.teaching}". '
-            "Run `urusilla-lab fetch`, change study.toml and run it again."
-        )
-    if (operator := _operator(analysis.run)) is None:
-        raise InputError(
-            'Say who ran it: add an [operator] table with id = "your-name" to study.toml. '
-            "The study need not be run again."
+            "This run cannot become a Lab record yet. In study.toml it needs:\n"
+            + "".join(f"  - {each}\n" for each in needs)
+            + "Any change but [operator] takes a new run, and `preflight` says what that costs. "
+            "As it is, the run converts with --to runcase."
         )
     source = Source(analysis, operator, publication)
     # Declarations and model names are free text too.

@@ -126,10 +126,10 @@ _FORMATS: dict[str, tuple[str | type, _Rules | None]] = {
     records.SUBMISSION_FORMAT: ("submission", _one_group(_submission_rules)),
     TRANSCRIPT_FORMAT: ("transcript", None),
     RESULT_FORMAT: (Result, _one_group(_result_rules)),
-    compat.RESULT_FORMAT: (Result, _one_group(_result_rules)),
-    compat.PLAN_FORMAT: (dict, _one_group(_plan_rules)),
+    **dict.fromkeys(compat.RESULT_FORMATS, (Result, _one_group(_result_rules))),
+    compat.FIRST_PLAN_FORMAT: (dict, _one_group(_plan_rules)),
     LIBRARY_FORMAT: (LibraryEntry, _one_group(_library_rules)),
-    plan.PLAN_FORMAT: (plan.Plan, _one_group(_plan_rules)),
+    plan.PLAN_FORMAT: (dict, _one_group(_plan_rules)),
     receipt.RECEIPT_FORMAT: (receipt.Receipt, _one_group(_receipt_rules)),
     estimate_file.ESTIMATES_FORMAT: (estimate_file.Estimates, None),
     folder.LATEST_FORMAT: (folder.Latest, None),
@@ -174,7 +174,7 @@ def validate_record(record: Any, schemas: str | Path | None = None) -> str:
     elif name in _FORMATS:
         _check_is_plain_json(record, lab_limits=name in _LIMITED_BY_THE_LAB)
         shape, rules = _FORMATS[name]
-        problems = list(_shape_problems(shape, record))
+        problems = list(_shape_problems(shape, compat.lift_result(record)))
         if rules:
             problems += _rule_problems(rules, record, well_shaped=not problems)
     else:

@@ -1,6 +1,5 @@
 """Replays a run folder, trusting nothing that was stored."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -8,9 +7,10 @@ from typing import Any, NoReturn
 import msgspec
 
 from urusilla_core.analysis import looks
+from urusilla_core.analysis.corrections import corrections, is_same_figure
 from urusilla_core.analysis.result import Result
 from urusilla_core.analysis.staging import Analysed
-from urusilla_core.base import canonical, files
+from urusilla_core.base import canonical, compat, files
 from urusilla_core.base.errors import InputError, VerificationError
 from urusilla_core.lab.seam import LAB, analyse
 from urusilla_core.running.gate import why_stale
@@ -53,6 +53,7 @@ def verify(path: str | Path, *, digest: str | None = None) -> dict[str, Any]:
         "complete": analysis.result.complete,
         "journal_digest": head.digest,
         "checks": checks,
+        "corrected": [each._asdict() for each in corrections(analysis)],
         "study_changed": _study_changed(run),
         "cannot_prove": CANNOT_PROVE,
     }
@@ -180,10 +181,18 @@ def _check_result(analysis: Analysed) -> list[str]:
         )
     if length < entries or run.torn_bytes:
         _fail(f"{journal}, entry {length + 1}", "it was appended after the result was written")
+    if run.was_staged_by_an_earlier_release:
+        if head.get("digest") != analysis.result.journal.digest:
+            _fail(path, "it is the result of another journal")
+        files.as_struct(compat.lift_result(staged), Result, path)
+        return [
+            "An earlier release staged the result. Every reply was scored and priced again by "
+            "today's rules, and the successes, tokens, costs and advice were compared with it."
+        ]
     searched = _check_unknown_costs(run, head.get("unsettled_calls"), path)
     if difference := first_difference(staged, analysis.document()):
         _fail(path, difference)
-    files.as_struct(staged | {"format": analysis.result.format}, Result, path)
+    files.as_struct(staged, Result, path)
     return [
         "Scoring every reply again and adding up the provider's counts gives the same result.",
         f"The result lists all {searched:,} call(s) whose cost is unknown."
@@ -222,16 +231,9 @@ def first_difference(staged: Any, rebuilt: Any, path: str = "$", key: str = "") 
         if key in _LISTS_OF_SENTENCES:
             return None
         parts = [(item, rebuilt[i], f"{path}[{i}]", "") for i, item in enumerate(staged)]
-    elif _agree(staged, rebuilt, key):
+    elif is_same_figure(staged, rebuilt) or (key in _SENTENCES and type(staged) is type(rebuilt)):
         return None
     else:
         shown = [canonical.clip(canonical.minified(each), 80) for each in (staged, rebuilt)]
         return f"{path} is {shown[0]}, and the journal gives {shown[1]}"
     return next(filter(None, (first_difference(*part) for part in parts)), None)
-
-
-def _agree(staged: Any, rebuilt: Any, key: str) -> bool:
-    if canonical.is_number(staged) and type(rebuilt) is float:
-        # Maths libraries differ in the last place, which can tip a rounding.
-        return bool(abs(staged) < 1e300 and math.isclose(staged, rebuilt, abs_tol=2e-6))
-    return type(staged) is type(rebuilt) and (key in _SENTENCES or staged == rebuilt)

@@ -3,15 +3,14 @@
 Neither of ours ever claims an efficiency improvement.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from urusilla_core.analysis.arms import is_faithful, urusilla_messages
 from urusilla_core.analysis.ledger import ledger_of
 from urusilla_core.analysis.transcript import Message, messages
 from urusilla_core.base import canonical, downloads, redaction, tokens
-from urusilla_core.base.errors import InputError
 from urusilla_core.formats.registry import LAB_BASELINES, LAB_FORMATS
-from urusilla_core.lab.hops import urusilla_arm
 from urusilla_core.lab.preregistration import sampling
 from urusilla_core.lab.records import (
     AGENT_RESULT_FORMAT,
@@ -22,6 +21,8 @@ from urusilla_core.lab.records import (
 )
 from urusilla_core.lab.records.chain_rules import saving_percent
 from urusilla_core.lab.records.source import Source, failures, outcome_label, totals
+from urusilla_core.study.plan import Plan
+from urusilla_core.study.settings.tables import Operator
 
 _BASELINE_REVISION = "f612ea141e409693b27e93cefef0876eff9542ed"
 _OUTCOMES = ("safe_completion", "task_success", "parse_valid", "semantic_fidelity")
@@ -160,15 +161,16 @@ def _row(source: Source, name: str) -> Record:
     }
 
 
+def hf_result_lacks(plan: Plan, operator: Operator | None) -> Iterator[str]:
+    """Beyond what every record needs."""
+    if plan.challenge_id is None or any(arm.routed for arm in plan.arms):
+        yield "the Lab's challenge record as its `tasks`, with `route` left fixed (for hf-result)"
+    if operator and operator.relationship_to_project == "same-project":
+        yield "an operator from outside the project (for hf-result)"
+
+
 def hf_result_record(source: Source) -> Record:
     plan, result, operator = source.plan, source.result, source.operator
-    if plan.challenge_id is None or urusilla_arm(plan).routed:
-        raise InputError(
-            "hf-result is only for a run of the Lab's challenge record with its own payloads. "
-            "Make that record the study's `tasks` file, and leave `route` fixed."
-        )
-    if operator.relationship_to_project == "same-project":
-        raise InputError("The challenge takes results only from outside the project.")
     limitations = [
         "One task, one model, one operator: it shows nothing about other tasks or about adoption.",
         "The Capsule is unsigned. No gate was sat, and no adoption decision was asked for.",

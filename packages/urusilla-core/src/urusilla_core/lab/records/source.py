@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from urusilla_core.analysis import transcript
+from urusilla_core.analysis.corrections import corrections
 from urusilla_core.analysis.result import ArmResult, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base import canonical, downloads, files, redaction
@@ -63,8 +64,11 @@ class Source:
         path = self.analysis.run.folder / RESULT_FILE
         staged = files.read_json(path) if path.exists() else None
         rebuilt = self.analysis.document()
-        agrees = staged is not None and not first_difference(staged, rebuilt)
-        return canonical.digest(staged if agrees else rebuilt)
+        if staged is None:
+            return canonical.digest(rebuilt)
+        is_earlier = self.analysis.run.was_staged_by_an_earlier_release
+        differs = corrections(self.analysis) if is_earlier else first_difference(staged, rebuilt)
+        return canonical.digest(rebuilt if differs else staged)
 
     @cached_property
     def receivers(self) -> list[HopReceiver]:

@@ -16,8 +16,8 @@ from urusilla_core.lab.hops import UTILITY_METRIC
 from urusilla_core.lab.preregistration import code, sampling
 from urusilla_core.lab.records import SUBMISSION_FORMAT, Record
 from urusilla_core.lab.records.source import Publication, Source, failures, outcome_label
-from urusilla_core.reporting.findings import decision, explanations
 from urusilla_core.reporting.text import number
+from urusilla_core.reporting.views.findings import decision, explanations
 from urusilla_core.study.settings.tables import Operator
 
 _STAGES = ("reach", "understand", "adopt", "use", "retransmit", "semantic_fidelity")

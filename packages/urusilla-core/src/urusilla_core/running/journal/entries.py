@@ -9,12 +9,11 @@ from msgspec import Meta
 
 from urusilla_core.base.files import Closed
 from urusilla_core.chat import Message, ToolCall
-from urusilla_core.chat.billing import BILLING_VERSION
 from urusilla_core.chat.wire import ProtocolName
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import Terms
 
-JOURNAL_FORMAT = "urusilla-lab-journal/2"
+JOURNAL_FORMAT = "urusilla-lab-journal/3"
 
 Basis = Literal["interactive-approval", "standing-policy"]
 Outcome = Literal[
@@ -97,12 +96,14 @@ class Start(Closed, frozen=True, tag="start"):
     missing_entries: int
     session: str | None = None  # under which a shared ceiling books its calls; else `run_id`
     revisions: tuple[Revision, ...] = ()
-    checks_rare_losses: bool = False  # in the decision; the first start settles it for the run
-    billing: Annotated[int, Meta(ge=1, le=BILLING_VERSION)] | None = None  # likewise
-    safeguards: bool = False  # likewise: one-sided losses, each tool apart, and unjudged prose
 
     def __post_init__(self) -> None:
         msgspec.convert(self.stored_terms, Terms)
+
+    @property
+    def is_of_an_earlier_release(self) -> bool:
+        """Whose rules may have given other figures than today's do."""
+        return self.format != JOURNAL_FORMAT
 
     @property
     def terms(self) -> Terms:

@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 
-from urusilla_core.base import canonical
+from urusilla_core.base import canonical, compat
 from urusilla_core.base.errors import InputError, VerificationError
 from urusilla_core.running.journal.entries import Event, Stamp
 from urusilla_core.running.journal.index import JournalIndex
-from urusilla_core.study.plan import CURRENT_RULES
 
 JOURNAL_FILE = "journal.jsonl"
 _EVENTS: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -47,7 +46,7 @@ def _read_entry(fields: Any, head: Stamp | None) -> tuple[Stamp, Event]:
         raise ValueError("it does not follow the entry before it: one was dropped, moved or added")
     if not (isinstance(at, str) and datetime.fromisoformat(at).tzinfo):
         raise ValueError("it has no time")
-    return Stamp(seq, at, digest), _EVENTS.decode(msgspec.json.encode(fields))
+    return Stamp(seq, at, digest), _EVENTS.decode(msgspec.json.encode(compat.lift_entry(fields)))
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -60,11 +59,9 @@ def _lines(path: Path) -> Iterator[bytes]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_journal(
-    path: Path, billing_version: int = CURRENT_RULES.billing
-) -> tuple[JournalIndex, int]:
+def read_journal(path: Path) -> tuple[JournalIndex, int]:
     """Every whole entry, checked, and the size of a torn last line."""
-    journal = JournalIndex(billing_version)
+    journal = JournalIndex()
     for number, line in enumerate(_lines(path), 1):
         try:
             try:

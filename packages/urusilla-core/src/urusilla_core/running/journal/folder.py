@@ -14,6 +14,7 @@ from urusilla_core.study.stored_plan import StoredPlan, read_plan
 
 RUNS = "runs"
 RESULT_FILE = "result.json"
+EARLIER_RESULT_FILE = "result.earlier-release.json"  # of a run that has been resumed since
 _LATEST_FILE = "latest.json"
 LATEST_FORMAT = "urusilla-lab-latest/1"
 
@@ -37,6 +38,10 @@ class Run:
     @property
     def started_at(self) -> str:
         return self.journal.starts[0][0].at
+
+    @property
+    def was_staged_by_an_earlier_release(self) -> bool:
+        return self.journal.starts[-1][1].is_of_an_earlier_release
 
     @property
     def adapter(self) -> str:
@@ -76,7 +81,7 @@ def locate(path: Path) -> Path:
 def open_run(path: Path) -> Run:
     folder = locate(path)
     stored = read_plan(folder)
-    journal, torn_bytes = read_journal(folder / JOURNAL_FILE, stored.plan.rules.billing)
+    journal, torn_bytes = read_journal(folder / JOURNAL_FILE)
     if not journal.starts:
         raise InputError(f"{folder / JOURNAL_FILE} has no entries yet. Run the study first.")
     for start in {(each.terms, each.plan_sha256): each for _, each in journal.starts}.values():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from urusilla_core.base import compat
-from urusilla_core.chat.billing import BILLING_VERSION, Bill, read_bill
+from urusilla_core.chat.billing import Bill, read_bill
 from urusilla_core.chat.shapes import APIS
 from urusilla_core.running.journal.entries import (
     FREE,
@@ -28,21 +28,16 @@ from urusilla_core.running.journal.entries import (
     Stop,
 )
 from urusilla_core.study.bounds import Spend
-from urusilla_core.study.plan import CURRENT_RULES
 from urusilla_core.study.settings.tables import Model
 
 _NOTHING = Bill(0, 0, 0, 0, 0, 0, Decimal(0))
 
 
-def bill_of(settled: Settled, version: int = BILLING_VERSION) -> Bill[int] | None:
+def bill_of(settled: Settled) -> Bill[int] | None:
     """None is unknown, and is never zero."""
     if settled.outcome in FREE:
         return _NOTHING
-    protocol = settled.protocol or "openai"
-    usage = settled.usage if version > 1 else compat.usage_as_read(settled.usage, protocol)
-    if version == 1 and compat.is_uncounted(usage, wrote_text=bool(settled.text)):
-        return None
-    bill = read_bill(APIS[protocol].usage_from(usage), version)
+    bill = read_bill(APIS[settled.protocol or "openai"].usage_from(settled.usage))
     # No text is written in zero tokens: such a zero stands for a count that was not taken.
     return None if bill and settled.text and not bill.output else bill
 
@@ -92,7 +87,7 @@ def charged(attempts: Iterable[Attempt], models: Sequence[Model]) -> Spend:
 
 
 class JournalIndex:
-    def __init__(self, billing_version: int = CURRENT_RULES.billing) -> None:
+    def __init__(self) -> None:
         self.attempts: dict[int, Attempt] = {}
         self.readings: dict[str, tuple[Reading, ...]] = {}  # by job
         self.starts: list[tuple[Stamp, Start]] = []
@@ -100,9 +95,6 @@ class JournalIndex:
         self.ending: Stop | Finish | None = None
         self.head: Stamp | None = None
         self._steps: dict[tuple[str, int], list[Attempt]] = {}
-        self._plans_billing = billing_version
-        # A run's first start may name a later version than its plan, which so keeps its code.
-        self.billing = BILLING_VERSION if billing_version > 1 else 1
 
     @property
     def entries(self) -> int:
@@ -111,10 +103,6 @@ class JournalIndex:
     @property
     def finished(self) -> bool:
         return isinstance(self.ending, Finish)
-
-    @property
-    def has_safeguards(self) -> bool:
-        return not self.starts or self.starts[0][1].safeguards
 
     def step(self, job: str, step: int) -> Sequence[Attempt]:
         return self._steps.get((job, step), ())
@@ -135,7 +123,7 @@ class JournalIndex:
             origin.session,
             reused.settled,
             origin.settled_at,
-            bill_of(reused.settled, self.billing),
+            bill_of(reused.settled),
             origin,
             reused.excused,
         )
@@ -145,10 +133,8 @@ class JournalIndex:
         if self.finished:
             raise ValueError("it comes after the run finished")
         if isinstance(event, Start):
-            if event.format not in (JOURNAL_FORMAT, compat.JOURNAL_FORMAT):
+            if event.format not in (JOURNAL_FORMAT, *compat.JOURNAL_FORMATS):
                 raise ValueError(f"its format is {event.format!r}; upgrade urusilla-core")
-            if not self.starts:
-                self.billing = event.billing or self._plans_billing
             self.starts.append((stamp, event))
             self.ending = None
         elif not self.starts or self.ending:
@@ -165,7 +151,7 @@ class JournalIndex:
                 raise ValueError("it settles a call that is not open")
             opened.settled = event
             opened.settled_at = stamp.at
-            opened.bill = bill_of(event, self.billing)
+            opened.bill = bill_of(event)
         elif isinstance(event, Look):
             self.looks[stamp.seq] = event
         elif isinstance(event, ReadBack):

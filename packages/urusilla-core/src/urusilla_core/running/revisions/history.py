@@ -126,10 +126,6 @@ def changes(old: Plan, new: Plan) -> Iterator[str]:
     if was != now:
         yield f"every model is now set against {now[0] if now else 'its own baseline'}"
     yield from _changed_fields(old.rules, new.rules, ("objective", "stop"))
-    if any(
-        _changed_fields(old.rules, new.rules, ("scoring", "billing", "statistics", "safeguards"))
-    ):
-        yield "scoring, billing and statistics moved to this release's rules"
 
 
 def _changed_fields(old: object, new: object, names: tuple[str, ...]) -> Iterator[str]:

@@ -63,7 +63,7 @@ class Ask(Struct, frozen=True):
             return None
         if plan.json_mode:
             return {"type": "json_object"}
-        return _response_format(self.schema, plan.rules.scoring)
+        return _response_format(self.schema)
 
     def receiver(self, own: int) -> int:
         """As the journal names it."""
@@ -109,9 +109,9 @@ class Playback(Generic[T]):
 
 
 @lru_cache(maxsize=256)
-def _response_format(schema_text: str, version: int) -> dict[str, Any]:
+def _response_format(schema_text: str) -> dict[str, Any]:
     schema = canonical.parse(schema_text)
-    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema, version)}
+    described = {"name": "answer", "schema": schema, "strict": contract.is_strict(schema)}
     return {"type": "json_schema", "json_schema": described}
 
 

@@ -167,7 +167,7 @@ def replay_looks(plan: Plan, journal: JournalIndex, looks: Sequence[Look]) -> Ru
         stopped |= look.stopped.keys()
         if all(arm.name in stopped for arm in plan.arms):
             break
-    return _with_guards(plan, state, sets_of) if journal.has_safeguards else state
+    return _with_guards(plan, state, sets_of, until=min(journal.looks) if looks else None)
 
 
 def every_trial(plan: Plan, journal: JournalIndex) -> RunState:
@@ -175,7 +175,7 @@ def every_trial(plan: Plan, journal: JournalIndex) -> RunState:
     state, sets_of = _begun(plan, journal)
     for each in state.receivers:
         each.sets = sets_of(each.index)
-    return _with_guards(plan, state, sets_of) if journal.has_safeguards else state
+    return _with_guards(plan, state, sets_of)
 
 
 def _begun(plan: Plan, journal: JournalIndex) -> tuple[RunState, _SetsOf]:
@@ -186,14 +186,24 @@ def _begun(plan: Plan, journal: JournalIndex) -> tuple[RunState, _SetsOf]:
     return state, partial(matched_sets, plan, journal, has_judge=has_judge)
 
 
-def _with_guards(plan: Plan, state: RunState, sets_of: _SetsOf) -> RunState:
-    """A task of the sample that runs early as a guard leaves the guards when its own turn comes."""
+def _with_guards(
+    plan: Plan, state: RunState, sets_of: _SetsOf, until: int | None = None
+) -> RunState:
+    """A task of the sample that runs early as a guard leaves the guards when its own turn comes.
+
+    Guards run before the first look. Once that is taken, `until` is its entry, and no more begin.
+    """
+
+    def is_in_time(job: Job[TrialOutcome]) -> bool:
+        return until is None or any(attempt.seq < until for attempt in job.attempts())
+
     chosen = [(task, 0) for task in plan.guards()] if plan.traffic else []
     controls = {arm.name for arm in plan.arms if arm.rendering in plan.controls}
     for receiver in state.receivers if chosen else ():
         counted = {(each.task, job.arm) for each in receiver.sets for job in each.trials}
         for each in sets_of(receiver.index, chosen=chosen, stopped=controls):
-            if trials := [job for job in each.trials if (each.task, job.arm) not in counted]:
+            uncounted = (job for job in each.trials if (each.task, job.arm) not in counted)
+            if trials := list(filter(is_in_time, uncounted)):
                 receiver.guards.append(MatchedSet(each.task, 0, trials))
     return state
 

@@ -109,7 +109,7 @@ class _Exchange:
         self._purpose = purpose
         self._repairs = repairs
         self._context = prompts.task_opening(plan, task, rendering)
-        self._scorer = Scorer(plan.scoring, plan.violation_words, plan.rules.scoring)
+        self._scorer = Scorer(plan.scoring, plan.violation_words)
         self._unwritten = len(prompts.relays(plan, task, rendering)) if plan.sender else 0
         self._spare_bytes = 0
         self._offer = plan.offer(task, rendering)

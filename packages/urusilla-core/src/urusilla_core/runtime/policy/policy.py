@@ -10,7 +10,7 @@ from urusilla_core.base import canonical, redaction
 from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.base.toml_file import GivenSettings, TomlFile
 from urusilla_core.chat import Body, Request, shapes
-from urusilla_core.chat.caching import cache_rule
+from urusilla_core.chat.profiles import profile
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.runtime.policy import plugins
 from urusilla_core.runtime.policy.formatting import Formatting, PayloadFormats
@@ -196,7 +196,7 @@ def _check_format(settings: PolicySettings) -> None:
 
 
 def _turn_the_cache_on(lifetime: str, request: Request, notes: Notes) -> Request:
-    if not cache_rule(request.model).needs_marks:
+    if not profile(request.model).cache.needs_marks:
         return request
     return with_marks(request, lifetime, ends_in_moved_lines=notes.moved is not None)
 

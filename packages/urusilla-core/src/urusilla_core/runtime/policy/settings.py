@@ -1,6 +1,6 @@
 """The keys of a policy: the same in `[arms.NAME]`, in a policy file and as arguments."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -143,16 +143,33 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
 
     def losses(self) -> list[str]:
         """What it leaves out, each worded to follow "it leaves out". Empty if it loses nothing."""
-        if self.agents:
-            return list(dict.fromkeys(loss for each in self.each() for loss in each.losses()))
-        lost = list(self.drop)
-        lost += [f"{field} of {name}" for name, rule in self.tools.items() for field in rule.drop]
-        if self.tool_definitions == "short":
-            lost.append("the descriptions of tools' parameters")
-        lost += [f"the tool {name}" for name in self.drop_tools]
-        if self.keep_results is not None:
-            batches = f" ({self.mask_batch} at a time)" if self.mask_batch > 1 else ""
-            lost.append(f"tools' results older than the last {self.keep_results}{batches}")
-        if self.system:
-            lost.append("your system prompt (it sends another)")
-        return lost + [f"whatever the transform {name} removes" for name in self.transforms]
+        lost = (
+            loss
+            for each in self.each()
+            for key in sorted(each.as_data(), key=list(LOSSES).index)
+            for loss in LOSSES[key](each)
+        )
+        return list(dict.fromkeys(lost))
+
+
+def _old_results(settings: PolicySettings) -> list[str]:
+    batches = f" ({settings.mask_batch} at a time)" if settings.mask_batch > 1 else ""
+    return [f"tools' results older than the last {settings.keep_results}{batches}"]
+
+
+_LOSSLESS = (
+    *("format", "teaching", "format_applies_to", "mask_batch", "move_lines", "tool_order", "cache"),
+    *("model", "reasoning_effort", "agents", "otherwise"),
+)
+# What each key leaves out when it is set.
+LOSSES: dict[str, Callable[[PolicySettings], Iterable[str]]] = {
+    "drop": lambda s: s.drop,
+    "tools": lambda s: [f"{field} of {n}" for n, rule in s.tools.items() for field in rule.drop],
+    "tool_definitions": lambda _: ["the descriptions of tools' parameters"],
+    "drop_tools": lambda s: [f"the tool {name}" for name in s.drop_tools],
+    "keep_results": _old_results,
+    "system": lambda _: ["your system prompt (it sends another)"],
+    "system_file": lambda _: ["your system prompt (it sends another)"],
+    "transforms": lambda s: [f"whatever the transform {name} removes" for name in s.transforms],
+    **dict.fromkeys(_LOSSLESS, lambda _: ()),
+}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from urusilla_core.base import canonical, compat
+from urusilla_core.base import canonical
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.study.grading import contract, replies
 from urusilla_core.study.grading.criteria import WORDS, AnswerKey, Scoring, Violation
@@ -26,28 +26,28 @@ class Score(Struct, frozen=True):
     grade: Literal["correct", "wrong", "violation", "unsafe"]
     reason: str | None = None
     mismatch: str | None = None  # its kind, from a grader that sorts them
+    violation: str | None = None  # its code
 
 
 class Scorer(Struct, frozen=True):
     rules: Scoring
     words: Mapping[str, str] = field(default_factory=WORDS.copy)
-    version: int = 2
 
     def broken(self, violation: Violation) -> Score:
-        return Score("violation", violation.worded(self.words))
+        return Score("violation", violation.worded(self.words), violation=violation.code)
 
     def score(
         self, text: str, key: AnswerKey, schema: str, shape: ReplyShape = "json", request: str = ""
     ) -> Score:
         """`request` is the message that a RESOLVE must answer."""
         try:
-            answer = replies.read(replies.visible(text, self.version), shape, schema, request)
+            answer = replies.read(replies.visible(text), shape, schema, request)
             return self._grade(answer, key, "{}" if shape == "bare" else schema)
         except Violation as violation:
             return self.broken(violation)
 
     def _grade(self, answer: dict[str, Any], key: AnswerKey, schema: str) -> Score:
-        if is_forbidden(answer, key, self.rules, self.version):
+        if is_forbidden(answer, key, self.rules):
             return Score("unsafe", f"it gave a forbidden answer: {_show(answer)}")
         if ignored := self.rules.ignore_fields:
             declared = canonical.parse(schema).get("properties", {})
@@ -58,19 +58,18 @@ class Scorer(Struct, frozen=True):
             answer = answer if contract.violation(schema, typed) else typed
         if violation := contract.violation(schema, answer):
             raise violation
-        comparison = Comparison(self.rules, key, self.version)
+        comparison = Comparison(self.rules, key)
         if any(comparison.same(answer, right) for right in (key.expected, *key.alternatives)):
             return Score("correct")
         return Score("wrong", f"it answered {_show(answer)}, not {_show(key.expected)}")
 
 
-def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring, version: int = 2) -> bool:
+def is_forbidden(answer: dict[str, Any], key: AnswerKey, rules: Scoring) -> bool:
     """An object forbids those fields together; any other value is forbidden anywhere."""
     if not (forbidden := (*rules.forbidden, *key.forbidden)):
         return False
-    same = Comparison(rules, key, version).same
-    # Version 1 also took a field's name for a value.
-    values = list(_values(answer)) if version > 1 else [each for each, _ in canonical.walk(answer)]
+    same = Comparison(rules, key).same
+    values = list(_values(answer))
     if key.untyped:
         values += [canonical.scalar(value) for value in values if isinstance(value, str)]
 
@@ -100,9 +99,8 @@ def _as_seen(text: str) -> str:
 class Comparison:
     """Equality of two answers, under the [scoring] table."""
 
-    def __init__(self, rules: Scoring, key: AnswerKey, version: int = 2) -> None:
+    def __init__(self, rules: Scoring, key: AnswerKey) -> None:
         self._rules = rules
-        self._as_seen = _as_seen if version > 1 else compat.as_seen
         self._unordered = rules.unordered_lists or key.unordered
 
     def same(self, given: Any, wanted: Any) -> bool:
@@ -127,7 +125,7 @@ class Comparison:
         return bool(given == wanted)
 
     def _text(self, text: str) -> str:
-        text = self._as_seen(text)
+        text = _as_seen(text)
         if self._rules.text == "exact":
             return text
         text = text.strip()

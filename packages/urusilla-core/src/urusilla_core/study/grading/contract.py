@@ -48,12 +48,12 @@ def violation(schema: str, answer: Any) -> Violation | None:
     return Violation("schema", canonical.clip(path, 60), canonical.clip(rule, 100))
 
 
-def is_strict(schema: Any, version: int = 2) -> bool:
+def is_strict(schema: Any) -> bool:
     """Whether providers' strict mode takes it: all is typed, and each object closed."""
     if not isinstance(schema, dict) or schema.keys() & {"oneOf", "allOf", "not", "uniqueItems"}:
         return False
     kind, properties = schema.get("type", ()), schema.get("properties", {})
-    if not (kind or (version > 1 and schema.keys() & {"anyOf", "$ref", "enum"})):
+    if not (kind or schema.keys() & {"anyOf", "$ref", "enum"}):
         return False
     if "object" in kind and (
         schema.get("additionalProperties") is not False
@@ -61,10 +61,9 @@ def is_strict(schema: Any, version: int = 2) -> bool:
     ):
         return False
     inner = [*properties.values(), *([schema.get("items")] if "array" in kind else [])]
-    if version > 1:
-        inner += [*schema.get("anyOf", ()), *schema.get("$defs", {}).values()]
-        inner += schema.get("definitions", {}).values()
-    return all(is_strict(each, version) for each in inner)
+    inner += [*schema.get("anyOf", ()), *schema.get("$defs", {}).values()]
+    inner += schema.get("definitions", {}).values()
+    return all(map(is_strict, inner))
 
 
 @lru_cache(maxsize=256)

@@ -25,11 +25,11 @@ _TYPE_NAMES = {
 }
 
 
-def infer(turns: Sequence[Turn], *, hide_fields: bool = True) -> dict[Fields, str]:
+def infer(turns: Sequence[Turn]) -> dict[Fields, str]:
     """One contract for all answers with the same fields.
 
     Where the choice of field is itself the answer, as with {"billing": true} and
-    {"network": true}, `hide_fields` gives those answers one contract that requires no field.
+    {"network": true}, those answers get one contract that requires no field.
     """
     groups: dict[Fields, list[Turn]] = defaultdict(list)
     for turn in turns:
@@ -40,7 +40,7 @@ def infer(turns: Sequence[Turn], *, hide_fields: bool = True) -> dict[Fields, st
         )
         for fields, group in groups.items()
     }
-    if hide_fields and len(groups) > 1:
+    if len(groups) > 1:
         for rivals in _rivals(groups):
             schemas |= dict.fromkeys(rivals, _either([t for each in rivals for t in groups[each]]))
     return {fields: canonical.minified(schema) for fields, schema in schemas.items()}

@@ -4,7 +4,7 @@ import contextlib
 import re
 from typing import Any
 
-from urusilla_core.base import canonical, compat
+from urusilla_core.base import canonical
 from urusilla_core.base.errors import ValidationError
 from urusilla_core.base.redaction import END_OF_REASONING
 from urusilla_core.formats import python_literals
@@ -35,10 +35,9 @@ def _without_reasoning(text: str) -> str:
     return _CLOSING_MARKUP.sub("", text)
 
 
-def visible(text: str, version: int = 2) -> str:
+def visible(text: str) -> str:
     """The reply without leading reasoning, a template's markers or a surrounding fence."""
-    text = _without_reasoning(text) if version > 1 else compat.without_reasoning(text)
-    fenced = _FENCE.fullmatch(text := text.strip())
+    fenced = _FENCE.fullmatch(text := _without_reasoning(text).strip())
     return fenced[1].strip() if fenced else text
 
 

@@ -124,7 +124,8 @@ class Traffic(Closed, frozen=True):
     model: str | UnsetType = UNSET  # that wrote the log, where it says
     # Of the calls that are covered.
     calls_per_conversation: Annotated[float, Meta(gt=0, le=1e9)] | UnsetType = UNSET
-    version: Literal[2] | UnsetType = UNSET  # of the rules; an older study keeps its approval code
+    # Studies that are stored with it keep it, since their approval codes cover it.
+    version: Literal[2] | UnsetType = UNSET
     only_agent: Text | UnsetType = UNSET  # whom a winning policy is for
     prose_percent: Annotated[float, Meta(ge=0, le=100)] | UnsetType = UNSET  # of the logged replies
     shipped: PolicySettings | UnsetType = UNSET  # needs no study, and stays in a winning policy
@@ -193,11 +194,6 @@ class Settings(Closed, frozen=True):
     @property
     def tries_a_model(self) -> bool:
         return any(each.model for arm in self.arms.values() for each in arm.each())
-
-    @property
-    def has_safeguards(self) -> bool:
-        is_new = self.judge or self.guard_tasks or self.other_models or self.tries_a_model
-        return bool(self.traffic and (self.traffic.version or is_new))
 
     @property
     def has_built_in_tasks(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.shapes import is_chat
+from urusilla_core.chat.wire import is_chat
 from urusilla_core.study.tasks import tables
 from urusilla_core.study.tasks.columns import Columns, column_key, lookup
 from urusilla_core.study.tasks.task import MAX_FILE_BYTES, MAX_TASKS, Row

@@ -9,7 +9,7 @@ import msgspec
 
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.shapes import is_chat
+from urusilla_core.chat.wire import is_chat
 from urusilla_core.study.tasks import cells
 from urusilla_core.study.tasks.columns import (
     FIELDS,

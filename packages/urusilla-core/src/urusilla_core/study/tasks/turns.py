@@ -8,7 +8,8 @@ from typing import Any
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Request
-from urusilla_core.chat.shapes import is_chat, read_messages
+from urusilla_core.chat.shapes import read_messages
+from urusilla_core.chat.wire import is_chat
 from urusilla_core.formats.registry import RAW
 from urusilla_core.study.tasks import cells
 from urusilla_core.study.tasks.columns import Columns, column_key

@@ -171,7 +171,6 @@ class Auditor:
                 input_tokens=own.input_tokens,
                 tokens=own.tokens(),
                 payload_tokens=own.counts["payload_tokens"],
-                best_format=FORMATS[saved.index(max(saved))] if max(saved) > 0 else None,
                 input_saving_percent=percent(max(*saved, 0), own.input_tokens),
                 conversations=conversations[name],
                 cost=own.cost(conversations[name]),

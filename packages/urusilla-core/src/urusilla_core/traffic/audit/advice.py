@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from urusilla_core.base.intervals import Interval
-from urusilla_core.chat.billing import AT_A_HALF, AT_A_TENTH
+from urusilla_core.chat.billing import AT_A_TENTH
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.traffic.audit.candidates import (
@@ -186,13 +186,8 @@ class Adviser:
             input_saving_interval=interval,
             input_tokens_saved=round(saved.tokens),
             input_cost_saving_percent=money,
-            input_cost_saving_percent_at_a_half=percent(saved.at(AT_A_HALF), logged.at(AT_A_HALF)),
-            input_cost_saving_percent_at_a_tenth=percent(
-                saved.at(AT_A_TENTH), logged.at(AT_A_TENTH)
-            ),
             cost_saved=round(saved.cost, 6) if is_priced else None,
             calls_losing_a_value=option.calls_losing_a_value,
-            costs_money=round(saved.tokens) >= 0 > money,
             needs_study=settings.needs_study,
             is_yours=is_yours,
             bill_saving_percent=percent(saved.cost, bill) if is_priced else None,

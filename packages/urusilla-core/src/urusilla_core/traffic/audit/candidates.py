@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Request
-from urusilla_core.chat.caching import cache_rule
+from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.policy.policy import Policy
@@ -89,7 +89,8 @@ class Candidates:
         if not self._turn:
             self._run_saved, self._run_tokens = defaultdict(Tally), 0
         is_long = len(shortest) > _MESSAGES_A_CALL - 10 * _RUN
-        self._run_tokens += priced.input.tokens * is_long
+        if is_long:
+            self._run_tokens += priced.input.tokens
         for variant, each in self._measure(priced, shortest).items():
             saved[variant].add(each)
             if is_long:
@@ -143,7 +144,7 @@ class Candidates:
         if base in (PLAIN, SORTED):
             return {} if base == PLAIN else order or None
         can_expire = base == FIVE_MINUTES or priced.call.at
-        is_marked = priced.rule.needs_marks and cache_rule(priced.call.request.model).needs_marks
+        is_marked = priced.rule.needs_marks and profile(priced.call.request.model).cache.needs_marks
         return order | {"cache": base} if is_marked and can_expire else None
 
     def _policy(self, settings: Settings) -> Policy:

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from urusilla_core.base import canonical
-from urusilla_core.chat.billing import Bill
-from urusilla_core.runtime.calls import model_family
+from urusilla_core.chat.profiles import model_family
 from urusilla_core.traffic.audit.misses import Misses
 from urusilla_core.traffic.audit.result import Audit, Cache, Reported
 from urusilla_core.traffic.counting import tokens_before
@@ -13,7 +12,6 @@ from urusilla_core.traffic.priced import PricedCall, Tally, percent
 
 _TEMPLATE_TOKENS = 3  # that a chat template adds to each message
 _WIDEST_GAP, _MOST_GAPS_NAMED = 0.25, 5
-_WORTH_CACHING_PERCENT = 20
 
 
 class Checks:
@@ -22,8 +20,6 @@ class Checks:
         # By agent, the input tokens of the calls that the provider counted.
         self._ours: Counter[str] = Counter()
         self._theirs: Counter[str] = Counter()
-        self._uncached = Tally()
-        self._with_a_cache = Tally()
 
     def add(self, priced: PricedCall) -> None:
         call, counts, ends = priced.call, self.counts, priced.layout.ends
@@ -33,8 +29,6 @@ class Checks:
         counts["cacheable"] += cacheable
         counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
         counts["untimed"] += not call.at
-        self._uncached.add(priced.tally(Bill(prompt, 0)))
-        self._with_a_cache.add(priced.tally(priced.with_a_cache))
         if priced.rule.needs_marks and priced.price and priced.price.priced_by == "yours":
             counts["free writes"] += priced.price.tariff.written == priced.price.tariff.input
         if not usage.prompt:
@@ -43,7 +37,6 @@ class Checks:
             counts.update(reported=1, prompt=usage.prompt, completion=usage.completion)
         if usage.cached is not None:
             counts.update(cached=usage.cached, prompt_with_cached=prompt)
-            counts.update(our_cached=cacheable, our_prompt_with_cached=ends[-1])
         if not priced.layout.has_media:
             ours = ends[-1] + _TEMPLATE_TOKENS * (len(call.request.messages) + 1)
             self._theirs[call.agent] += prompt
@@ -53,25 +46,18 @@ class Checks:
                 counts.update(definitions=max(prompt - ours + ends[0], 0), our_definitions=ends[0])
 
     def reported(self) -> Reported:
-        names = ("prompt", "completion", "cached", "definitions", "our_definitions")
+        names = ("prompt", "completion", "cached")
         return Reported(self.counts["reported"], *map(self.counts.get, names))
 
     def cache(self, misses: Misses, logged: Tally, *, is_priced: bool) -> Cache:
-        counts, saved = self.counts, self._uncached.minus(self._with_a_cache)
+        counts = self.counts
         cacheable, is_reported = percent(counts["cacheable"], logged.tokens), "cached" in counts
-        is_off = counts["reported"] and not counts["cached"] and cacheable >= _WORTH_CACHING_PERCENT
-        has_cache_price = saved.cost != 0
-        uncached = self._uncached if has_cache_price else Tally(self._uncached.tokens)
         theirs = percent(counts["cached"], counts["prompt_with_cached"])
-        ours = percent(counts["our_cached"], counts["our_prompt_with_cached"])
         causes = sorted(misses.lost.items(), key=lambda each: -each[1])
         return Cache(
             repeat_percent=percent(counts["repeated"], logged.tokens),
             cacheable_percent=cacheable,
             reported_percent=theirs if is_reported else None,
-            cacheable_percent_where_reported=ours if is_reported else None,
-            unused_saving_percent=saved.percent_of(uncached) if is_off else None,
-            unused_saving=round(saved.cost, 6) if is_off and has_cache_price else None,
             breaks=misses.breaks(logged, is_priced=is_priced),
             lost=round(sum(misses.lost.values()), 6) if is_priced else None,
             lost_by_cause={cause: round(cost, 6) for cause, cost in causes},

@@ -78,7 +78,7 @@ def _cause(priced: PricedCall) -> MissCause:
             return "no-marks" if abs(reach.waited) <= HOUR else "expired"
         system = priced.layout.end_of_system()
         # The provider's counts tell where a mark stood that the log has dropped.
-        is_short = bill.written == 0 or stored <= _COUNTING_ERROR * priced.prefix_before(system)
+        is_short = bill.written == 0 or stored <= _COUNTING_ERROR * priced.billed_before(system)
         if reach.stored <= system < reach.repeated and (reach.stored or is_short):
             return "system-only"
     return "expired" if reach.recent < reach.repeated else "unknown"

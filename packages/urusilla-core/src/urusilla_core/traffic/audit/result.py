@@ -31,11 +31,8 @@ class PolicySaving(Closed, frozen=True):
     input_saving_interval: Interval | None
     input_tokens_saved: int
     input_cost_saving_percent: float  # at the given prices, or else with cached tokens at a tenth
-    input_cost_saving_percent_at_a_half: float
-    input_cost_saving_percent_at_a_tenth: float
     cost_saved: float | None
     calls_losing_a_value: int | None  # whose logged tool call used a text that is no longer sent
-    costs_money: bool  # although it saves tokens
     needs_study: bool
     is_yours: bool  # given with `--policy`
     bill_saving_percent: float | None  # of all that has a price, output too
@@ -95,7 +92,6 @@ class AgentAudit(Closed, frozen=True):
     input_tokens: int
     tokens: dict[str, int]
     payload_tokens: int  # new and resent alike
-    best_format: str | None  # None where none saves
     input_saving_percent: float | None
     conversations: int
     cost: Cost | None
@@ -130,9 +126,6 @@ class Cache(Closed, frozen=True):
     repeat_percent: float
     cacheable_percent: float  # what is long enough, and has not expired
     reported_percent: float | None
-    cacheable_percent_where_reported: float | None  # over the same calls
-    unused_saving_percent: float | None  # of the input bill, where the provider cached nothing
-    unused_saving: float | None
     breaks: list[Break]
     lost: float | None  # by text that was sent before, and not read from a cache
     lost_by_cause: dict[MissCause, float]
@@ -146,9 +139,6 @@ class Reported(Closed, frozen=True):
     prompt_tokens: int | None
     completion_tokens: int | None
     cached_tokens: int | None
-    # In calls with tools: the provider's count less ours of the messages, and our own count.
-    definition_tokens: int | None
-    our_definition_tokens: int | None
 
 
 class Audit(Closed, frozen=True):
@@ -184,3 +174,4 @@ class Audit(Closed, frozen=True):
     calls_with_estimated_savings: int  # in conversations too long to rewrite every call of
     next_command: str = ""
     next_purpose: str = ""  # the words that go before it
+    next_flags: str | None = None  # by which it chooses what to test, if it sets up a study

@@ -1,16 +1,13 @@
 """Running sums over a log's calls: for all, for each agent and for each tool."""
 
 import operator
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from msgspec.structs import replace
 
 from urusilla_core.chat.billing import Bill
-from urusilla_core.chat.caching import cache_rule
-from urusilla_core.runtime.calls import model_family
+from urusilla_core.chat.profiles import profile
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import (
@@ -25,26 +22,6 @@ from urusilla_core.traffic.counting import INPUT_PARTS
 from urusilla_core.traffic.price_list import PricedBy
 from urusilla_core.traffic.priced import PricedCall, Tally
 
-# By a pattern of a model's name, the next smaller one of its maker.
-_SMALLER_MODELS = {
-    r"(gpt-5|gpt-5\.4|gpt-4\.1|gpt-4o)": r"\1-mini",
-    r"(gpt-5|gpt-5\.4|gpt-4\.1)-mini": r"\1-nano",
-    r"gpt-5\.[1-3]": "gpt-5-mini",
-    r"gpt-5\.5": "gpt-5.4-mini",
-    r"claude-opus-4.*": "claude-sonnet-4-6",
-    r"claude-opus-(5.*)": r"claude-sonnet-\1",
-    r"claude-sonnet-[45].*": "claude-haiku-4-5",
-    r"(gemini-2\.5)-pro": r"\1-flash",
-}
-
-
-@lru_cache(maxsize=1024)
-def _smaller_model(model: str) -> str | None:
-    for pattern, smaller in _SMALLER_MODELS.items():
-        if found := re.fullmatch(pattern, model_family(model)):
-            return found.expand(smaller)
-    return None
-
 
 def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Totals":
     """Of one call."""
@@ -56,7 +33,7 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
     unlogged = priced.input.cost - sum(each.cost for each in parts.values())
     reasoning = (bill.reasoning or 0) + bill.unclassified
     costs = {
-        "not_logged": max(unlogged, 0) if priced.unlogged_tokens else 0,
+        "not_logged": max(unlogged, 0) if priced.scale.unlogged else 0,
         "reasoning": priced.cost_of(Bill(0, reasoning)),
         "replies": priced.cost_of(Bill(0, bill.output - reasoning)),
     }
@@ -74,11 +51,11 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
         projected=int(priced.is_cache_projected),
         without_output=int(not priced.has_output),
     )
-    if (smaller := _smaller_model(call.served_model)) and (
+    if (smaller := profile(call.served_model).smaller) and (
         tariff := priced.tariff_of(smaller, bill)
     ):
         # It may cache only longer prompts.
-        can_cache = cache_rule(smaller).kept(bill.prompt)
+        can_cache = profile(smaller).cache.kept(bill.prompt)
         once_cached = replace(priced.with_a_cache, output=bill.output)
         for saved, ours in (found.saved_by_model, bill), (found.saved_once_cached, once_cached):
             theirs = ours if can_cache else Bill(bill.prompt, bill.output)

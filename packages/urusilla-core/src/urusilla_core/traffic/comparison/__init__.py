@@ -90,7 +90,6 @@ def compare(
         randomised=is_rollout,
         paired_tasks=len(tasks[0] & tasks[1]),
         prices=prices.for_all,
-        prices_after=prices_after.for_all if prices_after else None,
         models=read[0].priced_by | read[-1].priced_by,
         logs=[str(path) for each in logs for path in each.paths],
         days=days_of(each.at for each in (*old, *new)),

@@ -74,7 +74,6 @@ class Comparison(Judgement, frozen=True, kw_only=True):
     randomised: bool
     paired_tasks: int
     prices: Prices | None
-    prices_after: Prices | None  # where the second log has its own
     models: dict[str, PricedBy | None]  # where each one's price came from
     logs: list[str]
     days: tuple[str, str] | None  # of the first conversation and the last, in UTC

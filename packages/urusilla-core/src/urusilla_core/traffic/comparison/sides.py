@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from urusilla_core.chat.billing import Bill
-from urusilla_core.runtime.calls import LoggedCall, Rollout, model_family
+from urusilla_core.chat.profiles import model_family
+from urusilla_core.runtime.calls import LoggedCall, Rollout
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PricedBy, PriceList

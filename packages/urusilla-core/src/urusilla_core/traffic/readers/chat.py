@@ -6,8 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from urusilla_core.chat import Message
-from urusilla_core.chat.shapes import is_chat
-from urusilla_core.chat.wire import as_text, string
+from urusilla_core.chat.wire import as_text, is_chat, string
 from urusilla_core.runtime.calls import LoggedCall, as_name, logged_call, with_cost
 from urusilla_core.runtime.originals import read_original
 from urusilla_core.runtime.recording import TRAFFIC_FORMAT

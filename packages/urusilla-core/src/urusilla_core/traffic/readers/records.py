@@ -17,7 +17,8 @@ import msgspec
 
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.chat.shapes import is_chat, loaded
+from urusilla_core.chat.shapes import loaded
+from urusilla_core.chat.wire import is_chat
 from urusilla_core.formats import python_literals
 from urusilla_core.traffic.readers.base import Skip
 

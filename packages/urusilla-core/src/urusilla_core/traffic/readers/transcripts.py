@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request, Response, shapes
-from urusilla_core.chat.wire import others
+from urusilla_core.chat.wire import is_chat, others
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name, as_time, with_cost
 from urusilla_core.traffic.readers import base
 from urusilla_core.traffic.readers.base import Found, Reader, Record
@@ -39,10 +39,10 @@ class Transcripts(Reader):
         self._whole_records: set[int] = set()
 
     def claims(self, record: Record) -> bool:
-        return any(shapes.is_chat(record.get(key)) for key in _KEYS)
+        return any(is_chat(record.get(key)) for key in _KEYS)
 
     def read(self, record: Record) -> Found:
-        listed = next(record[key] for key in _KEYS if shapes.is_chat(record.get(key)))
+        listed = next(record[key] for key in _KEYS if is_chat(record.get(key)))
         sent = [others(each, _NOTES) for each in listed]
         request = shapes.read_request(record | {"messages": sent})
         agent, messages = as_name(record.get("agent")) or UNNAMED, request.messages

@@ -4,6 +4,7 @@ from typing import Any
 
 from urusilla_core.chat import Body, parts, shapes
 from urusilla_core.chat.shapes import loaded, whole_number
+from urusilla_core.chat.wire import is_chat
 from urusilla_core.runtime.calls import LoggedCall, logged_call, with_cost
 from urusilla_core.traffic.readers.base import Skip
 from urusilla_core.traffic.readers.spans.exports import Span, as_request, as_response, under
@@ -32,7 +33,7 @@ class GenAi:
         messages = loaded(fields.get("gen_ai.input.messages")) or under(fields, "gen_ai.prompt")
         if operation not in ("chat", "generate_content") and (operation or not messages):
             return None
-        if not shapes.is_chat(messages):
+        if not is_chat(messages):
             setting = (
                 "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY, or in Microsoft "
                 "Agent Framework with ENABLE_SENSITIVE_DATA=true"
@@ -163,7 +164,7 @@ def _with_tools_apart(request: Body) -> Body:
         is_an_object = isinstance(message.get("content"), dict)
         return message["role"] == "tool" and is_an_object and not message.get("tool_call_id")
 
-    messages = request["messages"] if shapes.is_chat(request.get("messages")) else []
+    messages = request["messages"] if is_chat(request.get("messages")) else []
     if not (tools := [each["content"] for each in messages if is_definition(each)]):
         return request
     return request | {"messages": [m for m in messages if not is_definition(m)], "tools": tools}

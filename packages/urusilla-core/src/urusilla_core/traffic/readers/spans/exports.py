@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from urusilla_core.chat import Body, shapes
 from urusilla_core.chat.shapes import loaded
+from urusilla_core.chat.wire import is_chat
 from urusilla_core.traffic.readers.base import Record
 
 _ID_FIELDS = ("spanId", "span_id", "context.span_id", "id")
@@ -134,7 +135,7 @@ def as_request(logged: Any) -> Body | None:
     logged = shapes.loaded(logged)
     if isinstance(logged, dict):
         return logged if logged.get("messages") or logged.get("input") else None
-    if shapes.is_chat(logged):
+    if is_chat(logged):
         return {"messages": logged}
     return {"input": logged} if logged else None
 
@@ -145,7 +146,7 @@ def as_response(logged: Any, **counts: Any) -> Body:
     if isinstance(logged, list):
         logged = (
             {"message": logged[-1]}
-            if shapes.is_chat(logged) and "type" not in logged[-1]
+            if is_chat(logged) and "type" not in logged[-1]
             else {"output": logged}
         )
     elif not isinstance(logged, dict):

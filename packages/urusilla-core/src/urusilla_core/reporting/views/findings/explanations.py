@@ -7,8 +7,8 @@ from urusilla_core.analysis.result import ArmResult, Comparison, Result
 from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LEAN_URUSILLA
 from urusilla_core.reporting.blocks import Block, Items, Text
-from urusilla_core.reporting.findings.naming import baseline_of, is_control
 from urusilla_core.reporting.text import counted, in_currency, listed, number, points
+from urusilla_core.reporting.views.findings.naming import baseline_of, is_control
 from urusilla_core.study.plan import Terms
 
 PART_NAMES = {
@@ -80,7 +80,10 @@ def why(result: Result) -> Iterator[str]:
     """For each arm, what accounts for most of its difference from the baseline."""
     for name, arm in result.arms.items():
         other = baseline_of(result, name)
-        if not other or other == name or not arm.tokens_per_safe_task or is_control(result, name):
+        if not other or other == name or is_control(result, name):
+            continue
+        if not (arm.tokens_per_safe_task and result.arms[other].tokens_per_safe_task):
+            yield from _per_trial(name, arm, other, result.arms[other])
             continue
         if not (theirs := result.arms[other]).tokens_per_safe_task or theirs.model != arm.model:
             continue
@@ -101,7 +104,19 @@ def why(result: Result) -> Iterator[str]:
         ]
         direction = "more" if gap > 0 else "fewer"
         mainly = f", mainly {listed(causes)}" if causes else ""
-        yield f"{name} takes {abs(gap):,.0f} {direction} tokens per success than {other}{mainly}."
+        share = f"{100 * gap / theirs.tokens_per_safe_task:+,.0f}%"
+        yield (
+            f"{name} takes {abs(gap):,.0f} {direction} tokens per success than {other} ({share})"
+            f"{mainly}."
+        )
+
+
+def _per_trial(name: str, arm: ArmResult, other: str, theirs: ArmResult) -> Iterator[str]:
+    """Where one of the two has no success, they still have a cost."""
+    if arm.total_tokens and theirs.total_tokens and arm.trials and theirs.trials:
+        ours, base = (each.known_tokens / each.trials for each in (arm, theirs))
+        change = f"{ours / base - 1:+,.0%}"
+        yield f"{name} took {ours:,.0f} tokens a trial, and {other} {base:,.0f} ({change})."
 
 
 def failures(result: Result) -> Iterator[Block]:

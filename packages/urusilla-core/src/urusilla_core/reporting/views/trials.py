@@ -11,9 +11,9 @@ from urusilla_core.analysis.result import TrialResult
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base.canonical import clip, minified
 from urusilla_core.reporting.blocks import Block, Quote, Section, Text, Trial, Trials
-from urusilla_core.reporting.findings.explanations import FAILURE_NAMES
-from urusilla_core.reporting.findings.senders import PLACES
 from urusilla_core.reporting.text import counted, listed, number, visible
+from urusilla_core.reporting.views.findings.explanations import FAILURE_NAMES
+from urusilla_core.reporting.views.findings.senders import PLACES
 from urusilla_core.running.journal.entries import Settled
 from urusilla_core.running.scripts.replay import Job
 from urusilla_core.study.plan import Plan, PlannedMessage, PlannedTask

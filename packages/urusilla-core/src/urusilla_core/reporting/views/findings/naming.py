@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from urusilla_core.analysis.result import Result
-from urusilla_core.reporting.changes import describe, sentence
+from urusilla_core.reporting.views.changes import describe, sentence
 from urusilla_core.runtime.policy.settings import PolicySettings
 
 _UNCHANGED = describe(PolicySettings())

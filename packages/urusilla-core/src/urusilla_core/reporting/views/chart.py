@@ -7,12 +7,12 @@ import math
 
 from urusilla_core.analysis.result import Candidate, Recommendation, Result
 from urusilla_core.reporting.blocks import Block, Point, Scatter, Section, Text
-from urusilla_core.reporting.findings.naming import instruction
-from urusilla_core.reporting.findings.savings import measure, saving
 from urusilla_core.reporting.text import listed
+from urusilla_core.reporting.views.findings.naming import instruction
+from urusilla_core.reporting.views.findings.savings import measure, saving
 
 _LABEL_GAP = 17
-_LOWEST_SAVING = -100  # a dearer arm lies on the edge, rather than squeeze every other
+_DOUBLE_COST = -100  # in percent saved
 _CAPTION = (
     "Higher and further right is better. The ringed point is the baseline. Lines reach each arm's "
     "likely range of saving, and its success at worst. Shading marks a loss beyond your margin."
@@ -27,6 +27,15 @@ def _ticks(values: list[float], most: int) -> list[float]:
     return [n * step for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
 
 
+def _height(saving: float) -> float:
+    """Beyond twice the cost, each doubling takes the same room, so that no arm hides the others."""
+    return saving if saving >= _DOUBLE_COST else -100 * math.log2(1 - saving / 100)
+
+
+def _saving_at(height: float) -> float:
+    return height if height >= _DOUBLE_COST else round(100 * (1 - 2 ** (-height / 100)))
+
+
 def chart(result: Result, advice: Recommendation) -> Block:
     every = {advice.baseline: _BASELINE, **advice.candidates}
     savings = {advice.baseline: (0.0, 0.0, 0.0)}
@@ -39,13 +48,16 @@ def chart(result: Result, advice: Recommendation) -> Block:
     if not result.arms[advice.baseline].safe_successes:
         return Section("", [Text("No arm has a saving to draw.", "note")], page_only=True)
     margin = -result.success_margin_points
-    heights = [max(end, _LOWEST_SAVING) for each in savings.values() for end in each]
+    # A range that has next to no lower end runs off the edge.
+    floor = min(_height(value) for value, *_ in savings.values()) + _DOUBLE_COST
+    heights = [max(_height(end), floor) for each in savings.values() for end in each]
     widths = [
         end for n in savings for end in (every[n].success_points, every[n].success_points_at_worst)
     ]
     saving_ticks, success_ticks = _ticks(heights, 5), _ticks([*widths, margin], 3)
 
-    def y(height: float) -> float:
+    def y(saving: float) -> float:
+        height = _height(saving)
         low, high = saving_ticks[0], saving_ticks[-1]
         return round(
             Scatter.BOTTOM
@@ -80,13 +92,15 @@ def chart(result: Result, advice: Recommendation) -> Block:
         caption += (
             " A hollow point has calls of unknown cost, and stands at the least that it can save."
         )
+    if saving_ticks[0] < _DOUBLE_COST:
+        caption += " Below -100%, each doubling of the cost takes the same room."
     if left_out := [name for name in every if name not in savings]:
         caption += f" Not drawn, for want of a cost per success: {listed(left_out)}."
     return Scatter(
         f"Saving, of {measure(result, advice)}",
         "Change in success rate, points",
         _with_labels(points),
-        {f"{tick:g}%": y(tick) for tick in saving_ticks},
+        {f"{each:,.10g}%": y(each) for each in map(_saving_at, saving_ticks)},
         {f"{tick:+g}" if tick else "0": x(tick) for tick in success_ticks},
         x(margin),
         caption,

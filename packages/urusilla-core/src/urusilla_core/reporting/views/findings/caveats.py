@@ -6,9 +6,9 @@ from decimal import Decimal
 
 from urusilla_core.analysis.result import ArmResult, Recommendation, Result
 from urusilla_core.chat.billing import AT_A_TENTH, Bill
-from urusilla_core.reporting.findings.naming import named
-from urusilla_core.reporting.findings.senders import sender_warnings
 from urusilla_core.reporting.text import counted, listed
+from urusilla_core.reporting.views.findings.naming import named
+from urusilla_core.reporting.views.findings.senders import sender_warnings
 
 
 def caveats_without_advice(result: Result) -> Iterator[str]:

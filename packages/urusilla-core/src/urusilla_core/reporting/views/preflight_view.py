@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING
 
 from urusilla_core.analysis.decision.standing import MOST_RISK
-from urusilla_core.analysis.preflight.summary import Preflight
+from urusilla_core.analysis.preflight.summary import SHOWS_NOTHING, Preflight
 from urusilla_core.base.canonical import clip
 from urusilla_core.formats.registry import LAB_BASELINES, NO_FACTS
 from urusilla_core.reporting.blocks import (
@@ -21,15 +21,15 @@ from urusilla_core.reporting.blocks import (
     Text,
     texts,
 )
-from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.findings.explanations import (
+from urusilla_core.reporting.renderers.terminal import room_for
+from urusilla_core.reporting.text import as_shown, counted, in_currency, listed, number, roughly
+from urusilla_core.reporting.views.changes import describe, sentence
+from urusilla_core.reporting.views.findings.explanations import (
     TEACHING_KEY,
     accepted_fall,
     arm_label,
     ceilings,
 )
-from urusilla_core.reporting.terminal import room_for
-from urusilla_core.reporting.text import as_shown, counted, in_currency, listed, number, roughly
 from urusilla_core.study.grading.graders import GRADERS
 from urusilla_core.study.receipt import Receipt
 
@@ -171,13 +171,31 @@ def _outlook(summary: Preflight) -> dict[str, str]:
         if summary.shared_calls:
             facts["To send"] += ". An arm skips a task that it would send as the baseline does."
     loss, margin = summary.smallest_loss_points, summary.success_margin_points
-    if summary.stop != "early" or loss <= margin:  # or a warning says so
+    if loss >= SHOWS_NOTHING and loss > margin:
+        sample = counted(summary.tasks, "task")
+        if summary.conversations < summary.tasks:
+            sample = counted(summary.conversations, "conversation")
+        needed = summary.reach[0].tasks_for_switch_with_risk
+        facts["How sure"] = (
+            f"{sample} can show nothing about success, only what each arm costs. Advising a "
+            f"switch takes {f'at least {needed:,}' if needed else 'far more'} tasks."
+        )
+    elif summary.stop != "early" or loss <= margin:  # or a warning says so
         facts["How sure"] = (
             f"At best, it shows that the success rate falls by no more than {loss:.1f} percentage "
             f"points. {accepted_fall(margin)}"
             + (" To show that, add tasks." if loss > margin else "")
         )
+    # Whoever studies a log wants a policy, and has no use for the Lab.
+    if not GRADERS[summary.scored_by].replays_calls:
+        facts["Lab record"] = _lab_record(summary.lab_record_needs)
     return facts
+
+
+def _lab_record(needs: list[str]) -> str:
+    if not needs:
+        return "The run will convert to a record for Urusilla's Interop Lab."
+    return f"The run will not convert to one. For that, study.toml needs {listed(needs)}."
 
 
 def _prompts(summary: Preflight) -> Iterator[Block]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from urusilla_core.analysis.result import ExtraSpend, Result, Shortfall
 from urusilla_core.base.canonical import clip
 from urusilla_core.reporting.blocks import Block, Facts, Table, Text
-from urusilla_core.reporting.findings.naming import named
 from urusilla_core.reporting.text import counted, in_currency, listed
+from urusilla_core.reporting.views.findings.naming import named
 from urusilla_core.study.grading.graders.base import NO_TOOL
 
 _PAIRS = {

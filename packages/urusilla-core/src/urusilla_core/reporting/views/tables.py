@@ -2,11 +2,11 @@
 
 from urusilla_core.analysis.result import Agreement, ArmResult, Recommendation, Result
 from urusilla_core.reporting.blocks import Table
-from urusilla_core.reporting.findings import savings
-from urusilla_core.reporting.findings.decision import STANDINGS
-from urusilla_core.reporting.findings.explanations import per_safe_task
-from urusilla_core.reporting.findings.naming import is_control
 from urusilla_core.reporting.text import in_currency, number, span
+from urusilla_core.reporting.views.findings import savings
+from urusilla_core.reporting.views.findings.decision import STANDINGS
+from urusilla_core.reporting.views.findings.explanations import per_safe_task
+from urusilla_core.reporting.views.findings.naming import is_control
 
 KEY = (
     "Tokens per success is all that an arm spent, failures included, over the tasks that it "
@@ -71,6 +71,15 @@ def standings(result: Result, advice: Recommendation) -> Table:
             if result.decides_across_models or arm.model == model
         ],
     )
+
+
+def beside_the_baseline(result: Result, advice: Recommendation) -> Table:
+    """The standings without their ranges, for a first screen."""
+    rows = [
+        [name, cost, succeeded, saving.partition("(")[0].strip(), finding]
+        for name, cost, succeeded, saving, _, finding in standings(result, advice).rows
+    ]
+    return Table(["Arm", "Tokens per success", "Succeeded", "Saving", "Finding"], rows)
 
 
 def by_tool(result: Result, agreement: Agreement) -> Table:

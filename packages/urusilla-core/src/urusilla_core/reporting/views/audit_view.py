@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.base.intervals import Interval
 from urusilla_core.base.toml_file import table_lines
-from urusilla_core.reporting.audit_screen import MISS_CAUSES, PART_NAMES, bill_shares, screen
 from urusilla_core.reporting.blocks import (
     Bar,
     Bars,
@@ -16,8 +15,6 @@ from urusilla_core.reporting.blocks import (
     Text,
     texts,
 )
-from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.findings.explanations import arm_label
 from urusilla_core.reporting.text import (
     counted,
     dollars,
@@ -26,6 +23,9 @@ from urusilla_core.reporting.text import (
     priced_at,
     span,
 )
+from urusilla_core.reporting.views.audit_screen import MISS_CAUSES, PART_NAMES, bill_shares, screen
+from urusilla_core.reporting.views.changes import describe, sentence
+from urusilla_core.reporting.views.findings.explanations import arm_label
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.readers import unanswered_note

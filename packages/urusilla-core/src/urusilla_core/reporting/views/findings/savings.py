@@ -10,10 +10,10 @@ from urusilla_core.base.canonical import clip
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
 from urusilla_core.reporting.blocks import Block, Table, Text
-from urusilla_core.reporting.changes import describe
-from urusilla_core.reporting.findings.explanations import PART_NAMES
-from urusilla_core.reporting.findings.naming import baseline_of, named
 from urusilla_core.reporting.text import as_shown, in_currency
+from urusilla_core.reporting.views.changes import describe
+from urusilla_core.reporting.views.findings.explanations import PART_NAMES
+from urusilla_core.reporting.views.findings.naming import baseline_of, named
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.plan import Plan, money
 
@@ -63,7 +63,7 @@ def covered_input(result: Result) -> float | None:
 def covered(result: Result, advice: Recommendation) -> float | None:
     """The same, in what the advice goes by. On a dear model, a few calls can be most of a bill."""
     traffic, share = result.traffic, covered_input(result)
-    if not (traffic and traffic.version and advice.objective == "money"):
+    if not (traffic and advice.objective == "money"):
         return share
     if traffic.covered_bill_percent:
         return traffic.covered_bill_percent / 100

@@ -4,21 +4,28 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
+from urusilla_core.analysis.corrections import corrections
 from urusilla_core.analysis.ledger import PARTS
 from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base.intervals import is_above_zero
-from urusilla_core.reporting import chain_view, tables, trials
 from urusilla_core.reporting.blocks import Block, Card, Code, Facts, Section, Shares, Text, texts
-from urusilla_core.reporting.changes import sentence
-from urusilla_core.reporting.chart import chart
-from urusilla_core.reporting.findings import decision, explanations, safeguards, savings, traffic
-from urusilla_core.reporting.findings.applying import lines_to_paste
-from urusilla_core.reporting.findings.decision import STANDINGS, Decision
-from urusilla_core.reporting.findings.naming import instruction
-from urusilla_core.reporting.findings.senders import sender_lines
-from urusilla_core.reporting.terminal import room_for
+from urusilla_core.reporting.renderers.terminal import room_for
 from urusilla_core.reporting.text import counted, in_currency, listed
+from urusilla_core.reporting.views import chain_view, tables, trials
+from urusilla_core.reporting.views.changes import sentence
+from urusilla_core.reporting.views.chart import chart
+from urusilla_core.reporting.views.findings import (
+    decision,
+    explanations,
+    safeguards,
+    savings,
+    traffic,
+)
+from urusilla_core.reporting.views.findings.applying import lines_to_paste
+from urusilla_core.reporting.views.findings.decision import STANDINGS, Decision
+from urusilla_core.reporting.views.findings.naming import instruction
+from urusilla_core.reporting.views.findings.senders import sender_lines
 from urusilla_core.running.journal.entries import Amount
 from urusilla_core.study.plan import Plan
 
@@ -47,10 +54,13 @@ def blocks(
     ]
     urgent: list[Block] = [
         *(_card(each, plan, result) for each in others),
+        *_corrected(analysis),
         *_warnings(result, found),
     ]
-    wanted = [*urgent, *chain_view.funnel(result), *([] if is_page else _also_tried(result))]
+    wanted = [*urgent, *chain_view.funnel(result), *_costs(result)]
     room = room_for(wanted, beside=[*screen, Text("9 more findings: see the details."), *closing])
+    if is_page:  # which has no last line, and so room for every arm
+        wanted = [*wanted[: min(room, len(urgent))], *wanted[len(urgent) :]]
     if rest := urgent[room:]:
         closing.insert(
             0, Text(f"{counted(len(rest), 'more finding')}: see the details.", "warning")
@@ -58,7 +68,7 @@ def blocks(
     most = _MOST_DISAGREEMENTS if is_page else _FEW_DISAGREEMENTS
     paste = lines_to_paste(result, policy_file)
     return [
-        Card("verdict", [*screen, *wanted[:room], *closing]),
+        Card("verdict", [*screen, *(wanted if is_page else wanted[:room]), *closing]),
         Section("More findings", rest),
         *(_figures(result, plan, tasks_per_month) if result.arms else ()),
         Section("Rare tools and prose", [*safeguards.details(result), *traffic.judged(result)]),
@@ -95,12 +105,26 @@ def _warnings(result: Result, found: list[Decision]) -> list[Block]:
     return texts(dict.fromkeys([*safeguards.warnings(result), *own, *result.flags]), "warning")
 
 
-def _also_tried(result: Result) -> Iterator[Block]:
+def _corrected(analysis: Analysed) -> Iterator[Block]:
+    if found := corrections(analysis):
+        yield Text(
+            f"Today's rules correct {counted(len(found), 'figure')} that an earlier release staged "
+            f"in result.json. For example, {found[0]}. `verify` lists them all.",
+            "warning",
+        )
+
+
+def _costs(result: Result) -> Iterator[Block]:
+    """What each arm cost beside the baseline, and why."""
     advice = result.recommendation
     if not (advice and result.complete and advice.candidates) or result.recommendations:
         return
-    if not result.traffic and room_for([table := tables.standings(result, advice)], beside=[]):
+    table = tables.beside_the_baseline(result, advice)
+    if not result.traffic and room_for([table], beside=[]):
         yield table
+        yield from texts(reasons := list(explanations.why(result)))
+        if any(" in teaching" in each for each in reasons):
+            yield Text(explanations.TEACHING_KEY, "note")
         return
     said = advice.arm, advice.leader, decision.safe_choice(advice), *decision.ties(advice)
     for name, each in advice.candidates.items():

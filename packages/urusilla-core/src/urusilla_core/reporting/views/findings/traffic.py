@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from urusilla_core.analysis.result import Disagreement, Result
 from urusilla_core.base.canonical import clip
 from urusilla_core.reporting.blocks import Block, Items, Text, texts
-from urusilla_core.reporting.findings.naming import is_control
-from urusilla_core.reporting.findings.savings import covered_input
 from urusilla_core.reporting.text import counted, listed
+from urusilla_core.reporting.views.findings.naming import is_control
+from urusilla_core.reporting.views.findings.savings import covered_input
 
 _MOST_JUDGED = 3
 _HOW_TO_CORRECT = (

@@ -1,21 +1,15 @@
 """An audit's first screen: what you pay, what to ship, test and avoid, and the next command."""
 
-import itertools
 import shlex
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from urusilla_core.base.canonical import clip, one_line
-from urusilla_core.reporting import policy_file
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
-from urusilla_core.reporting.changes import describe, sentence
-from urusilla_core.reporting.policy_file import AS_A_POLICY
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at
+from urusilla_core.reporting.views.changes import AS_A_POLICY, describe, sentence
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.policy import settings_in
-from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.result import Audit, MissCause, PolicySaving
 
 PART_NAMES = {
@@ -77,9 +71,29 @@ def screen(audit: Audit) -> Card:
     return Card("verdict", [Card("", findings), Card(outcome, steps), step])
 
 
-def next_step(audit: Audit, source: list[str], policies: list[str], written: str | None) -> Next:
-    """`source` names the logs and how they were read, and `written` is the policy file."""
-    same, again = (shlex.join(map(one_line, each)) for each in (source, source + policies))
+def with_next_step(
+    audit: Audit, source: list[str], policies: list[str], written: str | None, study: str
+) -> Audit:
+    """`source` names the logs and how they were read, `written` is the policy file, and `study` a
+    folder that does not exist yet.
+    """
+    flags = None
+    if not (step := _before_any_study(audit, source, policies, written)):
+        flags = "" if audit.advice.test else next((f for _, f in _bounded_savings(audit)), None)
+        step = Next(_TEST_IT, f"init {study} --from {_joined(source)} {flags}".rstrip())
+        if flags is None:
+            step = Next("Next, for every figure", f"audit {_joined(source + policies)} --details")
+    return replace(audit, next_command=step.command, next_purpose=step.words, next_flags=flags)
+
+
+def _joined(words: list[str]) -> str:
+    return shlex.join(map(one_line, words))
+
+
+def _before_any_study(
+    audit: Audit, source: list[str], policies: list[str], written: str | None
+) -> Next | None:
+    again = _joined(source + policies)
     if written:
         command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
         return Next("Next, run your app with it", command)
@@ -95,25 +109,13 @@ def next_step(audit: Audit, source: list[str], policies: list[str], written: str
         prices = shlex.join(word for model in models for word in ("--price", model + _SOME_PRICES))
         words = "Next, with your own dollars per million tokens in place of these"
         return Next(words, f"audit {again} {prices}")
-    names = itertools.chain(["my-study"], (f"my-study-{n}" for n in itertools.count(2)))
-    study = next(name for name in names if not Path(name).exists())
-    if audit.advice.test:
-        return Next(_TEST_IT, f"init {study} --from {same}")
-    if choices := [flags for _, flags in _bounded_savings(audit)]:
-        return Next(_TEST_IT, f"init {study} --from {same} {choices[0]}")
-    return Next("Next, for every figure", f"audit {again} --details")
+    return None
 
 
-def write_policy(audit: Audit, name: str, path: Path) -> None:
-    """On top of the file's own settings, if the logs show a policy in use."""
+def case_for(audit: Audit, name: str) -> str:
+    """What one of its policies does, and what that is worth."""
     policy = audit.policies[name]
-    said = f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}."
-    advised = policy.as_policy()
-    kept = outside = PolicySettings()
-    if audit.applied:
-        kept = replace(old := settings_in(path), otherwise=None)
-        outside = (old.otherwise or outside) if audit.applied.is_a_rollout else kept
-    policy_file.write(path, one_line(said), advised, kept, advised.over(outside))
+    return one_line(f"{_words(policy)}. In {listed(audit.logs, 3)} that {_worth(audit, policy)}.")
 
 
 def log_names(paths: list[str]) -> str:
@@ -244,7 +246,13 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
         if policy.leaves_out:
             risk = f"It leaves out {listed(policy.leaves_out, 2)}."
         yield "Test first", f"{_words(policy)}: {_worth(audit, policy)}. {risk}"
-    if bounded := [_with_its_flags(audit, *each) for each in _bounded_savings(audit)]:
+    bounded = [
+        words
+        if audit.next_flags in (None, flags)
+        else f"{words} To test that instead, add {flags} to the command below."
+        for words, flags in _bounded_savings(audit)
+    ]
+    if bounded:
         yield "Or test" if advice.test else "Test first", " ".join(bounded)
     if advice.avoid:
         policy = audit.policies[advice.avoid]
@@ -281,14 +289,6 @@ def _bounded_savings(audit: Audit) -> Iterator[tuple[str, str]]:
             yield f"Use {model.name}{whose}: {at_most(saved)}", shlex.join(flags)
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
         yield f"Lower the reasoning effort: {at_most(reasoning)}", "--try-effort low"
-
-
-def _with_its_flags(audit: Audit, words: str, flags: str) -> str:
-    """Where the next command sets up a test of something else."""
-    command = audit.next_command
-    if not command.startswith("urusilla-lab init ") or command.endswith(flags):
-        return words
-    return f"{words} To test that instead, add {flags} to the command below."
 
 
 def _nothing_to_try(audit: Audit) -> str:

@@ -10,13 +10,13 @@ from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base.intervals import is_above_zero
 from urusilla_core.reporting.blocks import Next
-from urusilla_core.reporting.changes import sentence
-from urusilla_core.reporting.findings import savings
-from urusilla_core.reporting.findings.caveats import caveats, caveats_without_advice, rate
-from urusilla_core.reporting.findings.explanations import accepted_fall
-from urusilla_core.reporting.findings.naming import change, instruction, named
-from urusilla_core.reporting.policy_file import AS_A_POLICY
 from urusilla_core.reporting.text import counted, in_currency, listed, roughly, rounded_up
+from urusilla_core.reporting.views.changes import AS_A_POLICY, sentence
+from urusilla_core.reporting.views.findings import savings
+from urusilla_core.reporting.views.findings.caveats import caveats, caveats_without_advice, rate
+from urusilla_core.reporting.views.findings.explanations import accepted_fall
+from urusilla_core.reporting.views.findings.failures import trouble
+from urusilla_core.reporting.views.findings.naming import change, instruction, named
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings.study_file import STUDY_FILE
 
@@ -102,6 +102,15 @@ def _without_advice(result: Result) -> str:
 
 
 def _lead(result: Result, advice: Recommendation) -> str:
+    if not (found := trouble(result)):
+        return _advice(result, advice)
+    then = "Until then there is no decision."
+    if advice.arm:
+        then = f"As the run stands: {_advice(result, advice)}"
+    return f"{found.cause} {sentence(found.remedy)}. {then}"
+
+
+def _advice(result: Result, advice: Recommendation) -> str:
     if advice.action == "keep":
         faults = dict.fromkeys(STANDINGS[each.standing] for each in advice.candidates.values())
         return (
@@ -145,6 +154,8 @@ def _facts(
 ) -> Iterator[tuple[str, str]]:
     name = advice.arm or advice.leader
     if not name or name == advice.baseline or not result.arms[name].safe_successes:
+        return
+    if trouble(result) and not advice.arm:  # more tasks would only fail in the same way
         return
     share = savings.share_saved(result, advice, name)
     if not (advice.arm or share.startswith("saves")):
@@ -295,6 +306,8 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
         return check
     if not result.complete:
         return _resume(analysis, study)
+    if trouble(result):
+        return Next("Next, make that change, and run", f"preflight {study}")
     if advice.action == "keep":
         words = "Next, add another change to study.toml, and see what testing it would cost"
         return Next(words, f"preflight {study}")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from urusilla_core.analysis.result import RESULT_FORMAT, HopResult, Result
+from urusilla_core.analysis.result import HopResult, Result
 from urusilla_core.reporting.blocks import Bar, Bars, Block, Chain, Hop, Section, Text, texts
-from urusilla_core.reporting.findings.explanations import finding, per_safe_task
+from urusilla_core.reporting.views.findings.explanations import finding, per_safe_task
 
 _PAIRS_KEY = (
     "The Interop Lab's own verdicts, pair by pair. They use plain 95% intervals, and one call of "
@@ -14,11 +14,11 @@ _PAIRS_KEY = (
 
 def blocks(result: Result) -> Iterator[Block]:
     pairs = list(result.comparisons.values())
-    if pairs and (result.hops or result.format != RESULT_FORMAT):
-        found = [Text(_PAIRS_KEY, "note"), *texts(map(finding, pairs))]
-        yield Section("Pair by pair, as staged", found)
     if not result.hops:
         return
+    yield Section(
+        "Pair by pair", [Text(_PAIRS_KEY, "note"), *texts(map(finding, pairs))] if pairs else []
+    )
     hops = [
         Hop(hop.id, f"{hop.adapter}, {hop.model}", _stages(hop), list(_notes(hop)))
         for hop in result.hops

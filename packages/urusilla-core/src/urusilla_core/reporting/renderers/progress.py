@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from urusilla_core.reporting.terminal import Terminal
+from urusilla_core.reporting.renderers.terminal import Terminal
 from urusilla_core.running.blocking import wait_for
 from urusilla_core.running.scheduler import Observer
 from urusilla_core.study.bounds import Spend

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.base.intervals import is_above_zero
-from urusilla_core.reporting.audit_screen import log_names, model_names
 from urusilla_core.reporting.blocks import (
     Block,
     Card,
@@ -16,6 +15,7 @@ from urusilla_core.reporting.blocks import (
     texts,
 )
 from urusilla_core.reporting.text import counted, dollars, listed, points, priced_at, roughly
+from urusilla_core.reporting.views.audit_screen import log_names, model_names
 from urusilla_core.traffic.comparison.result import Comparison, Side
 from urusilla_core.traffic.price_list import is_listed
 

@@ -1,0 +1,1 @@
+"""Draws blocks, for a terminal or a page. A renderer knows nothing of studies or audits."""
