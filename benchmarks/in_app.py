@@ -13,7 +13,6 @@ import json
 import multiprocessing
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -27,7 +26,9 @@ POLICIES = {
     "shortest": {"format": "shortest"},
     "shortest, short definitions": {"format": "shortest", "tool_definitions": "short"},
 }
+WITHOUT_TEXT = "recording without text"
 IN_AN_APP = {
+    WITHOUT_TEXT: None,
     "recording": None,
     "recording, cache": Policy(cache="5m"),
     "recording, cache, shortest, short definitions": Policy(
@@ -75,10 +76,10 @@ def policies(bodies: list[dict]) -> None:
 
 
 @contextlib.contextmanager
-def hooked(policy: Policy | None, calls: int) -> Iterator[None]:
-    applying = use(policy) if policy else contextlib.nullcontext()
+def hooked(name: str, calls: int) -> Iterator[None]:
+    applying = use(policy) if (policy := IN_AN_APP[name]) else contextlib.nullcontext()
     with tempfile.TemporaryDirectory() as scratch:
-        with record(Path(scratch, "log")) as recording, applying:
+        with record(Path(scratch, "log"), text=name != WITHOUT_TEXT) as recording, applying:
             yield
         assert recording.calls == calls
 
@@ -94,7 +95,7 @@ def each_call(name: str, calls: list[tuple[dict, dict]]) -> None:
     http = httpx.Client(transport=answering(reply for _, reply in calls))
     requests = [http.build_request("POST", URL, json=body) for body, _ in calls]
     bare = milliseconds_each(http.send, requests)
-    with hooked(IN_AN_APP[name], len(calls)):
+    with hooked(name, len(calls)):
         added = milliseconds_each(http.send, requests) - bare
     print(f"{name}: adds {added:.2f} ms a call")
 
@@ -107,18 +108,12 @@ async def large_result(name: str, calls: list[tuple[dict, dict]]) -> None:
     *history, last = body["messages"]
     body = body | {"messages": [*history, last | {"content": json.dumps(rows)}]}
     http = httpx.AsyncClient(transport=answering([reply]))
-    request, longest = http.build_request("POST", URL, json=body), 0.0
-    with hooked(IN_AN_APP[name], 1):
-        started, before = time.perf_counter(), time.thread_time()
+    request = http.build_request("POST", URL, json=body)
+    with hooked(name, 1):
+        started = time.perf_counter()
         await http.send(request)
-        added = time.thread_time() - before
-        while threading.active_count() > 1:
-            asleep = time.perf_counter()
-            await asyncio.sleep(0.001)
-            longest = max(longest, time.perf_counter() - asleep)
-    size, written = len(request.content) / 1e6, time.perf_counter() - started
-    print(f"  and {added:.2f} s to one of {size:.0f} MB, which is written after {written:.1f} s")
-    print(f"  while the event loop waits {longest:.2f} s at most")
+        added = time.perf_counter() - started
+    print(f"  and {added:.2f} s to one of {len(request.content) / 1e6:.0f} MB")
 
 
 def in_an_app(name: str, calls: list[tuple[dict, dict]]) -> None:

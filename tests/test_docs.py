@@ -17,8 +17,9 @@ import urusilla_core
 from support import apps
 from support.agents import acting, call, run, said
 from support.hosted import Hosted
+from support.internals import as_if_fetched
 from support.provider import Provider
-from support.studies import ROOT, always_right, as_if_fetched, lab_process
+from support.studies import ROOT, always_right, lab_process
 from urusilla_core.base import downloads
 from urusilla_core.cli.parser import build_parser
 from urusilla_core.study.grading import graders

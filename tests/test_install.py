@@ -13,7 +13,8 @@ import pytest
 
 import urusilla_core
 from support.apps import router
-from support.studies import ADAPTERS, ROOT, always_right, as_if_fetched, lookups
+from support.internals import as_if_fetched
+from support.studies import ADAPTERS, ROOT, always_right, lookups
 from urusilla_core.formats import registry
 
 pytestmark = pytest.mark.slow

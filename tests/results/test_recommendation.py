@@ -434,6 +434,6 @@ def test_a_pass_must_survive_the_exact_test(decide, tasks, action):
 
 
 def test_an_arm_that_sends_more_on_every_task_and_succeeds_no_more_often_means_keep(decide):
-    advice, said = decide(30, {"raw": Profile(113, wrong=[7]), "json": Profile(129, wrong=[3])})
-    assert (advice["action"], advice["arm"], advice["tasks_needed"]) == ("keep", "raw", None)
+    advice, said = decide(30, {"now": Profile(113, wrong=[7]), "b": Profile(129, wrong=[3])})
+    assert (advice["action"], advice["arm"], advice["tasks_needed"]) == ("keep", "now", None)
     assert ("more tasks" in said, "could be chance" in said) == (False, False)

@@ -25,9 +25,9 @@ from support.agents import (
     support,
 )
 from support.apps import point_at, write_log
+from support.internals import shared_trials
 from support.processes import Command
 from support.provider import error, wait_until
-from support.studies import shared_trials
 from urusilla_core import InputError, RunStopped, VerificationError
 from urusilla_core.analysis import looks
 from urusilla_core.analysis.decision import stopping

@@ -2,16 +2,11 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import urusilla_core
-from urusilla_core.base import downloads
-from urusilla_core.lab.seam import analyse
-from urusilla_core.running.journal.folder import open_run
 
 ADAPTERS = ("autogen", "camel")
 ARMS = ("raw", "json", "urusilla")
@@ -163,17 +158,3 @@ def edit_json(path, change):
     document = json.loads(path.read_text())
     change(document)
     path.write_text(json.dumps(document))
-
-
-def as_if_fetched(data):
-    """Fills the cache, so that `fetch` downloads nothing."""
-    downloads.cache_folder().mkdir()
-    shutil.copy(data / "lab" / downloads.CAPSULE.name, downloads.CAPSULE.cached)
-    vocabulary = max((data / "tiktoken").iterdir(), key=os.path.getsize)
-    shutil.copy(vocabulary, downloads.VOCABULARY.cached)
-
-
-def shared_trials(study):
-    """By arm, the trials that took the baseline's reply and sent no request of their own."""
-    trials = analyse(open_run(Path(study))).state.trials()
-    return Counter(each.arm for each in trials if each.is_shared and each.outcome)

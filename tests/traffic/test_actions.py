@@ -30,8 +30,8 @@ from support.agents import (
     tasks_in,
 )
 from support.apps import chat, point_at, router, write_log
+from support.internals import shared_trials
 from support.provider import Reply
-from support.studies import shared_trials
 from urusilla_core import ClientRefused, GateClosed, InputError
 
 

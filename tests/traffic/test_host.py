@@ -18,7 +18,7 @@ import pytest
 from support import bodies, sdks
 from support.agents import said
 from support.provider import error, wait_until
-from support.sdks import BODIES, lines, send
+from support.sdks import BODIES, lines
 from urusilla_core import Policy, agent, conversation, record, use
 from urusilla_core.runtime import recording as recorder
 from urusilla_core.runtime.patching import patches
@@ -31,33 +31,12 @@ def saying(words):
     return {"model": "gpt-5", "messages": [said("user", words)]}
 
 
-def large(number=0):
-    return saying(f"Call {number}. password=hunter2\n" + "A row of a large result.\n" * 8000)
-
-
 @pytest.fixture
 def post(provider):
     """Quicker than an SDK."""
     provider.script = lambda _: "Hi."
     with httpx.Client(base_url=provider.url, headers={"Connection": "close"}) as http:
         yield lambda body: http.post("/chat/completions", json=body)
-
-
-@pytest.fixture
-def slow_masking(monkeypatch):
-    """Holds up the masking of every large call until the test lets it go."""
-    begun, released = threading.Event(), threading.Event()
-    mask = recorder.originals.safe_to_record
-
-    def held_up(call, *others):
-        if threading.current_thread().name == "urusilla-record":
-            begun.set()
-            released.wait(120)
-        return mask(call, *others)
-
-    monkeypatch.setattr(recorder.originals, "safe_to_record", held_up)
-    yield begun, released
-    released.set()
 
 
 def test_threads_keep_their_own_conversation_agent_and_policy(post, provider):
@@ -188,73 +167,6 @@ def test_a_log_may_be_a_pipe(post):
         assert json.loads(pipe.read())["reply"]["content"] == "Hi."
 
 
-def test_a_large_call_is_masked_apart_and_written_in_order_by_the_end(post, slow_masking):
-    def release_once_the_block_ends():
-        wait_until(lambda: not recorder.is_open())
-        released.set()
-
-    begun, released = slow_masking
-    with record("log.jsonl") as recording:
-        post(large())
-        post(saying("Small."))
-        assert (begun.wait(60), lines()) == (True, [])
-        threading.Thread(target=release_once_the_block_ends).start()
-    assert [line["messages"][0]["content"][:6] for line in lines()] == ["Call 0", "Small."]
-    assert (recording.calls, "hunter2" in Path("log.jsonl").read_text()) == (2, False)
-
-
-def test_calls_wait_for_a_full_backlog_while_the_event_loop_runs(
-    provider, post, slow_masking, monkeypatch
-):
-    async def app():
-        async with httpx.AsyncClient(base_url=provider.url) as http:
-            await http.post("/chat/completions", json=large())
-            waiting = asyncio.create_task(http.post("/chat/completions", json=large()))
-            await asyncio.to_thread(wait_until, lambda: answers.count(True) > 2 or waiting.done())
-            meanwhile = len(provider.requests), lines()
-            slow_masking[1].set()
-            await waiting
-            assert meanwhile == (1, [])
-
-    def watched():
-        answers.append(is_behind())
-        return answers[-1]
-
-    answers, is_behind = [], recorder.is_behind
-    monkeypatch.setattr(recorder, "is_behind", watched)
-    monkeypatch.setattr(recorder, "_MOST_BYTES_WAITING", 100_000)
-    with record("log.jsonl"):
-        asyncio.run(app())
-    assert len(lines()) == 2
-
-
-def test_a_child_forked_while_other_threads_record_neither_hangs_nor_repeats_them(
-    post, slow_masking
-):
-    def child():
-        with use(Policy()):
-            post(saying("Child."))
-
-    def hold_every_lock():
-        with recorder._backlog.lock, patches._lock:
-            is_held.set()
-            slow_masking[1].wait(120)
-
-    is_held = threading.Event()
-    with record("log.jsonl"):
-        post(large())
-        assert slow_masking[0].wait(60)
-        threading.Thread(target=hold_every_lock).start()
-        assert is_held.wait(60)
-        (process := FORKED.Process(target=child)).start()
-        process.join(60)
-        status = process.exitcode
-        process.kill()
-        slow_masking[1].set()
-    assert status == 0
-    assert [line["messages"][0]["content"][:6] for line in lines()] == ["Child.", "Call 0"]
-
-
 def test_a_stream_that_is_open_at_a_fork_is_the_parents_to_record(provider):
     provider.script = lambda _: "Hi."
     with sdks.client("chat", provider.origin) as sdk, contextlib.ExitStack() as blocks:
@@ -266,8 +178,44 @@ def test_a_stream_that_is_open_at_a_fork_is_the_parents_to_record(provider):
     assert [line["reply"]["content"] for line in lines()] == ["Hi."]
 
 
-def test_a_pools_worker_has_written_its_large_call_before_it_is_ended(provider, slow_masking):
-    provider.script = lambda _: "Hi."
-    with record("log.jsonl"), FORKED.Pool(1) as pool:
-        pool.apply(send, ("chat", provider.origin, large()))
-    assert len(lines()) == 1
+def test_a_child_forked_while_another_thread_holds_our_lock_does_not_hang(post):
+    def child():
+        with use(Policy()):
+            post(saying("Child."))
+
+    def hold_the_lock():
+        with patches._lock:
+            is_held.set()
+            has_ended.wait(120)
+
+    is_held, has_ended = threading.Event(), threading.Event()
+    with record("log.jsonl"):
+        threading.Thread(target=hold_the_lock).start()
+        assert is_held.wait(60)
+        (process := FORKED.Process(target=child)).start()
+        process.join(60)
+        status = process.exitcode
+        process.kill()
+        has_ended.set()
+    assert (status, len(lines())) == (0, 1)
+
+
+def test_a_call_that_cannot_be_masked_in_time_keeps_its_figures_and_says_so(post, monkeypatch):
+    monkeypatch.setattr(recorder, "_MOST_MASKING_S", -1)
+    with record("log.jsonl") as recording:
+        post(saying("A text that nobody has masked yet: password=hunter2"))
+    (line,) = lines()
+    assert (line["text_left_out"], recording.calls, "hunter2" in str(line)) == (
+        "too-large",
+        1,
+        False,
+    )
+    assert line["usage"]["prompt_tokens"] > 0
+
+
+def test_a_block_in_code_leaves_another_kind_of_file_alone_and_warns(post, caplog):
+    Path("notes.txt").write_text("Mine.")
+    with record("notes.txt") as recording:
+        post(saying("Hello."))
+    assert (Path("notes.txt").read_text(), recording.lost) == ("Mine.", 1)
+    assert "is not a recording" in caplog.text

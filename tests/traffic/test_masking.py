@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
-from urusilla_core.runtime.masking import masked
-from urusilla_core.runtime.masking.scanning import _PIECE, STEP
+from urusilla_core.base.masking import masked
+from urusilla_core.base.masking.scanning import _PIECE, STEP
 
 MASK = "[REDACTED]"
 TEXTS = [

@@ -13,8 +13,8 @@ import pytest
 import urusilla_core
 from support import helpdesk
 from support.helpdesk import LARGE, SMALL, SMALLEST, edit, run
+from support.internals import shared_trials
 from support.provider import Reply
-from support.studies import shared_trials
 from urusilla_core import InputError, Policy
 
 pytestmark = pytest.mark.usefixtures("synthetic")

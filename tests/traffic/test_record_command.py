@@ -26,11 +26,11 @@ def ask(words="Hello."):
 @pytest.fixture
 def record(provider, monkeypatch, capfd):
     """Gives the command's exit status, its output and its errors."""
-    from urusilla_core.cli import main
 
     def run(source, *flags):
         Path("app.py").write_text(PRELUDE + source)
-        status = main(["record", "log.jsonl", *flags, "--", sys.executable, "app.py", "--", "-h"])
+        program = [sys.executable, "app.py", "--", "-h"]
+        status = subprocess.call(lab("record", "log.jsonl", *flags, "--", *program))
         out, err = capfd.readouterr()
         return status, out, " ".join(err.split())
 

@@ -20,8 +20,8 @@ from support import clients
 from support.apps import heaviest, router
 from support.provider import Reply, error
 from urusilla_core import InputError
+from urusilla_core.base.masking import masked
 from urusilla_core.formats import render
-from urusilla_core.runtime.masking import masked
 from urusilla_core.runtime.policy.policy import Policy
 
 pytestmark = pytest.mark.usefixtures("data")  # CAMEL's agents need a tokenizer
@@ -359,7 +359,7 @@ def test_other_spellings(text, is_secret):
 
 
 def test_a_bearer_value_of_letters_is_masked_and_a_signature_is_kept():
-    assert masked('{"X-Auth": "Bearer mysecret"}') == '{"X-Auth": "Bearer [REDACTED]"}'
+    assert masked('{"X-Id": "Bearer mysecret"}') == '{"X-Id": "Bearer [REDACTED]"}'
     assert masked(code := "def login(password: str = None):") == code
 
 

@@ -26,11 +26,11 @@ _MODULES = {
 }
 
 
-def record(path: str | Path) -> "AbstractContextManager[Recording]":
+def record(path: str | Path, *, text: bool = True) -> "AbstractContextManager[Recording]":
     """As `urusilla_core.record`, without the calls that another framework makes."""
     from urusilla_core.runtime.hook import recording_of
 
-    return recording_of("autogen", path)
+    return recording_of("autogen", path, text=text)
 
 
 def __getattr__(name: str) -> Any:

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 __all__ = ["record", "run", "run_sync", "with_format", "with_policy"]
 
 
-def record(path: str | Path) -> "AbstractContextManager[Recording]":
+def record(path: str | Path, *, text: bool = True) -> "AbstractContextManager[Recording]":
     """As `urusilla_core.record`, without the calls that another framework makes."""
     from urusilla_core.runtime.hook import recording_of
 
-    return recording_of("camel", path)
+    return recording_of("camel", path, text=text)
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ from urusilla_core.traffic import audit as auditing
 from urusilla_core.traffic import comparison
 from urusilla_core.traffic.price_list import GivenPrices, PriceList
 from urusilla_core.traffic.readers import Logs, Progress
+from urusilla_core.traffic.readers.period import Moment, Period
 from urusilla_core.traffic.readers.tools_file import read_tools_file
 
 
@@ -29,9 +30,12 @@ def open_logs(
     progress: Progress | None = None,
     agent: str | None = None,
     model: str | None = None,
+    since: Moment = None,
+    until: Moment = None,
 ) -> Logs:
     definitions = read_tools_file(Path(tools)) if tools else ()
-    return Logs(as_paths(paths), definitions, progress, agent=agent, model=model)
+    period = Period.between(since, until)
+    return Logs(as_paths(paths), definitions, progress, agent=agent, model=model, period=period)
 
 
 def _flags(**given: object) -> list[str]:
@@ -51,6 +55,8 @@ def audit(
     policy: PathLike | Sequence[PathLike] = (),
     agent: str | None = None,
     model: str | None = None,
+    since: Moment = None,
+    until: Moment = None,
     write_policy: PathLike | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
@@ -61,12 +67,14 @@ def audit(
             "Two policy files have one name, by which the audit lists them. Rename one."
         )
     prices = PriceList(price)
-    found = auditing.audit(open_logs(logs, tools, progress, agent, model), prices, policies)
+    opened = open_logs(logs, tools, progress, agent, model, since, until)
+    found = auditing.audit(opened, prices, policies)
     written = None
     if write_policy and found.advice.ship:
         policy_files.write_advice(found, found.advice.ship, Path(write_policy))
         written = str(Path(write_policy))
-    source = [*found.logs, *_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
+    chosen = _flags(tools=tools, agent=agent, model=model, since=since, until=until)
+    source = [*found.logs, *chosen, *prices.flags("--price")]
     own = [word for path in as_paths(policy) for word in _flags(policy=path)]
     study = next(name for name in _study_names() if not Path(name).exists())
     found = audit_screen.with_next_step(found, source, own, written, study)
@@ -86,6 +94,8 @@ def compare(
     margin: float = 3,
     agent: str | None = None,
     model: str | None = None,
+    since: Moment = None,
+    until: Moment = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Whole conversations in two logs, before and after, or in the two sides of one rollout."""
@@ -97,10 +107,11 @@ def compare(
         raise InputError("--margin is in points of success, from 0 to 100.")
     if price_after is not None and (price is None or len(logs) != 2):
         raise InputError("--price-after needs two logs, and --price for the first.")
-    opened = [open_logs(each, tools, progress, agent, model) for each in logs]
+    opened = [open_logs(each, tools, progress, agent, model, since, until) for each in logs]
     prices, later = PriceList(price), PriceList(price_after)
     found = comparison.compare(opened, prices, margin, later if later.given else None)
-    reading = [*_flags(tools=tools, agent=agent, model=model), *prices.flags("--price")]
+    chosen = _flags(tools=tools, agent=agent, model=model, since=since, until=until)
+    reading = [*chosen, *prices.flags("--price")]
     judging = [
         *later.flags("--price-after"),
         *_flags(margin=None if margin == 3 else f"{margin:g}"),

@@ -11,6 +11,7 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.study.settings.scaffold import NewStudy, scaffold
 from urusilla_core.traffic.price_list import GivenPrices, PriceList
 from urusilla_core.traffic.readers import Progress
+from urusilla_core.traffic.readers.period import Moment
 
 _DEFAULT_TASKS = 300
 
@@ -28,6 +29,8 @@ def init(
     tools: PathLike | None = None,
     price: GivenPrices = None,
     model: str | None = None,
+    since: Moment = None,
+    until: Moment = None,
     try_model: str | None = None,
     try_effort: str | None = None,
     judge: str | None = None,
@@ -35,7 +38,7 @@ def init(
 ) -> NewStudy:
     """Write a commented study into `folder`: a sample, or one made from an app's logs."""
     of_logs = agent, score, tasks, seed, add, tools, price, model, try_model, try_effort, judge
-    if not from_logs and all(each is None for each in of_logs):
+    if not from_logs and all(each is None for each in (*of_logs, since, until)):
         return scaffold(Path(folder), lab=lab)
     if lab:
         raise InputError("--lab takes no other flag, such as --from.")
@@ -49,7 +52,7 @@ def init(
         raise InputError(
             "--add keeps the study's scoring, arms and prices, and takes the place of --tasks."
         )
-    logs = open_logs(from_logs, tools, progress, model=model)
+    logs = open_logs(from_logs, tools, progress, model=model, since=since, until=until)
     if add is not None:
         return add_tasks(Path(folder), logs, agent, add, seed)
     most = _DEFAULT_TASKS if tasks is None else tasks

@@ -89,7 +89,7 @@ def _write(
     if gone := only_in(replaced, merged):
         old = table_lines(replaced.as_data())
         lines += ["", "# The file that this replaced:", *(f"# {line}" for line in old)]
-    files.export(path, "\n".join([*lines, ""]), POLICY_MARK.encode())
+    files.export(path, "\n".join([*lines, ""]), POLICY_MARK.encode(), is_private=False)
     if gone:
         warning = (
             f"Warning: {path} will no longer {gone}. If your app relies on that, its bill may "

@@ -56,7 +56,7 @@ class Pinned:
                 raise InputError(
                     f"Cannot download {url}: {error}. Try again, or copy it to {self.cached}."
                 ) from None
-            files.write(self.cached, self.check(data, url))
+            files.write(self.cached, self.check(data, url), is_private=False)
         return self.cached
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 
 MIB = 1024 * 1024
+PRIVATE = 0o600
 T = TypeVar("T")
 
 
@@ -100,12 +102,22 @@ def as_document(record: object) -> dict[str, Any]:
     return document
 
 
-def write(path: Path, *pieces: str | bytes) -> None:
-    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+def open_privately(path: str | Path, flags: int) -> int:
+    """An `opener`, for a new file that only its owner may read."""
+    return os.open(path, flags, PRIVATE)
+
+
+def write(path: Path, *pieces: str | bytes, is_private: bool = True) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one.
+
+    Most files hold users' text, and are for their owner alone. Any other keeps its mode.
+    """
     temporary = path.parent / f".{path.name}.{os.getpid()}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as file:
+        with open(temporary, "wb", opener=open_privately if is_private else None) as file:
+            if not is_private and path.exists():
+                shutil.copymode(path, temporary)
             file.writelines(each.encode() if isinstance(each, str) else each for each in pieces)
             file.flush()
             os.fsync(file.fileno())
@@ -118,11 +130,11 @@ def write(path: Path, *pieces: str | bytes) -> None:
             temporary.unlink()
 
 
-def export(path: Path, content: str | bytes, mark: bytes) -> Path:
+def export(path: Path, content: str | bytes, mark: bytes, *, is_private: bool = True) -> Path:
     """Write where the user says. Only an earlier export, which holds `mark`, is replaced."""
     if path.exists() and (old := read_bytes(path)) and mark not in old:
         raise InputError(f"{path} is some other file, and was left as it is. Name a new path.")
-    write(path, content)
+    write(path, content, is_private=is_private)
     return path
 
 
@@ -140,6 +152,6 @@ def pretty_json(value: Any) -> bytes:
     return msgspec.json.format(canonical.minified(msgspec.to_builtins(value)).encode()) + b"\n"
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: Any, *, is_private: bool = True) -> None:
     """One of our own files. These can be large, and are not copied as plain data first."""
-    write(path, msgspec.json.format(msgspec.json.encode(value)), b"\n")
+    write(path, msgspec.json.format(msgspec.json.encode(value)), b"\n", is_private=is_private)

@@ -31,6 +31,7 @@ class Memo(Generic[T]):
 
     def __init__(self, function: Callable[[str], T]) -> None:
         self._function = function
+        self._depending_on: object = None
         self._size = 0
         self._recent: dict[str, T] = {}
         self._older: dict[str, T] = {}
@@ -43,7 +44,10 @@ class Memo(Generic[T]):
             self._size += len(text) + _ENTRY_CHARACTERS
         return result
 
-    def start_request(self) -> None:
+    def start_request(self, depending_on: object = None) -> None:
+        """All is forgotten when what the function depends on has changed."""
+        if depending_on != self._depending_on:
+            self._depending_on, self._older, self._recent, self._size = depending_on, {}, {}, 0
         if self._size > _MOST_CHARACTERS:
             self._older = self._recent
             self._recent = {}

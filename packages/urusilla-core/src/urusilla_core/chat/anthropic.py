@@ -150,7 +150,7 @@ def _read_choice(choice: Body) -> Any:
 
 def read_message(fields: Body) -> list[Message]:
     """Tools' results stand inside a user's message. Each becomes a message of its own."""
-    role, blocks = openai.ROLES[fields["role"]], fields["content"]
+    role, blocks = openai.ROLES[fields["role"]], fields.get("content", "")
     if not isinstance(blocks, list):
         return [Message(role, _read_content(blocks))]
     results, calls, thoughts, parts = [], [], [], []
@@ -195,6 +195,9 @@ def _is_part(block: Body) -> bool:
 
 def _changed_turn(turn: Body, pairs: Iterator[tuple[Message, Message]]) -> Body:
     """Takes from `pairs` the messages that `read_message` made of this turn."""
+    if "content" not in turn:  # a system turn may hold only settings
+        next(pairs)
+        return turn
     content = turn["content"]
     if isinstance(content, list):
         results = [block["type"] == "tool_result" for block in content]

@@ -52,7 +52,7 @@ _MESSAGE_FIELDS = {
     "weight",
     "additional_kwargs",
 }
-_CALL_FIELDS = ("id", "type", "function", "name", "arguments", "args")
+_CALL_FIELDS = {"id", "type", "function", "name", "arguments", "args"}
 _REQUEST_FIELDS = {
     *("messages", "tools", "tool_choice", "functions", "function_call", "response_format", "model")
 }
@@ -111,7 +111,7 @@ class OpenAi(Api):
             detail(usage, "reasoning_tokens", "thinking_tokens"),
             detail(usage, *_CACHE_READS),
             written,
-            _cost(usage),
+            stated_cost(usage),
             hourly_writes(usage) if written else None,
         )
 
@@ -186,7 +186,7 @@ def read_message(fields: Body) -> Message:
     role, content = ROLES[fields["role"]], read_content(fields.get("content", UNSET))
     if len(fields) == 2 and content is not UNSET and role == fields["role"] != "tool":
         return Message(role, content)
-    extra = others(fields, _MESSAGE_FIELDS)
+    extra = {} if fields.keys() <= _MESSAGE_FIELDS else others(fields, _MESSAGE_FIELDS)
     calls = [_read_call(each) for each in fields.get("tool_calls") or ()]
     if extra.get("function_call"):
         calls.append(_read_call(extra.pop("function_call")))
@@ -217,7 +217,8 @@ def read_content(content: Any) -> Content:
 def _read_call(fields: Body) -> ToolCall:
     function = fields.get("function") or fields
     name, arguments = function.get("name"), function.get("arguments", function.get("args"))
-    return tool_call(fields.get("id"), name, arguments, others(fields, _CALL_FIELDS))
+    extra = None if fields.keys() <= _CALL_FIELDS else others(fields, _CALL_FIELDS)
+    return tool_call(fields.get("id"), name, arguments, extra)
 
 
 def _with_legacy_ids(messages: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -271,12 +272,12 @@ def _changed_message(fields: Any, read: Message, changed: Message) -> Any:
     return write_message(changed)
 
 
-def _cost(usage: Body) -> Decimal | None:
+def stated_cost(usage: Body) -> Decimal | None:
     fields: Any = usage["cost"] if isinstance(usage.get("cost"), dict) else usage
     if usage.get("is_byok") and isinstance(own := usage.get("cost_details"), dict):
         # OpenRouter states its fee, and beside it what the user's own key was charged.
-        fee, charged = _cost({"cost": usage.get("cost")}), own.get("upstream_inference_cost")
-        return (upstream := _cost({"cost": charged})) and upstream + (fee or 0)
+        fee, charged = stated_cost({"cost": usage.get("cost")}), own.get("upstream_inference_cost")
+        return (upstream := stated_cost({"cost": charged})) and upstream + (fee or 0)
     for name, unit in _USD_PER_UNIT.items():
         if name in fields and canonical.is_number(amount := fields[name]) and 0 <= amount < 2**53:
             return Decimal(str(amount)) * Decimal(unit)

@@ -1,5 +1,6 @@
 """OpenAI's Responses API, which apps speak and a study never calls."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,19 @@ from urusilla_core.chat.parts import TEXT_PARTS
 from urusilla_core.chat.types import Body, Content, Message, Request, Response, Usage, is_function
 from urusilla_core.chat.wire import Api, Fit, as_text, edits, others, string, tool_call, with_parts
 
+_HOSTED_CALLS = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+)
 _OWN_FIELDS = ("input", "instructions", "text")
 
 
 class Responses(Api):
     path = "/responses"
+    messages_field = "input"
 
     def fit(self, body: Body) -> Fit:
         has_prompt = isinstance(body.get("input"), str | list) or "instructions" in body
+        has_prompt |= isinstance(body.get("prompt"), dict) or "previous_response_id" in body
         return Fit.YES if has_prompt and "messages" not in body else Fit.NO
 
     def read_request(self, body: Body) -> Request:
@@ -70,6 +76,19 @@ class Responses(Api):
     def write_choice(self, request: Request) -> Any:
         choice = request.tool_choice
         return self.write_tool(choice) if isinstance(choice, dict) else choice
+
+
+def hosted_calls(body: Body) -> dict[str, int]:
+    """These stand among a reply's items, and not in its usage."""
+    items = body["output"] if isinstance(body.get("output"), list) else ()
+    return dict(Counter(each["type"] for each in items if _is_hosted(each)))
+
+
+def _is_hosted(item: Any) -> bool:
+    """Opening a page that a search found costs nothing."""
+    if not (isinstance(item, dict) and item.get("type") in _HOSTED_CALLS):
+        return False
+    return bool((item.get("action") or {}).get("type", "search") == "search")
 
 
 def _items(body: Body) -> list[Body]:

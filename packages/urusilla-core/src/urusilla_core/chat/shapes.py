@@ -16,6 +16,7 @@ APIS: dict[ProtocolName, Api] = {"openai": CHAT, "anthropic": ANTHROPIC, "ollama
 # Claude on Bedrock and Vertex, whose URLs name the model.
 HOSTED_CLAUDE = ("/invoke", "/invoke-with-response-stream", ":rawPredict", ":streamRawPredict")
 _BY_PATH = {api.path: api for api in (*APIS.values(), RESPONSES)}
+_BY_PATH["/responses/compact"] = RESPONSES
 PATHS = (*_BY_PATH, *HOSTED_CLAUDE)
 _RESULT_PARTS = ("text", "image", "audio", "file", "document", "resource", "tool_")
 
@@ -30,7 +31,8 @@ def dialect_at(path: str, body: Body) -> Api | None:
     if path.endswith(HOSTED_CLAUDE):
         return ANTHROPIC if "anthropic_version" in body and ANTHROPIC.fit(body) else None
     api = next((api for ending, api in _BY_PATH.items() if path.endswith(ending)), None)
-    names_a_model = isinstance(body.get("model"), str) or "/deployments/" in path
+    is_stored = isinstance(body.get("prompt"), dict)  # which names its own model
+    names_a_model = isinstance(body.get("model"), str) or is_stored or "/deployments/" in path
     return api if api and names_a_model and api.fit(body) else None
 
 
@@ -120,6 +122,9 @@ def read_response(body: Any) -> Response:
         next(filter(string, endings), None),
         string(body.get("model")),
         service_tier=string(body.get("service_tier") or usage.get("service_tier")),
+        whole_usage=None if usage is body else usage,
+        hosted_calls=responses.hosted_calls(body),
+        cache_retention=string(body.get("prompt_cache_retention")),
     )
 
 
@@ -157,7 +162,9 @@ def read_usage(usage: Body) -> Usage:
         api = RESPONSES
     elif "prompt_tokens" not in usage:
         api = ANTHROPIC if "input_tokens" in usage else APIS["ollama"]
-    counts = replace(api.usage_from(usage), cost=CHAT.usage_from(usage).cost)
+    counts = api.usage_from(usage)
+    if api is not CHAT:
+        counts = replace(counts, cost=openai.stated_cost(usage))
     if not counts.prompt:
         return Usage(completion=counts.completion or None, cost=counts.cost)
     return replace(counts, completion=counts.completion or None)

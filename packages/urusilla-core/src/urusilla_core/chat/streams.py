@@ -1,6 +1,9 @@
 """Puts a streamed response together into the body that it would have had unstreamed."""
 
+import base64
 import json
+import re
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +13,30 @@ from urusilla_core.chat.types import Body
 _WHOLE_TEXTS = ("role", "id", "type", "name")
 
 
+# Inside a JSON text, a line end or a quote would be escaped.
+_LAST_EVENT = re.compile(
+    rb'\ndata: ?\[DONE\]|"type": ?"(?:message_stop|response\.(?:completed|incomplete|failed))"'
+)
+_EVENT_ENDS = (b"\n\n", b"\n\r\n", b"[DONE]", b"[DONE]\n")
+_LONGEST_MARK = 40
+
+
+class Ending:
+    """Tells the chunk with which a stream's last event is whole."""
+
+    def __init__(self) -> None:
+        self._tail = b"\n"
+        self._has_begun = False
+
+    def comes_with(self, chunk: bytes) -> bool:
+        recent = self._tail + chunk
+        self._tail = recent[-_LONGEST_MARK:]
+        self._has_begun = self._has_begun or bool(_LAST_EVENT.search(recent))
+        return self._has_begun and self._tail.endswith(_EVENT_ENDS)
+
+
 def assembled(stream: bytes) -> Body | None:
-    """From server-sent events, or Ollama's lines. None if the stream holds no reply."""
+    """From server-sent events, Bedrock's frames or Ollama's lines. None if it holds no reply."""
     events = list(_events(stream))
     if not events:
         return None
@@ -34,17 +59,36 @@ def assembled(stream: bytes) -> Body | None:
 def broke_off(stream: bytes, body: Body | None) -> bool:
     """Whether a stream that was read to its end lacks the end of its reply."""
     if body is None:
-        return stream.lstrip().startswith((b"data:", b"event:"))  # and not Bedrock's binary frames
+        return stream.lstrip().startswith((b"data:", b"event:", b"\0"))
     if "choices" in body:
         return body["choices"][0]["message"] is None and b"data: [DONE]" not in stream[-100:]
     return all(body.get(name) is None for name in ("content", "message", "output"))
 
 
 def _events(stream: bytes) -> Iterator[Body]:
+    if stream.startswith(b"\0"):
+        yield from _frames(stream)
+        return
     for line in stream.splitlines():
         data = line.removeprefix(b"data:").strip()
         if data.startswith(b"{") and data.endswith(b"}"):
             yield json.loads(data)
+
+
+def _frames(stream: bytes) -> Iterator[Body]:
+    """Amazon's: two lengths and a checksum, headers, a payload and another checksum."""
+    at = 0
+    while len(stream) - at >= 16:
+        whole, headers = struct.unpack_from(">II", stream, at)
+        if not 16 <= whole <= len(stream) - at:
+            return
+        payload = json.loads(stream[at + 12 + headers : at + whole - 4])
+        yield (
+            json.loads(base64.b64decode(payload["bytes"]))
+            if "bytes" in payload
+            else {"error": True}
+        )
+        at += whole
 
 
 def from_chunks(chunks: list[Body]) -> Body:
@@ -54,6 +98,8 @@ def from_chunks(chunks: list[Body]) -> Body:
     latest: Body = {"model": None, "usage": None}
     for chunk in chunks:
         latest |= {k: chunk[k] for k in ("usage", "model", "service_tier") if chunk.get(k)}
+        if usage := (chunk.get("x_groq") or {}).get("usage"):
+            latest["usage"] = usage
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 _add(message, choice.get("delta") or {})

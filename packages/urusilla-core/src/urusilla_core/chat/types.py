@@ -141,6 +141,9 @@ class Response(Struct, frozen=True):
     has_reasoning: bool = False
     other_choices: tuple[Message, ...] = ()
     service_tier: str | None = None
+    whole_usage: Body | None = None  # as the provider gave it
+    hosted_calls: dict[str, int] = {}  # by kind, of tools that the provider ran itself
+    cache_retention: str | None = None
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:

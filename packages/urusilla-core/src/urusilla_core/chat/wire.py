@@ -69,6 +69,7 @@ class Api(ABC):
     """One dialect. It reads a body, and writes a policy's changes back into that same body."""
 
     path: str  # how its URL ends
+    messages_field = "messages"
 
     def root(self, base_path: str) -> str:
         return base_path
@@ -178,9 +179,9 @@ def detail(usage: Body, *names: str) -> int | None:
     """Providers keep the same count at the top of `usage` or in a table inside it."""
     largest = None
     for table in (usage, *usage.values()):
-        if isinstance(table, dict):
-            for name in table.keys() & names:
-                if (found := count(table[name])) is not None:
+        if type(table) is dict:
+            for name in names:
+                if name in table and (found := count(table[name])) is not None:
                     largest = max(found, largest or 0)
     return largest
 

@@ -21,15 +21,15 @@ def console_script() -> int:
     atexit.register(gc.freeze)
     # httpx, which CAMEL imports, would load its own command line, and goes on without it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    return main()
+    return main(owns_the_process=True)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, *, owns_the_process: bool = False) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # All after `record`'s two dashes is the program's own.
     end = words.index("--") if words[:1] == ["record"] and "--" in words else len(words)
     arguments = build_parser().parse_args(words[:end])
-    arguments.program = words[end + 1 :]
+    arguments.program, arguments.owns_the_process = words[end + 1 :], owns_the_process
     from urusilla_core.cli import commands
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     stops = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         stops.append(signal.SIGHUP)
+    if arguments.command == "record":  # whose program must get each signal as it would have
+        stops = []
     handlers = [signal.signal(stop, signal.default_int_handler) for stop in stops]
     try:
         status: int | None = getattr(commands, f"{arguments.command}_command")(arguments)

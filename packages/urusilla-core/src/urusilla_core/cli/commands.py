@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import shlex
-import signal
 import sys
 import threading
 from argparse import Namespace
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from urusilla_core.analysis.staging import Analysed
     from urusilla_core.study.receipt import Receipt
 
-_OF_LOGS = ("tools", "price", "agent", "model")
+_OF_LOGS = ("tools", "price", "agent", "model", "since", "until")
 _PUBLICATION = ("public_text", "preregistration_uri", "artifacts_uri")
 
 
@@ -83,14 +82,7 @@ def init_command(arguments: Namespace) -> None:
 def record_command(arguments: Namespace) -> int:
     from urusilla_core.cli.recording import run_recorded
 
-    status, summary = run_recorded(arguments)
-    for line in summary:
-        Terminal(stderr=True).say(line)
-    if status < 0:  # a signal ended the program, and our caller should see the same
-        with contextlib.suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    return status
+    return run_recorded(arguments)
 
 
 def audit_command(arguments: Namespace) -> None:

@@ -41,8 +41,11 @@ def build_parser() -> argparse.ArgumentParser:
     study, run_folder = "the study's folder", "a study, for its latest run, or a run folder"
 
     record = command("record", "run a Python program as it is, and record its model calls")
-    record.usage = "%(prog)s LOG [--policy FILE [--share SHARE]] -- COMMAND ..."
+    record.usage = "%(prog)s LOG [--no-text] [--policy FILE [--share SHARE]] -- COMMAND ..."
     record.add_argument("log", metavar="LOG", help="the file to add the calls to")
+    record.add_argument(
+        "--no-text", action="store_true", help="keep each call's figures, and none of its words"
+    )
     record.add_argument("--policy", metavar="FILE", help="also apply this policy")
     record.add_argument(
         "--share", type=float, help="of the conversations that get the policy, from 0 to 1"
@@ -103,6 +106,8 @@ def build_parser() -> argparse.ArgumentParser:
         )
         each.add_argument("--agent", metavar="NAME", help="use only this agent's calls")
         each.add_argument("--model", metavar="NAME", help="use only this model's calls")
+        each.add_argument("--since", metavar="DATE", help="use only calls from this day on, in UTC")
+        each.add_argument("--until", metavar="DATE", help="use only calls up to this day's end")
     audit.add_argument(
         "--policy", metavar="FILE", action="append", default=[], help="also price this policy"
     )

@@ -162,7 +162,7 @@ async def joined(
         def record(spent: Amount | None) -> None:
             inode = None if spent else run.folder.stat().st_ino
             booked[session] = Member(folder, currency, spent, inode)
-            files.write_json(path, SharedSpend(SHARED_FORMAT, booked))
+            files.write_json(path, SharedSpend(SHARED_FORMAT, booked), is_private=False)
 
         record(None)
         try:

@@ -25,6 +25,15 @@ class Rollout(NamedTuple):
     share: float
 
 
+class Outline(NamedTuple):
+    """All that a recording without text says of a call's messages."""
+
+    opening: int = 0  # a short checksum of the first
+    turns: int = 0
+    prompt_tokens: int = 0  # estimated, where the provider gave no usage
+    reply_tokens: int | None = None
+
+
 @dataclass(slots=True)
 class LoggedCall:
     request: Request
@@ -47,6 +56,7 @@ class LoggedCall:
     endpoint: str | None = None
     reply_id: str | None = None
     failure: str | None = None  # why it got no reply
+    outline: Outline | None = None  # in place of its text
 
     @property
     def model(self) -> str | None:

@@ -2,11 +2,14 @@
 
 import contextlib
 import hashlib
+import inspect
 import logging
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from urusilla_core.base.errors import InputError
@@ -42,8 +45,8 @@ class Conversation:
         if not is_usable:
             _logger.warning("A conversation's success must be True or False. It stays unknown.")
         self._success = bool(value) if is_usable and value is not None else None
-        for write in outcome_writers:
-            write(self)
+        if not any([write(self) for write in outcome_writers]):  # noqa: C419 (each must run)
+            _warn_of_a_lost_outcome()
 
     def gets_policy(self, share: float) -> bool:
         """The same in every process. Raising the share only adds conversations."""
@@ -53,7 +56,15 @@ class Conversation:
         return side == "policy"
 
 
-outcome_writers: list[Callable[[Conversation], None]] = []
+outcome_writers: list[Callable[[Conversation], bool]] = []  # each says whether it had a file
+
+
+@cache
+def _warn_of_a_lost_outcome() -> None:
+    _logger.warning(
+        "A conversation's success was set while nothing was being recorded, so it was not saved. "
+        "Set it inside `with record(LOG):`, or run this program with `urusilla-lab record`."
+    )
 
 
 class AppliedPolicy:
@@ -75,7 +86,7 @@ class AppliedPolicy:
         """The one that the current conversation gets."""
         if self.share == 1:
             return self.policy
-        if conversation := scope.get().conversation:
+        if conversation := current().conversation:
             conversation.shares[self.policy.digest] = self.share
             if conversation.gets_policy(self.share):
                 return self.policy
@@ -141,25 +152,67 @@ class Scope(NamedTuple):
     wrapped: tuple[AppliedPolicy, ...] = ()  # by a framework's wrappers, the outermost first
     rewrites: tuple[Rewrite, ...] = ()  # that were made above the hook, the latest first
     call: ModelCall | None = None
-    is_hooked: bool = False  # already, by a wrapper of ours that another package kept
     is_a_study: bool = False  # whose requests are checked already, and must not change
+    blocks: tuple["_Block", ...] = ()  # that are open, the outermost first
+
+
+class _Block(NamedTuple):
+    key: object
+    outer: dict[str, Any]  # what the fields that it sets would be without it
+    generator: FrameType | None  # in which the app opened it
+    beside: tuple[FrameType, ...]  # generators with open blocks, that were paused when it opened
+
+    @property
+    def is_paused(self) -> bool:
+        """Two generators take turns, and it is now the other's."""
+        is_running = self.generator is None or self.generator.f_back is not None
+        return not is_running and any(each.f_back for each in self.beside)
 
 
 scope: ContextVar[Scope] = ContextVar("urusilla_scope", default=Scope())  # noqa: B039 (a tuple)
 
 
+def current() -> Scope:
+    """The scope of the code that is running."""
+    now = scope.get()
+    for block in now.blocks:
+        if block.beside and block.is_paused:
+            now = _without(now, block.key)
+    return now
+
+
+def _without(now: Scope, key: object) -> Scope:
+    """Blocks need not end in the order in which they began."""
+    blocks = list(now.blocks)
+    index = next((n for n, each in enumerate(blocks) if each.key is key), None)
+    if index is None:  # a task that was dropped unfinished, and is closed in another's context
+        return now
+    restored = dict(blocks.pop(index).outer)
+    for later, block in enumerate(blocks[index:], index):
+        inherited = {name: restored.pop(name) for name in block.outer if name in restored}
+        blocks[later] = block._replace(outer=block.outer | inherited)
+    return now._replace(blocks=tuple(blocks), **restored)
+
+
+def _calling_generator() -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("urusilla_", "contextlib")):
+        frame = frame.f_back
+    is_one = frame and frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+    return frame if is_one else None
+
+
 @contextlib.contextmanager
 def within(**fields: Any) -> Iterator[None]:
-    outer = scope.get()
-    token = scope.set(outer._replace(**fields))
+    outer, key = scope.get(), object()
+    paused = [b.generator for b in outer.blocks if b.generator and not b.generator.f_back]
+    was = {name: getattr(outer, name) for name in fields}
+    block = _Block(key, was, _calling_generator(), tuple(paused))
+    scope.set(outer._replace(blocks=(*outer.blocks, block), **fields))
     try:
         yield
     finally:
-        rest = scope.get()._replace(**{name: getattr(outer, name) for name in fields})
-        # A task that is dropped unfinished is closed in another's context, which must not change.
-        with contextlib.suppress(ValueError):
-            scope.reset(token)
-            scope.set(rest)
+        scope.set(_without(scope.get(), key))
 
 
 @contextlib.contextmanager

@@ -82,6 +82,9 @@ def _marks(call: LoggedCall) -> tuple[int, list[int]]:
     One mark covers all that was said so far. The other covers the last three messages, and so
     survives a sliding window or a trimmed result.
     """
+    if outline := call.outline:
+        points = range(outline.turns, max(outline.turns - _MOST_POINTS, 0), -1)
+        return outline.turns, [hash((outline.opening, n)) for n in points for _ in "12"] or [0, 0]
     marks: list[int] = []
     said: list[int] = []
     whole = 0

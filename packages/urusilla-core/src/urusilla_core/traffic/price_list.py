@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import GivenSettings
-from urusilla_core.chat.billing import Bill, Prices, Tariff
+from urusilla_core.chat import Request
+from urusilla_core.chat.billing import Bill, Prices, Tariff, read_bill
+from urusilla_core.chat.charges import FILE_SEARCH, WEB_SEARCH, charges_of
 from urusilla_core.chat.profiles import model_family, profile
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 
@@ -21,6 +23,8 @@ GivenPrices = _OnePrice | Sequence[_OnePrice] | None  # as `--price` takes them,
 
 _PROVIDERS_BY_PREFIX = {"bedrock": "aws", "vertex_ai": "google", "together_ai": "together"}
 _TIERS = {"flex": 0.5, "batch": 0.5, "priority": 2.0}  # for a model whose list has no such tier
+_FAST_TIERS = ("fast", "ultrafast")
+_FEE_KEYS = {WEB_SEARCH: "web_searches_kcount", FILE_SEARCH: "storage_searches_kcount"}
 _PRICE_KEYS = ("input", "cache_read", "cache_write", "output", "cache_write_1h")
 _HALF_AN_HOUR = 1800  # some prices change with the time of day
 # How a stated cost is split, where its model has no list price.
@@ -34,6 +38,13 @@ _HOW_TO_WRITE = (
 class Price(NamedTuple):
     tariff: Tariff[float]
     priced_by: PricedBy
+
+
+class Fees(NamedTuple):
+    """What a call is charged beside its own tokens."""
+
+    cost: float = 0
+    is_whole: bool = True  # each has a price
 
 
 class PriceList:
@@ -69,6 +80,24 @@ class PriceList:
             if estimate := shape.cost(bill):
                 return Price(shape.scaled(float(stated) / estimate), "log")
         return Price(listed, "list") if listed else None
+
+    def fees(self, call: LoggedCall, price: Price) -> Fees:
+        """A cost that the log states holds them already."""
+        if price.priced_by == "log":
+            return Fees()
+        uses, advisors = charges_of(call.response)
+        listed = _listed_for(call)
+        per_use = listed.per_use if listed else {}
+        cost = sum(per_use.get(tool, 0) * count for tool, count in uses.items())
+        is_whole = uses.keys() <= per_use.keys()
+        for model, usage in advisors:
+            advice = LoggedCall(Request(model=model), at=call.at, endpoint=call.endpoint)
+            if (bill := read_bill(usage)) and (own := self.of(advice, bill)):
+                cost += own.tariff.cost(bill)
+            else:
+                is_whole = False
+        lacks_its_tier = price.priced_by == "list" and listed and listed.lacks_its_tier
+        return Fees(cost, is_whole and not lacks_its_tier)
 
     def prices_for(self, call: LoggedCall) -> Prices | None:
         """For a study to keep: the user's, or else today's list price of a short prompt."""
@@ -110,18 +139,26 @@ def _entries(given: GivenPrices) -> Iterator[tuple[str, Mapping[str, object]]]:
 class _Listed(NamedTuple):
     prices: list[Any]  # by `_PRICE_KEYS`: an amount, amounts by the prompt's length, or None
     factor: float
+    per_use: dict[str, float]  # of a hosted tool
+    lacks_its_tier: bool  # a faster one, which costs more by an amount that we do not know
+
+
+def tier_of(call: LoggedCall) -> str | None:
+    """The one that served it, if that is not the usual one."""
+    response, settings = call.response, call.request.settings
+    if ((response.whole_usage or {}).get("speed") or settings.get("speed")) == "fast":
+        return "fast"
+    tier = str(response.service_tier or settings.get("service_tier"))
+    return tier if tier in (*_TIERS, *_FAST_TIERS) else None
+
+
+def _listed_for(call: LoggedCall) -> _Listed | None:
+    at = call.at and call.at // _HALF_AN_HOUR * _HALF_AN_HOUR
+    return _list_prices(call.model, call.served_model, call.endpoint, at, tier_of(call))
 
 
 def list_tariff(call: LoggedCall, prompt: float) -> Tariff[float] | None:
-    tier = call.response.service_tier or call.request.settings.get("service_tier")
-    listed = _list_prices(
-        call.model,
-        call.served_model,
-        call.endpoint,
-        call.at and call.at // _HALF_AN_HOUR * _HALF_AN_HOUR,
-        str(tier) if str(tier) in _TIERS else None,
-    )
-    if not listed:
+    if not (listed := _listed_for(call)):
         return None
     read, cached, written, output, for_an_hour = (
         None if each is None else float(_at(each, prompt)) * listed.factor for each in listed.prices
@@ -156,11 +193,16 @@ def _list_prices(
     day = datetime.fromtimestamp(at, UTC) if at else datetime.now(UTC)
     standard = prices = model.get_prices(day)
     if tier:
-        prices = model.get_prices(day, {"processing" if tier == "batch" else "service_tier": tier})
+        prices = model.get_prices(day, dict.fromkeys(("processing", "service_tier", "speed"), tier))
     is_prepaid = tier == "priority" and profile(served).has_prepaid_priority
     is_unlisted = tier and prices == standard and not is_prepaid
     amounts = [vars(prices).get(f"{key}_mtok") for key in _PRICE_KEYS]
-    return _Listed(amounts, _TIERS[tier] if tier and is_unlisted else 1) if amounts[0] else None
+    if not amounts[0]:
+        return None
+    per_thousand = {tool: vars(prices).get(key) for tool, key in _FEE_KEYS.items()}
+    per_use = {tool: float(_at(each, 0)) / 1000 for tool, each in per_thousand.items() if each}
+    factor = _TIERS.get(tier, 1) if tier and is_unlisted else 1
+    return _Listed(amounts, factor, per_use, bool(is_unlisted) and tier in _FAST_TIERS)
 
 
 @lru_cache(maxsize=1024)

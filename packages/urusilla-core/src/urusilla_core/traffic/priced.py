@@ -19,7 +19,7 @@ from urusilla_core.chat.profiles import profile
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 from urusilla_core.traffic.cache import PrefixCache, Reach
 from urusilla_core.traffic.counting import Layout, Meter, tokens_before
-from urusilla_core.traffic.price_list import Price, PriceList
+from urusilla_core.traffic.price_list import Fees, Price, PriceList
 from urusilla_core.traffic.scale import Scale
 
 _NEARLY_ALL = 0.9
@@ -100,11 +100,12 @@ class PricedCall:
     ) -> "PricedCall":
         """`earlier_prompt` is the provider's count of the request that this one goes on from."""
         usage, rule = call.response.usage, profile(call.served_model, call.endpoint).cache
-        counted = _counted(usage, layout.ends[-1], reply_tokens or 0)
+        ours = call.outline.prompt_tokens if call.outline else layout.ends[-1]
+        counted = _counted(usage, ours, reply_tokens or 0)
         if earlier_prompt and earlier_prompt >= (usage.prompt or 0):
             earlier_prompt = None
         scale = Scale.of(counted.prompt, layout.ends, reach.repeated, earlier_prompt)
-        is_projected = counted.cached is None and counted.written is None
+        is_projected = counted.cached is None and counted.written is None and not call.outline
         return cls(call, layout, reach, rule, scale, reply_tokens, counted, is_projected, prices)
 
     @property
@@ -132,8 +133,18 @@ class PricedCall:
     def price(self) -> Price | None:
         return self.prices.of(self.call, self.bill)
 
+    @cached_property
+    def fees(self) -> Fees:
+        return self.prices.fees(self.call, self.price) if self.price else Fees()
+
+    @property
+    def cost(self) -> float:
+        return self.cost_of(self.bill) + self.fees.cost
+
     def by_our_count(self) -> Bill[float]:
-        """Whatever the log says."""
+        """Whatever the log says, if it has the text to count."""
+        if self.call.outline:
+            return self.counted
         ends, reach = self.layout.ends, self.reach
         cached = self.rule.read(tokens_before(reach.held, ends))
         bill = self._input(ends[-1], cached, tokens_before(reach.stored, ends), reach)
@@ -289,6 +300,9 @@ def priced_calls(
             layout.request = call.request = _with_its_lost_mark(call)
         reach, reply = cache.send(layout, rule, call.at), call.response.message
         reply_tokens = meter.message(reply).tokens if reply else None
+        if call.outline:  # whose empty stand-in for a prompt repeats nothing
+            reach = reach._replace(repeated=0, recent=0, held=0, stored=0)
+            reply_tokens = call.outline.reply_tokens
         repeated = layout.prefixes[max(len(call.request.tools) + int(reach.repeated) - 1, 0)]
         priced = PricedCall.of(call, layout, reach, reply_tokens, prices, prompts.get(repeated))
         if len(prompts) >= _REMEMBERED_PROMPTS:

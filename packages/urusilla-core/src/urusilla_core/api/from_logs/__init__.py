@@ -25,12 +25,12 @@ from urusilla_core.api.from_logs.rows import (
 from urusilla_core.api.from_logs.selection import Selection
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
+from urusilla_core.base.masking import masked
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.billing import Prices
 from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
-from urusilla_core.runtime.masking import masked
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import Actions

@@ -62,7 +62,8 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     if not new:
         problem = f"These logs hold no further {grader.source} that can become a task. Record more."
         raise InputError("\n  ".join([problem, *left_out_notes(found)]))
-    files.write(path, within_the_limit(files.read_text(path).rstrip("\n") + "\n" + as_lines(new)))
+    text = within_the_limit(files.read_text(path).rstrip("\n") + "\n" + as_lines(new))
+    files.write(path, text, is_private=False)  # its mode is the user's own by now
     unseen = {row.get("conversation", row["id"]) for row in new} - {t.conversation for t in tasks}
     notes = [
         f"Added {len(new):,} task(s) to the {len(tasks):,} that the study had.",

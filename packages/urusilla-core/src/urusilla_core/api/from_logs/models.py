@@ -11,13 +11,13 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from urusilla_core.base import canonical
+from urusilla_core.base.masking import masked
 from urusilla_core.base.toml_file import table_lines
 from urusilla_core.chat import Body
 from urusilla_core.chat.billing import Prices
 from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import EFFORT
 from urusilla_core.runtime.calls import LoggedCall
-from urusilla_core.runtime.masking import masked
 from urusilla_core.study.settings.tables import Model
 from urusilla_core.traffic.price_list import PriceList
 

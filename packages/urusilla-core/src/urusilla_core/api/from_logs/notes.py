@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from urusilla_core.api.from_logs.models import NO_ENDPOINT, NO_NAME, LoggedModels
 from urusilla_core.api.from_logs.selection import Selection
 from urusilla_core.base import canonical
-from urusilla_core.base.redaction import MASK
+from urusilla_core.base.masking.scanning import MASK
 from urusilla_core.chat import Body
 from urusilla_core.traffic.readers import Logs, unanswered_note
 

@@ -232,6 +232,8 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
     reason = None
     if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
+    elif call.outline:
+        reason = "were recorded without their text"
     elif call.has_other_text:
         reason = "already had a format applied"
     elif layout.has_media:
@@ -244,7 +246,7 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
         layout.ends[-1] - layout.ends[0],
         layout.ends[0],
         layout.payload_tokens,
-        priced.cost_of(priced.bill) if priced.price else None,
+        priced.cost if priced.price else None,
         priced.input.cost * layout.ends[0] / (layout.ends[-1] or 1),
         frozenset(each.name for each in call.response.tool_calls),
         bool(reply and reply.text and not reply.tool_calls and not logged_answer(reply.text)),

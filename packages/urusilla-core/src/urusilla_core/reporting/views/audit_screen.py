@@ -10,7 +10,7 @@ from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at
 from urusilla_core.reporting.views.changes import AS_A_POLICY, describe, sentence
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.traffic.audit.result import Audit, MissCause, PolicySaving
+from urusilla_core.traffic.audit.result import Audit, Gap, MissCause, PolicySaving
 
 PART_NAMES = {
     "system": "system prompts",
@@ -21,6 +21,14 @@ PART_NAMES = {
     "replies": "replies",
     "reasoning": "reasoning",
     "not_logged": "input that is not logged",
+    "fees": "hosted tools and advisors",
+}
+_GAPS: dict[Gap, str] = {
+    "no-output": "the log lacks the output of {}",
+    "unanswered": "{} timed out or broke off, and may be billed",
+    "media": "the log has no usage for {} with images or files",
+    "fee": "we have no price for a hosted tool or a fast tier in {}",
+    "definitions": "the log has neither usage nor tool definitions for {}",
 }
 MISS_CAUSES: dict[MissCause, str] = {
     "no-marks": "the requests do not turn the cache on",
@@ -38,9 +46,14 @@ _WHERE_ELSE = {
     "replies": "Ask for shorter ones.",
     "reasoning": "Test a lower effort, with `--try-effort`.",
     "not_logged": "Record the app to see what it is.",
+    "fees": "Limit how often they may be used in one call.",
 }
 _SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
 _TEST_IT = "Next, set up a test of the first change on your own logged calls (this sends nothing)"
+_NEEDS_TEXT = (
+    "This log was recorded without text, so it shows the bill alone. Advice on what to change "
+    "needs text: record a sample of your traffic without `--no-text`."
+)
 _WORTH_SAYING = 0.05  # of the bill
 _MOST_WARNINGS, _LONGEST_WARNING = 2, 290
 
@@ -57,7 +70,9 @@ def screen(audit: Audit) -> Card:
     ]
     advice = dict(_advice(audit))
     steps: list[Block] = [Facts(advice)] if advice else []
-    if not (audit.advice.ship or audit.advice.test):
+    if audit.calls_without_text == audit.calls:
+        steps.insert(0, Text(_NEEDS_TEXT))
+    elif not (audit.advice.ship or audit.advice.test):
         steps.insert(0, Text(_nothing_to_try(audit)))
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
     steps.append(
@@ -97,6 +112,10 @@ def _before_any_study(
     if written:
         command = f"record after.jsonl --policy {shlex.quote(written)} -- python app.py"
         return Next("Next, run your app with it", command)
+    if _is_rough(audit):
+        return Next(
+            "Next, download the tokenizer, and then audit again for a closer figure", "fetch"
+        )
     if audit.advice.ship:
         return Next(
             f"Next, save the first change {AS_A_POLICY}",
@@ -109,6 +128,8 @@ def _before_any_study(
         prices = shlex.join(word for model in models for word in ("--price", model + _SOME_PRICES))
         words = "Next, with your own dollars per million tokens in place of these"
         return Next(words, f"audit {again} {prices}")
+    if audit.calls_without_text == audit.calls:
+        return Next("Next, record a sample with its text", "record sample.jsonl -- python app.py")
     return None
 
 
@@ -131,6 +152,15 @@ def _unpriced(audit: Audit) -> list[str]:
     return [name for name, each in audit.models.items() if not each.priced_by]
 
 
+def _is_estimated(audit: Audit) -> bool:
+    """Whether enough of the calls lack the provider's counts for ours to matter."""
+    return audit.calls - audit.reported.calls >= _WORTH_SAYING * audit.calls
+
+
+def _is_rough(audit: Audit) -> bool:
+    return _is_estimated(audit) and not audit.tokenizer and audit.calls_without_text < audit.calls
+
+
 def _what_it_costs(audit: Audit) -> str:
     logs = log_names(audit.logs)
     log = (
@@ -138,7 +168,9 @@ def _what_it_costs(audit: Audit) -> str:
     )
     if not (cost := audit.cost):
         return f"{log} sent {audit.input_tokens:,} input tokens, at an unknown cost."
-    at_least = "at least " if cost.total is None or cost.calls_without_output else ""
+    at_least = "at least " if audit.at_least_because else ""
+    if not at_least and _is_estimated(audit):
+        at_least = "an estimated "
     prices = f"at {priced_at(each.priced_by for each in audit.models.values())}"
     about = ", ".join(filter(None, [model_names(audit.models), prices]))
     return f"{log} cost {at_least}{dollars(cost.known)} ({about})."
@@ -151,13 +183,19 @@ def _limits(audit: Audit) -> Iterator[str]:
         yield f"There is no price for {listed(names, 3)}. Give one with `--price`."
     if any("system prompts" in each.lacks for each in audit.sources.values()):
         yield "This kind of log lacks the system prompts, so the input is undercounted."
+    if _is_rough(audit):
+        yield "The log lacks the provider's token counts. Until you run `fetch`, ours are rough."
+    if _WORTH_SAYING * audit.calls <= (count := audit.calls_without_text) < audit.calls:
+        yield f"Advice needs text, so it leaves out {counted(count, 'call')} recorded without any."
     if audit.applied and audit.applied.is_a_rollout and audit.advice.test:
         yield "Part of this log has a policy, which may be the change below. `compare` judges it."
     if not (cost := audit.cost):
         return
-    if cost.calls_without_output:
-        calls = counted(cost.calls_without_output, "call")
-        yield f"The log lacks the output of {calls}, which is not priced."
+    gaps = audit.at_least_because
+    if causes := [
+        words.format(counted(gaps[g], "call")) for g, words in _GAPS.items() if g in gaps
+    ]:
+        yield f"The true bill may be higher: {'; '.join(causes)}."
     is_untimed = 2 * audit.cache.calls_without_times > audit.calls
     if cost.calls_with_projected_cache and cost.without_cache > cost.known * (1 + _WORTH_SAYING):
         lacks = "timestamps or cache counts" if is_untimed else "cache counts"
@@ -183,7 +221,8 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         f"{PART_NAMES[part]} {share:.0f}%" for part, share in bill_shares(audit) if share >= 1
     ]
     bill = "Most goes to" if audit.cost else "With cached tokens at a tenth, most goes to"
-    yield f"{bill}: {', '.join(shares[:4]) or 'nothing that we can count'}."
+    if audit.calls_without_text < audit.calls:
+        yield f"{bill}: {', '.join(shares[:4]) or 'nothing that we can count'}."
     if (applied := audit.applied) and audit.cost and applied.cost_saved is not None:
         share = applied.cost_saved / (audit.cost.known + applied.cost_saved or 1)
         verb = "saved" if applied.cost_saved >= 0 else "added"

@@ -30,7 +30,7 @@ from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.readers import unanswered_note
 
-_MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS = 12, 15, 5
+_MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS, _MOST_DAYS = 12, 15, 5, 62
 TITLE = "Where the money goes"
 _POLICY_KEY = (
     "Calls losing a value are logged tool calls that used a text which the policy would no longer "
@@ -39,11 +39,13 @@ _POLICY_KEY = (
 
 
 def blocks(audit: Audit) -> list[Block]:
+    has_text = audit.calls_without_text < audit.calls
     return [
         screen(audit),
         Section("Warnings", texts(audit.warnings, "warning")),
         Section(f"{'The bill' if audit.cost else 'The input bill'}, by part", _by_part(audit)),
-        Section("The prompt cache", texts(_cache_lines(audit), verbatim=True)),
+        Section("By day", _by_day(audit) if audit.by_day else []),
+        Section("The prompt cache", texts(_cache_lines(audit) if has_text else (), verbatim=True)),
         Section("What each change would save alone", _by_policy(audit) if audit.policies else []),
         Section("By agent", [_agents(audit)]),
         Section("By model", [_models(audit)]),
@@ -63,6 +65,23 @@ def _by_part(audit: Audit) -> list[Block]:
             words = f"{dollars(audit.cost.by_part[part])} ({words})"
         rows.append((PART_NAMES[part], [Bar(share, words)]))
     return [Bars("by-part", rows)]
+
+
+def _by_day(audit: Audit) -> list[Block]:
+    days = list(audit.by_day.items())[-_MOST_DAYS:]
+    rows = [
+        [day, number(e.calls), dollars(e.cost), dollars(e.cost and 1000 * e.cost / e.calls)]
+        for day, e in days
+    ]
+    bars = [(day, [Bar(each.cost, dollars(each.cost))]) for day, each in days if each.cost]
+    note = "Days are in UTC."
+    if len(days) < len(audit.by_day):
+        note += f" These are the last {_MOST_DAYS}, and --json lists all."
+    return [
+        *([Bars("by-day", bars)] if len(bars) > 1 else []),
+        Table(["Day", "Calls", "Cost", "Cost of 1,000 calls"], rows),
+        Text(note, "note"),
+    ]
 
 
 def _by_policy(audit: Audit) -> list[Block]:

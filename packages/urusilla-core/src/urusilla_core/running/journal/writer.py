@@ -35,7 +35,7 @@ class Writer:
         # Disk space that is given back when the disk fills, for the replies then in flight.
         self._ballast = path.with_name(".ballast")
         try:
-            self._file = path.open("a+b", buffering=0)
+            self._file = open(path, "a+b", buffering=0, opener=files.open_privately)  # noqa: SIM115
             self._size = self._file.truncate(path.stat().st_size - torn_bytes)
             self._file.seek(max(self._size - 1, 0))
             if self._file.read(1) not in (b"", b"\n"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from urusilla_core.runtime.calls import days_of
+from urusilla_core.base.masking import masked
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.advice import Adviser
@@ -19,9 +19,10 @@ from urusilla_core.traffic.audit.result import (
     Applied,
     Audit,
     FormatSaving,
+    Gap,
 )
 from urusilla_core.traffic.audit.survey import Survey
-from urusilla_core.traffic.audit.totals import ToolUse, Totals, totals_of
+from urusilla_core.traffic.audit.totals import Days, ToolUse, Totals, totals_of
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PriceList, is_listed
@@ -50,7 +51,7 @@ class Auditor:
         self._formats = FormatSavings(meter)
         self._candidates = Candidates(meter, self._policies, self._survey)
         self._tools = ToolUse()
-        self._times: list[float] = []  # the first and the last
+        self._days = Days()
         self._before_policy = Stream(meter)
         self._lost_without_policy = Tally()
         self._applied: Counter[str] = Counter()  # calls, by the policy's name
@@ -70,14 +71,15 @@ class Auditor:
         self._totals[call.agent, call.served_model].add(own)
         self._conversations.add(call)
         self._checks.add(priced)
+        self._days.add(priced)
+        self._is_a_rollout |= call.side == "policy"
+        if call.outline:
+            return
         self._misses.add(priced)
         self._candidates.add(priced, self._formats.shortest)
         self._tools.add(priced)
-        if call.at:
-            self._times = [min([call.at, *self._times]), max([call.at, *self._times])]
         if call.original:
             self._applied[next(iter(call.rewritten.values()), "a policy")] += 1
-        self._is_a_rollout |= call.side == "policy"
         if call.may_be_rewritten:
             original = call.original or call.request
             self._lost_without_policy.add(self._before_policy.saved_by(priced, original), -1)
@@ -107,6 +109,7 @@ class Auditor:
             policies = {
                 name: replace(each, calls_losing_a_value=None) for name, each in policies.items()
             }
+        by_day = self._days.in_order()
         found = Audit(
             format=AUDIT_FORMAT,
             calls=totals.calls,
@@ -129,7 +132,7 @@ class Auditor:
             policies=policies,
             formats=formats,
             heaviest_fields={
-                name: percent(count, fields.total())
+                masked(name): percent(count, fields.total())
                 for name, count in fields.most_common(_HEAVIEST_FIELDS)
             },
             applied=self._what_was_applied(totals),
@@ -138,11 +141,21 @@ class Auditor:
             warnings=[],
             advice=advice,
             logs=[str(path) for path in logs.paths],
-            days=days_of(self._times),
+            days=(min(by_day), max(by_day)) if by_day else None,
             calls_lacking_definitions=self._checks.counts["undefined"],
             calls_with_estimated_savings=self._candidates.calls_estimated,
+            calls_without_text=totals.counts["without_text"],
+            at_least_because=self._gaps(),
+            by_day=by_day,
         )
         return replace(found, warnings=list(self._warnings(found)))
+
+    def _gaps(self) -> dict[Gap, int]:
+        gaps = self._checks.gaps.copy()
+        gaps["unanswered"] = self._logs.may_be_billed
+        lacking = (each for each in self._logs.sources.values() if "system prompts" in each.lacks)
+        gaps["system-prompts"] = sum(each.without_usage for each in lacking)
+        return dict(+gaps)
 
     def _savings(self, totals: Totals) -> dict[str, FormatSaving]:
         """Largest first."""

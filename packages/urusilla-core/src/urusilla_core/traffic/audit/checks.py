@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from urusilla_core.base import canonical
 from urusilla_core.chat.profiles import model_family
 from urusilla_core.traffic.audit.misses import Misses
-from urusilla_core.traffic.audit.result import Audit, Cache, Reported
+from urusilla_core.traffic.audit.result import Audit, Cache, Gap, Reported
 from urusilla_core.traffic.counting import tokens_before
 from urusilla_core.traffic.priced import PricedCall, Tally, percent
 
@@ -17,6 +17,7 @@ _WIDEST_GAP, _MOST_GAPS_NAMED = 0.25, 5
 class Checks:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
+        self.gaps: Counter[Gap] = Counter()
         # By agent, the input tokens of the calls that the provider counted.
         self._ours: Counter[str] = Counter()
         self._theirs: Counter[str] = Counter()
@@ -31,13 +32,14 @@ class Checks:
         counts["untimed"] += not call.at
         if priced.rule.needs_marks and priced.price and priced.price.priced_by == "yours":
             counts["free writes"] += priced.price.tariff.written == priced.price.tariff.input
+        self.gaps.update(_gaps_in(priced))
         if not usage.prompt:
             return
         if usage.completion:
             counts.update(reported=1, prompt=usage.prompt, completion=usage.completion)
         if usage.cached is not None:
             counts.update(cached=usage.cached, prompt_with_cached=prompt)
-        if not priced.layout.has_media:
+        if not (priced.layout.has_media or call.outline):
             ours = ends[-1] + _TEMPLATE_TOKENS * (len(call.request.messages) + 1)
             self._theirs[call.agent] += prompt
             self._ours[call.agent] += ours
@@ -102,3 +104,20 @@ class Checks:
                     f"For {name}, the provider counted {theirs:,} input tokens, and the log holds "
                     f"about {ours:,}. {cause}"
                 )
+
+
+def _gaps_in(priced: PricedCall) -> Iterator[Gap]:
+    call = priced.call
+    if not priced.price:
+        yield "no-price"
+    if not priced.fees.is_whole:
+        yield "fee"
+    if call.response.usage.cost and priced.price and priced.price.priced_by == "log":
+        return
+    if not priced.has_output:
+        yield "no-output"
+    if not call.response.usage.prompt:  # so the input is our count of what the log holds
+        if priced.layout.has_media:
+            yield "media"
+        if not call.request.tools and (call.response.tool_calls or priced.layout.results):
+            yield "definitions"

@@ -5,11 +5,11 @@ import os
 from collections import Counter, OrderedDict, defaultdict
 
 from urusilla_core.base import canonical
+from urusilla_core.base.masking import masked
 from urusilla_core.chat import Message, Request
 from urusilla_core.chat.caching import HOUR
 from urusilla_core.chat.types import definitions_text, end_of_history
 from urusilla_core.runtime.calls import LoggedCall
-from urusilla_core.runtime.masking import masked
 from urusilla_core.traffic.audit.result import Break, MissCause
 from urusilla_core.traffic.priced import PricedCall, Tally
 

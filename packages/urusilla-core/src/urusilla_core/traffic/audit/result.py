@@ -13,7 +13,15 @@ from urusilla_core.traffic.readers import Source
 
 AUDIT_FORMAT = "urusilla-lab-audit/1"
 PARTS = ("system", "tools", "history", "payloads", "prose", "replies")
-MORE_PARTS = ("reasoning", "not_logged")  # of the bill alone: the log holds no text of theirs
+MORE_PARTS = (
+    "reasoning",
+    "not_logged",
+    "fees",
+)  # of the bill alone: the log holds no text of theirs
+# Why a bill is only a lower bound.
+Gap = Literal[
+    "no-price", "no-output", "unanswered", "media", "fee", "definitions", "system-prompts"
+]
 MissCause = Literal["no-marks", "system-only", "changed-prefix", "expired", "unknown"]
 
 
@@ -85,6 +93,12 @@ class Cost(Closed, frozen=True):
     calls_counted_by_us: int
     calls_with_projected_cache: int
     calls_without_output: int  # with neither a reply nor its count: only their input is priced
+
+
+class Day(Closed, frozen=True):
+    calls: int
+    tokens: int  # input and output
+    cost: float | None  # None unless each of its calls has a price
 
 
 class AgentAudit(Closed, frozen=True):
@@ -172,6 +186,9 @@ class Audit(Closed, frozen=True):
     days: tuple[str, str] | None  # of the first call and the last, in UTC
     calls_lacking_definitions: int  # although they called a tool
     calls_with_estimated_savings: int  # in conversations too long to rewrite every call of
+    calls_without_text: int  # which count in the bill, and in no advice
+    at_least_because: dict[Gap, int]  # calls, for each reason why the bill may be higher
+    by_day: dict[str, Day]  # in UTC
     next_command: str = ""
     next_purpose: str = ""  # the words that go before it
     next_flags: str | None = None  # by which it chooses what to test, if it sets up a study

@@ -6,8 +6,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from urusilla_core.base.masking import masked
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall
-from urusilla_core.runtime.masking import masked
 
 _AHEAD = 64  # calls, so that a short log is priced with all that it shows
 _MOST_AGENTS, _PROMPTS_EACH = 1000, 8

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from urusilla_core.chat.billing import Bill
 from urusilla_core.chat.profiles import profile
+from urusilla_core.runtime.calls import days_of
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import (
     MORE_PARTS,
     PARTS,
     Cost,
+    Day,
     ModelAudit,
     SmallerModel,
     ToolAudit,
@@ -34,17 +36,20 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
     reasoning = (bill.reasoning or 0) + bill.unclassified
     costs = {
         "not_logged": max(unlogged, 0) if priced.scale.unlogged else 0,
+        "fees": priced.fees.cost,
         "reasoning": priced.cost_of(Bill(0, reasoning)),
         "replies": priced.cost_of(Bill(0, bill.output - reasoning)),
     }
     found = Totals(input=priced.input, saved=saved_by_format or [])
     found.parts |= parts | {part: Tally(cost=cost) for part, cost in costs.items()}
     found.parts["replies"].tokens = priced.reply_tokens or 0
-    found.cost_without_cache = priced.cost_of(Bill(bill.prompt, bill.output))
+    found.cost_without_cache = priced.cost_of(Bill(bill.prompt, bill.output)) + priced.fees.cost
     found.models[call.served_model] = 1
     found.priced_by[priced.price and priced.price.priced_by] = 1
     found.counts.update(
         calls=1,
+        without_text=int(bool(call.outline)),
+        billed_without_text=round(bill.prompt) if call.outline else 0,
         payload_tokens=priced.layout.payload_tokens,
         with_payloads=int(bool(saved_by_format)),
         counted_by_us=int(priced.is_counted_by_us),
@@ -95,7 +100,7 @@ class Totals:
 
     @property
     def input_tokens(self) -> int:
-        return round(self.input.tokens)
+        return round(self.input.tokens) + self.counts["billed_without_text"]
 
     @property
     def has_prices(self) -> bool:
@@ -107,7 +112,7 @@ class Totals:
 
     def rank(self) -> tuple[float, float]:
         """The dearest sorts first."""
-        return -self.known_cost, -sum(each.tokens for each in self.parts.values())
+        return -self.known_cost, -self.input_tokens - self.parts["replies"].tokens
 
     def tokens(self) -> dict[str, int]:
         return {part: round(self.parts[part].tokens) for part in PARTS}
@@ -199,3 +204,20 @@ class ToolUse:
             )
             for name in sorted(names, key=lambda n: (-whole[n].cost, -whole[n].tokens))
         }
+
+
+class Days:
+    """The bill of each day, so that a saving can be watched."""
+
+    def __init__(self) -> None:
+        self._days: dict[str, Day] = {}
+
+    def add(self, priced: PricedCall) -> None:
+        if days := days_of([priced.call.at]):
+            was = self._days.get(days[0], Day(0, 0, 0))
+            cost = _money(was.cost + priced.cost) if priced.price and was.cost is not None else None
+            tokens = round(priced.bill.prompt + priced.bill.output)
+            self._days[days[0]] = Day(was.calls + 1, was.tokens + tokens, cost)
+
+    def in_order(self) -> dict[str, Day]:
+        return dict(sorted(self._days.items()))

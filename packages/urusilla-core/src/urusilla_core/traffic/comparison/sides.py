@@ -35,7 +35,7 @@ class Amounts:
             cached=bill.cached or 0,
             output=bill.output,
             input_cost=priced.cost_of(bill) - output_cost,
-            output_cost=output_cost,
+            output_cost=output_cost + priced.fees.cost,
             without_output=not has_output,
         )
 
@@ -100,7 +100,7 @@ class Spent:
         if priced.call.original or priced.call.needs_study is not None:
             spent.needs_study.add(priced.call.needs_study)
         spent.billed = Amounts.of(priced, priced.bill, has_output=priced.has_output)
-        has_reply = priced.reply_tokens is not None
+        has_reply = priced.has_output if priced.call.outline else priced.reply_tokens is not None
         spent.by_our_count = Amounts.of(priced, priced.by_our_count(), has_output=has_reply)
         spent.tokens_by_model[model] = spent.billed.tokens
         return spent

@@ -1,5 +1,6 @@
 """Reads logs of model calls, whichever program wrote them. Nothing in a log is run or fetched."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,10 +13,11 @@ from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body, Request
 from urusilla_core.chat.wire import MISSHAPEN
-from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name, as_time
-from urusilla_core.runtime.recording import FAILURE_FORMAT, OUTCOME_FORMAT
+from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name, as_time, days_of
+from urusilla_core.runtime.lines import FAILURE_FORMAT, OUTCOME_FORMAT
 from urusilla_core.traffic.readers import autogen, base, camel, chat, gateways, spans, transcripts
 from urusilla_core.traffic.readers.base import FAILED, Copies, Reader, Record, Skip
+from urusilla_core.traffic.readers.period import Period
 from urusilla_core.traffic.readers.records import log_files, records
 
 Progress = Callable[[int, float], None]  # is told the calls read, and their share of all
@@ -49,6 +51,9 @@ _SHAPE = (
 )
 _NOT_A_CALL = Skip("a record that is not a model call")
 _COPY = Skip("a copy of a call that was already read")
+_UNTIMED = Skip("a call without a time, which --since and --until cannot place")
+# Any other failure came after the provider had the request.
+_NEVER_BILLED = re.compile(r"HTTP (?!408|504|524)|Connect|Pool|Proxy|Unsupported|LocalProtocol")
 _MOST_KEYS_NAMED = 16
 _HELD_CALLS, _LONGEST_REPLY_S = 16, 600
 _MOST_BYTES_TURNED, _BYTES_A_PART = 40_000_000, 3000  # in memory, for a message or a definition
@@ -103,18 +108,30 @@ class Logs:
     first_skipped_at: dict[str, str] = field(default_factory=dict)
     agent: str | None = None  # whose calls alone are wanted
     model: str | None = None  # likewise
+    period: Period = field(default_factory=Period)  # likewise
+    may_be_billed: int = 0  # calls that failed after the provider had them
     outcomes: dict[object, bool | None] = field(default_factory=dict)  # recorded, by conversation
     failures: list[LoggedCall] = field(default_factory=list)  # with their labels alone
 
     def __iter__(self) -> Iterator[LoggedCall]:
         agents, models, wanted = Counter[str](), Counter[str](), 0
+        times: list[float] = []  # the first and the last
         for call in _oldest_first(self._whole_replies()):
             if self.agent or self.model:
                 agents[call.agent] += 1
                 models[call.served_model] += 1
+            times = [min([call.at, *times]), max([call.at, *times])] if call.at else times
             if self._is_wanted(call):
                 wanted += 1
                 yield call
+            elif self.period.is_limited and not call.at:
+                self._skip(_UNTIMED, None, 0)
+        if not wanted and self.period.is_limited:
+            days = days_of(times)
+            held = (
+                f"Their calls are from {days[0]} to {days[1]}." if days else "They have no times."
+            )
+            raise InputError(f"No call in these logs is within --since and --until. {held}")
         if not wanted:
             known = [canonical.clip(", ".join(each), 300) for each in (agents, models)]
             raise InputError(
@@ -124,7 +141,8 @@ class Logs:
 
     def _is_wanted(self, call: LoggedCall) -> bool:
         is_of_agent = self.agent is None or call.agent == as_name(self.agent)
-        return is_of_agent and (self.model is None or call.is_of(self.model))
+        is_of_model = self.model is None or call.is_of(self.model)
+        return is_of_agent and is_of_model and self.period.holds(call.at)
 
     def _whole_replies(self) -> Iterator[LoggedCall]:
         """Some logs write a reply again as it grows, so each call is held back for a while."""
@@ -145,7 +163,7 @@ class Logs:
         return False
 
     def _every_call(self) -> Iterator[LoggedCall]:
-        self.failures = []
+        self.failures, self.may_be_billed = [], 0
         self.sources, self.skipped, self.calls_given_tools = {}, Counter(), 0
         self._unknown_keys: dict[str, None] = {}
         readers, paths = [kind() for kind in _READERS], list(log_files(self.paths))
@@ -154,7 +172,13 @@ class Logs:
         for path in paths:
             self._copies.start_file()
             for line, record, position in records(path):
-                yield from self._read(readers, record, path, line)
+                try:
+                    yield from self._read(readers, record, path, line)
+                except RecursionError:
+                    raise InputError(
+                        f"{path}, line {line}: its lists are nested too deeply to be a log. Export "
+                        "one record a call."
+                    ) from None
                 if self.progress:
                     calls = sum(source.calls for source in self.sources.values())
                     self.progress(calls, (done + position) / total)
@@ -220,7 +244,11 @@ class Logs:
             at=as_time(record.get("at")),
         )
         base.label(call, record)
-        if call.conversation is not None and self._is_wanted(call):
+        if not self._is_wanted(call):
+            return
+        if (cause := record.get("failure")) and not _NEVER_BILLED.match(str(cause)):
+            self.may_be_billed += 1
+        if call.conversation is not None:
             self.failures.append(call)
 
     def _counted(
@@ -243,9 +271,9 @@ class Logs:
             source = self.sources.setdefault(reader.name, Source(lacks=reader.lacks))
             source.calls += 1
             source.without_usage += call.response.usage.prompt is None
-            source.without_reply += call.response.message is None
+            source.without_reply += call.response.message is None and not call.outline
             call.framework = call.framework or reader.framework
-            if self.tools and not call.request.tools:
+            if self.tools and not (call.request.tools or call.outline):
                 call.request = replace(call.request, tools=self.tools)
                 self.calls_given_tools += 1
             yield call

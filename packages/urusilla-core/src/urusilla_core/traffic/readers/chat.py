@@ -3,13 +3,14 @@
 from collections import defaultdict
 from typing import Any
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from urusilla_core.chat import Message
 from urusilla_core.chat.wire import as_text, is_chat, string
-from urusilla_core.runtime.calls import LoggedCall, as_name, logged_call, with_cost
+from urusilla_core.runtime.calls import LoggedCall, Outline, as_name, logged_call, with_cost
+from urusilla_core.runtime.lines import TRAFFIC_FORMAT
 from urusilla_core.runtime.originals import read_original
-from urusilla_core.runtime.recording import TRAFFIC_FORMAT
 from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip, conversation_of
 
 _MOST_HELD_CHARACTERS = 50_000_000
@@ -25,16 +26,25 @@ class Recordings(Reader):
 
     def read(self, record: Record) -> Found:
         response = {
-            "message": record["reply"],
-            "usage": record["usage"],
+            "message": record.get("reply"),
+            "usage": record.get("provider_usage") or record["usage"],
+            "prompt_cache_retention": record.get("prompt_cache_retention"),
             "model": record.get("served_model"),
             "service_tier": record.get("service_tier"),
         }
         request = (record.get("settings") or {}) | {k: record.get(k) for k in _RECORDED_FIELDS}
+        if "text_left_out" in record:
+            request["messages"] = [{"role": "user", "content": ""}]
         at, key = record.get("at"), record.get("id") or record.get("at")
         call = logged_call(request, response, agent=record["agent"], at=at, key=key)
         call.framework, call.may_be_rewritten = as_name(record["framework"]), True
         call.endpoint = string(record.get("endpoint"))
+        if hosted := record.get("hosted_calls"):
+            call.response = replace(call.response, hosted_calls=convert(hosted, dict[str, int]))
+        if "text_left_out" in record:
+            estimate = record.get("estimated_tokens") or {}
+            figures = [record["opening"], record["turns"], estimate.get("prompt", 0)]
+            call.outline = convert([*figures, estimate.get("reply")], Outline)
         read_original(call, record)
         yield call
 

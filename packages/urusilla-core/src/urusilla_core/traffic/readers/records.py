@@ -24,9 +24,14 @@ from urusilla_core.traffic.readers.base import Skip
 
 MAX_RECORD_CHARACTERS = 32 * files.MIB
 _TOO_LARGE = Skip("a record of over 32 MiB. Export such a log with one record a line")
+_MOST_SKIPPED_MIB = 200
 _HEAD_BYTES, _LINE_OVERHEAD = 4096, 50
 _TABLE_HEADER = re.compile(r'(?:"?[\w. -]*"?(?P<delimiter>[,;\t]))+"?[\w. -]+"?\r?\n')
 _BROKEN = Skip("a line that is torn, or is not JSON")
+
+
+class _EndlessError(Exception):
+    """A record is too long even to be skipped."""
 
 
 def log_files(paths: Iterable[Path]) -> Iterator[Path]:
@@ -58,6 +63,11 @@ def records(path: Path) -> Iterator[tuple[int, Any, int]]:
             table = _TABLE_HEADER.match(head.decode(encoding, "replace"))
             for line, value in _rows(text, table["delimiter"]) if table else _values(text):
                 yield from ((line, each, raw.tell()) for each in _unpacked(value))
+    except _EndlessError:
+        raise InputError(
+            f"{path} has a line or a row of over {MAX_RECORD_CHARACTERS // files.MIB} million "
+            "characters, which is the most that one record may have. Export one record a call."
+        ) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         yield 0, Skip("the rest of a compressed file that is cut off or damaged"), 0
     except OSError as error:
@@ -67,9 +77,19 @@ def records(path: Path) -> Iterator[tuple[int, Any, int]]:
 def _rows(text: io.TextIOWrapper, delimiter: str) -> Iterator[tuple[int, Any]]:
     """A CSV export, whose cells hold JSON as text, or Python's `repr` where pandas wrote it."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    reader = csv.DictReader(text, delimiter=delimiter)
+    size = 0  # of the row that is being read
+
+    def lines() -> Iterator[str]:
+        nonlocal size
+        while line := text.readline(MAX_RECORD_CHARACTERS):
+            if (size := size + len(line)) >= MAX_RECORD_CHARACTERS:
+                raise _EndlessError
+            yield line
+
+    reader = csv.DictReader(lines(), delimiter=delimiter)
     try:
         for row in reader:
+            size = 0
             yield reader.line_num, {name: _cell(cell) for name, cell in row.items() if name}
     except csv.Error:
         yield reader.line_num, Skip("the rest of a CSV file that is broken here")
@@ -96,8 +116,11 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str | None]:
         if len(line) < MAX_RECORD_CHARACTERS:
             yield line
             continue
-        while line and not line.endswith("\n"):
-            line = text.readline(files.MIB)
+        for _ in range(_MOST_SKIPPED_MIB):
+            if line and not line.endswith("\n"):
+                line = text.readline(files.MIB)
+        if line and not line.endswith("\n"):
+            raise _EndlessError
         yield None
 
 

@@ -6,9 +6,8 @@ Data that parsed before still parses.
 import re
 from collections.abc import Iterator
 
-from urusilla_core.base.redaction import MASK
-from urusilla_core.runtime.masking.scanning import QUOTED, STEP, Edit, leaves, stems
-from urusilla_core.runtime.masking.secret_names import holds_secrets, is_pair, is_secret
+from urusilla_core.base.masking.scanning import MASK, QUOTED, STEP, Edit, leaves, stems
+from urusilla_core.base.masking.secret_names import holds_secrets, is_pair, is_secret
 
 _REST_OF_NAME = re.compile(
     r"""(?aix) ([a-z0-9_-]{0,16}+) (\\*+["'])?
@@ -26,8 +25,8 @@ _YAML_LINE = re.compile(r"\s*\n( *+)((?:- +)?(?:[\w.-]++:(?: +|(?=\r?\n)))?)([^\
 _PLAIN_VALUE = re.compile(r"""[^\s"'\\,;&()\[\]{}<>]++""")
 # A password may hold any mark, so it ends only at a space or a quote, or where a next field begins.
 _BARE_VALUE = re.compile(
-    r"""(?x) (?i:(?:basic|bearer|token|apikey)\ )? [^\s"'\\,;&()\[\]{}<>]
-    (?: [^\s"'\\,;&)\]}<]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|:?[\s"'\\]|:?\Z|\.\w+\() )*+"""
+    r"""(?x) (?i:(?:basic|bearer|token|apikey)\ )? [^\s"'\\,;&()\[\]{}<>\x1b]
+    (?: [^\s"'\\,;&)\]}<\x1b]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|:?[\s"'\\]|:?\Z|\.\w+\() )*+"""
 )
 _COOKIES = re.compile(r"""[\w.-][^\s"'\\;]*+(?:; ?[\w.-]++=[^\s"'\\;]*+)*+""")
 _CALL_OR_INDEX = re.compile(
@@ -36,6 +35,9 @@ _CALL_OR_INDEX = re.compile(
 _IN_A_URL = re.compile(r"(?i)(?:[?&]|&amp;)(?:key|sig|(?:x-\w+-)?signature)\Z")
 _ENOUGH_TO_JUDGE = 200  # or a text of many names and no spaces would be read again for each
 
+_VARIABLE = re.compile(
+    r"\$[({]?[A-Za-z_]+[)}]?|\$|%[A-Z_]+%|\*+|(?:self|args|settings|config|os|env)\.[\w.]+"
+)
 _NO_VALUE = {"none", "null", "true", "false", "str", "string", "undefined", ""}
 
 
@@ -51,6 +53,11 @@ def edits(text: str) -> Iterator[Edit]:
         for edit in _values(text, begins, rest):
             yield edit
             done = edit[1]
+
+
+def in_blocks(text: str) -> Iterator[Edit]:
+    """Only those in the lines below a name."""
+    return (edit for edit in edits(text) if text[text.rfind("\n", 0, edit[0]) + 1] == " ")
 
 
 def _values(text: str, begins: int, rest: re.Match[str]) -> Iterator[Edit]:
@@ -80,8 +87,8 @@ def _indented(text: str, begins: int, block: re.Match[str]) -> Iterator[Edit]:
     indent, at = begins - text.rfind("\n", max(begins - STEP, 0), begins) - 1, block.end()
     while (line := _YAML_LINE.match(text, at, at + STEP)) and len(line[1]) > indent:
         at = line.end()
-        if block[1] or line[3].strip("|>+-"):
-            yield line.start(2 if block[1] else 3), at, MASK
+        if block[1] or line[3].strip("|>+- "):
+            yield line.start(2 if block[1] else 3), line.start() + len(line[0].rstrip()), MASK
 
 
 def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[Edit]:
@@ -94,7 +101,12 @@ def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[Edit]:
         return []
     following = text[value.end() : value.end() + 1]
     is_code = _CALL_OR_INDEX.match(text, value.start(), value.end() + _ENOUGH_TO_JUDGE)
-    if value[0].lower() in _NO_VALUE or is_code or "\n" in rest[0]:
+    if (
+        value[0].lower() in _NO_VALUE
+        or is_code
+        or "\n" in rest[0]
+        or _is_a_variable(name, value[0])
+    ):
         return []
     if rest[3] == ":" and not rest[2] and value[0].isalpha() and following in (" ", ","):  # prose
         return []
@@ -105,3 +117,12 @@ def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[Edit]:
             f"{quote}{MASK}{quote}",
         )
     ]
+
+
+def _is_a_variable(name: str, value: str) -> bool:
+    """As in `connect(api_key=api_key)`, where code only passes a secret on."""
+    last_word = re.split(r"[._-]", name)[-1]
+    is_named_alike = re.fullmatch(r"[A-Za-z_.]+", value) and value.endswith(
+        (last_word, f"_{last_word.upper()}")
+    )
+    return bool(is_named_alike or _VARIABLE.fullmatch(value))

@@ -1,16 +1,22 @@
 """Reads a text in bounded steps, since a regex keeps the app's other threads waiting."""
 
+import contextlib
+import math
 import re
+import time
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
-from urusilla_core.base.redaction import MASK
-
+MASK = "[REDACTED]"
 STEP = 65_536
 _PIECE = 16_384
 Edit = tuple[int, int, str]  # a span, and what takes its place
 
-_STEMS = ("pass", "pwd", "secret", "key", "token", "cookie", "credential", "authorization", "sig")
-_STEM = re.compile("|".join(_STEMS))
+# Common words that only begin alike are passed over, since each stem costs time.
+_STEM = re.compile(
+    r"pass(?!enger|port|ed|ing)|pw|psk|secret|key|token|cookie|cred(?!i)|auth(?!or(?!iz))|_pat(?!h)"
+    r"|sig(?=nature|[^a-z])|identified"
+)
 _NO_VALUE = ("null", "true", "false", "None", "True", "False")
 _GAP = re.compile(r'[\s"](?<!(?i:bearer) )')
 # Each level of quoting doubles the backslashes, and adds one before a quote.
@@ -21,20 +27,44 @@ _TOKEN = re.compile(
 )
 
 
+class OutOfTimeError(Exception):
+    """The text could not be masked before the deadline."""
+
+
+_deadline: ContextVar[float] = ContextVar("urusilla_masking_deadline", default=math.inf)
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Of this thread's own work, so that a busy machine does not cost a call its text."""
+    token = _deadline.set(time.thread_time() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def check_the_time() -> None:
+    if (deadline := _deadline.get()) < math.inf and time.thread_time() > deadline:
+        raise OutOfTimeError
+
+
 def stems(text: str) -> Iterator[tuple[int, int]]:
     """The span of each word that may be part of a secret's name."""
     for at in range(0, len(text), STEP):
         # Lower case with every character in its place, which str.lower() does not promise.
         lower = text[at : at + STEP + 16].encode("ascii", "replace").lower().decode()
-        if any(stem in lower for stem in _STEMS):
-            spans = (found.span() for found in _STEM.finditer(lower))
-            yield from ((at + start, at + end) for start, end in spans if start < STEP)
+        for found in _STEM.finditer(lower):
+            check_the_time()
+            if found.start() < STEP:
+                yield at + found.start(), at + found.end()
 
 
 def pieces(text: str) -> Iterator[str]:
     """The text, cut where no key can be."""
     at = 0
     while at < len(text):
+        check_the_time()
         gap = _GAP.search(text, at + _PIECE, at + 2 * _PIECE)
         end = gap.start() if gap else at + 2 * _PIECE
         if (private_key := text.rfind("-----BEGIN", at + 1, end)) >= 0:
@@ -51,6 +81,7 @@ def leaves(text: str, at: int, quote: str) -> Iterator[tuple[list[int], Edit]]:
     place = [0]
     while place and (token := _TOKEN.match(text, at, at + STEP)):
         at = token.end()
+        check_the_time()
         if token["mark"] == ",":
             place[-1] += 1
         elif token["mark"] in ("[", "(", "{"):

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Generator, Iterator
 
-from urusilla_core.base.redaction import MASK
-from urusilla_core.runtime.masking.scanning import STEP, Edit, leaves, stems
-from urusilla_core.runtime.masking.secret_names import is_header, is_secret
+from urusilla_core.base.masking.scanning import MASK, STEP, Edit, check_the_time, leaves, stems
+from urusilla_core.base.masking.secret_names import is_header, is_secret
 
 _LONGEST_HEADER = 4000
 _END_OF_NAME = re.compile(r"""[\w-]{0,16}+\\*+["']?(?:[\s,;|\]}\\]|\Z)""")
-_HEADER_LINE = re.compile(r'(?:.*\[\d+[|\t]?\]\{)?([\w .|,;\t"-]++)(?:\}:)?\r?\n')  # or TOON's
+_HEADER_LINE = re.compile(r'(?:.*\[\d+[|\t]?\]\{)?([\w .|,;\t"-]++)(?:\}:)? *\r?\n')  # or TOON's
 _HEADER_LIST = re.compile(  # and all up to the first row, which may be in a later field
     r"""(?x) (?:\s|\\+n)*+ (\\*+["']) [\w\s.,"'\\-]*+ \], (?:\s|\\+n)*+
     (?: (?: \1(?!columns)\w++\1: \s*+ (?:\[[^][{}]*+\]|[^][{},]*+), (?:\s|\\+n)*+ ){0,4}?
@@ -61,6 +60,7 @@ def _in_lines(text: str, at: int) -> Generator[Edit, None, int]:
         return 0
     end = 0
     while misfits < 2 and (line := _LINE.match(text, at, at + STEP)):  # a ruled line is no row
+        check_the_time()
         cells, at = _cells(line[1], delimiter, columns), line.end()
         misfits, end = (0, at) if cells else (misfits + 1, end)
         for name, cell in zip(names, cells, strict=False):
