@@ -18,6 +18,7 @@ from support.synthetic import SyntheticAdapter
 from urusilla_core.base import canonical, downloads
 from urusilla_core.cli import main
 from urusilla_core.lab.evidence import validation
+from urusilla_core.runtime.watching import watch
 
 
 class Outcome(namedtuple("Outcome", "status out err")):
@@ -59,12 +60,13 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, request):
     """No test reads the user's caches, or connects anywhere but loopback."""
     monkeypatch.setenv("URUSILLA_LAB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("URUSILLA_LAB_LIBRARY", str(tmp_path / "library"))
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(DATA / "tiktoken"))
     monkeypatch.chdir(tmp_path)
+    request.addfinalizer(watch.forget)  # so that each test is a process that has seen nothing
     resolve = socket.getaddrinfo
 
     def loopback_only(host, *arguments, **options):

@@ -79,6 +79,8 @@ class Hosted:
     def __init__(self, answer=lambda request: "Noted."):
         self.answer = answer
         self.now = 0
+        self.delay = 0  # seconds until a reply begins, and what its call wrote can be read
+        self.retention = "24h"  # of OpenAI's cache, unless a request names its own
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         self.forget()
@@ -86,15 +88,19 @@ class Hosted:
     def forget(self):
         self.by_model = {}
         self.refused = []
+        self._ready = {}  # for each prefix, when it can first be read
         self._cache = {}  # for each prefix, when it was last used and how long it lasts
 
     @property
     def ledger(self):
         return sum(self.by_model.values())
 
-    def exchange(self, path, body):
+    def _retention(self, body):
+        return body.get("prompt_cache_retention", self.retention)
+
+    def exchange(self, path, body, key=None):
         """The response's body, or the error's, with no socket."""
-        request = Request(0, path, {}, body, self.now, b"")
+        request = Request(0, path, {"x-api-key": key}, body, self.now, b"")
         return body_of(request, self(request))
 
     def __call__(self, request):
@@ -121,7 +127,7 @@ class Hosted:
         with self._lock:
             use_cache = self._by_marks if MODELS[name].needs_marks else self._by_steps
             prompt = sum(len(block.text) for block in blocks) // 4
-            tokens = Tokens(prompt, output, *use_cache(name, request.body, blocks))
+            tokens = Tokens(prompt, output, *use_cache(name, request, blocks))
             cost = _cost(MODELS[name], tokens) * TIERS.get(_tier(request), 1)
             self.by_model[name] = self.by_model.get(name, 0) + cost
             number = next(self._numbers)
@@ -137,13 +143,18 @@ class Hosted:
         used, lasts = self._cache.get(prefix, (self.now, 0))
         return self.now - used < lasts
 
+    def _can_read(self, prefix):
+        return self._holds(prefix) and self._ready[prefix] <= self.now
+
     def _keep(self, prefix, seconds=0):
         """Using a prefix starts its own time again."""
+        if not self._holds(prefix):
+            self._ready[prefix] = self.now + self.delay
         self._cache[prefix] = self.now, self._cache[prefix][1] if self._holds(prefix) else seconds
 
-    def _by_steps(self, name, body, blocks):
-        digest, length, read = hashlib.sha256(name.encode()), 0, 0
-        seconds = SECONDS.get(body.get("prompt_cache_retention"), SECONDS["5m"])
+    def _by_steps(self, name, request, blocks):
+        body, digest, length, read = request.body, _workspace(name, request), 0, 0
+        seconds = SECONDS["5m" if self._retention(body) == "in_memory" else "24h"]
         for block in blocks:
             digest.update(_encoded((block.role, block.kind, block.call)))
             at = 0
@@ -152,13 +163,13 @@ class Hosted:
                 at += len(piece)
                 length += len(piece)
                 if length % (4 * STEP) == 0 and length // 4 >= MODELS[name].least_prefix:
-                    if self._holds(digest.digest()):
+                    if self._can_read(digest.digest()):
                         read = length // 4
                     self._keep(digest.digest(), seconds)
         return (read,)
 
-    def _by_marks(self, name, body, blocks):
-        digest, prefixes = hashlib.sha256(name.encode()), []
+    def _by_marks(self, name, request, blocks):
+        body, digest, prefixes = request.body, _workspace(name, request), []
         for block in blocks:
             digest.update(_identity(block))
             if block.role not in ("tools", "system"):
@@ -169,7 +180,7 @@ class Hosted:
         marks = [n for n, block in enumerate(blocks) if block.mark and sizes[n] >= least]
         seen = [n for mark in marks for n in range(max(mark - LOOK_BACK + 1, 0), mark + 1)]
         read = 0
-        if hits := [n for n in seen if self._holds(prefixes[n])]:
+        if hits := [n for n in seen if self._can_read(prefixes[n])]:
             read = sizes[max(hits)]
             self._keep(prefixes[max(hits)])
         for n in marks:
@@ -177,6 +188,12 @@ class Hosted:
         for_an_hour = max([read, *(sizes[n] for n in marks if blocks[n].mark == "1h")])
         in_all = max([read, *(sizes[n] for n in marks)])
         return read, in_all - for_an_hour, for_an_hour - read
+
+
+def _workspace(model, request):
+    """Each key has a cache of its own for each model."""
+    key = request.headers.get("x-api-key") or request.headers.get("authorization")
+    return hashlib.sha256(_encoded((model, key)))
 
 
 def _cost(model, tokens):

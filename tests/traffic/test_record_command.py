@@ -111,6 +111,9 @@ def test_input_and_signals_reach_the_program_and_its_end_is_the_commands(number,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job ignores it
     ) as command:
         try:
             command.stdin.write(b"Ready.\n")

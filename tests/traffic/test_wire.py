@@ -115,13 +115,13 @@ def test_other_traffic_is_neither_changed_nor_recorded(provider, library, caplog
     assert caplog.messages[0].startswith("No model call was recorded to log.jsonl.")
 
 
-def test_a_request_that_cannot_be_read_is_sent_and_counted_as_lost(provider, caplog):
+def test_a_request_that_cannot_be_read_is_sent_and_its_figures_are_kept(provider, caplog):
     provider.script = lambda _: "Hi."
     body = HELLO | {"messages": [said("critic", "Hello.")]}
     with record("log.jsonl") as recording, use(Policy(system="New.")):
         send("chat", provider.origin, body)
-    assert (provider.requests[0].body, recording.calls, recording.lost) == (body, 0, 1)
-    assert len(caplog.messages) == 2
+    assert (provider.requests[0].body, recording.calls, recording.lost) == (body, 1, 0)
+    assert (len(caplog.messages), lines()[0]["text_left_out"]) == (1, "unreadable")
 
 
 def test_nothing_stays_wrapped_after_the_last_block():

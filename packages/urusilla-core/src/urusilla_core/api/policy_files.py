@@ -1,5 +1,7 @@
 """Writes the policy that an audit or a study advises."""
 
+import codecs
+import itertools
 import logging
 import textwrap
 from pathlib import Path
@@ -9,15 +11,19 @@ from msgspec.structs import replace
 from urusilla_core.analysis.result import Result
 from urusilla_core.base import files
 from urusilla_core.base.errors import InputError
-from urusilla_core.base.toml_file import table_lines
+from urusilla_core.base.toml_file import TomlFile, table_lines
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.reporting.text import visible
 from urusilla_core.reporting.views import audit_screen
 from urusilla_core.reporting.views.changes import only_in
 from urusilla_core.reporting.views.findings import safeguards
 from urusilla_core.reporting.views.findings.decision import decisions, needs_another_endpoint
-from urusilla_core.runtime.policy.policy import settings_in
-from urusilla_core.runtime.policy.settings import NEED_NO_STUDY, POLICY_MARK, PolicySettings
+from urusilla_core.runtime.policy.settings import (
+    NEED_NO_STUDY,
+    POLICY_MARK,
+    UNDER_EVERY_ARM,
+    PolicySettings,
+)
 from urusilla_core.study.plan import Plan
 from urusilla_core.traffic.audit.result import Audit
 
@@ -64,7 +70,7 @@ def _kept(replaced: PolicySettings, plan: Plan) -> PolicySettings:
         return before if is_this_studys else whole
     agent = plan.traffic and plan.traffic.only_agent
     others = {name: own for name, own in replaced.agents.items() if agent and name != agent}
-    return PolicySettings(agents=others).over(replaced.only(NEED_NO_STUDY))
+    return PolicySettings(agents=others).over(replaced.only((*NEED_NO_STUDY, *UNDER_EVERY_ARM)))
 
 
 def _write(
@@ -89,7 +95,9 @@ def _write(
     if gone := only_in(replaced, merged):
         old = table_lines(replaced.as_data())
         lines += ["", "# The file that this replaced:", *(f"# {line}" for line in old)]
-    files.export(path, "\n".join([*lines, ""]), POLICY_MARK.encode(), is_private=False)
+    if copy := _keep_a_copy(path, text := "\n".join([*lines, ""])):
+        _logger.warning("%s", visible(f"The earlier {path} is kept as {copy}."))
+    files.write(path, text, is_private=False)
     if gone:
         warning = (
             f"Warning: {path} will no longer {gone}. If your app relies on that, its bill may "
@@ -97,3 +105,26 @@ def _write(
             "advice from a log that was recorded with them on."
         )
         _logger.warning("%s", visible(warning))
+
+
+def settings_in(path: Path) -> PolicySettings:
+    """Of a file that is about to be replaced. Only a readable policy that we wrote ever is."""
+    if not (path.exists() and files.read_bytes(path).strip()):
+        return PolicySettings()
+    if not files.read_bytes(path).removeprefix(codecs.BOM_UTF8).startswith(POLICY_MARK.encode()):
+        raise InputError(f"{path} is some other file, and was left as it is. Name a new path.")
+    try:
+        return TomlFile(path).convert(PolicySettings).with_files_read(path.parent)
+    except InputError as error:
+        raise InputError(
+            f"{error} The file was left as it is. Correct it, or name a new path."
+        ) from None
+
+
+def _keep_a_copy(path: Path, new_text: str) -> Path | None:
+    """Its comments and its layout may be the user's own work."""
+    if not path.exists() or (old := files.read_bytes(path)) in (b"", new_text.encode()):
+        return None
+    copies = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    files.write(copy := next(each for each in copies if not each.exists()), old)
+    return copy

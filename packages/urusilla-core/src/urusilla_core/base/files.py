@@ -130,12 +130,17 @@ def write(path: Path, *pieces: str | bytes, is_private: bool = True) -> None:
             temporary.unlink()
 
 
-def export(path: Path, content: str | bytes, mark: bytes, *, is_private: bool = True) -> Path:
+def export(path: Path, content: str | bytes, mark: bytes) -> Path:
     """Write where the user says. Only an earlier export, which holds `mark`, is replaced."""
-    if path.exists() and (old := read_bytes(path)) and mark not in old:
+    if path.exists() and (old := read_bytes(path)) and (mark not in old or _is_a_log(old)):
         raise InputError(f"{path} is some other file, and was left as it is. Name a new path.")
-    write(path, content, is_private=is_private)
+    write(path, content)
     return path
+
+
+def _is_a_log(content: bytes) -> bool:
+    """It may quote any of our marks."""
+    return content.startswith(b'{"format":"urusilla-lab-traffic/')
 
 
 def sync_folder(folder: Path) -> None:

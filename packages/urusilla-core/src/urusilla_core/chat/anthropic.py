@@ -151,6 +151,8 @@ def _read_choice(choice: Body) -> Any:
 def read_message(fields: Body) -> list[Message]:
     """Tools' results stand inside a user's message. Each becomes a message of its own."""
     role, blocks = openai.ROLES[fields["role"]], fields.get("content", "")
+    if role == "system":  # a turn of its own, which may hold settings
+        return [Message(role, _read_content(blocks), extra=others(fields, ("role", "content")))]
     if not isinstance(blocks, list):
         return [Message(role, _read_content(blocks))]
     results, calls, thoughts, parts = [], [], [], []

@@ -7,7 +7,7 @@ from urusilla_core.chat.types import Body, Message
 from urusilla_core.chat.wire import others
 
 MARK = "cache_control"
-FIVE_MINUTES, HOUR = 300, 3600
+FIVE_MINUTES, HOUR, DAY = 300, 3600, 86_400
 
 
 class CacheRule(NamedTuple):

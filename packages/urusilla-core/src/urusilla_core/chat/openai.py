@@ -63,6 +63,7 @@ _CACHE_READS = (
     "num_cached_tokens",
 )
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+_NEWER_NAMES = {"max_tokens": "max_completion_tokens"}
 _USD_PER_UNIT: dict[str, Any] = {
     "cost": 1,
     "total_cost": 1,
@@ -136,17 +137,23 @@ class OpenAi(Api):
         return {"tools": list(changed.tools)}
 
     def write_effort(self, body: Body, request: Request, effort: str) -> Body:
-        if (
-            request.tools
-            and effort != "none"
-            and profile(request.model).refuses_tools_with_reasoning
-        ):
-            raise InputError(
-                f"{request.model} takes tools with reasoning only in the Responses API"
-            )
+        _check_tools_with(request.model, effort if request.tools else "none")
         if isinstance(body.get("reasoning"), dict):  # a gateway's own spelling
-            return {"reasoning": body["reasoning"] | {"effort": effort}}
+            return {"reasoning": others(body["reasoning"], ("max_tokens",)) | {"effort": effort}}
         return {EFFORT: effort}
+
+    def with_model(self, body: Body, model: str) -> Body:
+        facts, effort = (
+            profile(model),
+            body.get(EFFORT) or (body.get("reasoning") or {}).get("effort"),
+        )
+        if body.get("tools") or body.get("functions"):
+            _check_tools_with(
+                model, effort or ("its own" if facts.reasons_unless_told_not_to else "none")
+            )
+        if facts.reasons:  # it refuses the older name
+            body = {_NEWER_NAMES.get(key, key): value for key, value in body.items()}
+        return body | {"model": model}
 
     def carried_message(self, message: Message) -> object:
         own = {key: value for key, value in message.extra.items() if value and key != "role"}
@@ -155,6 +162,11 @@ class OpenAi(Api):
 
     def carried_format(self, response_format: Body | None) -> object:
         return response_format
+
+
+def _check_tools_with(model: str | None, effort: str) -> None:
+    if effort != "none" and profile(model).refuses_tools_with_reasoning:
+        raise InputError(f"{model} takes tools with reasoning only in the Responses API")
 
 
 def request_with(messages: Iterable[Message], body: Body) -> Request:

@@ -13,6 +13,7 @@ from urusilla_core.base.files import Closed
 Body = dict[str, Any]
 Content = str | list[Body] | UnsetType | None  # text, typed parts, no such field, or null
 EFFORT = "reasoning_effort"  # among a request's settings, whatever its dialect calls it
+TIER = "service_tier"
 NO_ID = "call"  # for a tool call whose log or API gives it none
 
 _UNSEEN_PARTS = ("text", "thinking", "redacted_thinking", "reasoning")
@@ -199,3 +200,13 @@ def is_deferred(tool: Body) -> bool:
     return bool(
         tool.get("defer_loading") or (is_function(tool) and tool["function"].get("defer_loading"))
     )
+
+
+def called_from_code(messages: Iterable[Message]) -> set[str]:
+    """The ids of the calls that Claude's code execution made. Only bare results may answer them."""
+    return {
+        call.id
+        for message in messages
+        for call in message.tool_calls
+        if call.extra and "code_execution" in str(call.extra.get("caller"))
+    }

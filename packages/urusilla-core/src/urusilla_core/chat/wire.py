@@ -10,12 +10,14 @@ from urusilla_core.base import canonical
 from urusilla_core.chat.types import (
     EFFORT,
     NO_ID,
+    TIER,
     Body,
     Message,
     Request,
     Response,
     ToolCall,
     Usage,
+    tool_name,
 )
 
 ProtocolName = Literal["openai", "anthropic", "ollama"]
@@ -90,15 +92,23 @@ class Api(ABC):
             new |= self.write_messages(body, read.messages, changed.messages)
         if changed.tools != read.tools:
             new |= self.write_tools(body, read, changed)
-        if changed.model != read.model:
-            new["model"] = changed.model
+        if changed.settings.get(TIER) != read.settings.get(TIER):
+            new[TIER] = changed.settings[TIER]
         if (effort := changed.settings.get(EFFORT)) != read.settings.get(EFFORT):
             new |= self.write_effort(body, changed, str(effort))
         if read.tools and not changed.tools:
-            return others(new, _NEED_TOOLS)
-        if changed.tool_choice != read.tool_choice:
+            new = others(new, _NEED_TOOLS)
+        elif changed.tool_choice != read.tool_choice:
             new["tool_choice"] = self.write_choice(changed)
-        return new
+        return (
+            self.with_model(new, changed.model)
+            if changed.model and changed.model != read.model
+            else new
+        )
+
+    def with_model(self, body: Body, model: str) -> Body:
+        """Raises InputError if that model is known to refuse the request."""
+        return body | {"model": model}
 
     @abstractmethod
     def write_messages(
@@ -108,7 +118,13 @@ class Api(ABC):
 
     def write_tools(self, body: Body, read: Request, changed: Request) -> Body:
         spelled = dict(zip(map(id, read.tools), body.get("tools") or (), strict=True))
-        return {"tools": [spelled.get(id(t)) or self.write_tool(t) for t in changed.tools]}
+        named = dict(zip(read.tool_names, spelled.values(), strict=False))
+
+        def in_its_own_order(tool: Body) -> Body:
+            new = self.write_tool(tool)
+            return {key: new[key] for key in named.get(tool_name(tool), ()) if key in new} | new
+
+        return {"tools": [spelled.get(id(t)) or in_its_own_order(t) for t in changed.tools]}
 
     @abstractmethod
     def write_effort(self, body: Body, request: Request, effort: str) -> Body: ...

@@ -15,6 +15,7 @@ from urusilla_core.chat import Body, Request, Response, shapes
 from urusilla_core.chat.profiles import model_family
 
 UNNAMED = "(unnamed)"
+_USUAL_DELAY_S = 0.5
 _TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
 
 
@@ -32,6 +33,16 @@ class Outline(NamedTuple):
     turns: int = 0
     prompt_tokens: int = 0  # estimated, where the provider gave no usage
     reply_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class Handling:
+    """What only our own hook can tell of a call."""
+
+    account: str | None = None  # a few bits of its key's digest, since each has its own cache
+    seconds: float | None = None  # until its reply began
+    in_use: dict[str, str] = field(default_factory=dict)  # the keys that need no study
+    refused: str | None = None  # why it was sent without some change of its policy
 
 
 @dataclass(slots=True)
@@ -56,6 +67,7 @@ class LoggedCall:
     endpoint: str | None = None
     reply_id: str | None = None
     failure: str | None = None  # why it got no reply
+    handling: Handling = field(default_factory=Handling)
     outline: Outline | None = None  # in place of its text
 
     @property
@@ -66,6 +78,12 @@ class LoggedCall:
     def served_model(self) -> str:
         """The one that is billed. With Azure, the request names only a deployment."""
         return as_name(self.response.model or self.request.model) or UNNAMED
+
+    @property
+    def replied_at(self) -> float:
+        """When its reply began, from which time other calls can read what it cached."""
+        seconds = self.handling.seconds
+        return self.at + (_USUAL_DELAY_S if seconds is None else seconds) if self.at else 0
 
     def is_of(self, model: str) -> bool:
         """By the name in its request or its reply, in full or as `model_family` has it."""

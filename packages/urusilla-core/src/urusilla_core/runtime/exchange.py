@@ -1,47 +1,40 @@
 """One model request of an app, from before it leaves until its reply has been read."""
 
 import contextlib
+import hashlib
 import os
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from urusilla_core.base.errors import InputError
-from urusilla_core.chat import Body, Request, shapes, streams
+from urusilla_core.chat import Body, Request, Response, shapes, streams
 from urusilla_core.chat.wire import MISSHAPEN, Api, others
 from urusilla_core.runtime import recording
 from urusilla_core.runtime.bodies import parsed
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, Outline, as_name
-from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.runtime.rollout import ModelCall, Rewrite, Scope
+from urusilla_core.runtime.changing import Outgoing
+from urusilla_core.runtime.rollout import ModelCall, Scope
 
 # Another package may have kept a wrapper of ours, which then lies under the one that is sending.
 is_sending: ContextVar[bool] = ContextVar("urusilla_is_sending", default=False)
+
+
+_KEY_HEADERS = (b"x-api-key", b"api-key", b"authorization")
 
 
 class Exchange:
     """As a block, it spans the sending of the request."""
 
     def __init__(
-        self,
-        request: Any,
-        path: str,
-        api: Api,
-        body: Body,
-        now: Scope,
-        call: ModelCall | None,
-        policies: Iterable[Policy],
+        self, request: Any, path: str, api: Api, body: Body, now: Scope, call: ModelCall | None
     ) -> None:
-        self.to_send = request
         self.unread_messages: int | None = None  # where `body` is only the request's opening
         self._scope = now
-        self._at = time.time()
-        self._url, self._path = request.url, path
+        self._at = self._replied_at = time.time()
         self._chunks: list[bytes] = []
         self._is_waiting = False  # for the next chunk
         self._ending = streams.Ending()
@@ -50,51 +43,12 @@ class Exchange:
         if call:
             call.is_covered = True
         self._framework = call.framework if call else None
-        self._agent = now.agent or (call.agent if call else None)
-        self._api = api
-        self._body = body  # as it is to be sent
-        if self._path.endswith(shapes.HOSTED_CLAUDE):
-            named = self._path.rpartition("/model")[2].split("/")[1]
+        if path.endswith(shapes.HOSTED_CLAUDE):
+            named = path.rpartition("/model")[2].split("/")[1]
             body["model"] = named.removesuffix(":rawPredict").removesuffix(":streamRawPredict")
-        self._rewrites: list[Rewrite] = []
-        for policy in policies:
-            try:
-                self._rewrite(policy)
-            except Exception as error:
-                policy.warn_of(error)
-
-    def _rewrite(self, policy: Policy) -> None:
-        try:
-            read = self._api.read_request(self._body)
-            if (sent := policy.rewrite(read, agent=self._agent)) == read:
-                return
-            changed = self._api.write_back(self._body, read, sent)
-        except Exception as error:
-            self._send_instead(policy.after_a_fault(error, self._body, self._agent))
-        else:
-            self._send_instead(changed)
-            self._rewrites.insert(0, Rewrite(policy, read, sent))
-
-    def _send_instead(self, body: Body) -> None:
-        if body is self._body:
-            return
-        request, is_hosted = self.to_send, self._path.endswith(shapes.HOSTED_CLAUDE)
-        if request.headers.get("authorization", "").startswith("AWS4-"):
-            raise InputError("AWS has signed its bytes")
-        is_named_in_url = is_hosted or "/deployments/" in self._path
-        if is_named_in_url and body.get("model") != self._body.get("model"):
-            raise InputError("its URL names the model, so `model` cannot change it")
-        content = msgspec.json.encode(others(body, ("model",)) if is_hosted else body)
-        headers = request.headers.copy()
-        headers["Content-Length"] = str(len(content))
-        self.to_send = type(request)(
-            request.method,
-            request.url,
-            headers=headers,
-            content=content,
-            extensions=request.extensions,
-        )
-        self._body = body
+        endpoint = f"{request.url.scheme}://{request.url.netloc.decode()}{path}"
+        agent = now.agent or (call.agent if call else None)
+        self.outgoing = Outgoing(request, endpoint, api, body, agent, _account(request))
 
     def __enter__(self) -> None:
         self._token = is_sending.set(True)
@@ -146,6 +100,10 @@ class Exchange:
                 self.finish(is_whole=True)
         return chunk
 
+    def on_success(self) -> None:
+        self._replied_at = time.time()
+        self.outgoing.on_success()
+
     def on_close(self) -> None:
         if not self._is_waiting:
             self.finish()
@@ -158,28 +116,23 @@ class Exchange:
         if self._is_finished or self._process != os.getpid():
             return
         self._is_finished = True
-        if recording.is_open():
-            size = len(self.to_send.content) + sum(map(len, self._chunks))
-            describe = partial(self._describe, failure, is_whole)
-            recording.record(describe, self._framework, self._scope, self._rewrites, size)
-        self._chunks = []
+        received, self._chunks, outgoing = b"".join(self._chunks), [], self.outgoing
+        if not (recording.is_open() or outgoing.awaits_usage):
+            return
+        response = Response()
+        with contextlib.suppress(Exception):
+            response, failure = self._read_reply(received, failure, is_whole)
+            outgoing.on_end(None if failure else response.usage, self._replied_at)
+        describe, size = partial(self._describe, response, failure), len(outgoing.request.content)
+        recording.record(
+            describe, self._framework, self._scope, outgoing.rewrites, size + len(received)
+        )
 
-    def _as_read(self, body: Body) -> Request:
-        try:
-            return self._api.read_request(body)
-        except MISSHAPEN:  # it is billed all the same
-            return Request(model=as_name(body.get("model")))
-
-    def _as_sent(self) -> Request:
-        if not self._rewrites:
-            return self._as_read(self._body)
-        # Its messages are known, with any moved lines apart, as the audit prices them.
-        rest = self._as_read(self._body | {self._api.messages_field: []})
-        return replace(rest, messages=self._rewrites[0].sent.messages)
-
-    def _describe(self, failure: str | None, is_whole: bool) -> LoggedCall:
-        received, reply = b"".join(self._chunks), None
-        is_streamed = self._body.get("stream") or self._path.endswith("-stream")
+    def _read_reply(
+        self, received: bytes, failure: str | None, is_whole: bool
+    ) -> tuple[Response, str | None]:
+        reply = None
+        is_streamed = self.outgoing.body.get("stream") or self.outgoing.endpoint.endswith("-stream")
         with contextlib.suppress(*MISSHAPEN):
             reply = streams.assembled(received) if is_streamed else parsed(received)
         try:
@@ -190,20 +143,47 @@ class Exchange:
             failure = failure or "an error in place of a reply"
         elif is_whole and is_streamed and streams.broke_off(received, reply):
             failure = failure or "the stream broke off"
-        url, outline = self._url, None
+        return response, failure
+
+    def _describe(self, response: Response, failure: str | None) -> LoggedCall:
+        outgoing, outline = self.outgoing, None
         has_usage = response.usage.prompt and response.usage.completion
         if self.unread_messages is not None and (recording.keeps_text() or not has_usage):
-            self._body, self.unread_messages = self._body | parsed(self.to_send.content), None
+            outgoing.body |= parsed(outgoing.request.content)
+            self.unread_messages = None
         request = self._as_sent()
         if self.unread_messages is not None:
             said = sum(each.role != "system" for each in request.messages)
             outline = Outline(turns=said + self.unread_messages)
+        outgoing.handling.seconds = round(self._replied_at - self._at, 6)
         return LoggedCall(
             request,
             response,
-            as_name(self._agent) or UNNAMED,
+            as_name(outgoing.agent) or UNNAMED,
             at=self._at,
-            endpoint=f"{url.scheme}://{url.netloc.decode()}{self._path}",
+            endpoint=outgoing.endpoint,
             failure=failure,
+            handling=outgoing.handling,
             outline=outline,
         )
+
+    def _as_read(self, body: Body) -> Request:
+        try:
+            return self.outgoing.api.read_request(body)
+        except MISSHAPEN:  # it is billed all the same
+            return Request(model=as_name(body.get("model")))
+
+    def _as_sent(self) -> Request:
+        if not self.outgoing.rewrites:
+            return self._as_read(self.outgoing.body)
+        # Its messages are known, with any moved lines apart, as the audit prices them.
+        rest = self._as_read(self.outgoing.body | {self.outgoing.api.messages_field: []})
+        return replace(rest, messages=self.outgoing.rewrites[0].sent.messages)
+
+
+def _account(request: Any) -> str | None:
+    """Twenty-four bits of a digest: enough to tell keys apart, and far too few to find one."""
+    for name, value in request.headers.raw:
+        if name.lower() in _KEY_HEADERS and not value.startswith(b"AWS4-"):  # which signs each call
+            return hashlib.sha256(value).hexdigest()[:6]
+    return None

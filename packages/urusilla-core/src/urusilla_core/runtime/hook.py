@@ -100,7 +100,14 @@ def _wrap_clients(library: Any) -> None:
             if not (exchange := _begin(request)):
                 return send(self, request, **options)
             with exchange:
-                return _watched(exchange, send(self, exchange.to_send, **options))
+                outgoing = exchange.outgoing
+                response = send(self, outgoing.request, **options)
+                status = response.status_code
+                if outgoing.may_be_refused_with(status) and outgoing.falls_back(
+                    status, response.read()
+                ):
+                    response = send(self, outgoing.request, **options)
+                return _watched(exchange, response)
 
         return hooked_send
 
@@ -109,7 +116,14 @@ def _wrap_clients(library: Any) -> None:
             if not (exchange := _begin(request)):
                 return await send(self, request, **options)
             with exchange:
-                return _watched(exchange, await send(self, exchange.to_send, **options))
+                outgoing = exchange.outgoing
+                response = await send(self, outgoing.request, **options)
+                status = response.status_code
+                if outgoing.may_be_refused_with(status) and outgoing.falls_back(
+                    status, await response.aread()
+                ):
+                    response = await send(self, outgoing.request, **options)
+                return _watched(exchange, response)
 
         return hooked_send
 
@@ -126,7 +140,9 @@ def _watched(exchange: Exchange, response: Any) -> Any:
     with contextlib.suppress(Exception):
         if not response.is_success:
             exchange.finish(f"HTTP {response.status_code}")
-        elif response.is_closed:
+            return response
+        exchange.on_success()
+        if response.is_closed:
             exchange.finish_with(response.content)
         else:
             _streams[response] = exchange
@@ -172,7 +188,8 @@ def _begin(request: Any) -> Exchange | None:
             body, unread = (parsed(content), None) if is_read_whole else opening_of(content)
             if api := shapes.dialect_at(path, body):
                 call = now.call or next(filter(None, (find() for find in call_finders)), None)
-                exchange = Exchange(request, path, api, body, now, call, _policies(now))
+                exchange = Exchange(request, path, api, body, now, call)
+                exchange.outgoing.apply(_policies(now))
                 exchange.unread_messages = unread
                 return exchange
     return None

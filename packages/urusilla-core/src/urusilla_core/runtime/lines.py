@@ -49,7 +49,7 @@ def figures(call: LoggedCall, framework: str | None, scope: Scope) -> Body:
     fields: Body = {
         "format": FAILURE_FORMAT if call.failure else TRAFFIC_FORMAT,
         "id": os.urandom(8).hex(),
-        "at": at.isoformat(timespec="milliseconds"),
+        "at": at.isoformat(timespec="microseconds"),
         "framework": framework,
         "agent": masked(scope.agent or call.agent),
         **labels(scope.conversation),
@@ -79,6 +79,9 @@ def figures(call: LoggedCall, framework: str | None, scope: Scope) -> Body:
         # Read offline, so that a new kind of charge needs no new recording.
         "provider_usage": response.whole_usage,
     }
+    handling = call.handling
+    seen = {name: getattr(handling, name) for name in handling.__dataclass_fields__}
+    fields |= {name: value for name, value in seen.items() if value not in (None, {})}
     if response.hosted_calls:
         fields["hosted_calls"] = response.hosted_calls
     if response.cache_retention:

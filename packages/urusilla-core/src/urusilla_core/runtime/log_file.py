@@ -16,7 +16,12 @@ if sys.platform != "win32":
     import fcntl
     import termios
 
-_OUR_START = re.compile(rb'\s*\{.{0,100}"format": ?"urusilla-lab-(traffic|outcome|failure)/')
+# Our first line, perhaps after the start of one that a crash tore; or that start alone.
+_TORN = rb'\{"[^}\n]{0,150}'
+_OUR_START = re.compile(
+    rb'%s\Z|(%s\n)?\s*\{.{0,100}"format": ?"urusilla-lab-(traffic|outcome|failure)/'
+    % (_TORN, _TORN)
+)
 _USUAL_PIPE_BYTES = 16_384  # where the system does not say
 
 
@@ -24,7 +29,7 @@ def check_is_a_recording(path: Path) -> None:
     """Or is new, empty or a pipe."""
     if path.is_file():
         with path.open("rb") as file:
-            head = file.read(200)
+            head = file.read(400)
         if head.strip() and not _OUR_START.match(head):
             raise InputError(f"{path} is not a recording, and was left as it is. Name a new file")
 

@@ -119,4 +119,6 @@ def read_original(call: LoggedCall, fields: Body) -> None:
     ) != request:
         call.original = original
         was, now = (sorted(_unmarked(each.tools), key=tool_name) for each in (original, request))
+        if [n for n in original.tool_names if n in request.tool_names] != request.tool_names:
+            call.needs_study = True  # whatever the release that recorded it held of their order
         call.has_other_text = was != now or _texts(original) != _texts(request)

@@ -15,6 +15,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Request
 from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.transforms import Notes
+from urusilla_core.runtime.watching import watch
 
 T = TypeVar("T")
 Side = Literal["unchanged", "policy", "both"]
@@ -118,7 +120,8 @@ class AppliedPolicy:
             return original
         try:
             request = read()
-            sent = policy.above_the_wire.rewrite(request, agent=now.agent or agent)
+            sent = policy.above_the_wire.rewrite(request, notes := Notes(), now.agent or agent)
+            watch.note_a_call(policy, now.agent or agent, notes)
             if sent == request:
                 return original
             result = write(request, sent)

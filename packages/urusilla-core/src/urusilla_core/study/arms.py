@@ -131,6 +131,8 @@ def _format(inputs: Inputs, name: str, chosen: PolicySettings, format_name: str)
 
 def _build(inputs: Inputs, name: str, chosen: PolicySettings) -> tuple[Format, Rendering]:
     settings, format_name = inputs.settings, chosen.format or name
+    if any(each.service_tier != "as-is" for each in chosen.each()):
+        inputs.refuse(f"[arms.{name}] sets `service_tier`, which needs no study. Remove it.")
     if settings.grader.replays_calls:
         _check_agents(inputs, name, chosen)
         for each in chosen.each():

@@ -4,12 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from urusilla_core.chat.caching import HOUR, MARK, CacheRule, seconds_of
+from urusilla_core.chat.caching import DAY, FIVE_MINUTES, MARK, CacheRule, seconds_of
+from urusilla_core.chat.types import end_of_history
+from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.traffic.counting import Layout
 
 _MOST_PREFIXES = 100_000  # twice over; what has not been used for that long is forgotten
 _MOST_SYSTEM_PROMPTS = 100
-_LOOK_BACK = 20  # blocks, from a mark
+_RETENTIONS = {"24h": DAY, "in_memory": FIVE_MINUTES, "in-memory": FIVE_MINUTES}
+LOOK_BACK = 20  # blocks, from a mark
 
 
 class Reach(NamedTuple):
@@ -42,16 +45,20 @@ class PrefixCache:
     def __init__(self) -> None:
         self._recent: dict[int, _Use] = {}  # by the hash of a prefix; inverted, where it is marked
         self._older: dict[int, _Use] = {}
+        self._on_their_way: dict[int, tuple[float, float]] = {}  # when first sent, and answered
         self._use = _Use(None, 0)
         self._system_prompts: dict[int, tuple[str, _Use]] = {}  # the latest after each prefix
 
-    def send(self, layout: Layout, rule: CacheRule, at: float | None) -> Reach:
+    def send(self, layout: Layout, rule: CacheRule, call: LoggedCall) -> Reach:
+        at = call.at
         if len(self._recent) > _MOST_PREFIXES:
             self._older, self._recent = self._recent, {}
         marks = _marks(layout, rule)
-        is_kept_long = layout.request.settings.get("prompt_cache_retention") == "24h"
-        seconds = max(marks.values(), default=24 * HOUR if is_kept_long else rule.seconds)
+        retention = layout.request.settings.get("prompt_cache_retention")
+        usual = _RETENTIONS.get(str(call.response.cache_retention or retention), rule.seconds)
+        seconds = max(marks.values(), default=usual)
         known = self._longest_known(layout, at)
+        self._note_first_sending(layout, known[1], call)
         waited = use.idle_until(at) if (use := self._find(layout.prefixes[known[0]])) else 0
         repeated, recent = map(layout.position_of, known)
         if not layout.first_new:
@@ -69,6 +76,23 @@ class PrefixCache:
         stored = layout.position_of(max(marks, default=0))
         return Reach(repeated, recent, held, stored, seconds, waited)
 
+    def _note_first_sending(self, layout: Layout, known: int, call: LoggedCall) -> None:
+        if call.at and end_of_history(layout.request.messages) < 0:
+            if len(self._on_their_way) > _MOST_PREFIXES:
+                self._on_their_way.clear()
+            for prefix in layout.prefixes[known + 1 :]:
+                if not self._is_between(prefix, call.at):
+                    self._on_their_way[prefix] = call.at, call.replied_at
+
+    def _is_on_its_way(self, layout: Layout, index: int, at: float | None) -> bool:
+        """Calls that are sent at once all pay in full. One that holds a reply came after it."""
+        is_early = self._is_between(layout.prefixes[index], at)
+        return is_early and end_of_history(layout.request.messages) < 0
+
+    def _is_between(self, prefix: int, at: float | None) -> bool:
+        sent, replied = self._on_their_way.get(prefix, (0, 0))
+        return bool(at and 2 * sent - replied <= at < replied)
+
     def _find(self, key: int) -> _Use | None:
         return self._recent.get(key) or self._older.get(key)
 
@@ -77,6 +101,8 @@ class PrefixCache:
         repeated = 0
         for index in range(len(layout.prefixes) - 1, 0, -1):
             if use := self._find(layout.prefixes[index]):
+                if self._is_on_its_way(layout, index, at):
+                    continue
                 repeated = repeated or index
                 if use.lasts_until(at):
                     return repeated, index
@@ -100,7 +126,7 @@ class PrefixCache:
     def _longest_marked(self, layout: Layout, marks: dict[int, int], at: float | None) -> int:
         prefixes, held = layout.prefixes, 0
         for mark in marks:
-            for index in range(mark, max(mark - _LOOK_BACK, held), -1):
+            for index in range(mark, max(mark - LOOK_BACK, held), -1):
                 if (use := self._find(~prefixes[index])) and use.lasts_until(at):
                     held, use.at = index, at
                     break

@@ -17,6 +17,9 @@ INPUT_PARTS = ("tools", "system", "history", "payloads", "prose")  # in the orde
 _REMEMBERED, _REMEMBERED_TOOLSETS = 200_000, 2_000
 
 
+_Cache = tuple[str | None, str | None]  # a model, and the account that calls it
+
+
 class TextSize(NamedTuple):
     tokens: int
     payload_tokens: int
@@ -116,7 +119,7 @@ class Layout:
         """Of no request yet."""
         self._meter = meter
         self._finds_data = finds_data
-        self._model: str | None = None
+        self._cache: _Cache = None, None
         self.request = Request()
         self.definitions = meter.definitions(())
         self.sizes: list[TextSize] = []  # of each message, with its tool calls
@@ -132,31 +135,36 @@ class Layout:
         self._tool_of_call: dict[str | None, str] = {}
 
     def followed_by(
-        self, request: Request, model: str | None, like: "Layout | None" = None
+        self,
+        request: Request,
+        model: str | None,
+        like: "Layout | None" = None,
+        account: str | None = None,
     ) -> "Layout":
         """The next request's. Where that only adds messages to this one, only those are measured.
 
+        Calls of another `account` share no prefix with it.
         `like` has measured many of the same messages, and already splits them by part.
         """
         new = Layout.__new__(Layout)
         vars(new).update(vars(self))
-        new._measure(request, model, like)
+        new._measure(request, (model, account), like)
         return new
 
-    def _measure(self, request: Request, model: str | None, like: "Layout | None") -> None:
+    def _measure(self, request: Request, cache: _Cache, like: "Layout | None") -> None:
         messages = request.messages
         old = self.request.messages
-        is_alike = model == self._model and request.tools == self.request.tools
+        is_alike = cache == self._cache and request.tools == self.request.tools
         differing = compress(count(), map(operator.ne, old, messages)) if is_alike else iter([0])
         shared = next(differing, min(len(old), len(messages)))
         self.first_new = shared if 1 < shared == len(old) < len(messages) else 0
         if self.first_new or (like and shared):
             self._go_on_from(shared)
         else:
-            self._start(request, model, like)
+            self._start(request, cache, like)
         self.request = request
-        self._model = model
-        is_marked = profile(model).cache.needs_marks
+        self._cache = cache
+        is_marked = profile(cache[0]).cache.needs_marks
         known = like.request.messages if like else ()
         for index in range(len(self.sizes), len(messages)):
             message = messages[index]
@@ -197,12 +205,12 @@ class Layout:
         self.marked = {at: seconds for at, seconds in self.marked.items() if at <= last}
         self.results, self._tool_of_call = dict(self.results), dict(self._tool_of_call)
 
-    def _start(self, request: Request, model: str | None, like: "Layout | None") -> None:
+    def _start(self, request: Request, cache: _Cache, like: "Layout | None") -> None:
         is_known = like and like.request.tools is request.tools
         tools = like.definitions if like and is_known else self._meter.definitions(request.tools)
         self.definitions = tools
         self.sizes, self.marks, self.ends = [], [], [sum(tools.tokens)]
-        self.prefixes = list(accumulate(tools.marks, lambda *both: hash(both), initial=hash(model)))
+        self.prefixes = list(accumulate(tools.marks, lambda *both: hash(both), initial=hash(cache)))
         self.marked = {
             index: seconds_of(tool[MARK])
             for index, tool in enumerate(request.tools, 1)

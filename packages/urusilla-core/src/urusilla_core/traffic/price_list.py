@@ -6,12 +6,15 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from urusilla_core.base.errors import InputError
 from urusilla_core.base.toml_file import GivenSettings
 from urusilla_core.chat import Request
 from urusilla_core.chat.billing import Bill, Prices, Tariff, read_bill
 from urusilla_core.chat.charges import FILE_SEARCH, WEB_SEARCH, charges_of
 from urusilla_core.chat.profiles import model_family, profile
+from urusilla_core.chat.types import TIER
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall
 
 if TYPE_CHECKING:
@@ -22,7 +25,8 @@ _OnePrice = str | Mapping[str, object]
 GivenPrices = _OnePrice | Sequence[_OnePrice] | None  # as `--price` takes them, or as dicts
 
 _PROVIDERS_BY_PREFIX = {"bedrock": "aws", "vertex_ai": "google", "together_ai": "together"}
-_TIERS = {"flex": 0.5, "batch": 0.5, "priority": 2.0}  # for a model whose list has no such tier
+FLEX = 0.5
+_TIERS = {"flex": FLEX, "batch": 0.5, "priority": 2.0}  # for a model whose list has no such tier
 _FAST_TIERS = ("fast", "ultrafast")
 _FEE_KEYS = {WEB_SEARCH: "web_searches_kcount", FILE_SEARCH: "storage_searches_kcount"}
 _PRICE_KEYS = ("input", "cache_read", "cache_write", "output", "cache_write_1h")
@@ -58,7 +62,7 @@ class PriceList:
             self.given[model] = settings.convert(Prices)
             spelled = ",".join(f"{name}={amount}" for name, amount in amounts.items())
             self._spelled.append(f"{model}:{spelled}" if model else spelled)
-        self._tariffs = {model: each.tariff(float) for model, each in self.given.items()}
+        self._tariffs: dict[tuple[str, float], Tariff[float]] = {}
         self._used: set[str] = set()
 
     @property
@@ -73,13 +77,26 @@ class PriceList:
     def of(self, call: LoggedCall, bill: Bill[Any]) -> Price | None:
         if (name := self.name_for(call)) is not None:
             self._used.add(name)
-            return Price(self._tariffs[name], "yours")
+            if (key := (name, profile(call.served_model).write_premium)) not in self._tariffs:
+                self._tariffs[key] = self._given_for(name, call).tariff(float)
+            # The user's price is that of the tier which their app asks for.
+            is_halved = TIER in call.handling.in_use and tier_of(call) == "flex"
+            return Price(
+                self._tariffs[key].scaled(FLEX) if is_halved else self._tariffs[key], "yours"
+            )
         listed = list_tariff(call, bill.prompt)
         if stated := call.response.usage.cost:
             shape = listed or _USUAL_SHAPE
             if estimate := shape.cost(bill):
                 return Price(shape.scaled(float(stated) / estimate), "log")
         return Price(listed, "list") if listed else None
+
+    def _given_for(self, name: str, call: LoggedCall) -> Prices:
+        """A write that has no price takes its model's usual premium, and is never free of one."""
+        given, premium = self.given[name], profile(call.served_model).write_premium
+        if given.cache_write is not None or premium == 1:
+            return given
+        return replace(given, cache_write=round(given.input * Decimal(str(premium)), 9).normalize())
 
     def fees(self, call: LoggedCall, price: Price) -> Fees:
         """A cost that the log states holds them already."""
@@ -102,7 +119,7 @@ class PriceList:
     def prices_for(self, call: LoggedCall) -> Prices | None:
         """For a study to keep: the user's, or else today's list price of a short prompt."""
         if (name := self.name_for(call)) is not None:
-            return self.given[name]
+            return self._given_for(name, call)
         listed = _list_prices(call.model, call.served_model, call.endpoint, None, None)
         if not listed:
             return None

@@ -16,10 +16,10 @@ from urusilla_core.chat import Request, Response, Usage
 from urusilla_core.chat.billing import AT_A_TENTH, Bill, Tariff, read_bill
 from urusilla_core.chat.caching import HOUR, MARK, CacheRule
 from urusilla_core.chat.profiles import profile
-from urusilla_core.runtime.calls import UNNAMED, LoggedCall
+from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.traffic.cache import PrefixCache, Reach
 from urusilla_core.traffic.counting import Layout, Meter, tokens_before
-from urusilla_core.traffic.price_list import Fees, Price, PriceList
+from urusilla_core.traffic.price_list import FLEX, Fees, Price, PriceList, tier_of
 from urusilla_core.traffic.scale import Scale
 
 _NEARLY_ALL = 0.9
@@ -252,6 +252,12 @@ class PricedCall:
     def cost_of(self, bill: Bill[float]) -> float:
         return self.price.tariff.cost(bill) if self.price else 0
 
+    @property
+    def saved_by_flex(self) -> float:
+        """Nothing where its model lacks that tier, or the call has a tier already."""
+        can_wait = profile(self.call.served_model).has_flex and not tier_of(self.call)
+        return self.cost_of(self.bill) * (1 - FLEX) if can_wait else 0
+
     def tariff_of(self, model: str, bill: Bill[float]) -> Tariff[float] | None:
         """Had the call gone to that model. None unless both models have a price."""
         call = self.call
@@ -293,12 +299,12 @@ def priced_calls(
     for call in calls:
         rule = profile(call.served_model, call.endpoint).cache
         tools = layout.request.tools
-        layout = layout.followed_by(call.request, call.served_model)
+        layout = layout.followed_by(call.request, call.served_model, account=call.handling.account)
         if layout.first_new:  # equal ones, which each policy's stream can now compare by identity
             layout.request = call.request = replace(call.request, tools=tools)
         if rule.needs_marks and not layout.marked:
             layout.request = call.request = _with_its_lost_mark(call)
-        reach, reply = cache.send(layout, rule, call.at), call.response.message
+        reach, reply = cache.send(layout, rule, call), call.response.message
         reply_tokens = meter.message(reply).tokens if reply else None
         if call.outline:  # whose empty stand-in for a prompt repeats nothing
             reach = reach._replace(repeated=0, recent=0, held=0, stored=0)
@@ -325,30 +331,3 @@ def _with_its_lost_mark(call: LoggedCall) -> Request:
         return request
     mark = {"type": "ephemeral", "ttl": "1h" if usage.written_for_an_hour else "5m"}
     return replace(request, settings={MARK: mark} | request.settings)
-
-
-class Stream:
-    """A log's calls as something else would have sent them, through a cache of their own."""
-
-    def __init__(self, meter: Meter) -> None:
-        self.layout = Layout(meter)
-        self._cache = PrefixCache()
-
-    def send(self, priced: PricedCall, request: Request, model: str | None = None) -> Reach:
-        self.layout = self.layout.followed_by(
-            request, model or priced.call.served_model, like=priced.layout
-        )
-        return self._cache.send(self.layout, priced.rule, priced.call.at)
-
-    def saved_by(self, priced: PricedCall, request: Request) -> Tally:
-        """Another model is taken to read and write as many tokens, by its own cache rule."""
-        call, model = priced.call, request.model or UNNAMED
-        is_another = model != UNNAMED and not call.is_of(model)
-        moved = priced.under(profile(model, call.endpoint).cache) if is_another else priced
-        reach = self.send(moved, request, model if is_another else None)
-        bill = moved.rebilled(self.layout.ends, reach)
-        saved = priced.input.minus(priced.tally(bill))
-        if is_another and (tariff := priced.tariff_of(model, bill)):
-            whole = replace(bill, output=priced.bill.output)
-            saved.cost += priced.cost_of(whole) - tariff.cost(whole)
-        return saved

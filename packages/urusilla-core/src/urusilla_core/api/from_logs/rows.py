@@ -8,7 +8,7 @@ from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import NEED_NO_STUDY, PolicySettings
+from urusilla_core.runtime.policy.settings import UNDER_EVERY_ARM, PolicySettings
 from urusilla_core.study.tasks.task import MAX_FILE_BYTES
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.readers import Logs
@@ -56,8 +56,8 @@ def note_what_is_cached(
         for at, held in selection.cached_under(not_yet_shipped, logs, meter, rows).items():
             rows[at]["sent_before"] = held
     for name, arm in arms.items():
-        if any(each.move_lines for each in arm.each()):
-            moving = arm.only(("move_lines", *NEED_NO_STUDY)).over(not_yet_shipped)
+        if any(each.move_lines or each.tool_order != "as-is" for each in arm.each()):
+            moving = arm.only(("move_lines", *UNDER_EVERY_ARM)).over(not_yet_shipped)
             for at, held in selection.cached_under(moving, logs, meter, rows).items():
                 rows[at].setdefault("sent_before_in", {})[name] = held
 

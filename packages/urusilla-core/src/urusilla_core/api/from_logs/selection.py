@@ -26,8 +26,9 @@ from urusilla_core.traffic.audit import Auditor
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter, message_mark
 from urusilla_core.traffic.price_list import PriceList
-from urusilla_core.traffic.priced import PricedCall, Stream, priced_calls
+from urusilla_core.traffic.priced import PricedCall, priced_calls
 from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.stream import Stream
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
 _REPEATS = "repeat a call"
@@ -191,7 +192,7 @@ def cached_under(
     """By a call's position, the messages that the cache would have held under that policy."""
     policy, stream, held = policy_from(settings), Stream(meter), {}
     for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
-        reach = stream.send(priced, policy.rewrite(priced.call.request, agent=priced.call.agent))
+        _, reach = stream.send_under(priced, policy)
         if position in wanted and reach.held >= 1 and priced.readable(reach.held):
             held[position] = int(reach.held) - 1
     return held

@@ -25,6 +25,8 @@ class KeysInUse:
         if priced.rule.needs_marks:
             self._could_be_marked.add(call.agent)
         self.has_others |= bool(call.needs_study or call.has_other_text) and not call.side
+        if lifetime := call.handling.in_use.get("cache"):  # which may have marked nothing
+            self._by_agent[call.agent]["cache"] = lifetime
         if not call.original:
             return
         before, after = _lifetimes(call.original), _lifetimes(call.request)

@@ -10,7 +10,7 @@ from urusilla_core.base.masking.secret_names import is_random
 # A word starts here. In JSON text, the letter of an escape such as \n may come before it.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf])|(?<=\\u[0-9a-fA-F]{4}))"
 _PLAIN_WORD = r"[a-z]{1,15}(?:[.,;]? \w|\.(?!\S))"  # as in "the bearer presented it"
-_SLUG = r"(?:(?:[a-z]{1,14}|[a-z0-9]{1,4})-)+(?:[a-z]{1,14}|[0-9]{1,8})(?![\w*-])"
+_SLUG = r"(?:(?:[a-z]{1,14}|[a-z0-9]{1,4})-)+(?:[a-z]{1,14}|[0-9]{1,4})(?![\w*-])"
 _PEM = "-----{} [A-Z ]{{0,40}}PRIVATE KEY(?: BLOCK)?-----"
 _BEGIN, _END = _PEM.format("BEGIN"), _PEM.format("END")
 _BASE64 = "[A-Za-z0-9+/=]"

@@ -72,7 +72,7 @@ def screen(audit: Audit) -> Card:
     steps: list[Block] = [Facts(advice)] if advice else []
     if audit.calls_without_text == audit.calls:
         steps.insert(0, Text(_NEEDS_TEXT))
-    elif not (audit.advice.ship or audit.advice.test):
+    elif not (audit.advice.ship or audit.advice.test or audit.advice.if_nobody_waits):
         steps.insert(0, Text(_nothing_to_try(audit)))
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
     steps.append(
@@ -275,9 +275,19 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
     advice = audit.advice
     if advice.ship:
         policy = audit.policies[advice.ship]
+        worth = f"{_words(policy)}: {_worth(audit, policy)}"
+        if (at_worst := policy.bill_saving_percent_at_worst) is not None:
+            worth += f", or {at_worst:z.0f}% if three reads in ten miss"
         yield (
             "Ship now",
-            f"{_words(policy)}: {_worth(audit, policy)}. The model reads the same text.",
+            f"{worth}. The model reads the same text, and it stops where it does not pay.",
+        )
+    if advice.if_nobody_waits:
+        policy = audit.policies[advice.if_nobody_waits]
+        yield (
+            "If nobody waits",
+            f"{_words(policy)}: {_worth(audit, policy)}. Replies can take minutes. To use it, put "
+            '`service_tier = "flex"` in your policy file.',
         )
     if advice.test:
         policy = audit.policies[advice.test]
@@ -296,9 +306,7 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
     if advice.avoid:
         policy = audit.policies[advice.avoid]
         reason = f"It breaks the prompt cache{', once that is on' if advice.ship else ''}."
-        if not policy.needs_study:
-            reason = "Each call would pay to write the cache, and too few would read it."
-        elif policy.input_tokens_saved < 0:
+        if policy.input_tokens_saved < 0:
             reason = "It takes more tokens."
         yield "Avoid", f"{_words(policy)}: {_worth(audit, policy)}. {reason}"
     yours = [(name, each) for name, each in audit.policies.items() if each.is_yours]

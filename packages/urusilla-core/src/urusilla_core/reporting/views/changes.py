@@ -76,6 +76,7 @@ STEPS: dict[str, Callable[[PolicySettings], str] | None] = {
     "reasoning_effort": lambda s: f"set the reasoning effort to {s.reasoning_effort}",
     "move_lines": _move_lines,
     "cache": lambda s: f"turn on the {'one-hour ' if s.cache == '1h' else ''}prompt cache",
+    "service_tier": lambda _: "ask for the slower flex tier",
     "tool_order": lambda _: "send tools in a fixed order",
     "tool_definitions": lambda _: "shorten tool definitions",
     "format": _format,

@@ -23,6 +23,7 @@ class Rewritten(NamedTuple):
     text: str
     is_in_format: bool = False
     left_unchanged: int = 0  # payloads that the format cannot carry
+    dropped: frozenset[str] = frozenset()  # the names under `drop` that matched a field
 
 
 class Formatting:
@@ -39,9 +40,10 @@ class Formatting:
         if self._format.keeps_traffic and not self._drop:
             return Rewritten(original)
         text, found = searched or payloads.find(original)
-        renderings, is_in_format, has_dropped, unchanged = [], False, False, 0
+        renderings, is_in_format, dropped, unchanged = [], False, set[str](), 0
         for payload in found:
-            lacks_fields = without_fields(payload.value, self._drop) != payload.value
+            value = payload.value
+            lacks_fields = {name for name in self._drop if without_fields(value, (name,)) != value}
             try:
                 rendered = self._render(payload, self._format)
             except CannotCarry:
@@ -53,13 +55,13 @@ class Formatting:
                 if lacks_fields or self._improves(text[payload.start : payload.end], rendered.text):
                     renderings.append(rendered)
                     is_in_format = True
-            has_dropped |= lacks_fields
+            dropped |= lacks_fields
         new_text = spliced(text, renderings)
         if not (renderings or (found and text is not original)):
             return Rewritten(original, left_unchanged=unchanged)
-        if self._format.picks_shortest and not has_dropped and len(new_text) >= len(original):
+        if self._format.picks_shortest and not dropped and len(new_text) >= len(original):
             return Rewritten(original)
-        return Rewritten(new_text, is_in_format, unchanged)
+        return Rewritten(new_text, is_in_format, unchanged, frozenset(dropped))
 
     def _render(self, payload: payloads.Payload, form: Format) -> Rendered:
         if form.is_control:
@@ -109,6 +111,7 @@ def _rewritten(message: Message, formatting: Formatting, notes: Notes, taught: s
             return text
         result, teaching = formatting.rewrite_text(text), formatting.teaching
         notes.left_unchanged += result.left_unchanged
+        notes.dropped |= result.dropped
         if teaching and result.is_in_format and teaching not in taught:
             taught.add(teaching)
             return f"{teaching}\n\n{result.text}"

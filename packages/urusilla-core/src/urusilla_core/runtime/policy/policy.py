@@ -1,5 +1,6 @@
 """A policy: settings that build one pure function from a request to a request."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -11,10 +12,11 @@ from urusilla_core.base.errors import InputError, UrusillaError
 from urusilla_core.base.toml_file import GivenSettings, TomlFile
 from urusilla_core.chat import Body, Request, shapes
 from urusilla_core.chat.profiles import profile
+from urusilla_core.chat.wire import MISSHAPEN
 from urusilla_core.formats.registry import AS_IS
 from urusilla_core.runtime.policy import plugins
+from urusilla_core.runtime.policy.caching.marks import with_marks
 from urusilla_core.runtime.policy.formatting import Formatting, PayloadFormats
-from urusilla_core.runtime.policy.marks import with_marks
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.runtime.policy.transforms import (
     ChooseModel,
@@ -24,17 +26,20 @@ from urusilla_core.runtime.policy.transforms import (
     Notes,
     ReplaceSystemPrompt,
     Transform,
+    ask_for_flex,
     shorten_definitions,
     sort_tools,
 )
 
 # A framework's own message types have no place for these.
-_WIRE_KEYS = frozenset({"cache", "model", "reasoning_effort"})
+_WIRE_KEYS = frozenset({"cache", "model", "reasoning_effort", "service_tier"})
 _logger = logging.getLogger("urusilla_core")
 
 
 class Policy:
     """What to change in a request before it is sent. docs/policies.md gives the settings."""
+
+    KEYS = PolicySettings.__struct_fields__
 
     def __init__(self, **settings: Any) -> None:
         if isinstance(drop := settings.get("drop"), str):
@@ -51,6 +56,7 @@ class Policy:
         otherwise = self.settings.otherwise
         self.otherwise: Policy | None = policy_from(otherwise) if otherwise else None
         self.digest = canonical.short(canonical.digest(self.settings.as_data()))
+        self._narrower: dict[frozenset[str], Policy] = {}
         self._has_warned = False
 
     @classmethod
@@ -79,12 +85,17 @@ class Policy:
 
     @cached_property
     def above_the_wire(self) -> "Policy":
-        return policy_from(self.settings.only(set(PolicySettings.__struct_fields__) - _WIRE_KEYS))
+        return self.without(_WIRE_KEYS)
 
     @cached_property
     def left_to_the_wire(self) -> "Policy":
         """With `move_lines` again, since no mark may follow those lines."""
         return policy_from(self.settings.only(_WIRE_KEYS | {"move_lines"}))
+
+    def without(self, keys: frozenset[str]) -> "Policy":
+        if keys and keys not in self._narrower:
+            self._narrower[keys] = policy_from(self.settings.only(set(self.KEYS) - keys))
+        return self._narrower.get(keys, self)
 
     def needs_study(self, agent: str | None) -> bool:
         return self._needs_study.get(agent, self._needs_study[None])
@@ -116,11 +127,12 @@ class Policy:
 
     def after_a_fault(self, error: Exception, body: Body, agent: str | None) -> Body:
         """What to send then. Another model may refuse the reasoning that this one has signed."""
-        if not (model := self.settings.for_agent(agent).model):
-            self.warn_of(error)
-            return body
-        self.warn_of(error, "unchanged but for its model")
-        return body | {"model": model}
+        if model := self.settings.for_agent(agent).model:
+            with contextlib.suppress(*MISSHAPEN, InputError):
+                body = shapes.dialect_of(body).with_model(body, model)
+                self.warn_of(error, "unchanged but for its model")
+        self.warn_of(error)
+        return body
 
     def warn_of(self, error: Exception, how: str = "unchanged") -> None:
         """Logs that a request went unchanged, the first time only."""
@@ -150,6 +162,8 @@ def _transforms(settings: PolicySettings) -> list[Transform]:
     transforms: list[Transform] = []
     if settings.model or settings.reasoning_effort:
         transforms.append(ChooseModel(settings.model, settings.reasoning_effort))
+    if settings.service_tier == "flex":
+        transforms.append(ask_for_flex)
     if settings.drop_tools:
         transforms.append(DropTools(settings.drop_tools))
     if settings.tool_order == "sorted":
@@ -183,6 +197,15 @@ def _transforms(settings: PolicySettings) -> list[Transform]:
     return transforms
 
 
+def _turn_the_cache_on(lifetime: str, request: Request, notes: Notes) -> Request:
+    if not profile(request.model).cache.needs_marks:
+        return request
+    notes.cache = lifetime
+    if notes.leaves_marks_to_a_planner:
+        return request
+    return with_marks(request, lifetime, ends_in_moved_lines=notes.moved is not None)
+
+
 def _check_format(settings: PolicySettings) -> None:
     """Not with the settings' own checks: in a study, an arm's name may be its format."""
     if settings.teaching and not settings.format:
@@ -193,17 +216,3 @@ def _check_format(settings: PolicySettings) -> None:
         _logger.warning(
             '`teaching` is not sent with format = "as-is". Remove it, or name a format.'
         )
-
-
-def _turn_the_cache_on(lifetime: str, request: Request, notes: Notes) -> Request:
-    if not profile(request.model).cache.needs_marks:
-        return request
-    return with_marks(request, lifetime, ends_in_moved_lines=notes.moved is not None)
-
-
-def settings_in(path: Path) -> PolicySettings:
-    """Of a file that is about to be replaced. None are set if it holds no policy."""
-    try:
-        return Policy.load(path).settings
-    except InputError:
-        return PolicySettings()

@@ -15,7 +15,9 @@ from urusilla_core.base.toml_file import GivenSettings
 from urusilla_core.chat.wire import others
 
 POLICY_MARK = "# urusilla-lab-policy/1"  # the first line of a policy file that we write
-NEED_NO_STUDY = ("cache", "tool_order")
+NEED_NO_STUDY = ("cache", "service_tier")
+# What a study of a log may take as given. It cannot price the tier, which it never asks for.
+UNDER_EVERY_ARM = ("cache", "tool_order")
 
 Name = Annotated[str, Meta(min_length=1)]
 
@@ -46,6 +48,7 @@ class PolicySettings(Closed, frozen=True, omit_defaults=True):
     move_lines: tuple[Name, ...] = ()
     model: Name | None = None
     reasoning_effort: Name | None = None
+    service_tier: Literal["as-is", "flex"] = "as-is"
     agents: dict[str, dict[str, Any]] = {}  # as given, since a default may be given on purpose
     otherwise: "PolicySettings | None" = None  # for the conversations outside a rollout's share
 
@@ -159,7 +162,7 @@ def _old_results(settings: PolicySettings) -> list[str]:
 
 _LOSSLESS = (
     *("format", "teaching", "format_applies_to", "mask_batch", "move_lines", "tool_order", "cache"),
-    *("model", "reasoning_effort", "agents", "otherwise"),
+    *("model", "reasoning_effort", "service_tier", "agents", "otherwise"),
 )
 # What each key leaves out when it is set.
 LOSSES: dict[str, Callable[[PolicySettings], Iterable[str]]] = {

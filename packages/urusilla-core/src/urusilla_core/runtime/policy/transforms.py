@@ -1,7 +1,7 @@
 """The transforms that need no format. The audit, a study and an app all run the same ones."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -10,21 +10,27 @@ from msgspec.structs import replace
 
 from urusilla_core.chat import Body, Message, Request
 from urusilla_core.chat.caching import MARK, marks_on_tools, without_mark
+from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import (
     EFFORT,
+    TIER,
+    called_from_code,
     end_of_history,
     is_function,
     tool_name,
     tools_answered,
 )
 from urusilla_core.chat.wire import others
-from urusilla_core.runtime.policy.marks import after_the_tools, is_blank
+from urusilla_core.runtime.policy.caching.marks import after_the_tools, is_blank
 
 
 @dataclass
 class Notes:
     """What the transforms saw in one request, for whoever reports on it."""
 
+    leaves_marks_to_a_planner: bool = False
+    cache: str | None = None  # the lifetime of the marks that the request is to get
+    dropped: set[str] = field(default_factory=set)  # the names under `drop` that matched a field
     left_unchanged: int = 0  # payloads that the format cannot carry
     moved: Message | None = None  # the lines that went to the request's end
 
@@ -46,8 +52,12 @@ _SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$def
 def is_bound(request: Request) -> bool:
     """Whether signed thinking, now or in the next call, needs all before it to stay as it was."""
     thinking = request.settings.get("thinking")
-    if isinstance(thinking, dict) and thinking.get("type") != "disabled":
-        return True
+    is_off = isinstance(thinking, dict) and thinking.get("type") == "disabled"
+    may_think = isinstance(thinking, dict) or profile(request.model).thinks_by_default
+    return (may_think and not is_off) or has_signed_thinking(request)
+
+
+def has_signed_thinking(request: Request) -> bool:
     return any(
         each.extra.get("thinking_blocks") or each.extra.get("reasoning_details")
         for each in request.messages
@@ -68,6 +78,14 @@ def _marks_of(parts: Iterable[Body]) -> Body:
 def _is_on_the_server(request: Request) -> bool:
     """Whether its history is, where a policy cannot reach it."""
     return any(request.settings.get(name) for name in ("previous_response_id", "conversation"))
+
+
+def _must_end_in_its_result(request: Request) -> bool:
+    last = request.messages[-1]
+    return last.role == "tool" and (
+        profile(request.model).refuses_a_user_after_a_tool
+        or last.tool_call_id in called_from_code(request.messages)
+    )
 
 
 @dataclass(frozen=True)
@@ -96,7 +114,7 @@ class MoveLines:
         messages, moved = list(request.messages), list[str]()
         # An assistant's words at the end are the start of its reply, and must stay last.
         is_open = messages[-1].role in ("user", "tool") and not _is_on_the_server(request)
-        if not is_open or is_bound(request):
+        if not is_open or is_bound(request) or _must_end_in_its_result(request):
             return request
         for index, message in enumerate(messages):
             if message.role != "system":
@@ -170,6 +188,14 @@ class ChooseModel:
         return replace(
             request, model=self.model or request.model, settings=request.settings | effort
         )
+
+
+def ask_for_flex(request: Request, notes: Notes) -> Request:
+    """An app that chose a tier for this call keeps it."""
+    is_usual = request.settings.get(TIER) in (None, "auto", "default")
+    if not (is_usual and profile(request.model).has_flex):
+        return request
+    return replace(request, settings=request.settings | {TIER: "flex"})
 
 
 def shorten_definitions(request: Request, notes: Notes) -> Request:

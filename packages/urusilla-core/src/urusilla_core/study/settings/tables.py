@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, UnsetType
 from urusilla_core.base import canonical
 from urusilla_core.base.files import Closed
 from urusilla_core.chat.billing import Prices, check_money
-from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.runtime.policy.settings import UNDER_EVERY_ARM, PolicySettings
 from urusilla_core.study.grading.criteria import Scoring
 from urusilla_core.study.grading.graders import ANSWERS, LOG_GRADERS, Grader
 from urusilla_core.study.tasks.columns import Columns, Text
@@ -135,7 +135,7 @@ class Traffic(Closed, frozen=True):
         if self.method not in LOG_GRADERS:
             choices = ", ".join(f'"{name}"' for name in LOG_GRADERS)
             raise ValueError(f"`method` must be one of {choices}")
-        if self.shipped and self.shipped.needs_study:
+        if self.shipped and self.shipped != self.shipped.only(UNDER_EVERY_ARM):
             raise ValueError("`shipped` holds only `cache` and `tool_order`. Test others in an arm")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from urusilla_core.base.masking import masked
+from urusilla_core.chat.types import TIER
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.advice import Adviser
@@ -25,9 +26,10 @@ from urusilla_core.traffic.audit.survey import Survey
 from urusilla_core.traffic.audit.totals import Days, ToolUse, Totals, totals_of
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
-from urusilla_core.traffic.price_list import PriceList, is_listed
-from urusilla_core.traffic.priced import PricedCall, Stream, Tally, percent, priced_calls
+from urusilla_core.traffic.price_list import FLEX, PriceList, is_listed, tier_of
+from urusilla_core.traffic.priced import PricedCall, Tally, percent, priced_calls
 from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.stream import Stream
 
 _MOST_AGENTS, _OTHER_AGENTS = 1000, "(all others)"
 _HEAVIEST_FIELDS = 8
@@ -78,11 +80,13 @@ class Auditor:
         self._misses.add(priced)
         self._candidates.add(priced, self._formats.shortest)
         self._tools.add(priced)
-        if call.original:
+        if call.original or call.handling.in_use:
             self._applied[next(iter(call.rewritten.values()), "a policy")] += 1
         if call.may_be_rewritten:
             original = call.original or call.request
             self._lost_without_policy.add(self._before_policy.saved_by(priced, original), -1)
+            if TIER in call.handling.in_use and tier_of(call) == "flex":
+                self._lost_without_policy.cost += priced.cost_of(priced.bill) * (1 / FLEX - 1)
 
     def result(self) -> Audit:
         logs, totals = self._logs, Totals()
@@ -145,6 +149,7 @@ class Auditor:
             calls_lacking_definitions=self._checks.counts["undefined"],
             calls_with_estimated_savings=self._candidates.calls_estimated,
             calls_without_text=totals.counts["without_text"],
+            refused_changes=self._checks.counts["refused"],
             at_least_because=self._gaps(),
             by_day=by_day,
         )

@@ -15,15 +15,18 @@ from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.policy.policy import Policy
+from urusilla_core.runtime.policy.transforms import Notes
 from urusilla_core.traffic.audit.survey import Survey
 from urusilla_core.traffic.audit.totals import DefinitionCosts
+from urusilla_core.traffic.cache import Reach
 from urusilla_core.traffic.counting import Definitions, Meter
-from urusilla_core.traffic.priced import PricedCall, Stream, Tally
+from urusilla_core.traffic.priced import PricedCall, Tally
+from urusilla_core.traffic.stream import Stream
 
 Settings = dict[str, Any]
 SHORTEST, SHORT = {"format": "shortest"}, {"tool_definitions": "short"}
 _BATCHES = {"keep_results": 3, "mask_batch": 4}
-AS_IS, MOVE_LINES = "as-is", "move-lines"
+AS_IS, MOVE_LINES, TOOL_ORDER, FLEX = "as-is", "move-lines", "tool-order", "flex"
 # By what each does to the order of a request, those that a study must test. A format and short
 # definitions change a block alike in every call, so they are priced as sizes, with no rewriting.
 _FAMILIES: list[tuple[Settings, dict[str, Settings]]] = [
@@ -41,8 +44,9 @@ _FAMILIES: list[tuple[Settings, dict[str, Settings]]] = [
     (_BATCHES, {"keep-3-by-4": {}, "all-three": SHORTEST | SHORT}),
 ]
 BUILT_IN = {name: more | base for base, members in _FAMILIES for name, more in members.items()}
-# What may be shipped beneath those. Each of the later two also sorts the tools that need it.
-PLAIN, SORTED, FIVE_MINUTES, ONE_HOUR = BASES = ("as-is", "sorted", "5m", "1h")
+# What may be shipped beneath those: no cache marks, or marks of either lifetime.
+PLAIN, FIVE_MINUTES, ONE_HOUR = BASES = ("as-is", "5m", "1h")
+EVERY_READ_MISSES = "every-read-misses"  # what that would add to the bill of `as-is` on a base
 _MOST_TOOLSETS = 500
 _SHORTEST_VALUE = 3  # characters
 # A long conversation's calls are priced in runs, so that the work grows only with its length.
@@ -64,8 +68,8 @@ class Candidates:
         self._streams: dict[object, Stream] = defaultdict(lambda: Stream(meter))
         self._short_tools: dict[tuple[int, ...], tuple[Definitions, Request]] = {}
         self.short_definitions = DefinitionCosts()
-        # By agent. The user's own policies are under their names alone.
-        self.saved: dict[str, dict[Variant | str, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        # The user's own policies are under their names alone.
+        self.saved: dict[Variant | str, Tally] = defaultdict(Tally)
         self.calls_losing_a_value: Counter[Variant | str] = Counter()
         self.calls_estimated = 0
         self._turn = 0  # since the latest run began
@@ -78,7 +82,7 @@ class Candidates:
         self.short_definitions.add(priced, short.names, short.tokens)
         runs_apart = math.ceil(len(shortest) / _MESSAGES_A_CALL) if priced.layout.first_new else 1
         self._turn = self._turn + 1 if self._turn < runs_apart * _RUN - 1 else 0
-        saved = self.saved[priced.call.agent]
+        saved = self.saved
         if runs_apart > 1 and self._turn >= _RUN:
             if self._turn == runs_apart * _RUN - 1:
                 self._measure(priced, shortest)  # for the caches alone, before the next run
@@ -98,54 +102,43 @@ class Candidates:
 
     def _measure(self, priced: PricedCall, shortest: list[float]) -> dict[Variant | str, Tally]:
         call, saved = priced.call, dict[Variant | str, Tally]()
-        values, families = _values_used(call), _FAMILIES
+        values, families = _values_used(call), list(_FAMILIES)
         if starts := self._survey.move_lines:
-            families = [*families, ({"move_lines": starts}, {MOVE_LINES: {}})]
-        bases = {base: self._settings_of(base, priced) for base in BASES}
-        for index, (family, members) in enumerate(families):
-            sent = self._policy(family).rewrite(call.request)
+            families.append(({"move_lines": starts}, {MOVE_LINES: {}}))
+        if self._survey.shuffling:
+            is_shuffled = call.agent in self._survey.shuffling
+            families.append(({"tool_order": "sorted"} if is_shuffled else {}, {TOOL_ORDER: {}}))
+        for family, members in families:
+            sent = self._policy(family).rewrite(call.request, notes := Notes())
             shortened = dict(self._shortenings(priced, sent, members, shortest))
-            by_base: dict[str, dict[tuple[str, bool], Tally]] = {}
-            for base, settings in bases.items():
-                if settings is None:
-                    by_base[base] = by_base.get(SORTED, by_base[PLAIN])
-                    continue
-                on_base = sent
-                if MOVE_LINES in members and settings:  # marks must know which lines were moved
-                    on_base = self._policy(family | settings).rewrite(call.request)
-                elif settings:
-                    on_base = self._policy(settings).rewrite(sent)
-                stream = self._streams[index, base]
-                reach, ends = stream.send(priced, on_base), stream.layout.ends
-                tallies = {
-                    less: priced.saved_with(
-                        [*map(operator.sub, ends, less)] if less else ends, reach
-                    )
-                    for less in set(shortened.values())
-                }
-                by_base[base] = {key: tallies[less] for key, less in shortened.items()}
-            for base, found in by_base.items():
-                saved |= {Variant(name, base, only): each for (name, only), each in found.items()}
+            stream = self._streams[Variant(next(iter(members)))]
+            by_reach: dict[Reach, dict[tuple[float, ...], Tally]] = {}
+            for base, reach in _reaches(stream, priced, sent, notes).items():
+                ends = stream.layout.ends
+                if reach not in by_reach:
+                    by_reach[reach] = {
+                        less: priced.saved_with(
+                            [*map(operator.sub, ends, less)] if less else ends, reach
+                        )
+                        for less in set(shortened.values())
+                    }
+                for (name, only_results), less in shortened.items():
+                    saved[Variant(name, base, only_results)] = by_reach[reach][less]
+                if AS_IS in members and reach.held > priced.reach.held:
+                    missed = priced.saved_with(ends, reach._replace(held=priced.reach.held))
+                    saved[Variant(EVERY_READ_MISSES, base)] = by_reach[reach][()].minus(missed)
             for name, more in members.items():
                 offered = self._shortened(priced)[1] if "tool_definitions" in more else sent
                 rest = replace(sent, tools=offered.tools)
                 self.calls_losing_a_value[Variant(name)] += _loses(values, call.request, rest)
+        saved[Variant(FLEX)] = Tally(cost=priced.saved_by_flex)
         for name, policy in self._own.items():
-            sent = policy.rewrite(replace(call.request, model=call.served_model), agent=call.agent)
-            saved[name] = self._streams[name].saved_by(priced, sent)
+            saved[name] = self._streams[name].saved_by(priced, policy)
+            sent = self._streams[name].layout.request
             lacks_tool = set(call.request.tool_names) - set(sent.tool_names)
             is_called = any(each.name in lacks_tool for each in call.response.tool_calls)
             self.calls_losing_a_value[name] += is_called or _loses(values, call.request, sent)
         return saved
-
-    def _settings_of(self, base: str, priced: PricedCall) -> Settings | None:
-        """None where it would do no more to this call than the base before it."""
-        order = {"tool_order": "sorted"} if priced.call.agent in self._survey.shuffling else {}
-        if base in (PLAIN, SORTED):
-            return {} if base == PLAIN else order or None
-        can_expire = base == FIVE_MINUTES or priced.call.at
-        is_marked = priced.rule.needs_marks and profile(priced.call.request.model).cache.needs_marks
-        return order | {"cache": base} if is_marked and can_expire else None
 
     def _policy(self, settings: Settings) -> Policy:
         if (key := repr(settings)) not in self._policies:
@@ -182,6 +175,20 @@ class Candidates:
             short = self._policy(SHORT).rewrite(Request(tools=priced.call.request.tools))
             found = self._short_tools[key] = self._meter.definitions(short.tools), short
         return found
+
+
+def _reaches(stream: Stream, priced: PricedCall, sent: Request, notes: Notes) -> dict[str, Reach]:
+    """On each base."""
+    call, plain = priced.call, stream.send(priced, sent)
+    reaches = dict.fromkeys(BASES, plain)
+    takes_marks = priced.rule.needs_marks and profile(call.request.model).cache.needs_marks
+    if takes_marks and "cache" not in call.handling.in_use:
+        reaches[ONE_HOUR] = reaches[FIVE_MINUTES] = stream.with_marks(
+            priced, plain, FIVE_MINUTES, notes
+        )
+        if call.at:  # or else nothing is seen to expire
+            reaches[ONE_HOUR] = stream.with_marks(priced, plain, ONE_HOUR, notes)
+    return reaches
 
 
 def _values_used(call: LoggedCall) -> set[str]:

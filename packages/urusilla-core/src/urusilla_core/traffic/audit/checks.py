@@ -9,6 +9,7 @@ from urusilla_core.traffic.audit.misses import Misses
 from urusilla_core.traffic.audit.result import Audit, Cache, Gap, Reported
 from urusilla_core.traffic.counting import tokens_before
 from urusilla_core.traffic.priced import PricedCall, Tally, percent
+from urusilla_core.traffic.readers import refusals_note
 
 _TEMPLATE_TOKENS = 3  # that a chat template adds to each message
 _WIDEST_GAP, _MOST_GAPS_NAMED = 0.25, 5
@@ -30,8 +31,7 @@ class Checks:
         counts["cacheable"] += cacheable
         counts["undefined"] += bool(call.response.tool_calls and not call.request.tools)
         counts["untimed"] += not call.at
-        if priced.rule.needs_marks and priced.price and priced.price.priced_by == "yours":
-            counts["free writes"] += priced.price.tariff.written == priced.price.tariff.input
+        counts["refused"] += bool(call.handling.refused)
         self.gaps.update(_gaps_in(priced))
         if not usage.prompt:
             return
@@ -74,11 +74,8 @@ class Checks:
             )
         if audit.tokenizer:
             yield from list(self._gaps())[:_MOST_GAPS_NAMED]
-        if self.counts["free writes"]:
-            yield (
-                "Claude charges more for writing to its cache, and your --price has no "
-                "`cache_write`, so the cache looks cheaper than it is."
-            )
+        if refused := self.counts["refused"]:
+            yield refusals_note(refused)
         if audit.prices and len(names := dict.fromkeys(map(model_family, audit.models))) > 1:
             yield (
                 f"This log has calls to {len(names):,} models "

@@ -45,6 +45,7 @@ class PolicySaving(Closed, frozen=True):
     is_yours: bool  # given with `--policy`
     bill_saving_percent: float | None  # of all that has a price, output too
     cost_saved_after_shipping: float | None  # beyond what the advice to `ship` saves
+    bill_saving_percent_at_worst: float | None = None  # of `cache`, if three reads in ten miss
 
     def as_policy(self) -> PolicySettings:
         return msgspec.convert(self.settings, PolicySettings)
@@ -56,6 +57,7 @@ class Advice(Closed, frozen=True):
     ship: str | None  # the model reads the same text
     test: str | None
     avoid: str | None
+    if_nobody_waits: str | None = None  # the same text and model, answered later
 
 
 class ModelAudit(Closed, frozen=True):
@@ -187,6 +189,7 @@ class Audit(Closed, frozen=True):
     calls_lacking_definitions: int  # although they called a tool
     calls_with_estimated_savings: int  # in conversations too long to rewrite every call of
     calls_without_text: int  # which count in the bill, and in no advice
+    refused_changes: int  # calls that went as the app made them, since a change was refused
     at_least_because: dict[Gap, int]  # calls, for each reason why the bill may be higher
     by_day: dict[str, Day]  # in UTC
     next_command: str = ""

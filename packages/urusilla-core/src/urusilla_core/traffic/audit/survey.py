@@ -47,7 +47,7 @@ class Survey:
         return found[:_MOST_STARTS]
 
     def tool_order(self) -> dict[str, Any]:
-        """Settings that sort the tools of just those agents: the others would need a study."""
+        """Settings that sort the tools of just those agents: the others' order may matter."""
         if UNNAMED in self.shuffling or (self.shuffling and self.shuffling == self._with_tools):
             return {"tool_order": "sorted"}
         tables = {agent: {"tool_order": "sorted"} for agent in sorted(self.shuffling)}

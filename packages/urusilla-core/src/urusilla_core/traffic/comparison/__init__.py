@@ -22,7 +22,7 @@ from urusilla_core.traffic.comparison.sides import Place, Spent, Tallied, tally
 from urusilla_core.traffic.comparison.statistics import Measure, judge, known
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PriceList
-from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.readers import Logs, refusals_note
 
 _MOST_CHANGES = 5  # of each kind
 _OTHERS = "(all others)"
@@ -74,6 +74,8 @@ def compare(
         judged = _judge(sides, margin, read, alike if prices_after else [alike[0] | alike[1]])
     found, (old, new, more_warnings) = judged
     warnings += more_warnings
+    if refused := sum(each.refused for each in (*before, *after)):
+        warnings.insert(0, refusals_note(refused))
     tasks = [{c.task_id for c in each if c.task_id} for each in (before, after)]
     names = [{name for kind, name in each if kind != "part"} - {UNNAMED} for each in places]
     if not (names[0] & names[1] or tasks[0] & tasks[1] or read[0].openings & read[-1].openings):
@@ -227,6 +229,7 @@ def _side(side: list[Spent], in_money: bool) -> Side:
         successes=sum(bool(each.success) for each in side) if rate else None,
         unknown_outcomes=len(side) - len(known(side)),
         failed_calls=sum(each.failed for each in side),
+        refused_changes=sum(each.refused for each in side),
         calls_counted_by_us=round(sum(each.counted_by_us for each in side)),
         calls_with_projected_cache=round(sum(each.projected for each in side)),
         calls_without_output=round(sum(each.billed.without_output for each in side)),

@@ -31,6 +31,7 @@ class Side(Closed, frozen=True, kw_only=True):
     successes: int | None
     unknown_outcomes: int
     failed_calls: int  # that got no reply, and are not among `calls`
+    refused_changes: int  # calls that went as the app made them, since a change was refused
     calls_counted_by_us: int
     calls_with_projected_cache: int
     calls_without_output: int  # with neither a reply nor its count: only their input is counted

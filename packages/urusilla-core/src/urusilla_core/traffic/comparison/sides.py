@@ -63,6 +63,7 @@ class Spent:
     counted_by_us: int = 0  # calls
     projected: int = 0  # calls whose cached tokens come from the rule
     unpriced: int = 0  # calls
+    refused: int = 0  # calls that went without a change, since the provider refused it
     failed: int = 0  # calls that got no reply, which the others do not count
     needs_study: set[bool | None] = field(default_factory=set)  # of the policies that changed it
     calls_by_model: dict[str, int] = field(default_factory=dict)
@@ -97,6 +98,7 @@ class Spent:
         spent.counted_by_us = priced.is_counted_by_us
         spent.projected = priced.is_cache_projected
         spent.unpriced = priced.price is None
+        spent.refused = bool(priced.call.handling.refused)
         if priced.call.original or priced.call.needs_study is not None:
             spent.needs_study.add(priced.call.needs_study)
         spent.billed = Amounts.of(priced, priced.bill, has_output=priced.has_output)
@@ -110,6 +112,7 @@ class Spent:
         self.counted_by_us += later.counted_by_us
         self.projected += later.projected
         self.unpriced += later.unpriced
+        self.refused += later.refused
         self.failed += later.failed
         self.needs_study |= later.needs_study
         for model, calls in later.calls_by_model.items():

@@ -75,6 +75,13 @@ def unanswered_note(source: Source) -> str:
     )
 
 
+def refusals_note(calls: int) -> str:
+    return (
+        f"The provider refused the policy's changes, so {calls:,} call(s) went without some or all "
+        "of them. The app saw no error, and those calls saved less."
+    )
+
+
 def _oldest_first(calls: Iterator[LoggedCall]) -> Iterator[LoggedCall]:
     """Many exports begin with the newest call. Those are turned round, a stretch at a time."""
     run: list[LoggedCall] = []

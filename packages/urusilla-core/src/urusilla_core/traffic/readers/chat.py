@@ -8,7 +8,14 @@ from msgspec.structs import replace
 
 from urusilla_core.chat import Message
 from urusilla_core.chat.wire import as_text, is_chat, string
-from urusilla_core.runtime.calls import LoggedCall, Outline, as_name, logged_call, with_cost
+from urusilla_core.runtime.calls import (
+    Handling,
+    LoggedCall,
+    Outline,
+    as_name,
+    logged_call,
+    with_cost,
+)
 from urusilla_core.runtime.lines import TRAFFIC_FORMAT
 from urusilla_core.runtime.originals import read_original
 from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip, conversation_of
@@ -39,6 +46,8 @@ class Recordings(Reader):
         call = logged_call(request, response, agent=record["agent"], at=at, key=key)
         call.framework, call.may_be_rewritten = as_name(record["framework"]), True
         call.endpoint = string(record.get("endpoint"))
+        seen = {name: record[name] for name in Handling.__dataclass_fields__ if name in record}
+        call.handling = convert(seen, Handling)
         if hosted := record.get("hosted_calls"):
             call.response = replace(call.response, hosted_calls=convert(hosted, dict[str, int]))
         if "text_left_out" in record:
