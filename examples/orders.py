@@ -3,6 +3,7 @@
 from random import Random
 
 CUSTOMERS = range(1, 41)
+ROLES = {"clerk": "Fetches orders.", "router": "Picks the depot, once the orders are known."}
 ROUTING = "Reply with only the city of the heaviest order."
 _CITIES = ("Lyon", "Oslo", "Porto", "Turin", "Ghent", "Graz", "Malmo", "Split")
 

@@ -133,7 +133,7 @@ def follow_the_tutorial(name, programs, provider):
     shutil.copytree(ROOT / "examples", "examples")
     text = (ROOT / "docs/tutorial.md").read_text().replace("http://127.0.0.1:8000/v1", provider.url)
     if name == "camel":
-        text = text.replace("autogen_team", "camel_pair").replace("autogen", "camel")
+        text = text.replace("autogen", "camel").replace("SelectorGroupChatManager", "manager")
     for line in "".join(re.findall(r"(?s)```sh\n(.*?)```", text)).splitlines():
         if "CODE" in line:
             line = line.replace("CODE", re.findall(r"Approval code: (\w+)", said)[-1])
@@ -142,8 +142,8 @@ def follow_the_tutorial(name, programs, provider):
         said += call(programs / program, *arguments, env=os.environ | {"PATH": path})
     assert "Switch" in said
     found = urusilla_core.compare("after.jsonl")
-    assert found["after"]["tokens_per_success"] < found["before"]["tokens_per_success"]
-    assert re.search(r"Unclear: hold\..* It is cheaper, but", said)
+    assert found["after"]["cost_per_success"] < 0.8 * found["before"]["cost_per_success"]
+    assert found["action"] == "hold"
 
 
 def test_the_core_alone_verifies_and_shows_a_copied_run(wheels, install, study, tmp_path):

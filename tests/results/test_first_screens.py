@@ -126,7 +126,7 @@ def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, marg
 @pytest.mark.parametrize(
     ("messages", "headline", "then"),
     [
-        (support, "log.jsonl: 9 calls in 3 conversations cost an estimated $", "Test first"),
+        (support, "log.jsonl: 9 calls in 3 conversations cost at least $", "Test first"),
         (
             lambda n: [said("user", f"Hello {n}."), said("assistant", "Hello.")],
             "log.jsonl: 3 calls in 3 conversations cost an estimated $",

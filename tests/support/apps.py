@@ -16,6 +16,8 @@ def router(request):
     text = " ".join(text for _, text in request.messages) + str(request.body["messages"][-1])
     if not (customer := re.search(r"customer (\d+)", text)):
         return "They are on their way, with our thanks."
+    if "select the next role" in text:
+        return "router" if "Lyon" in text else "clerk"
     if "Lyon" in text:
         return heaviest(int(customer[1]))
     if not request.body.get("tools"):

@@ -40,6 +40,7 @@ MODELS = {
     "gpt-4o-mini": Model(0.15, 0.075, 0.6),
     "claude-sonnet-4-5": Model(3, 0.3, 15, 1024, needs_marks=True, is_dearer_when_long=True),
     "claude-haiku-4-5": Model(1, 0.1, 5, 4096, needs_marks=True),
+    "claude-opus-4-8": Model(5, 0.5, 25, 1024, needs_marks=True),
     "claude-opus-5": Model(5, 0.5, 25, 512, needs_marks=True),
 }
 
@@ -80,7 +81,6 @@ class Hosted:
         self.answer = answer
         self.now = 0
         self.delay = 0  # seconds until a reply begins, and what its call wrote can be read
-        self.retention = "24h"  # of OpenAI's cache, unless a request names its own
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         self.forget()
@@ -94,9 +94,6 @@ class Hosted:
     @property
     def ledger(self):
         return sum(self.by_model.values())
-
-    def _retention(self, body):
-        return body.get("prompt_cache_retention", self.retention)
 
     def exchange(self, path, body, key=None):
         """The response's body, or the error's, with no socket."""
@@ -154,7 +151,7 @@ class Hosted:
 
     def _by_steps(self, name, request, blocks):
         body, digest, length, read = request.body, _workspace(name, request), 0, 0
-        seconds = SECONDS["5m" if self._retention(body) == "in_memory" else "24h"]
+        seconds = SECONDS["5m" if body.get("prompt_cache_retention") == "in_memory" else "24h"]
         for block in blocks:
             digest.update(_encoded((block.role, block.kind, block.call)))
             at = 0

@@ -1,14 +1,22 @@
 """Logs of calls to the provider that caches and charges, whose ledger says what they truly cost."""
 
+import contextlib
 import itertools
 import json
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
+from unittest import mock
 
+import httpx
+
+import urusilla_core
 from support import hosted
 from support.agents import acting, call, said, tool
 from support.apps import write_log
 from support.studies import orders
+from urusilla_core.runtime import changing, exchange
+from urusilla_core.runtime.watching import watch
 
 START = 1_790_000_000
 RULES = " ".join(f"Rule {n}: confirm the order before you change it." for n in range(130))
@@ -20,11 +28,14 @@ def billed(calls, name="log.jsonl", *, apart=5, policy=None, dialect="chat", ans
     `apart` is the seconds between two calls, or a function of the call's number that gives them.
     """
     provider, records = hosted.Hosted(*filter(None, [answer])), []
+    watch.forget()
     for number, each in enumerate(calls):
         agent, body = each if isinstance(each, tuple) else (None, each)
-        body = policy.apply(body, agent=agent) if policy else body
         provider.now += apart(number) if callable(apart) else apart
-        response = provider.exchange(hosted.PATHS[dialect], body)
+        if policy:
+            body, response = _through_the_hook(policy, provider, hosted.PATHS[dialect], agent, body)
+        else:
+            response = provider.exchange(hosted.PATHS[dialect], body)
         records.append(
             {
                 "timestamp": START + provider.now,
@@ -35,6 +46,26 @@ def billed(calls, name="log.jsonl", *, apart=5, policy=None, dialect="chat", ans
         )
     assert provider.refused == []
     return write_log(Path(name), records), provider
+
+
+def _through_the_hook(policy, provider, path, agent, body):
+    """What was sent, and the reply. The hook runs on the provider's clock."""
+
+    def serve(request):
+        exchanged.append(sent := json.loads(request.content))
+        exchanged.append(reply := provider.exchange(path, sent))
+        return httpx.Response(200, json=reply)
+
+    exchanged, clock = [], SimpleNamespace(time=lambda: START + provider.now)
+    with contextlib.ExitStack() as blocks:
+        for module in (changing, exchange):
+            blocks.enter_context(mock.patch.object(module, "time", clock))
+        blocks.enter_context(urusilla_core.use(policy))
+        if agent:
+            blocks.enter_context(urusilla_core.agent(agent))
+        http = blocks.enter_context(httpx.Client(transport=httpx.MockTransport(serve)))
+        http.post(f"http://127.0.0.1:1{path}", json=body)
+    return exchanged
 
 
 def lookups(model, conversations=6, turns=6, system=lambda: RULES, rows=20, tools=None, first=0):

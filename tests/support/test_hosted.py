@@ -46,7 +46,7 @@ def test_openai_caches_in_steps_inside_a_message(dialect, key):
     assert ask("s" * 5000 + "x" * 3000) == 1152 * 0.125 + 848 * 1.25 + 10
     assert ask("s" * 4000 + "x" * 4000) == 2510
     assert ask(SYSTEM, model="gpt-5-mini", service_tier="flex") == (2000 * 0.25 + 2) / 2
-    hosted.now = 301
+    hosted.now = 86_401
     assert ask(SYSTEM) == 2510
     assert hosted.by_model["gpt-5-mini"] == pytest.approx(251e-6)
 

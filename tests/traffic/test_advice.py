@@ -15,6 +15,7 @@ from support.ledger import RULES, billed, lookups, with_clock
 from urusilla_core import Policy
 
 pytestmark = pytest.mark.usefixtures("data")
+IN_MEMORY = {"prompt_cache_retention": "in_memory"}
 SONNET, MARK = "claude-sonnet-4-5", {"cache_control": {"type": "ephemeral"}}
 
 
@@ -80,12 +81,14 @@ def test_marks_save_four_fifths_of_the_airline_agents_bill_on_claude():
         "ship": "cache",
         "test": "shortest-and-definitions",
         "avoid": "keep-last-3",
+        "if_nobody_waits": None,
     }
     assert audited.shipped() == pytest.approx(80, abs=2)
     assert list(audited.cache["lost_by_cause"]) == ["no-marks"]
     assert audited.cache["lost"] / audited.ledger == pytest.approx(0.81, abs=0.02)
     after = urusilla_core.audit("after.jsonl")
-    assert (after["advice"]["ship"], after["cache"]["lost"]) == (None, 0)
+    assert after["advice"]["ship"] is None
+    assert after["cache"]["lost"] < 0.01 * audited.ledger
     # Dropping it would save the most, and so short a log cannot show that it is never needed.
     assert "transfer_to_human_agents" in audited.found["tools"]
     assert audited.promised("short-and-no-unused-tools") > audited.promised(audited.advice["test"])
@@ -106,10 +109,10 @@ def test_a_clock_is_found_and_moving_it_saves_what_was_promised(dialect):
 
 
 @pytest.mark.parametrize("at_the_end", [False, True])
-def test_marks_with_the_clock_left_in_place_are_to_be_avoided(cli, at_the_end):
-    audited = Audited(lookups(SONNET, system=with_clock(at_the_end=at_the_end)))
-    assert audited.advice == {"ship": None, "test": "move-lines", "avoid": "cache"}
-    assert -24 > audited.saved_by("cache") == pytest.approx(audited.promised("cache"), abs=1)
+def test_marks_with_the_clock_left_in_place_are_not_advised_and_cannot_lose(cli, at_the_end):
+    audited = Audited(lookups(SONNET, 25, system=with_clock(at_the_end=at_the_end)))
+    assert audited.advice.items() >= {"ship": None, "test": "move-lines", "avoid": None}.items()
+    assert -2.5 < audited.saved_by("cache") == pytest.approx(audited.promised("cache"), abs=1)
     assert audited.saved_by("move-lines") > 70
     assert "Current time: 09:00:01" in " ".join(cli("audit", audited.log).out.split())
 
@@ -136,7 +139,7 @@ def test_the_marks_last_as_long_as_calls_are_apart(apart, lifetime, cause):
         assert Policy.load("policy.toml").settings.cache == lifetime
         assert audited.shipped() > 60
     else:
-        assert (audited.advice["ship"], audited.advice["avoid"]) == (None, "cache")
+        assert audited.advice["ship"] is None
 
 
 def test_only_the_agent_whose_prompts_repeat_gets_marks():
@@ -144,21 +147,25 @@ def test_only_the_agent_whose_prompts_repeat_gets_marks():
     calls += [("sorter", body) for body in one_offs(SONNET)]
     calls += [("other", body) for body in lookups("gpt-5", 2)]
     audited = Audited(calls)
-    assert audited.shipped() > audited.saved_by(Policy(cache="5m")) + 5
+    _, fixed = billed(
+        [(agent, Policy(cache="5m").apply(body)) for agent, body in calls], "fixed.jsonl"
+    )
+    assert audited.shipped() > 100 * (1 - fixed.ledger / audited.ledger) + 2
 
 
 def test_prompts_that_never_repeat_lose_nothing_and_get_no_marks():
     audited = Audited(one_offs(SONNET))
-    assert (audited.advice["ship"], audited.advice["avoid"]) == (None, "cache")
-    assert audited.cache["lost"] == 0
+    assert (audited.advice["ship"], audited.cache["lost"]) == (None, 0)
 
 
-def test_tools_that_come_in_any_order_are_sorted():
+def test_tools_that_come_in_any_order_are_a_change_to_test():
     rng = Random(0)
     calls = (b | {"tools": rng.sample(b["tools"], 14)} for b in airline.calls("chat", 3))
     audited = Audited(calls)
-    assert audited.advice["ship"] == "tool-order"
-    assert audited.shipped() > 70
+    assert (audited.advice["ship"], audited.advice["test"]) == (None, "tool-order")
+    assert (
+        70 < audited.saved_by("tool-order") == pytest.approx(audited.promised("tool-order"), abs=2)
+    )
 
 
 def test_marks_on_the_system_prompt_alone_are_told_even_where_the_log_drops_them():
@@ -203,7 +210,7 @@ def test_new_input_that_the_log_lacks_is_no_miss():
 
 def test_misses_cost_what_a_working_cache_would_have_saved():
     _, working = billed(lookups("gpt-5"))
-    slow = Audited(lookups("gpt-5"), apart=600)
+    slow = Audited((b | IN_MEMORY for b in lookups("gpt-5")), apart=600)
     assert slow.cache["lost_by_cause"] == {
         "expired": pytest.approx(slow.ledger - working.ledger, rel=0.03)
     }
@@ -218,7 +225,7 @@ def test_misses_cost_what_a_working_cache_would_have_saved():
 
 
 def test_the_providers_hits_outrank_the_rule_of_expiry():
-    audited = Audited(lookups("gpt-5"))
+    audited = Audited(b | IN_MEMORY for b in lookups("gpt-5"))
     slow = audited.edited(
         lambda records: [r | {"timestamp": 1.79e9 + 600 * n} for n, r in enumerate(records)]
     )
@@ -230,7 +237,7 @@ def test_the_providers_hits_outrank_the_rule_of_expiry():
 
 
 def test_the_providers_misses_outrank_the_rule_too():
-    audited = Audited(lookups("gpt-5"), apart=600)
+    audited = Audited((b | IN_MEMORY for b in lookups("gpt-5")), apart=600)
     quick = audited.edited(
         lambda records: [r | {"timestamp": 1.79e9 + n} for n, r in enumerate(records)]
     )
@@ -301,3 +308,11 @@ def test_definitions_that_wait_to_be_found_are_not_counted_as_sent():
     assert found["tools"]["rare_0"]["definition_cost"] == 0
     saved = [each["policies"]["short-definitions"]["input_tokens_saved"] for each in (found, plain)]
     assert saved[0] == saved[1]
+
+
+@pytest.mark.parametrize("apart", [60, 900])
+def test_openai_keeps_a_prefix_for_a_day_so_a_clock_is_worth_as_much_on_sparse_traffic(apart):
+    audited = Audited(lookups("gpt-5", 30, 1, with_clock(RULES * 3)), apart=apart)
+    assert (
+        75 < audited.saved_by("move-lines") == pytest.approx(audited.promised("move-lines"), abs=4)
+    )

@@ -305,7 +305,7 @@ def test_the_control_blanks_what_peers_say_where_there_are_no_results(provider):
     assert result["recommendation"]["action"].startswith("switch")
 
 
-def test_preflight_says_when_no_control_can_bite(provider):
+def test_a_control_that_cannot_bite_is_neither_written_nor_approved(provider):
     provider.script = _routes
     said = [
         [{"role": "system", "content": f"Route it to City{n}."}, {"role": "user", "content": "Go."}]
@@ -315,7 +315,10 @@ def test_preflight_says_when_no_control_can_bite(provider):
         provider, [{"model": LARGE, "tools": helpdesk.TOOLS, "messages": each} for each in said]
     )
     urusilla_core.init("study", from_logs="log.jsonl")
-    assert "No control can show harm" in urusilla_core.preflight("study")["warnings"][0]
+    assert "no-facts" not in urusilla_core.preflight("study")["arms"]
+    edit("study", r'\["as-is"', '["no-facts", "as-is"')
+    with pytest.raises(InputError, match="no-facts would show no harm here"):
+        urusilla_core.preflight("study")
 
 
 def test_a_log_of_claude_runs_unedited_and_an_arm_sends_what_the_policy_does(provider, adapter):

@@ -1,4 +1,4 @@
-"""A change that a provider refuses never reaches the app, and one that it must refuse is not sent."""
+"""A refused change never reaches the app, and one that must be refused is not sent."""
 
 import copy
 import json
@@ -191,6 +191,8 @@ def test_each_key_leaves_all_else_in_every_real_request_as_it_was(data, key):
             rest = [
                 [item for item in body.items() if item[0] not in may_change] for body in (own, sent)
             ]
+            if key == "drop_tools":  # the app's own mark moves on from a tool that goes
+                rest = [as_read(dict(each)) for each in rest]
             assert rest[0] == rest[1], each["source"]
             if key == "cache":
                 assert as_read(sent) == as_read(own), each["source"]

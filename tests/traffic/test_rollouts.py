@@ -52,7 +52,7 @@ def app(provider):
 
 
 @pytest.mark.parametrize("is_rated", [True, False])
-@pytest.mark.parametrize("failure", [error(400), Reply("Do", stream_error="overloaded")])
+@pytest.mark.parametrize("failure", [error(500), Reply("Do", stream_error="overloaded")])
 def test_conversations_whose_first_call_fails_count_against_the_policy(app, failure, is_rated):
     def tokens(has_policy, ticket):
         return (failure if ticket % 10 < 3 else 600) if has_policy else 1000

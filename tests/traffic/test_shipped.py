@@ -173,7 +173,8 @@ def test_only_a_policy_that_changes_no_text_needs_no_proof_of_success(
 
 
 @pytest.mark.parametrize(
-    ("own_key", "needs_study"), [('tool_order = "sorted"', False), ('format = "csv"', True)]
+    ("own_key", "needs_study"),
+    [('cache = "1h"', False), ('tool_order = "sorted"', True), ('format = "csv"', True)],
 )
 def test_an_audited_policy_needs_a_study_if_one_agents_table_does(provider, own_key, needs_study):
     serve(provider, "log.jsonl")

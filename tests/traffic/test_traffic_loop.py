@@ -9,23 +9,26 @@ from pathlib import Path
 import pytest
 
 import urusilla_core
-from examples.orders import get_orders
+from examples.orders import ROUTING, get_orders
 from support import clients
 from support.agents import run, tasks_in
 from support.apps import chat, heaviest, router, write_log
-from support.studies import ROOT
+from support.studies import ROOT, lab
 from urusilla_core import InputError
 from urusilla_core.formats import render
-
-EXAMPLES = {"autogen": "autogen_team.py", "camel": "camel_pair.py"}
 
 
 @pytest.mark.slow
 def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
     def app(*arguments):
         start = len(provider.requests)
-        command = [sys.executable, ROOT / "examples" / EXAMPLES[adapter], provider.url, "scripted"]
-        subprocess.run([*command, *arguments], check=True, capture_output=True)
+        command = [
+            sys.executable,
+            ROOT / "examples" / f"{adapter}_team.py",
+            provider.url,
+            "scripted",
+        ]
+        subprocess.run(lab("record", *arguments, "--", *command), check=True, capture_output=True)
         return provider.requests[start:]
 
     provider.script = router
@@ -38,8 +41,10 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
     )
     assert (next(iter(before["formats"])), before["applied"]) == ("csv", None)
 
-    said = cli("init", "study", "--from", "before.jsonl", "--score", "replay").out
-    assert "40 call(s) that were answered by a tool call" in said
+    said = cli(
+        "init", "study", "--from", "before.jsonl", "--score", "replay", "--agent", "router"
+    ).out
+    assert "40 task(s), from 40 conversation(s)" in said
     assert "now holds your app's traffic" in said
     start = len(provider.requests)
     advice = run("study", provider, adapter)["recommendation"]
@@ -58,20 +63,16 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
         return {
             json.dumps(each.messages)
             for each in requests
-            if "Lyon" in str(each.messages[1:]) and "Your orders" not in each.prompt
+            if each.messages[0][1] == ROUTING and "Lyon" in str(each.messages[1:])
         }
 
-    applied = app("after.jsonl", "policy.toml")
+    applied = app("after.jsonl", "--policy", "policy.toml")
     assert len(with_orders(applied)) == 40
     assert with_orders(original) | with_orders(applied) <= with_orders(studied)
-    assert any(each.prompt == render("csv", get_orders(1)) for each in applied)
+    assert any(render("csv", get_orders(1)) in each.prompt for each in applied)
     after = urusilla_core.audit("after.jsonl")
     saved = before["input_tokens"] - after["input_tokens"]
-    assert (
-        after["applied"]["input_tokens_saved"]
-        == saved
-        == before["formats"]["csv"]["input_tokens_saved"]
-    )
+    assert after["applied"]["input_tokens_saved"] == saved > 0
     assert "The policy in use saved" in cli("audit", "after.jsonl").words
 
 

@@ -174,10 +174,10 @@ def test_a_stream_that_stops_short_of_its_end_has_failed(provider, dialect):
     assert [line["failure"] for line in lines()] == ["the stream broke off"]
 
 
-def test_a_rollout_whose_first_calls_are_refused_and_rated_later_is_worse(provider):
+def test_a_rollout_whose_first_calls_fail_and_are_rated_later_is_worse(provider):
     def refusing(request):
         is_refused = request.body["model"] == "gpt-5-mini" and request.number % 2
-        return error(400) if is_refused else "Done."
+        return error(500) if is_refused else "Done."
 
     provider.script, outcomes = refusing, {}
     sdk = sdks.client("chat", provider.origin)
@@ -186,7 +186,7 @@ def test_a_rollout_whose_first_calls_are_refused_and_rated_later_is_worse(provid
             with conversation(ticket):
                 try:
                     outcomes[ticket] = bool(sdks.create(sdk, HELLO))
-                except openai.BadRequestError:
+                except openai.InternalServerError:
                     outcomes[ticket] = False
     with record("log.jsonl"):
         for ticket, success in outcomes.items():
@@ -324,7 +324,7 @@ def test_autogens_second_system_message_outlives_a_new_prompt(provider, hosted, 
 
     client = frameworks_client("autogen", provider)
     policy = Policy(
-        system=f"Time: 1\n{LONG}", move_lines=["Time:"], cache="5m", model="claude-opus-5"
+        system=f"Time: 1\n{LONG}", move_lines=["Time:"], cache="5m", model="claude-opus-4-8"
     )
     client = urusilla_autogen.with_policy(
         ChatCompletionCache(client) if is_cached else client, policy
@@ -338,7 +338,7 @@ def test_autogens_second_system_message_outlives_a_new_prompt(provider, hosted, 
         said("user", [bodies.text("Hello.", **bodies.MARK)]),
         said("user", "Time: 1"),
     ]
-    assert (body["model"], len(lines())) == ("claude-opus-5", 1)
+    assert (body["model"], len(lines())) == ("claude-opus-4-8", 1)
 
 
 def test_a_client_of_the_apps_own_is_recorded_once_whatever_it_speaks(provider):

@@ -11,10 +11,11 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from urusilla_autogen.runs import run_of_the_caller, wrap_teams
 from urusilla_core.runtime import hook, recording
 from urusilla_core.runtime.calls import LoggedCall, autogen_agent_name, logged_call
 from urusilla_core.runtime.patching import calling, patches
-from urusilla_core.runtime.rollout import ModelCall, scope, within
+from urusilla_core.runtime.rollout import ModelCall, scope, within, within_run
 
 # These send from a task of their own, whose stack shows no agent.
 _CLIENTS = {
@@ -55,7 +56,7 @@ def _wrap_client(name: str, module: Any) -> None:
 
 def _named(create: Any) -> Any:
     async def named(self: Any, *arguments: Any, **options: Any) -> Any:
-        with hook.model_call("autogen", agent_name()):
+        with hook.model_call("autogen", agent_name()), within_run(run_of_the_caller()):
             return await create(self, *arguments, **options)
 
     return named
@@ -63,10 +64,11 @@ def _named(create: Any) -> Any:
 
 def _named_stream(create: Any) -> Any:
     async def named(self: Any, *arguments: Any, **options: Any) -> AsyncGenerator[Any, None]:
-        call = ModelCall("autogen", agent_name())
+        call, run = ModelCall("autogen", agent_name()), run_of_the_caller()
         async with contextlib.aclosing(create(self, *arguments, **options)) as stream:
             while True:
-                with within(call=call):  # not across a yield, where the app's own code runs
+                # Not across a yield, where the app's own code runs.
+                with within(call=call), within_run(run):
                     try:
                         item = await anext(stream)
                     except StopAsyncIteration:
@@ -106,5 +108,6 @@ def _describe(request: Any, response: Any, agent: str | None) -> LoggedCall:
 
 for _module, _client in _CLIENTS.items():
     patches.register(_module, partial(_wrap_client, _client))
+patches.register("autogen_agentchat.teams", wrap_teams)
 patches.register("autogen_core.logging", _wrap_events)
 hook.call_finders.append(_find_call)

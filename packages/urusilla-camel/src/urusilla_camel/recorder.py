@@ -4,17 +4,15 @@ A backend that speaks no HTTP that the hook knows is recorded from what it takes
 """
 
 import contextlib
-import uuid
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from urusilla_camel import runs
 from urusilla_core.chat import streams
 from urusilla_core.runtime import hook, recording
 from urusilla_core.runtime.calls import LoggedCall, logged_call
 from urusilla_core.runtime.patching import calling, patches
 from urusilla_core.runtime.rollout import ModelCall, scope, within
-
-_DEFAULT_ROLES = ("assistant", "system")
 
 
 def _wrap_backends(models: Any) -> None:
@@ -74,22 +72,13 @@ def carry_scopes(agents: Any) -> None:
 def agent_name() -> str | None:
     with contextlib.suppress(Exception):
         if agent := calling("camel.agents", "ChatAgent"):
-            return _name(agent)
+            return runs.name_of(agent)
     return None
 
 
 def _find_call() -> ModelCall | None:
     """A stream of structured output is sent after `run` has returned."""
     return ModelCall("camel", name) if (name := agent_name()) else None
-
-
-def _name(agent: Any) -> str:
-    """An id that the app did not choose is a new UUID for each agent, so the role says more."""
-    try:
-        uuid.UUID(str(agent.agent_id))
-    except ValueError:
-        return str(agent.agent_id)
-    return "assistant" if agent.role_name.lower() in _DEFAULT_ROLES else str(agent.role_name)
 
 
 class _Untapped:
@@ -193,5 +182,7 @@ class _AsyncStream(_Overheard, AsyncIterator[Any]):
 
 
 patches.register("camel.models", _wrap_backends)
+patches.register("camel.societies", runs.wrap_role_play)
+patches.register("camel.societies.workforce", runs.wrap_workforce)
 patches.register("camel.agents", carry_scopes)
 hook.call_finders.append(_find_call)

@@ -53,6 +53,7 @@ def init(
             "--add keeps the study's scoring, arms and prices, and takes the place of --tasks."
         )
     logs = open_logs(from_logs, tools, progress, model=model, since=since, until=until)
+    logs.caller = agent
     if add is not None:
         return add_tasks(Path(folder), logs, agent, add, seed)
     most = _DEFAULT_TASKS if tasks is None else tasks

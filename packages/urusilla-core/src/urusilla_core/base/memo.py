@@ -5,6 +5,8 @@ from functools import lru_cache, wraps
 from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
 P = ParamSpec("P")
 
 _MOST_CHARACTERS = 8_000_000
@@ -52,3 +54,26 @@ class Memo(Generic[T]):
             self._older = self._recent
             self._recent = {}
             self._size = 0
+
+
+class Recent(Generic[K, V]):
+    """A dict that forgets what has not been set for long."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._recent: dict[K, V] = {}
+        self._older: dict[K, V] = {}
+
+    def get(self, key: K) -> V | None:
+        found = self._recent.get(key)
+        return self._older.get(key) if found is None else found
+
+    def set(self, key: K, value: V) -> V:
+        if len(self._recent) >= self._most:
+            self._older, self._recent = self._recent, {}
+        self._recent[key] = value
+        return value
+
+    def pop(self, key: K) -> V | None:
+        recent, older = self._recent.pop(key, None), self._older.pop(key, None)
+        return older if recent is None else recent

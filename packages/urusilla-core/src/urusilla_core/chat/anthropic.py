@@ -216,7 +216,9 @@ def _changed_result(block: Body, read: Message, changed: Message) -> Body:
     if changed == read:
         return block
     content = _changed_content(block.get("content"), read, changed)
-    return _with_its_mark_outside(block | {"content": content})
+    marked = _with_its_mark_outside(block | {"content": content})
+    is_only_marked = list(map(without_mark, changed.parts)) == read.parts
+    return marked | {"content": block["content"]} if is_only_marked and MARK in marked else marked
 
 
 def _with_its_mark_outside(result: Body) -> Body:

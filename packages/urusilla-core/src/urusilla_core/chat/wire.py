@@ -60,10 +60,16 @@ def edits(read: Sequence[Message], changed: Sequence[Message]) -> Edits | None:
     return Edits(changed[:start], list(zip(read, changed[start:end], strict=True)), changed[end:])
 
 
+def in_the_order_of(old: Body, new: Body) -> Body:
+    return {key: new[key] for key in old if key in new} | new
+
+
 def with_parts(blocks: list[Body], is_own: Callable[[Body], bool], parts: list[Body]) -> list[Body]:
     """`blocks`, with these parts in the places of a message's own."""
     left = iter(parts)
-    placed = [next(left, None) if is_own(block) else block for block in blocks]
+    placed = [
+        in_the_order_of(block, next(left, {})) if is_own(block) else block for block in blocks
+    ]
     return [*filter(None, placed), *left]
 
 
@@ -121,8 +127,7 @@ class Api(ABC):
         named = dict(zip(read.tool_names, spelled.values(), strict=False))
 
         def in_its_own_order(tool: Body) -> Body:
-            new = self.write_tool(tool)
-            return {key: new[key] for key in named.get(tool_name(tool), ()) if key in new} | new
+            return in_the_order_of(named.get(tool_name(tool), {}), self.write_tool(tool))
 
         return {"tools": [spelled.get(id(t)) or in_its_own_order(t) for t in changed.tools]}
 

@@ -61,6 +61,7 @@ class Outgoing:
             self.handling.refused = "given up"
         try:
             read = self.api.read_request(self.body)
+            self.agent = whole.caller(read, self.agent)
             policy = whole.without(_keys_to_skip(given_up, read))
             unmarked = policy.rewrite(read, notes, self.agent)
             watch.note_a_call(whole, self.agent, notes)

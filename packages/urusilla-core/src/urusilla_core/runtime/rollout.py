@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import inspect
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -231,3 +232,13 @@ def conversation(id: object, *, task_id: object = None) -> Iterator[Conversation
 def agent(name: str) -> contextlib.AbstractContextManager[None]:
     """The model calls inside this block, in this thread or async task, are this agent's."""
     return within(agent=str(name))
+
+
+def new_run() -> Conversation:
+    """For a team's run that the app has not named. By its id, chance decides its side."""
+    return Conversation(f"run-{os.urandom(8).hex()}")
+
+
+def within_run(run: Conversation | None) -> contextlib.AbstractContextManager[None]:
+    """The app's own conversation outranks it, and so does an outer team's."""
+    return within(conversation=current().conversation or run)

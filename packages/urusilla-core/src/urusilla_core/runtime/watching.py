@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from urusilla_core.base import canonical
-from urusilla_core.runtime.policy.caching.evidence import Recent
+from urusilla_core.base.memo import Recent
 from urusilla_core.runtime.policy.caching.planner import Planner
 from urusilla_core.runtime.policy.policy import Policy
 from urusilla_core.runtime.policy.transforms import Notes

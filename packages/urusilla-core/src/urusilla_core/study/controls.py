@@ -27,6 +27,7 @@ def can_bite(calls: Sequence[Request]) -> bool:
 
 
 def blanked(request: Request, roles: tuple[str, ...]) -> Request:
+    roles = _with_a_lone_prompt(roles, request)
     messages = [
         replace(each, content=LEFT_OUT) if each.role in roles and each.text else each
         for each in request.messages
@@ -42,7 +43,13 @@ def _data(request: Request) -> set[str]:
 
 
 def _messages(request: Request) -> set[str]:
-    return {each.text for each in request.messages if each.role in MESSAGES}
+    roles = _with_a_lone_prompt(MESSAGES, request)
+    return {each.text for each in request.messages if each.role in roles}
+
+
+def _with_a_lone_prompt(roles: tuple[str, ...], request: Request) -> tuple[str, ...]:
+    """A manager may be sent its whole thread as one system message."""
+    return (*roles, "system") if "user" in roles and len(request.messages) == 1 else roles
 
 
 def _share_with_own(texts: Callable[[Request], set[str]], calls: Sequence[Request]) -> float:

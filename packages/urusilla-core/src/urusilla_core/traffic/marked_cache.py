@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from urusilla_core.base.memo import Recent
 from urusilla_core.chat import Request
 from urusilla_core.chat.caching import seconds_of
 from urusilla_core.chat.types import end_of_history
 from urusilla_core.runtime.calls import LoggedCall
 from urusilla_core.runtime.policy.caching import marks
-from urusilla_core.runtime.policy.caching.evidence import Recent
 from urusilla_core.runtime.policy.caching.planner import SECONDS, Plan, Planner
 from urusilla_core.runtime.policy.caching.points import Point
 from urusilla_core.traffic.cache import LOOK_BACK, Reach

@@ -156,12 +156,6 @@ class PricedCall:
         for_an_hour = written if self.rule.needs_marks and reach.seconds == HOUR else 0
         return Bill(prompt, 0, cached, written, written_for_an_hour=for_an_hour)
 
-    @cached_property
-    def with_a_cache(self) -> Bill[float]:
-        """The input's bill, had a cache been on and held all that it could."""
-        cached = self.readable(self.reach.recent)
-        return self._input(self.counted.prompt, cached, self.counted.prompt, self.reach)
-
     def lost_before(self, position: float) -> Tally:
         """What it would have saved to read all up to there from the cache."""
         bill, wanted = self.bill, self.readable(position)

@@ -26,7 +26,11 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
     inputs = extension.load(folder)
     plan, doubts = extension.freeze(inputs)
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
-    can_bite = not plan.grader.sends_whole_call or controls.can_bite(inputs.calls)
+    if plan.controls and plan.grader.sends_whole_call and not controls.can_bite(inputs.calls):
+        inputs.refuse(
+            "no-facts would show no harm here, so the run could not decide: the calls differ in no "
+            "tool's result and no user's or peer's message. Remove it from `formats`."
+        )
     own_keys = extension.preflight_keys(plan, inputs.settings)
     del inputs  # the unrendered tasks are as large as the plan
     tokenizer = tokens.counter()
@@ -84,7 +88,7 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
         prose_percent=round(prose_percent(plan), 1) if plan.traffic else None,
         **own_keys,
         warnings=[
-            *warnings.safeguard_warnings(plan, can_bite=can_bite),
+            *warnings.safeguard_warnings(plan),
             *notes,
             *warnings.ceiling_warnings(receipt),
             *extension.warnings(plan),

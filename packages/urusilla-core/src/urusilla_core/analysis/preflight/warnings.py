@@ -144,7 +144,7 @@ def sender_warnings(plan: Plan) -> Iterator[str]:
         )
 
 
-def safeguard_warnings(plan: Plan, *, can_bite: bool) -> Iterator[str]:
+def safeguard_warnings(plan: Plan) -> Iterator[str]:
     """Why a run would end without advice, whatever its replies."""
     if not plan.traffic:
         return
@@ -158,11 +158,6 @@ def safeguard_warnings(plan: Plan, *, can_bite: bool) -> Iterator[str]:
         yield (
             f"No control can show harm here, since {prose:.0f}% of the replies are prose that "
             "nothing judges. Add [judge] with a model's `name`."
-        )
-    elif plan.controls and not can_bite:
-        yield (
-            "No control can show harm here, since the calls differ in no tool's result and no "
-            "user's or peer's message. Remove no-facts from `formats`, or the run cannot decide."
         )
 
 

@@ -32,6 +32,7 @@ from urusilla_core.chat.billing import Prices
 from urusilla_core.formats.registry import AS_IS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.study import controls
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import Actions
 from urusilla_core.study.settings.scaffold import (
@@ -130,9 +131,12 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
     if guards:
         top.append(_GUARDS)
     traffic = _traffic(found, audit, calls, len(rows), wishes, kept)
+    requests = [call.request for call in calls]
+    has_control = not found.grader.sends_whole_call or controls.can_bite(requests)
+    formats = [AS_IS, *(formats if has_arms else [SHORTEST]), *([NO_FACTS] if has_control else [])]
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
-        formats=canonical.toml([AS_IS, *(formats if has_arms else [SHORTEST]), NO_FACTS]),
+        formats=canonical.toml(formats),
         seed=wishes.seed,
         top="\n".join(top),
         tables="\n".join([*arm_lines, *models.lines(), *tables]),
@@ -197,7 +201,7 @@ def _traffic(
     wishes: Wishes,
     kept: PolicySettings,
 ) -> Body:
-    frameworks = {call.framework or "" for call in calls}
+    frameworks = {call.framework or "" for call in calls} - {"ag2"}  # which has no adapter
     models = {call.model for call in calls if call.model}
     drawn = sum(not each.is_guard for each in found.chosen)
     bill = shipped.share_of_bill(audit, *found.costs) if found.costs else None

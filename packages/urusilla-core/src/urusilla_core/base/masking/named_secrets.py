@@ -108,7 +108,8 @@ def _bare_value(text: str, name: str, rest: re.Match[str]) -> list[Edit]:
         or _is_a_variable(name, value[0])
     ):
         return []
-    if rest[3] == ":" and not rest[2] and value[0].isalpha() and following in (" ", ","):  # prose
+    is_a_word = value[0].isalpha() or (value[0].isdigit() and len(value[0]) < 3)
+    if rest[3] == ":" and not rest[2] and is_a_word and following in (" ", ","):  # prose
         return []
     quote = rest[2] or ""  # a number becomes text, in the quotes that its name has
     return [

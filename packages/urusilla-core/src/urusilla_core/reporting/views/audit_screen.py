@@ -2,12 +2,15 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from urusilla_core.base.canonical import clip, one_line
 from urusilla_core.reporting.blocks import Block, Card, Facts, Next, Text, texts
+from urusilla_core.reporting.renderers.terminal import room_for
 from urusilla_core.reporting.text import counted, dollars, listed, priced_at
+from urusilla_core.reporting.views import team_view
 from urusilla_core.reporting.views.changes import AS_A_POLICY, describe, sentence
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.audit.result import Audit, Gap, MissCause, PolicySaving
@@ -62,28 +65,27 @@ def screen(audit: Audit) -> Card:
     warnings = [*sorted(audit.warnings, key=lambda each: "--price" not in each), *audit.skipped]
     limits = list(_limits(audit))
     room = 1 if len(limits) > 1 else _MOST_WARNINGS
-    findings: list[Block] = [
+    opening: list[Block] = [
         Text(_what_it_costs(audit), "lead"),
         *texts(limits, "warning"),
         *texts((clip(each, _LONGEST_WARNING) for each in warnings[:room]), "warning"),
-        *texts(_where_it_goes(audit), verbatim=True),
     ]
     advice = dict(_advice(audit))
     steps: list[Block] = [Facts(advice)] if advice else []
     if audit.calls_without_text == audit.calls:
         steps.insert(0, Text(_NEEDS_TEXT))
-    elif not (audit.advice.ship or audit.advice.test or audit.advice.if_nobody_waits):
+    elif not advice.keys() - {"Avoid", "Yours"}:
         steps.insert(0, Text(_nothing_to_try(audit)))
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
-    steps.append(
-        Text(
-            f"Savings are estimated from this log alone. `--details` shows {more}every figure.",
-            "note",
-        )
-    )
+    note = f"Savings are estimated from this log alone. `--details` shows {more}every figure."
     outcome = "switch" if audit.advice.ship or audit.advice.test else "undecided"
-    step = Next(audit.next_purpose, audit.next_command.removeprefix("urusilla-lab "))
-    return Card("verdict", [Card("", findings), Card(outcome, steps), step])
+    closing: list[Block] = [
+        Card(outcome, [*steps, Text(note, "note")]),
+        Next(audit.next_purpose, audit.next_command.removeprefix("urusilla-lab ")),
+    ]
+    findings = texts(_where_it_goes(audit), verbatim=True)
+    fitting = max(room_for(findings, beside=[*opening, *closing]), 1)
+    return Card("verdict", [Card("", [*opening, *findings[:fitting]]), *closing])
 
 
 def with_next_step(
@@ -94,7 +96,7 @@ def with_next_step(
     """
     flags = None
     if not (step := _before_any_study(audit, source, policies, written)):
-        flags = "" if audit.advice.test else next((f for _, f in _bounded_savings(audit)), None)
+        flags = next((each.flags for each in _tests(audit)), None)
         step = Next(_TEST_IT, f"init {study} --from {_joined(source)} {flags}".rstrip())
         if flags is None:
             step = Next("Next, for every figure", f"audit {_joined(source + policies)} --details")
@@ -223,6 +225,7 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
     bill = "Most goes to" if audit.cost else "With cached tokens at a tenth, most goes to"
     if audit.calls_without_text < audit.calls:
         yield f"{bill}: {', '.join(shares[:4]) or 'nothing that we can count'}."
+    yield from team_view.findings(audit)
     if (applied := audit.applied) and audit.cost and applied.cost_saved is not None:
         share = applied.cost_saved / (audit.cost.known + applied.cost_saved or 1)
         verb = "saved" if applied.cost_saved >= 0 else "added"
@@ -289,20 +292,9 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
             f"{_words(policy)}: {_worth(audit, policy)}. Replies can take minutes. To use it, put "
             '`service_tier = "flex"` in your policy file.',
         )
-    if advice.test:
-        policy = audit.policies[advice.test]
-        risk = "It changes what the model reads."
-        if policy.leaves_out:
-            risk = f"It leaves out {listed(policy.leaves_out, 2)}."
-        yield "Test first", f"{_words(policy)}: {_worth(audit, policy)}. {risk}"
-    bounded = [
-        words
-        if audit.next_flags in (None, flags)
-        else f"{words} To test that instead, add {flags} to the command below."
-        for words, flags in _bounded_savings(audit)
-    ]
-    if bounded:
-        yield "Or test" if advice.test else "Test first", " ".join(bounded)
+    for label, tests in (("Test first", _tests(audit)[:1]), ("Or test", _tests(audit)[1:])):
+        if tests:
+            yield label, " ".join(each.words + _how_to_choose(audit, each) for each in tests)
     if advice.avoid:
         policy = audit.policies[advice.avoid]
         reason = f"It breaks the prompt cache{', once that is on' if advice.ship else ''}."
@@ -317,8 +309,35 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
         )
 
 
-def _bounded_savings(audit: Audit) -> Iterator[tuple[str, str]]:
-    """What only a study can price, and the flags with which `init` tests it."""
+class _Test(NamedTuple):
+    saved: float
+    words: str
+    flags: str  # with which `init` sets it up
+
+
+def _tests(audit: Audit) -> list[_Test]:
+    """The one that may be worth most comes first."""
+    tests = list(_bounded_savings(audit))
+    if audit.advice.test:
+        policy = audit.policies[audit.advice.test]
+        risk = "It changes what the model reads."
+        if policy.leaves_out:
+            risk = f"It leaves out {listed(policy.leaves_out, 2)}."
+        words = f"{_words(policy)}: {_worth(audit, policy)}. {risk}"
+        tests.insert(0, _Test(policy.cost_saved_after_shipping or 0, words, ""))
+    return sorted(tests, key=lambda each: -each.saved)
+
+
+def _how_to_choose(audit: Audit, test: _Test) -> str:
+    if audit.next_flags in (None, test.flags):
+        return ""
+    if not test.flags:
+        return " To test that instead, end the command below after the log's name."
+    return f" To test that instead, give the command below {test.flags}."
+
+
+def _bounded_savings(audit: Audit) -> Iterator[_Test]:
+    """What only a study can price."""
     if not (audit.cost and (whole := audit.cost.known)):
         return
 
@@ -328,18 +347,28 @@ def _bounded_savings(audit: Audit) -> Iterator[tuple[str, str]]:
 
     found = [(a, each.smaller_model) for a, each in audit.agents.items() if each.smaller_model]
     if found:
-        agent, model = max(found, key=lambda each: each[1].cost_saved_after_shipping)
+        agent, model = max(
+            found,
+            key=lambda each: (each[1].cost_saved_after_shipping, audit.agents[each[0]].is_manager),
+        )
         whose, flags = "", ["--try-model", model.name]
         if agent != UNNAMED and len(audit.agents) > 1:
-            whose, flags = f" for {clip(agent, 30)}", ["--agent", agent, *flags]
+            whose, flags = f" for {clip(agent, 60)}", ["--agent", agent, *flags]
         if (saved := model.cost_saved_after_shipping) >= _WORTH_SAYING * whole:
-            yield f"Use {model.name}{whose}: {at_most(saved)}", shlex.join(flags)
+            yield _Test(saved, f"Use {model.name}{whose}: {at_most(saved)}", shlex.join(flags))
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:
-        yield f"Lower the reasoning effort: {at_most(reasoning)}", "--try-effort low"
+        yield _Test(
+            reasoning, f"Lower the reasoning effort: {at_most(reasoning)}", "--try-effort low"
+        )
 
 
 def _nothing_to_try(audit: Audit) -> str:
     part = bill_shares(audit)[0][0]
+    if team_view.is_a_team(audit) and audit.reread.input_percent >= 25:
+        return (
+            "No change to the requests that we know would save much. Each message is paid for at "
+            "every reading, so ask for shorter replies, or give each agent less of the thread."
+        )
     return (
         "No change to the requests that we know would save much. The largest share goes to "
         f"{PART_NAMES[part]}. {_WHERE_ELSE[part]}"

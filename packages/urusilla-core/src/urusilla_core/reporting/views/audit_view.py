@@ -23,6 +23,7 @@ from urusilla_core.reporting.text import (
     priced_at,
     span,
 )
+from urusilla_core.reporting.views import team_view
 from urusilla_core.reporting.views.audit_screen import MISS_CAUSES, PART_NAMES, bill_shares, screen
 from urusilla_core.reporting.views.changes import describe, sentence
 from urusilla_core.reporting.views.findings.explanations import arm_label
@@ -44,6 +45,10 @@ def blocks(audit: Audit) -> list[Block]:
         screen(audit),
         Section("Warnings", texts(audit.warnings, "warning")),
         Section(f"{'The bill' if audit.cost else 'The input bill'}, by part", _by_part(audit)),
+        Section("What is read again", list(team_view.reread(audit))),
+        Section(
+            "Loops", texts([team_view.loop_line(audit)] if audit.loops.calls else [], verbatim=True)
+        ),
         Section("By day", _by_day(audit) if audit.by_day else []),
         Section("The prompt cache", texts(_cache_lines(audit) if has_text else (), verbatim=True)),
         Section("What each change would save alone", _by_policy(audit) if audit.policies else []),

@@ -14,6 +14,7 @@ from urusilla_core.chat import Body, Request, shapes
 from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.wire import MISSHAPEN
 from urusilla_core.formats.registry import AS_IS
+from urusilla_core.runtime import callers
 from urusilla_core.runtime.policy import plugins
 from urusilla_core.runtime.policy.caching.marks import with_marks
 from urusilla_core.runtime.policy.formatting import Formatting, PayloadFormats
@@ -100,10 +101,18 @@ class Policy:
     def needs_study(self, agent: str | None) -> bool:
         return self._needs_study.get(agent, self._needs_study[None])
 
+    def caller(self, request: Request, agent: str | None) -> str | None:
+        """The name of its table. Callers that have no name are labelled by their instructions."""
+        if agent not in self._transforms or agent is None:
+            has_labels = any(map(callers.is_a_label, self.settings.agents))
+            if has_labels and (label := callers.label_of(request)) in self.settings.agents:
+                return label
+        return agent
+
     def rewrite(
         self, request: Request, notes: Notes | None = None, agent: str | None = None
     ) -> Request:
-        notes = notes or Notes()
+        notes, agent = notes or Notes(), self.caller(request, agent)
         for transform in self._transforms.get(agent, self._transforms[None]):
             request = transform(request, notes)
         return request

@@ -1,5 +1,6 @@
 """Where a log's money goes, and what each change could save. Offline, in one pass."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -7,13 +8,16 @@ from msgspec.structs import replace
 
 from urusilla_core.base.masking import masked
 from urusilla_core.chat.types import TIER
+from urusilla_core.runtime import callers
+from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.runtime.policy.policy import Policy
-from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.advice import Adviser
 from urusilla_core.traffic.audit.candidates import Candidates
 from urusilla_core.traffic.audit.checks import Checks
 from urusilla_core.traffic.audit.formats import FORMATS, FormatSavings
+from urusilla_core.traffic.audit.loops import LoopFinder
 from urusilla_core.traffic.audit.misses import Misses
+from urusilla_core.traffic.audit.reread import Rereads
 from urusilla_core.traffic.audit.result import (
     AUDIT_FORMAT,
     AgentAudit,
@@ -21,7 +25,9 @@ from urusilla_core.traffic.audit.result import (
     Audit,
     FormatSaving,
     Gap,
+    Reread,
 )
+from urusilla_core.traffic.audit.smaller import SmallerModels
 from urusilla_core.traffic.audit.survey import Survey
 from urusilla_core.traffic.audit.totals import Days, ToolUse, Totals, totals_of
 from urusilla_core.traffic.conversations import Conversations
@@ -32,7 +38,8 @@ from urusilla_core.traffic.readers import Logs
 from urusilla_core.traffic.stream import Stream
 
 _MOST_AGENTS, _OTHER_AGENTS = 1000, "(all others)"
-_HEAVIEST_FIELDS = 8
+_HEAVIEST_FIELDS, _MOST_LABELS = 8, 30
+_MANAGER = re.compile(r"(?i)chat_?manager|orchestrator|coordinator|speaker_selection|\Amanager\Z")
 
 
 class Auditor:
@@ -47,6 +54,10 @@ class Auditor:
         self._agents: dict[str, str] = {}  # so that each name is kept once
         self._agent_of_call: list[str] = []
         self._conversations = Conversations()
+        self._labels: set[str] = set()  # of callers that have no name
+        self._smaller = SmallerModels()
+        self._rereads = Rereads()
+        self._loops = LoopFinder()
         self._checks = Checks()
         self._misses = Misses()
         self._survey = Survey()
@@ -66,19 +77,28 @@ class Auditor:
 
     def add(self, priced: PricedCall) -> None:
         call = priced.call
-        if call.agent not in self._agents and len(self._agents) >= _MOST_AGENTS:
-            call.agent = _OTHER_AGENTS
-        self._agent_of_call.append(self._agents.setdefault(call.agent, call.agent))
-        own = totals_of(priced, self._formats.on_call(priced.layout))
-        self._totals[call.agent, call.served_model].add(own)
-        self._conversations.add(call)
+        caller = (call.agent == UNNAMED and callers.label_of(call.request)) or call.agent
+        if caller not in self._agents and len(self._agents) >= _MOST_AGENTS:
+            caller = UNNAMED if call.agent == UNNAMED else _OTHER_AGENTS
+            call.agent = caller
+        self._agent_of_call.append(self._agents.setdefault(caller, caller))
+        if call.agent != caller:
+            self._labels.add(caller)
+        conversation, reread = self._conversations.add(call), 0
+        if not call.outline:
+            thread = self._rereads.thread_of(priced, conversation)
+            self._loops.add(priced, thread, caller)
+            reread = self._rereads.add(priced, thread, caller)
+        own = totals_of(priced, self._formats.on_call(priced.layout), reread)
+        self._totals[caller, call.served_model].add(own)
+        self._smaller.add(caller, priced)
         self._checks.add(priced)
         self._days.add(priced)
         self._is_a_rollout |= call.side == "policy"
         if call.outline:
             return
         self._misses.add(priced)
-        self._candidates.add(priced, self._formats.shortest)
+        self._candidates.add(priced, self._formats.shortest, caller)
         self._tools.add(priced)
         if call.original or call.handling.in_use:
             self._applied[next(iter(call.rewritten.values()), "a policy")] += 1
@@ -92,7 +112,7 @@ class Auditor:
         logs, totals = self._logs, Totals()
         agents, models = defaultdict[str, Totals](Totals), defaultdict[str, Totals](Totals)
         for (agent, model), each in self._totals.items():
-            for whole in (totals, agents[agent], models[model]):
+            for whole in (totals, agents[self._shown(agent)], models[model]):
                 whole.add(each)
         tools, formats = self._tools.audits(is_priced=totals.has_prices), self._savings(totals)
         has_replies = any(each.calls > each.without_reply for each in logs.sources.values())
@@ -107,7 +127,8 @@ class Auditor:
         doubt = interval and (interval[1] - interval[0]) / 2
         adviser = Adviser(self._candidates, self._survey, totals)
         policies, advice = adviser.advise(self._policies, unused, conversations, doubt)
-        shipped = policies[advice.ship].as_policy() if advice.ship else PolicySettings()
+        base = policies[advice.ship].settings["cache"] if advice.ship else None
+        loops = self._loops.result(is_priced=totals.has_prices)
         if not has_replies:
             tools = {name: replace(each, calls=None) for name, each in tools.items()}
             policies = {
@@ -129,10 +150,12 @@ class Auditor:
             models={name: each.as_model() for name, each in _dearest_first(models)},
             cost=totals.cost(conversations),
             input_cost_percent=totals.input_percents(),
-            agents=self._agent_audits(agents, shipped),
+            agents=self._agent_audits(agents, base),
             tools=tools,
             never_called=list(unused),
             cache=self._checks.cache(self._misses, totals.input, is_priced=totals.has_prices),
+            reread=self._reread(totals),
+            loops=replace(loops, agent=loops.agent and self._shown(loops.agent)),
             policies=policies,
             formats=formats,
             heaviest_fields={
@@ -177,13 +200,47 @@ class Auditor:
             )
         return savings
 
-    def _agent_audits(
-        self, agents: dict[str, Totals], shipped: PolicySettings
-    ) -> dict[str, AgentAudit]:
-        taking_part = set(zip(self._agent_of_call, self._conversations.numbers(), strict=True))
+    def _shown(self, caller: str) -> str:
+        """Labels tell a team's few callers apart. One, or one for every few calls, says nothing."""
+        are_telling = len(self._agents) > 1 and len(self._labels) <= min(
+            _MOST_LABELS, len(self._agent_of_call) / 2
+        )
+        return UNNAMED if caller in self._labels and not are_telling else caller
+
+    def _reread(self, totals: Totals) -> Reread:
+        by_author: dict[str, float] = defaultdict(float)
+        for author, each in self._rereads.again.items():
+            by_author[self._rereads.names.get(author) or self._shown(author)] += each.cost
+        whole = Tally.of(self._rereads.again.values())
+        ranked = sorted(by_author.items(), key=lambda each: -each[1])
+        return Reread(
+            cost=round(whole.cost, 6) if totals.has_prices else None,
+            by_author={masked(name): round(cost, 6) for name, cost in ranked if cost},
+            input_percent=percent(whole.tokens, totals.input_tokens),
+        )
+
+    def _agent_audits(self, agents: dict[str, Totals], base: str | None) -> dict[str, AgentAudit]:
+        """`base` is the lifetime of the cache marks that are to be shipped."""
+        names = map(self._shown, self._agent_of_call)
+        taking_part = set(zip(names, self._conversations.numbers(), strict=True))
         conversations, audits = Counter(agent for agent, _ in taking_part), {}
+        members = defaultdict(list)
+        for caller in self._agents:
+            members[self._shown(caller)].append(caller)
         for name, own in _dearest_first(agents):
-            saved = [round(each) for each in own.saved]
+            saved, replies = [round(each) for each in own.saved], own.counts["replies"]
+            shipped = (
+                sum(self._candidates.saved_by_marks[each, base] for each in members[name])
+                if base
+                else 0
+            )
+            read = Tally.of(
+                kind[each]
+                for kind in (self._rereads.first, self._rereads.again)
+                for each in members[name]
+            )
+            writing = own.parts["replies"].cost + own.parts["reasoning"].cost
+            only_names = own.counts["labels"] >= 0.9 * replies > 0 and name in self._labels
             audits[name] = AgentAudit(
                 calls=own.calls,
                 input_tokens=own.input_tokens,
@@ -193,7 +250,14 @@ class Auditor:
                 conversations=conversations[name],
                 cost=own.cost(conversations[name]),
                 model=own.models.most_common(1)[0][0],
-                smaller_model=own.smaller_model(shipped.for_agent(name)),
+                smaller_model=self._smaller.best_for(members[name], shipped),
+                is_manager=len(agents) > 1 and bool(only_names or _MANAGER.search(name)),
+                message_cost=round((writing + read.cost) / replies, 6)
+                if replies and own.has_prices
+                else None,
+                readings=round(read.tokens / own.parts["replies"].tokens, 1)
+                if own.parts["replies"].tokens
+                else None,
             )
         return audits
 
@@ -224,7 +288,7 @@ class Auditor:
             for model in sorted({each.model for each in policy.settings.each() if each.model}):
                 if not (is_listed(model) or model in self._prices.given):
                     yield f"The policy {name} uses {model}, which has no price. Give it --price."
-            for agent in sorted(policy.settings.agents.keys() - audit.agents.keys()):
+            for agent in sorted(policy.settings.agents.keys() - self._agents.keys()):
                 yield f"The policy {name} names the agent {agent!r}, which no call in the log has."
 
 

@@ -71,13 +71,20 @@ class Candidates:
         # The user's own policies are under their names alone.
         self.saved: dict[Variant | str, Tally] = defaultdict(Tally)
         self.calls_losing_a_value: Counter[Variant | str] = Counter()
+        self.saved_by_marks: dict[tuple[str, str], float] = defaultdict(float)  # by agent and base
         self.calls_estimated = 0
         self._turn = 0  # since the latest run began
         self._run_saved: dict[Variant | str, Tally] = defaultdict(Tally)
         self._run_tokens = 0.0
 
-    def add(self, priced: PricedCall, shortest: list[float]) -> None:
+    def add(self, priced: PricedCall, shortest: list[float], caller: str) -> None:
         """`shortest` is what that format saves on each message."""
+        before = [self.saved[Variant(AS_IS, base)].cost for base in BASES]
+        self._add(priced, shortest)
+        for base, cost in zip(BASES, before, strict=True):
+            self.saved_by_marks[caller, base] += self.saved[Variant(AS_IS, base)].cost - cost
+
+    def _add(self, priced: PricedCall, shortest: list[float]) -> None:
         short, _ = self._shortened(priced)
         self.short_definitions.add(priced, short.names, short.tokens)
         runs_apart = math.ceil(len(shortest) / _MESSAGES_A_CALL) if priced.layout.first_new else 1

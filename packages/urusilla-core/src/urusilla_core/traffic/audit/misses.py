@@ -34,12 +34,16 @@ class Misses:
         messages, at = request.messages, math.floor(priced.reach.repeated) - 1
         earlier, last_turn = self._latest.get((call.agent, call.model)), end_of_history(messages)
         part = None
-        if at < 0 and request.tools:
+        before = self._by_ending.get(_ending(call, last_turn))  # in its own conversation
+        if before and before.tools != request.tools and at < last_turn:
+            part, earlier = "tools", before
+        elif at < 0 and request.tools:
             part = "tools"
         elif at <= 0 and messages[0].role == "system" and len(messages) > 1:
             part = "system" if earlier and earlier.tools == request.tools else None
         elif max(at, 0) < last_turn:
-            earlier = self._by_ending.get(_ending(call, last_turn))
+            is_kept = before and before.messages == messages[: len(before.messages)]
+            earlier = None if is_kept else before
             part = "system" if messages[max(at, 0)].role == "system" else "history"
         missed = priced.lost_before(priced.reach.repeated)
         if missed.cost > 0:
@@ -93,6 +97,12 @@ def _ending(call: LoggedCall, end: int) -> int:
 
 def _example(part: str, earlier: Request, request: Request) -> tuple[str, str, str]:
     """The cause, and the texts around the first difference."""
+    if part == "tools" and not (earlier.tools and request.tools):
+        names = (", ".join(each.tool_names) or "no tools" for each in (earlier, request))
+        return (
+            "some calls leave the tools out, as AutoGen's `reflect_on_tool_use` does",
+            *_difference(*names),
+        )
     if part == "tools":
         if earlier.tool_names == request.tool_names:
             texts = definitions_text(earlier.tools), definitions_text(request.tools)

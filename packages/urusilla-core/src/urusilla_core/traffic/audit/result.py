@@ -113,6 +113,9 @@ class AgentAudit(Closed, frozen=True):
     cost: Cost | None
     model: str  # that it calls most
     smaller_model: SmallerModel | None
+    is_manager: bool  # it mostly chooses who works next
+    message_cost: float | None  # of writing one reply, and of every call that then reads it
+    readings: float | None  # how often each reply is read
 
 
 class ToolAudit(Closed, frozen=True):
@@ -148,6 +151,26 @@ class Cache(Closed, frozen=True):
     calls_without_times: int  # for which the cache is taken never to expire
 
 
+class Reread(Closed, frozen=True):
+    """Of messages that an earlier call of their conversation was already sent."""
+
+    cost: float | None
+    by_author: dict[str, float]  # an agent, a tool or "user"; the dearest first
+    input_percent: float  # of the input's tokens
+
+
+class Loops(Closed, frozen=True):
+    """Calls whose newest message is empty, or stands there for the third time."""
+
+    calls: int
+    cost: float | None
+    idle_calls: int  # whose message is empty, or whose reply is a repeat too
+    # Of the commonest.
+    agent: str | None
+    message: str | None
+    framework: str | None
+
+
 class Reported(Closed, frozen=True):
     """The provider's own counts, over the calls that have them."""
 
@@ -176,6 +199,8 @@ class Audit(Closed, frozen=True):
     tools: dict[str, ToolAudit]
     never_called: list[str]
     cache: Cache
+    reread: Reread
+    loops: Loops
     policies: dict[str, PolicySaving]  # the largest saving of money first
     formats: dict[str, FormatSaving]
     heaviest_fields: dict[str, float]  # percent of the payloads' tokens

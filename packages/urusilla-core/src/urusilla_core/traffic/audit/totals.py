@@ -1,15 +1,13 @@
 """Running sums over a log's calls: for all, for each agent and for each tool."""
 
 import operator
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
+from urusilla_core.chat import Message
 from urusilla_core.chat.billing import Bill
-from urusilla_core.chat.profiles import profile
 from urusilla_core.runtime.calls import days_of
-from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.traffic.audit.formats import FORMATS
 from urusilla_core.traffic.audit.result import (
     MORE_PARTS,
@@ -17,7 +15,6 @@ from urusilla_core.traffic.audit.result import (
     Cost,
     Day,
     ModelAudit,
-    SmallerModel,
     ToolAudit,
 )
 from urusilla_core.traffic.counting import INPUT_PARTS
@@ -25,11 +22,16 @@ from urusilla_core.traffic.price_list import PricedBy
 from urusilla_core.traffic.priced import PricedCall, Tally
 
 
-def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Totals":
-    """Of one call."""
+def totals_of(priced: PricedCall, saved_by_format: list[float] | None, reread: int) -> "Totals":
+    """Of one call. `reread` are tokens of its newest messages that another call was sent before."""
     bill, call, cached = priced.bill, priced.call, priced.input.cached
-    parts = {}
-    for part, tokens in priced.layout.parts(call.rewritten).items():
+    parts, sizes = {}, priced.layout.parts(call.rewritten)
+    new = sizes["prose"] + sizes["payloads"]
+    for part in ("prose", "payloads") if reread and new else ():
+        moved = round(sizes[part] * min(reread / new, 1))
+        sizes[part] -= moved
+        sizes["history"] += moved
+    for part, tokens in sizes.items():
         parts[part] = priced.share(tokens, cached)
         cached -= tokens
     unlogged = priced.input.cost - sum(each.cost for each in parts.values())
@@ -48,6 +50,8 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
     found.priced_by[priced.price and priced.price.priced_by] = 1
     found.counts.update(
         calls=1,
+        replies=int(bool(call.response.message)),
+        labels=int(_is_a_label(call.response.message)),
         without_text=int(bool(call.outline)),
         billed_without_text=round(bill.prompt) if call.outline else 0,
         payload_tokens=priced.layout.payload_tokens,
@@ -56,16 +60,13 @@ def totals_of(priced: PricedCall, saved_by_format: list[float] | None) -> "Total
         projected=int(priced.is_cache_projected),
         without_output=int(not priced.has_output),
     )
-    if (smaller := profile(call.served_model).smaller) and (
-        tariff := priced.tariff_of(smaller, bill)
-    ):
-        # It may cache only longer prompts.
-        can_cache = profile(smaller).cache.kept(bill.prompt)
-        once_cached = replace(priced.with_a_cache, output=bill.output)
-        for saved, ours in (found.saved_by_model, bill), (found.saved_once_cached, once_cached):
-            theirs = ours if can_cache else Bill(bill.prompt, bill.output)
-            saved[smaller] = priced.cost_of(ours) - tariff.cost(theirs)
     return found
+
+
+def _is_a_label(reply: Message | None) -> bool:
+    return bool(
+        reply and not reply.tool_calls and re.fullmatch(r"\s*[A-Za-z][\w-]{1,40}\s*", reply.text)
+    )
 
 
 @dataclass
@@ -75,8 +76,6 @@ class Totals:
     parts: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     cost_without_cache: float = 0
     saved: list[float] = field(default_factory=lambda: [0.0] * len(FORMATS))  # tokens, by format
-    saved_by_model: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    saved_once_cached: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     models: Counter[str] = field(default_factory=Counter)  # calls
     priced_by: Counter[PricedBy | None] = field(default_factory=Counter)  # calls
 
@@ -88,9 +87,6 @@ class Totals:
         self.cost_without_cache += other.cost_without_cache
         for part, tally in other.parts.items():
             self.parts[part].add(tally)
-        for model, saved in other.saved_by_model.items():
-            self.saved_by_model[model] += saved
-            self.saved_once_cached[model] += other.saved_once_cached[model]
         if other.saved:
             self.saved = list(map(operator.add, self.saved, other.saved))
 
@@ -146,13 +142,6 @@ class Totals:
         if None in self.priced_by:
             return ModelAudit(self.calls, None, None)
         return ModelAudit(self.calls, _money(self.known_cost), self.priced_by.most_common(1)[0][0])
-
-    def smaller_model(self, shipped: PolicySettings) -> SmallerModel | None:
-        name = max(self.saved_by_model, key=self.saved_by_model.__getitem__, default=None)
-        if not name or (saved := self.saved_by_model[name]) <= 0:
-            return None
-        after = saved if shipped == PolicySettings() else self.saved_once_cached[name]
-        return SmallerModel(name, _money(saved), _money(after))
 
 
 def _money(amount: float) -> float:

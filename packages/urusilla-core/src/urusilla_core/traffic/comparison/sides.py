@@ -161,6 +161,9 @@ def tally(logs: Logs, meter: Meter, prices: PriceList, *, by_conversation: bool)
     numbers = conversations.numbers()
     for index, each in unplaced.items():
         spent[numbers[index]].add(each)
+    for number in sorted(spent):
+        if (root := conversations.root(number)) != number:
+            spent[root].add(spent.pop(number))
     found.conversations = [spent[number] for number in sorted(spent)]
     named = {each.name: each for each in found.conversations}
     for call in logs.failures:

@@ -13,6 +13,7 @@ from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body, Request
 from urusilla_core.chat.wire import MISSHAPEN
+from urusilla_core.runtime import callers
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name, as_time, days_of
 from urusilla_core.runtime.lines import FAILURE_FORMAT, OUTCOME_FORMAT
 from urusilla_core.traffic.readers import autogen, base, camel, chat, gateways, spans, transcripts
@@ -25,6 +26,7 @@ Progress = Callable[[int, float], None]  # is told the calls read, and their sha
 _READERS: tuple[type[Reader], ...] = (
     chat.Recordings,
     autogen.Events,
+    autogen.FileLog,
     autogen.DumpedMessages,
     autogen.SavedState,
     camel.ModelLogs,
@@ -116,14 +118,18 @@ class Logs:
     agent: str | None = None  # whose calls alone are wanted
     model: str | None = None  # likewise
     period: Period = field(default_factory=Period)  # likewise
+    caller: str | None = None  # a label, which becomes the name of the calls that it fits
     may_be_billed: int = 0  # calls that failed after the provider had them
     outcomes: dict[object, bool | None] = field(default_factory=dict)  # recorded, by conversation
     failures: list[LoggedCall] = field(default_factory=list)  # with their labels alone
 
     def __iter__(self) -> Iterator[LoggedCall]:
         agents, models, wanted = Counter[str](), Counter[str](), 0
+        label = next(filter(callers.is_a_label, filter(None, (self.agent, self.caller))), None)
         times: list[float] = []  # the first and the last
         for call in _oldest_first(self._whole_replies()):
+            if label and call.agent == UNNAMED and callers.label_of(call.request) == label:
+                call.agent = label
             if self.agent or self.model:
                 agents[call.agent] += 1
                 models[call.served_model] += 1

@@ -1,11 +1,12 @@
 """AutoGen's LLMCall events, dumped messages and saved state."""
 
+import ast
 from typing import Any
 
 from urusilla_core.base import canonical
-from urusilla_core.chat import Body
+from urusilla_core.chat import Body, shapes
 from urusilla_core.runtime.calls import LoggedCall, autogen_agent_name, logged_call
-from urusilla_core.traffic.readers.base import Found, Reader, Record, Skip
+from urusilla_core.traffic.readers.base import FAILED, Found, Reader, Record, Skip
 
 
 class Events(Reader):
@@ -45,6 +46,43 @@ class Events(Reader):
         return logged_call(
             {"messages": event["messages"], "tools": event.get("tools")}, response, agent=agent
         )
+
+
+class FileLog(Reader):
+    """It holds each reply as a `repr`, which is parsed and never run."""
+
+    name, has_unique_keys = "the file log of AutoGen 0.2 or AG2", True
+
+    def claims(self, record: Record) -> bool:
+        return {"invocation_id", "request", "is_cached"} <= record.keys()
+
+    def read(self, record: Record) -> Found:
+        response = shapes.loaded(record["response"])
+        if record["is_cached"] not in (0, "0", None):
+            yield Skip("a reply from AutoGen's own cache, which cost nothing")
+        elif isinstance(response, str) and not response.startswith("ChatCompletion("):
+            yield FAILED
+        else:
+            try:
+                reply = (
+                    _fields(ast.parse(response, mode="eval").body)
+                    if isinstance(response, str)
+                    else response
+                )
+            except (SyntaxError, MemoryError):
+                raise ValueError("its reply is cut off") from None
+            request, at = shapes.loaded(record["request"]), record.get("start_time")
+            agent, key = record.get("source_name"), record["invocation_id"]
+            call = logged_call(request, reply, agent=agent, at=reply.get("created") or at, key=key)
+            call.framework = "ag2"
+            yield call
+
+
+def _fields(node: ast.expr) -> Any:
+    """Each object becomes the dict of its fields."""
+    if isinstance(node, ast.Call):
+        return {each.arg: _fields(each.value) for each in node.keywords}
+    return list(map(_fields, node.elts)) if isinstance(node, ast.List) else ast.literal_eval(node)
 
 
 def _said(content: Any) -> Any:

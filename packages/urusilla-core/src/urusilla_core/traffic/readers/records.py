@@ -25,6 +25,7 @@ from urusilla_core.traffic.readers.base import Skip
 MAX_RECORD_CHARACTERS = 32 * files.MIB
 _TOO_LARGE = Skip("a record of over 32 MiB. Export such a log with one record a line")
 _MOST_SKIPPED_MIB = 200
+_AUTOGENS_HEADING = "Started new session"
 _HEAD_BYTES, _LINE_OVERHEAD = 4096, 50
 _TABLE_HEADER = re.compile(r'(?:"?[\w. -]*"?(?P<delimiter>[,;\t]))+"?[\w. -]+"?\r?\n')
 _BROKEN = Skip("a line that is torn, or is not JSON")
@@ -160,7 +161,7 @@ def _by_lines(lines: Iterator[str | None]) -> Iterator[tuple[int, Any]]:
                 start = 0
             if len(line) < 9 and line.strip() in ("{", "["):
                 block, start, size = [line.lstrip()], number, 0
-            elif not line.isspace():
+            elif not (line.isspace() or line.startswith(_AUTOGENS_HEADING)):
                 is_list = line.startswith(("[{", "[ {", "[["))
                 yield number, _parse(line if is_list else line[max(line.find("{"), 0) :])
     if start:

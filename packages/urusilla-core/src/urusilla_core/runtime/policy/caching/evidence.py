@@ -1,40 +1,13 @@
-"""What the planner keeps of earlier calls: hashes and sums, in bounded memory and with no text.
+"""What the planner keeps of earlier calls, beside their hashes: a few sums.
 
 Threads share it without a lock. A lost update only blurs an estimate, and a lock could hang a fork.
 """
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 # Writes may lose this share of what is sent, reckoned over at least so many calls.
 _MOST_LOST, _LEAST_CALLS = 0.015, 150
 _MOST_CREDIT = 5  # in calls. More would let a change in the traffic go on losing for long
-
-
-class Recent(Generic[K, V]):
-    """A dict that forgets what has not been set for long."""
-
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._recent: dict[K, V] = {}
-        self._older: dict[K, V] = {}
-
-    def get(self, key: K) -> V | None:
-        found = self._recent.get(key)
-        return self._older.get(key) if found is None else found
-
-    def set(self, key: K, value: V) -> V:
-        if len(self._recent) >= self._most:
-            self._older, self._recent = self._recent, {}
-        self._recent[key] = value
-        return value
-
-    def pop(self, key: K) -> V | None:
-        recent, older = self._recent.pop(key, None), self._older.pop(key, None)
-        return older if recent is None else recent
 
 
 @dataclass(slots=True)

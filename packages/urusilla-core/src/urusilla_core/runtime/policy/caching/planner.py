@@ -11,12 +11,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from urusilla_core.base.memo import Recent
 from urusilla_core.chat import Request
 from urusilla_core.chat.caching import FIVE_MINUTES, HOUR
 from urusilla_core.chat.profiles import profile
 from urusilla_core.chat.types import end_of_history
 from urusilla_core.runtime.policy.caching import marks
-from urusilla_core.runtime.policy.caching.evidence import Balance, Rate, Recent
+from urusilla_core.runtime.policy.caching.evidence import Balance, Rate
 from urusilla_core.runtime.policy.caching.points import Point
 
 # As parts of the plain price: what a read saves, and what a write costs more.
@@ -143,7 +144,8 @@ class Planner:
                 start = points[at].size
         if chosen := _worth_marking(plan, held):
             shorter = [at for at, place in places.items() if place == "seen" and at < chosen[0]]
-            inner = [each.point for each in plan.watches if each.point < chosen[0]]
+            is_first = account.balance.calls == 1  # which is marked as `Policy.apply` would
+            inner = [each.point for each in plan.watches if each.point < chosen[0] and not is_first]
             plan.marked = _with_free_marks(request, points, chosen + shorter, inner[::-1])
         for at in plan.marked:
             self._being_written.set(points[at].prefix, now)
