@@ -155,8 +155,9 @@ def test_a_study_of_a_stored_recording_knows_that_the_app_had_a_policy(log):
 def test_a_stored_recording_gives_its_stored_audit(data):
     old = document("recordings/team.audit.json")
     new = urusilla_core.audit(FIXTURES / "recordings/team.jsonl", price=PRICES)
-    keys = ("format", "calls", "conversations", "input_tokens", "tokens")
+    keys = ("format", "calls", "conversations", "input_tokens")
     assert only(keys, new) == only(keys, old)
+    assert new["tokens"] == pytest.approx(old["tokens"], abs=2)  # what a peer re-reads is history
     assert new["cost"]["total"] == pytest.approx(old["cost"]["total"])
     assert new["applied"]["input_tokens_saved"] == old["applied"]["input_tokens_saved"] > 0
     for name in ("planner", "router"):

@@ -11,6 +11,7 @@ from support.apps import chat, write_log
 from urusilla_core import InputError
 from urusilla_core.base import canonical, tokens
 from urusilla_core.formats import render
+from urusilla_core.runtime.callers import is_a_label
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.priced import priced_calls
@@ -50,7 +51,8 @@ def test_every_sample_is_read_or_refused_with_advice(data, name):
             urusilla_core.audit(path)
         return
     found = urusilla_core.audit(path)
-    assert {agent: each["calls"] for agent, each in found["agents"].items()} == wanted
+    calls = {"(unnamed)" if is_a_label(n) else n: e["calls"] for n, e in found["agents"].items()}
+    assert calls == wanted
     assert found["formats"]["csv"]["input_saving_percent"] > 0
     urusilla_core.init("study", from_logs=path)
     assert urusilla_core.preflight("study")["baseline"] == "as-is"

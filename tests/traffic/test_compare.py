@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import json
+import math
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -18,8 +19,8 @@ from support.agents import AIRLINE, AIRLINE_TOOLS, TOOLS, said, support
 from support.apps import write_log
 from urusilla_core import InputError, Policy, conversation
 from urusilla_core.api.logs import open_logs
+from urusilla_core.traffic.comparison.deciding import judge
 from urusilla_core.traffic.comparison.sides import tally
-from urusilla_core.traffic.comparison.statistics import judge
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PriceList
 
@@ -199,7 +200,11 @@ def log(name, count=400, tokens=1000, success=lambda n: True, **fields):
         ({"tokens": 1200}, "worse", "Worse: undo the change."),
         ({"tokens": 500, "success": lambda n: n % 10 > 0}, "worse", "by -10.0 percentage"),
         ({"tokens": 500, "count": 20}, "unclear", "cheaper, but success is not yet shown"),
-        ({"tokens": 800, "success": lambda n: n % 2 > 0 or None}, "unclear", "could hide failures"),
+        (
+            {"tokens": 800, "success": lambda n: n % 2 > 0 or None},
+            "worse",
+            "counts as one that did",
+        ),
         ({"tokens": 800, "success": lambda n: False}, "worse", "-100.0 percentage"),
     ],
 )
@@ -227,21 +232,20 @@ def test_without_outcomes_only_cost_is_judged_and_the_first_line_says_so(cli):
     assert cli("compare", *logs).out.startswith("Better, on cost alone")
 
 
-def test_the_conversation_added_against_a_change_is_paired_across_the_sides():
-    found = urusilla_core.compare(log("a", 20, success=lambda n: False), log("b", 20))
-    # With it, 20 of 21 succeed against 1 of 21. Student's t is 2.423 at 20 degrees of freedom.
-    spread = (2 * 20 / 21**2) ** 2 + 40 / 21**4
-    low = 19 / 21 - 2.423 * (spread * 21 / 20) ** 0.5
-    assert found["success_interval"][0] == pytest.approx(100 * low, abs=0.01)
+def test_the_interval_of_success_is_newcombes_at_the_width_for_any_look():
+    found = urusilla_core.compare(log("a", 30, success=lambda n: False), log("b", 30))
+    squared = 2 * (math.log(2) + 2 * math.log(20))  # Robbins's bound at 30 conversations
+    each_side = squared / (30 + squared)  # Wilson's interval of no event
+    assert found["success_interval"][0] == pytest.approx(100 - 100 * each_side * 2**0.5, abs=0.01)
 
 
 def test_the_conversations_asked_for_do_settle_it():
     needed = urusilla_core.compare(log("a", 30), log("b", 30, 800))["conversations_needed"]
-    assert 60 < needed < 2000
-    assert (
-        urusilla_core.compare(log("a", needed // 2), log("b", needed // 2, 800))["verdict"]
-        == "better"
-    )
+    assert 60 < needed < 200
+    for action in "widen-with-risk", "widen":
+        found = urusilla_core.compare(log("a", needed // 2 + 1), log("b", needed // 2 + 1, 800))
+        assert found["action"] == action
+        needed = found["conversations_needed"]
 
 
 def test_max_growth_guards_a_build_and_the_change_is_named(cli):
@@ -270,7 +274,7 @@ def test_empty_one_sided_and_unrelated_logs(cli):
     assert "only one side" in cli("compare", log("b", side="policy")).err
     other = log("d", tokens=100, agent="poet", messages=[said("user", "A poem, please.")])
     assert cli("compare", log("c", agent="shop"), other).out.startswith(
-        "Unclear: hold. Do not undo the change, or give it to more users, yet. These logs seem"
+        "Unclear: hold. Do not undo the change, or give it to everyone, yet. These logs seem"
     )
 
 
@@ -365,7 +369,7 @@ def test_a_saving_that_unknown_outcomes_eat_up_is_none():
 
     after = edited(log("b", 800, success=success), lambda n: usage(800 if n % 4 else 5000))
     found = urusilla_core.compare(log("a", 800, success=success), after)
-    assert (found["verdict"], found["unclear_because"]) == ("unclear", "unknown-dearer")
+    assert (found["verdict"], found["worse_because"]) == ("worse", "dearer")
 
 
 @pytest.mark.parametrize(("common", "others"), [(200, None), (5, "new")])

@@ -17,8 +17,8 @@ from support.provider import Reply, error
 from urusilla_core import Policy, conversation, record, use
 from urusilla_core.runtime.calls import Rollout
 from urusilla_core.traffic.comparison import fairness
+from urusilla_core.traffic.comparison.deciding import judge
 from urusilla_core.traffic.comparison.sides import Amounts, Spent
-from urusilla_core.traffic.comparison.statistics import judge
 
 POLICY = Policy(system="Be brief.")
 

@@ -42,8 +42,10 @@ def _in_a_run(run_of: Callable[[Any], Conversation]) -> Callable[[Any], Any]:
 
     def wrap(method: Any) -> Any:
         def running(society: Any, *arguments: Any, **options: Any) -> Any:
-            with within_run(found(society)):
-                return method(society, *arguments, **options)
+            with within_run(run := found(society)):
+                result = method(society, *arguments, **options)
+            # A decorator may hide that the method is async.
+            return _awaited_in(run, result) if inspect.iscoroutine(result) else result
 
         async def running_async(society: Any, *arguments: Any, **options: Any) -> Any:
             with within_run(found(society)):
@@ -52,6 +54,11 @@ def _in_a_run(run_of: Callable[[Any], Conversation]) -> Callable[[Any], Any]:
         return running_async if inspect.iscoroutinefunction(method) else running
 
     return wrap
+
+
+async def _awaited_in(run: Conversation | None, coroutine: Any) -> Any:
+    with within_run(run):
+        return await coroutine
 
 
 def _same_run(society: Any) -> Conversation:

@@ -26,8 +26,11 @@ def _look(run: Run, state: RunState, earlier: Sequence[Look], counted: tuple[int
     doubts = stopping.NO_DOUBTS
     if plan.traffic:
         checks = Checks(plan, state)
-        harmful = checks.shortfalls(groups.TO_DROP_EARLY)
-        doubts = stopping.Doubts(harmful, checks.shortfalls(), checks.unjudged())
+        invents = checks.invents(groups.TO_DROP_EARLY)
+        harmful = [*checks.shortfalls(groups.TO_DROP_EARLY)]
+        harmful += [name for name, each in invents.items() if each.is_credible]
+        suspect = [*checks.shortfalls(), *checks.invents()]
+        doubts = stopping.Doubts(harmful, suspect, checks.unjudged())
     for baseline, *others in plan.contests():
         if baseline not in gone:
             candidates, controls = ([name for name in each if name not in gone] for each in others)

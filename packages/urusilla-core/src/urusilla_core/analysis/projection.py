@@ -12,42 +12,44 @@ from msgspec.structs import replace
 from urusilla_core.analysis.result import Projected
 from urusilla_core.chat.billing import Bill
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
-from urusilla_core.study.plan import Arm, Plan, money
+from urusilla_core.study.plan import Arm, Plan, PlannedTask, money
 
 
-def _cached_share(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> float | None:
-    """None where the app's provider would not have cached at all."""
-    if matched is None or not job.steps:
-        return None
-    thousandths = plan.tasks[matched.task].cached.get(job.steps[0].ask.rendering)
-    return None if thousandths is None else thousandths / 1000
+def as_in_the_app(
+    plan: Plan, task: PlannedTask, rendering: str, prompt: float, output: float
+) -> Bill[float]:
+    if (thousandths := task.cached.get(rendering)) is None:
+        return Bill(prompt, output)
+    cached = prompt * thousandths / 1000
+    written = min(prompt * task.written.get(rendering, 1000) / 1000, prompt - cached)
+    is_hourly = written and _caches_for_an_hour(plan, task, rendering)
+    return Bill(prompt, output, cached, written, written_for_an_hour=written if is_hourly else 0)
 
 
-def _caches_for_an_hour(plan: Plan, matched: MatchedSet, job: Job[Any]) -> bool:
-    own = plan.renderings[job.steps[0].ask.rendering].as_policy()
+def _caches_for_an_hour(plan: Plan, task: PlannedTask, rendering: str) -> bool:
+    own = plan.renderings[rendering].as_policy()
     if not (own.caches_for_an_hour or plan.shipped.caches_for_an_hour):  # which is quick to tell
-        return False
-    return own.over(plan.shipped).for_agent(plan.tasks[matched.task].agent).cache == "1h"
+        return rendering in task.cached_for_an_hour
+    return own.over(plan.shipped).for_agent(task.agent).cache == "1h"
+
+
+def _bill_of(plan: Plan, matched: MatchedSet | None, job: Job[Any], bill: Bill[int]) -> Bill[float]:
+    if matched is None or not job.steps:
+        return Bill(bill.prompt, bill.output)
+    task, rendering = plan.tasks[matched.task], job.steps[0].ask.rendering
+    return as_in_the_app(plan, task, rendering, bill.prompt, bill.output)
 
 
 def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[float, float]:
     """A job's projected cost, and the most that its calls of unknown cost can add."""
-    share, known, reserved = _cached_share(plan, matched, job), 0.0, 0.0
-    is_hourly = matched and share is not None and _caches_for_an_hour(plan, matched, job)
+    known = reserved = 0.0
     for attempt in job.attempts():
         prices = plan.callees[attempt.call.receiver].prices
         assert prices
-        tariff = prices.tariff(float)
-        if (bill := attempt.bill) is None:
+        if attempt.bill is None:
             reserved += float(attempt.call.reserved_cost or 0)
-            continue
-        cached = bill.prompt * (share or 0)
-        # Where the app's provider caches, all that it did not hold is written to it.
-        written = 0 if share is None else bill.prompt - cached
-        for_an_hour = written if is_hourly else 0
-        known += tariff.cost(
-            Bill(bill.prompt, bill.output, cached, written, written_for_an_hour=for_an_hour)
-        )
+        else:
+            known += prices.tariff(float).cost(_bill_of(plan, matched, job, attempt.bill))
     return known * 1e6, reserved * 1e6
 
 
@@ -61,10 +63,18 @@ def projected(plan: Plan, receivers: Sequence[Receiver], arm: Arm) -> Projected 
         for trial in matched.trials
         if trial.arm == arm.name
     ]
-    prompts = [sum(a.bill.prompt for a in trial.attempts() if a.bill) for _, trial in trials]
-    shares = [_cached_share(plan, *each) or 0 for each in trials]
-    cached = sum(n * share for n, share in zip(prompts, shares, strict=True))
-    found = Projected(sum(prompts), round(cached), None)
+    bills = [
+        _bill_of(plan, matched, trial, attempt.bill)
+        for matched, trial in trials
+        for attempt in trial.attempts()
+        if attempt.bill
+    ]
+    found = Projected(
+        prompt_tokens=round(sum(each.prompt for each in bills)),
+        cached_tokens=round(sum(each.cached or 0 for each in bills)),
+        cost=None,
+        written_tokens=round(sum(each.written or 0 for each in bills)),
+    )
     if not plan.arms_are_priced:
         return found
     costs = [millionths(plan, *each) for each in trials]

@@ -74,6 +74,7 @@ class Projected(Closed, frozen=True):
     cached_tokens: int
     cost: str | None
     cost_bounds: tuple[str, str] | None = None  # in its place, where some calls are unknown
+    written_tokens: int | None = None
 
 
 class ArmResult(Closed, frozen=True):
@@ -175,6 +176,7 @@ class Recommendation(Closed, frozen=True, kw_only=True):
     tasks_needed: int | None = None  # in all, to settle what is left open
     more_tokens: int | None = None  # that those further tasks would take
     more_cost: str | None = None
+    rollout_is_cheaper: bool = False  # than those tasks, as a way to know
     rests_on_bounds: bool = False
     less_successful_than: tuple[str, ...] = ()
     undecided_because: Undecided | None = None
@@ -252,13 +254,22 @@ class Count(Closed, frozen=True):
 
 
 class Shortfall(Closed, frozen=True):
-    """A tool or an agent on which an arm is worse than the baseline."""
+    """A tool or an agent on which an arm succeeds less often than the baseline."""
 
     kind: Literal["tool", "agent"]
     name: str
     tasks: int
     agreed: int
     baseline_agreed: int
+
+
+class Invented(Closed, frozen=True):
+    """Tasks on which a reply held a value that stands nowhere in its request."""
+
+    tasks: int
+    ours: int
+    baselines: int
+    is_credible: bool  # that the arm does so more often
 
 
 class ExtraSpend(Closed, frozen=True):
@@ -285,6 +296,8 @@ class Safeguards(Closed, frozen=True):
     always_failed: dict[str, list[Shortfall]]  # by arm, where the calls are too few to prove harm
     guards: ExtraSpend
     judge: JudgeResult | None
+    unchecked_arms: list[str] = []  # that leave something out, while their prose is unjudged
+    invents: dict[str, Invented] = {}  # by arm, where that is more often than the margin allows
 
 
 class GateResult(Closed, frozen=True):
@@ -394,6 +407,7 @@ class Result(Closed, frozen=True):
     stopping: Stopping | None = None
     safeguards: Safeguards | None = None
     common_failure: CommonFailure | None = None
+    guard_trials: list[TrialResult] = []
 
     @property
     def grader(self) -> Grader:

@@ -1,7 +1,7 @@
-"""What keeps a cheaper arm from being advised: harm to one tool or agent, or unjudged prose."""
+"""What keeps an arm from being advised: harm to one tool, invented values, or unjudged prose."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +10,7 @@ from urusilla_core.analysis.decision.groups import Match
 from urusilla_core.analysis.result import (
     Count,
     ExtraSpend,
+    Invented,
     JudgeResult,
     Safeguards,
     Shortfall,
@@ -19,6 +20,7 @@ from urusilla_core.running.journal.index import Attempt, charged
 from urusilla_core.running.scripts.replay import Job, RunState, judge_passed
 from urusilla_core.running.scripts.trial import UNKNOWN_GRADES
 from urusilla_core.study import judging
+from urusilla_core.study.grading.graders.tool_calls import INVENTED
 from urusilla_core.study.plan import Arm, Group, Plan, money
 
 MOST_UNJUDGED = 10  # percent
@@ -36,10 +38,13 @@ class Checks:
         self._has_judge = judge_passed(plan, state.judge_test)
         self._prose = _with_prose(plan)
         self._grades: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self._invented: dict[str, set[int]] = defaultdict(set)
         for matched in (*state.guards(), *state.sets()):
             for trial in matched.trials:
                 if trial.outcome:
                     self._grades[trial.arm][matched.task].append(trial.outcome.grade)
+                    if any(each and each.mismatch == INVENTED for each in trial.outcome.scores):
+                        self._invented[trial.arm].add(matched.task)
 
     def _matches(self, arm: str, baseline: str) -> dict[Group, list[Match]]:
         found: dict[Group, list[Match]] = defaultdict(list)
@@ -49,7 +54,7 @@ class Checks:
                 continue
             task = self._tasks[index]
             shares = (side.count("success") / len(known) for side in zip(*known, strict=True))
-            match = Match(index if task.conversation is None else task.conversation, *shares)
+            match = Match(self._unit(index), *shares)
             for group in self._plan.groups_of(task):
                 found[group].append(match)
         return found
@@ -65,6 +70,26 @@ class Checks:
             if worse := groups.credibly_worse(matches, level):
                 found[arm] = [_shortfall(each, matches[each]) for each in worse]
         return found
+
+    def invents(self, level: float = groups.TO_BLOCK) -> dict[str, Invented]:
+        """The candidates that make up values more often than their baseline does.
+
+        Where two steps are right, an arm can agree with the log as often and still do this harm.
+        """
+        found = {}
+        for arm, baseline in self._baselines.items():
+            tasks = sorted(self._grades[arm].keys() & self._grades[baseline].keys())
+            ours, theirs = (self._invented[name].intersection(tasks) for name in (arm, baseline))
+            matches = [Match(self._unit(at), at not in ours, at not in theirs) for at in tasks]
+            is_credible = bool(groups.credibly_worse({arm: matches}, level))
+            allowed = self._plan.scoring.success_margin / 100 * len(tasks)
+            if is_credible or len(ours) - len(theirs) > allowed:
+                found[arm] = Invented(len(tasks), len(ours), len(theirs), is_credible)
+        return found
+
+    def _unit(self, index: int) -> Hashable:
+        conversation = self._tasks[index].conversation
+        return index if conversation is None else conversation
 
     def _always_failed(self) -> dict[str, list[Shortfall]]:
         """By candidate, the groups on which it never succeeded, and its baseline did twice."""
@@ -86,6 +111,15 @@ class Checks:
                 for tasks in (moved, range(len(self._plan.tasks)))
             )
             > MOST_UNJUDGED
+        ]
+
+    def _unchecked(self) -> list[str]:
+        """The candidates that leave something out, and whose prose nobody has read."""
+        return [
+            name
+            for name in self._baselines
+            if self._plan.renderings[self._arms[name].rendering].as_policy().losses()
+            and self._unjudged_percent(name, range(len(self._plan.tasks))) > MOST_UNJUDGED
         ]
 
     def _moved(self, arm: Arm) -> list[int]:
@@ -133,6 +167,8 @@ class Checks:
             too_few_calls=self._too_few_calls(),
             guards=_spend(plan, [attempt for job in guards for attempt in job.attempts()]),
             judge=self._judge(),
+            unchecked_arms=self._unchecked(),
+            invents=self.invents(),
         )
 
     def _judge(self) -> JudgeResult | None:

@@ -1,7 +1,7 @@
 """Builds the result of a run from its plan and journal alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ from urusilla_core.base.canonical import sha256
 from urusilla_core.running.journal.entries import Amount, Stop
 from urusilla_core.running.journal.folder import RESULT_FILE, Run
 from urusilla_core.running.journal.index import Attempt, charged
-from urusilla_core.running.scripts.replay import Job, MatchedSet, RunState
+from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver, RunState
 from urusilla_core.running.scripts.trial import UNKNOWN_GRADES, TrialOutcome
 from urusilla_core.study.plan import Plan, PlannedTask
 
@@ -91,7 +91,8 @@ def build_result(run: Run, state: RunState) -> Result:
         arms=arms,
         comparisons=comparisons,
         flags=doubts,
-        trials=list(_trials(plan, state)),
+        trials=list(_trials(plan, state, lambda each: each.sets)),
+        guard_trials=list(_trials(plan, state, lambda each: each.guards)),
         agreement=agreement(plan, state),
         recommendation=advice[0],
         recommendations={} if plan.decides_across_models else by_model,
@@ -180,13 +181,16 @@ def _spending(run: Run, earlier: Amount | None) -> Spending:
     )
 
 
-def _trials(plan: Plan, state: RunState) -> Iterator[TrialResult]:
+def _trials(
+    plan: Plan, state: RunState, sets_of: Callable[[Receiver], Iterable[MatchedSet]]
+) -> Iterator[TrialResult]:
+    tasks = plan.with_guards
     for receiver in state.receivers:
-        for matched in receiver.sets:
+        for matched in sets_of(receiver):
             for trial in (each for each in matched.trials if each.steps):
                 yield TrialResult(
                     hop=receiver.hop_id,
-                    task=plan.tasks[matched.task].id,
+                    task=tasks[matched.task].id,
                     repetition=matched.repetition + 1,
                     arm=trial.arm,
                     outcome=trial.outcome.grade if trial.outcome else "unfinished",

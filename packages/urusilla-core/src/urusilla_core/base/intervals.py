@@ -7,6 +7,7 @@ from functools import lru_cache
 Interval = tuple[float, float]
 
 TWO_SIDED = 0.025  # in each tail of a 95% interval
+MOST_RISK = 0.10  # of success, that advice "with risk" may leave open
 _MAX_EXACT_DEGREES = 5000
 
 

@@ -119,14 +119,23 @@ def compare_command(arguments: Namespace) -> None:
         Terminal().show(
             comparison_view.blocks(msgspec.convert(found, Comparison)), details=arguments.details
         )
-    if limit is None:
-        return
-    if (growth := found["growth_percent"]) is None:
+    if limit is not None:
+        _check_growth(found, limit)
+
+
+def _check_growth(found: dict[str, Any], limit: float) -> None:
+    what, growth = "The cost of a conversation", found["cost_growth_percent"]
+    if growth is None and (found["model_shift"] or found["unclear_because"] == "other-model"):
+        raise InputError(
+            "--max-growth cannot be checked: the mix of models changed, and not each has a price "
+            "of its own."
+        )
+    if growth is None:
+        what, growth = "Tokens a conversation", found["growth_percent"]
+    if growth is None:
         raise InputError("--max-growth cannot be checked: the earlier calls hold no tokens.")
     if growth > limit:
-        raise _GrewTooMuch(
-            f"Tokens a conversation grew by {growth:g}%, over --max-growth {limit:g}."
-        )
+        raise _GrewTooMuch(f"{what} grew by {growth:g}%, over --max-growth {limit:g}.")
 
 
 def fetch_command(arguments: Namespace) -> None:

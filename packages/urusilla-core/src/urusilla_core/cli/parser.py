@@ -71,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--max-growth",
         metavar="PERCENT",
         type=float,
-        help="exit 1 if tokens a conversation grow by more",
+        help="exit 1 if a conversation's cost, or without prices its tokens, grow by more",
     )
 
     init = command(

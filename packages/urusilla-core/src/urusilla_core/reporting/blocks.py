@@ -1,6 +1,6 @@
 """What every output is made of. A view lists blocks, and `terminal` or `pages` renders them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ class Text(Struct, frozen=True):
     text: str
     tone: Tone = "plain"
     verbatim: bool = False  # it quotes a user, so its backticks do not mark code
+    terminal_only: bool = False
 
 
 class Items(Struct, frozen=True):
@@ -38,6 +39,7 @@ class Next(Struct, frozen=True):
 
     words: str
     arguments: str
+    terminal_only: bool = False
 
     @property
     def command(self) -> str:
@@ -47,10 +49,12 @@ class Next(Struct, frozen=True):
 class Table(Struct, frozen=True):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    links: Sequence[str] = ()  # on a page, where each row's first cell leads
 
 
 class Facts(Struct, frozen=True):
     pairs: Mapping[str, str]
+    warns_of: Collection[str] = ()  # the labels of what not to do
 
 
 class Bar(NamedTuple):
@@ -143,7 +147,7 @@ class Section(Struct, frozen=True):
 
     title: str
     blocks: Sequence["Block"]
-    folded: bool = False  # on a page, where it is printed only once opened
+    folded: bool = False  # on a screen
     page_only: bool = False
 
 
@@ -153,3 +157,9 @@ Block = Text | Items | Quote | Code | Next | Table | Facts | Chain | Card | Sect
 
 def texts(lines: Iterable[str], tone: Tone = "plain", *, verbatim: bool = False) -> list[Block]:
     return [Text(line, tone, verbatim) for line in lines]
+
+
+def left_out(total: int, shown: int, what: str) -> list[Block]:
+    """The note that stands beside a list that is cut."""
+    words = f"This leaves out the {total - shown:,} {what}. `--json` lists them."
+    return [Text(words, "note")] if total > shown else []

@@ -43,6 +43,9 @@ class Handling:
     seconds: float | None = None  # until its reply began
     in_use: dict[str, str] = field(default_factory=dict)  # the keys that need no study
     refused: str | None = None  # why it was sent without some change of its policy
+    recording: str | None = (
+        None  # an id of the `record` block, which tells two runs of an app apart
+    )
 
 
 @dataclass(slots=True)

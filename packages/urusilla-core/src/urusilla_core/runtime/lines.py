@@ -43,6 +43,16 @@ def labels(conversation: Conversation | None) -> Body:
     return labels
 
 
+def outcome(conversation: Conversation) -> Body:
+    at = datetime.now(UTC).isoformat(timespec="microseconds")
+    return {
+        "format": OUTCOME_FORMAT,
+        "at": at,
+        **labels(conversation),
+        "success": conversation.success,
+    }
+
+
 def figures(call: LoggedCall, framework: str | None, scope: Scope) -> Body:
     """With no word of the request or the reply."""
     at = datetime.fromtimestamp(call.at or time.time(), UTC)

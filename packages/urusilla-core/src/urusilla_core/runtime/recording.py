@@ -6,6 +6,7 @@ wait for, and nothing that an exit, a signal or a fork could lose.
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from urusilla_core.base.masking import own_secrets, scanning
 from urusilla_core.chat import Body
 from urusilla_core.runtime import lines, rollout
 from urusilla_core.runtime.calls import LoggedCall
-from urusilla_core.runtime.lines import OUTCOME_FORMAT, WhyNoText
+from urusilla_core.runtime.lines import WhyNoText
 from urusilla_core.runtime.log_file import LogFile
 from urusilla_core.runtime.rollout import Conversation, Rewrite, Scope
 
@@ -38,6 +39,7 @@ class Recording:
         self.path = path
         self.framework = framework
         self.keeps_text = text
+        self.id = os.urandom(4).hex()
         self.calls = self.failed = self.lost = 0
         self.may_be_empty = False
         self._has_warned = False
@@ -63,7 +65,7 @@ class Recording:
         try:
             file = self._open_file()
             if file.path not in written:
-                file.append(line.for_file(file, self.keeps_text))
+                file.append(line.for_file(file, self.id, self.keeps_text))
             written.add(file.path)
         except Exception as error:
             self.lost += 1
@@ -113,11 +115,12 @@ class _Line:
         self._described: tuple[LoggedCall, Body] | None = None
         self.has_failed = False
 
-    def for_file(self, file: LogFile, keeps_text: bool) -> bytes:
+    def for_file(self, file: LogFile, recording: str, keeps_text: bool) -> bytes:
         if not self._described:
             call = self._describe()
             self._described = call, lines.figures(call, self._framework, self._scope)
         call, figures = self._described
+        figures["recording"] = recording
         self.has_failed = bool(call.failure)
         if call.failure:
             return _encoded(figures)
@@ -196,8 +199,7 @@ def _write_outcome(conversation: Conversation) -> bool:
     """Beside its calls, although their block may have ended. Or else, as where a rating comes in
     later, to the files that are open. False if there is no such file.
     """
-    fields = {"format": OUTCOME_FORMAT, **lines.labels(conversation)}
-    line = _encoded(fields | {"success": conversation.success})
+    line = _encoded(lines.outcome(conversation))
     by_file = {each.file: each for each in tuple(_open)}
     for each in tuple(_open):
         each.may_be_empty = True

@@ -38,6 +38,10 @@ class Callees:
                 model.extra, sent, policy.reasoning_effort
             )
             model = replace(model, extra=model.extra | effort)
+        if policy.model and request.tools:  # raises where an app's policy would not send it either
+            APIS[model.api or "openai"].with_model(
+                model.extra | {"tools": request.tools}, model.name
+            )
         return model
 
     def _prices_of(self, name: str) -> Prices:

@@ -32,7 +32,7 @@ from urusilla_core.study.plan import (
     PlannedTurn,
     Rules,
 )
-from urusilla_core.study.settings.tables import Model, Settings
+from urusilla_core.study.settings.tables import Model, Objective, Settings
 from urusilla_core.study.tasks.task import Brief, Task, Turn
 
 _DIGESTED_SCORING = (
@@ -121,7 +121,11 @@ def _with_other_models(inputs: Inputs, plan: Plan, callees: list[Model]) -> Plan
 
 def _rules(settings: Settings) -> Rules:
     compares_models = settings.decides_across_models or settings.tries_a_model
-    return Rules("money" if compares_models else settings.objective, settings.stop)
+    models = [*settings.receivers(), *settings.other_models.values()]
+    # The Lab's experiments are about tokens, and a model that costs nothing has no bill to lower.
+    has_a_bill = all(each.prices and each.prices.input for each in models) and not settings.lab
+    usual: Objective = "money" if has_a_bill and not settings.hops else "tokens"
+    return Rules("money" if compares_models else settings.objective or usual, settings.stop)
 
 
 def _check_settings_are_used(inputs: Inputs) -> None:
@@ -204,6 +208,7 @@ class _TaskPlanner:
         ends_in_prompt = False
         if self._grader.replays_calls and (logged := first.brief.call):
             ends_in_prompt = not first.brief.instruction or logged.messages[-1].role == "user"
+        audited = call.cache if task.cache else {}
         return PlannedTask(
             task.id,
             fingerprint,
@@ -213,7 +218,9 @@ class _TaskPlanner:
             is_corrected=first.is_corrected,
             offers=call.offers,
             conversation=task.conversation,
-            cached=call.cached,
+            cached={name: round(1000 * use.read) for name, use in call.cache.items()},
+            written={name: round(1000 * use.written) for name, use in audited.items()},
+            cached_for_an_hour=tuple(name for name, use in audited.items() if use.is_for_an_hour),
             agent=task.agent,
             has_prose=self._grader.has_prose(first.expected),
             callees=call.callees,

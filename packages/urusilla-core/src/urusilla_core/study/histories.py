@@ -1,27 +1,25 @@
 """Renders the request that a task brings with it, such as a logged call, for each arm."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from urusilla_core.base import tokens
 from urusilla_core.chat import Message, Request, openai
 from urusilla_core.chat.caching import CacheRule
 from urusilla_core.chat.profiles import profile
-from urusilla_core.chat.types import EFFORT, definitions_text
+from urusilla_core.chat.types import EFFORT
 from urusilla_core.chat.wire import others
 from urusilla_core.runtime.policy.transforms import Notes
 from urusilla_core.study import controls
 from urusilla_core.study.arms import ChosenArms
+from urusilla_core.study.cache_use import CacheUses
 from urusilla_core.study.callees import Callees
 from urusilla_core.study.plan import SEPARATOR, Part, PlannedMessage
 from urusilla_core.study.settings.tables import Model, Settings
-from urusilla_core.study.tasks.task import Task
+from urusilla_core.study.tasks.task import CacheUse, Task
 
 
 class RenderedCall(NamedTuple):
@@ -29,7 +27,7 @@ class RenderedCall(NamedTuple):
 
     history: dict[str, tuple[PlannedMessage, ...]]
     offers: dict[str, int]
-    cached: dict[str, int]
+    cache: dict[str, CacheUse]
     callees: dict[str, int]
     calls: dict[str, object]  # equal for renderings that make the same call
 
@@ -45,7 +43,7 @@ class Histories:
         self._offer_numbers: dict[str, dict[bytes, int]] = defaultdict(dict)
         self.offers: dict[str, list[Request]] = defaultdict(list)
         self.left_unchanged: Counter[str] = Counter()
-        self._pieces = tokens.remembering(tokens.pieces, {})
+        self._cache_uses = CacheUses()
 
     def render(self, task: Task, request: Request) -> RenderedCall:
         if any(message.has_media for message in request.messages):
@@ -63,13 +61,9 @@ class Histories:
             rewrite = partial(self._rewritten, name, task.agent, model)
             sent = rewrite(request, notes := Notes())
             rule = profile(model.name).cache if callee else CacheRule()
-            same = task.sent_before_in.get(name)
-            if same is None and task.sent_before is not None:
-                same = _still_shared(request, sent, task.sent_before, rewrite)
-            # A request that is too short for another model's cache is not written to it either.
-            is_too_short = callee and not self._cached(sent, len(sent.messages), rule)
-            if same is not None and not is_too_short:
-                rendered.cached[name] = self._cached(sent, same, rule)
+            calls, arm = (request, sent), rendering.as_policy()
+            if use := self._cache_uses.of(task, name, arm, calls, rewrite, rule):
+                rendered.cache[name] = use
             self.left_unchanged[name] += notes.left_unchanged
             is_alone = len(sent.messages) == 1 and self._settings.grader.replays_calls
             rendered.history[name] = tuple(
@@ -81,23 +75,19 @@ class Histories:
         return rendered
 
     def _rewritten(
-        self, name: str, agent: str | None, model: Model, request: Request, notes: Notes
+        self,
+        name: str,
+        agent: str | None,
+        model: Model,
+        request: Request,
+        notes: Notes | None = None,
     ) -> Request:
         if policy := self._policies.get(name):
             # Marks depend on the model. Its name and its effort are then sent as the callee's.
-            sent = policy.rewrite(replace(request, model=model.name), notes, agent)
+            sent = policy.rewrite(replace(request, model=model.name), notes or Notes(), agent)
             request = replace(sent, model=request.model, settings=others(sent.settings, (EFFORT,)))
         is_blanked = self._renderings[name].is_control and self._settings.grader.sends_whole_call
         return controls.blanked(request, self._blanked) if is_blanked else request
-
-    def _cached(self, sent: Request, shared: int, rule: CacheRule) -> int:
-        """In thousandths, by word pieces: a plan must be the same with and without a tokenizer."""
-        sizes = [
-            self._pieces(each.text) + sum(self._pieces(c.arguments) for c in each.tool_calls)
-            for each in sent.messages
-        ]
-        tools = self._pieces(definitions_text(sent.tools))
-        return round(1000 * rule.kept(tools + sum(sizes[:shared])) / max(tools + sum(sizes), 1))
 
     def _number_of(self, offer: Request, name: str) -> int:
         """Most calls of an agent offer the same tools, which the plan then holds once."""
@@ -107,19 +97,6 @@ class Histories:
         if number == len(self.offers[name]):
             self.offers[name].append(offer)
         return number
-
-
-def _still_shared(
-    request: Request, sent: Request, sent_before: int, rewrite: Callable[[Request, Notes], Request]
-) -> int:
-    """How many of the messages that an earlier call had sent begin this one, once both changed."""
-    if not (shared := request.messages[:sent_before]):
-        return 0
-    if all(each.role == "system" for each in shared):
-        shared += (Message("user"),)  # alone, a system message would be taken for a prompt
-    earlier = rewrite(replace(request, messages=shared), Notes()).messages
-    pairs = zip(earlier, sent.messages, strict=False)  # a cache mark may have moved on
-    return len(list(takewhile(lambda pair: pair[0].plain() == pair[1].plain(), pairs)))
 
 
 def _with_every_user_named(request: Request) -> Request:

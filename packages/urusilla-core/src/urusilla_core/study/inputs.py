@@ -66,6 +66,8 @@ def _as_data(task: Task) -> list[Any]:
     more: list[Any] = [task.conversation, task.sent_before]
     if task.agent or task.model or task.sent_before_in:
         more += [task.agent, task.model, task.sent_before_in]
+    if task.cache:
+        more += msgspec.to_builtins([task.cache, task.cache_under])
     return [task.id, turns] if more == [None, None] else [task.id, turns, *more]
 
 

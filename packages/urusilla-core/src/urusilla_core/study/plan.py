@@ -4,6 +4,7 @@ A field added to any of these needs a default that means what plans stored witho
 struct that omits its defaults. The same study then keeps its digest and its approval code.
 """
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -166,6 +167,8 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     conversation: str | None = None
     # By rendering, the thousandths of its input that the app's provider would have had cached.
     cached: dict[str, int] = {}
+    written: dict[str, int] = {}  # likewise. Where a task has none, all the rest is written
+    cached_for_an_hour: tuple[str, ...] = ()  # renderings
     agent: str | None = None
     has_prose: bool = False  # in its logged reply: words that only a judge can compare
     callees: dict[str, int] = {}  # by rendering, where it does not go to the arm's own model
@@ -402,6 +405,10 @@ class Plan(Closed, frozen=True, kw_only=True):
     def offer(self, task: PlannedTask, rendering: str) -> Request | None:
         index = task.offers.get(rendering)
         return None if index is None else self.renderings[rendering].offers[index]
+
+    def baseline_request(self, task: PlannedTask) -> Request:
+        messages = tuple(each.message() for each in task.history.get(self.baseline, ()))
+        return dataclasses.replace(self.offer(task, self.baseline) or Request(), messages=messages)
 
     def units(self) -> list[int]:
         """For each task, the first task of its conversation. Only units are independent."""

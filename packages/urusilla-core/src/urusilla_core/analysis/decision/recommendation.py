@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from decimal import Decimal
 from statistics import fmean
+from typing import cast
 
 from msgspec.structs import replace
 
 from urusilla_core.analysis.decision import sample_size, statistics, stopping
 from urusilla_core.analysis.decision.standing import (
-    MOST_RISK,
     QUALIFYING,
+    Standing,
     TaskRecord,
     Weighing,
     answered,
@@ -27,6 +28,7 @@ from urusilla_core.analysis.result import (
     Undecided,
     rounded,
 )
+from urusilla_core.base.intervals import MOST_RISK
 from urusilla_core.running.journal.entries import Revision
 from urusilla_core.running.journal.folder import Run
 from urusilla_core.study.plan import LOOKS, Contest, Plan, money
@@ -34,6 +36,7 @@ from urusilla_core.study.plan import LOOKS, Contest, Plan, money
 Records = dict[str, list[TaskRecord]]
 
 _DROPPED = ("less-successful", "dearer")
+_ROLLOUT_CONVERSATIONS = 4000  # that show success within 3 points, where nine in ten succeed
 _NO_LIMIT = -1e9  # a saving below this comes from an arm with no success or no tokens
 
 
@@ -99,18 +102,8 @@ def recommend(
         if records[baseline] and (complete or arms[name].model == arms[baseline].model)
     }
     for name, candidate in candidates.items():
-        # What dropped it stands, or the lax bound for dropping could make it a winner.
-        if (
-            name in stopped
-            and stopped[name].cause in _DROPPED
-            and candidate.standing != "less-safe"
-        ):
-            candidates[name] = replace(candidate, standing=stopped[name].cause)
-        elif safeguards and candidate.standing in (*QUALIFYING, "open"):
-            if name in safeguards.worse_on:
-                candidates[name] = replace(candidate, standing="less-successful")
-            elif name in safeguards.unjudged_arms:
-                candidates[name] = replace(candidate, standing="unjudged")
+        standing = _after_the_checks(name, candidate.standing, stopped.get(name), safeguards)
+        candidates[name] = replace(candidate, standing=standing)
     found = Recommendation(
         action="undecided",
         baseline=baseline,
@@ -170,7 +163,34 @@ def recommend(
         tasks = sum(each.tasks for each in records[baseline])
         needed = needed and math.ceil(needed * tasks / len(records[baseline]))
         found = _with_cost_of_more(found, needed, tasks, [arms[n] for n in contest.arms])
+        if found.arm and plan.traffic:
+            is_cheaper = _is_a_rollout_cheaper(found, plan, arms[found.arm], arms[baseline])
+            found = replace(found, rollout_is_cheaper=is_cheaper)
     return found
+
+
+def _after_the_checks(
+    name: str, standing: Standing, stopped: StoppedArm | None, safeguards: Safeguards | None
+) -> Standing:
+    invents = safeguards.invents.get(name) if safeguards else None
+    if standing == "less-safe" or (invents and invents.is_credible):
+        return "less-safe"
+    # What dropped it stands, or the lax bound for dropping could make it a winner.
+    if stopped and stopped.cause in _DROPPED:
+        return cast("Standing", stopped.cause)
+    if not safeguards or standing not in (*QUALIFYING, "open"):
+        return standing
+    if name in safeguards.worse_on:
+        return "less-successful"
+    if name in safeguards.unjudged_arms:
+        return "unjudged"
+    if invents:
+        return "open"
+    return (
+        "switch-with-risk"
+        if standing == "switch" and name in safeguards.unchecked_arms
+        else standing
+    )
 
 
 def _no_decision(
@@ -240,12 +260,28 @@ def _units_needed(
         )
     worth = statistics.effective_units(candidate) / len(candidate)
     if ratio.value < 0:
-        needs.append(sample_size.tasks_for_exact_bound(margin))
+        arms = 1 if weighing.flawless_tests else weighing.candidates
+        needs.append(sample_size.tasks_for_exact_bound(margin, arms))
         needs = [each and math.ceil(each / worth) for each in needs]
     if ratio.value < 0 and weighing.flawless_tests:
         needs.append(sample_size.tasks_for_exact_bound(margin, weighing.flawless_tests))
     # Where these tasks should have been enough, unknown calls or lower success stand in the way.
     return None if None in needs or (most := max(filter(None, needs))) <= len(ours) else most
+
+
+def _is_a_rollout_cheaper(
+    found: Recommendation, plan: Plan, ours: ArmResult, theirs: ArmResult
+) -> bool:
+    """A rollout makes no call of its own. It forgoes the saving on its unchanged half."""
+    calls = (plan.traffic and plan.traffic.calls_per_conversation) or 1
+    forgone = calls * _ROLLOUT_CONVERSATIONS / 2
+    if found.more_cost and ours.expected_cost and theirs.expected_cost:
+        saved = (
+            float(theirs.expected_cost) / theirs.trials - float(ours.expected_cost) / ours.trials
+        )
+        return float(found.more_cost) > forgone * saved
+    saved = theirs.known_tokens / theirs.trials - ours.known_tokens / ours.trials
+    return (found.more_tokens or 0) > forgone * saved
 
 
 def _with_cost_of_more(

@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple
 
 from urusilla_core.analysis.decision import statistics
 from urusilla_core.analysis.decision.statistics import SuccessDifference, Tally
-from urusilla_core.base.intervals import TWO_SIDED, Interval
+from urusilla_core.base.intervals import MOST_RISK, TWO_SIDED, Interval
 
-MOST_RISK = 0.10  # of success, that `switch-with-risk` may leave open
 _NEARLY_EVERY = 0.9
 _MOST_TRIALS = 0.5  # a baseline that succeeds in fewer leaves too much room for a gain
 Standing = Literal[
@@ -125,6 +124,10 @@ class Weighing(NamedTuple):
     flawless_tests: float | None = None
     revisions: int = 1  # that showed results on more data, which `tests` counts too
 
+    @property
+    def candidates(self) -> float:
+        return self.tests / tests_at(1, self.revisions)
+
     def weigh(self, candidate: Sequence[TaskRecord], baseline: Sequence[TaskRecord]) -> Evidence:
         """A finding must hold whatever the unknown calls cost, and with and without the tasks that
         the provider left unanswered."""
@@ -160,10 +163,11 @@ class Weighing(NamedTuple):
         if not ours:
             return t_bound
         arms = tallies(ours), tallies(theirs)
-        exact = statistics.exact_bound(*arms, self.tests)
         if self.flawless_tests is None:
+            exact = statistics.exact_bound(*arms, self.tests, self.candidates)
             # At a fixed size it only overrules a pass.
             return exact if exact < -self.margin <= t_bound else t_bound
+        exact = statistics.exact_bound(*arms, self.tests)
         is_all_answered = len(answered(ours, theirs)[0]) == len(theirs)
         if is_all_answered and not any(statistics.success_differences(*arms)):
             among_all = statistics.flawless_bound(len(theirs), self.flawless_tests)

@@ -186,7 +186,9 @@ def success_difference(
     return SuccessDifference(fmean(differences, sizes), interval, lower_bound)
 
 
-def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float) -> float:
+def exact_bound(
+    candidate: Sequence[Tally], baseline: Sequence[Tally], tests: float, arms: float = 1
+) -> float:
     """Clopper and Pearson's bound, where the candidate won no unit and lost two at most.
 
     A t-interval is too hopeful there. Elsewhere this is 1, which bounds nothing.
@@ -195,7 +197,7 @@ def exact_bound(candidate: Sequence[Tally], baseline: Sequence[Tally], tests: fl
     if max(success_differences(candidate, baseline)) > 0 or lost > 2:
         return 1
     # An arm without a loss had none at any earlier look, so looking again gave it no new chance.
-    tail = ONE_SIDED / tests if lost else ONE_SIDED
+    tail = ONE_SIDED / (tests if lost else arms)
     return -_highest_rate(lost, effective_units(candidate), tail)
 
 

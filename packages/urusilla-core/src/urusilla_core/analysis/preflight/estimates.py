@@ -7,13 +7,16 @@ from itertools import product
 
 from msgspec.structs import replace
 
+from urusilla_core.analysis import projection
 from urusilla_core.analysis.decision import sample_size, stopping
-from urusilla_core.analysis.decision.standing import MOST_RISK, TaskRecord, Weighing
+from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
 from urusilla_core.analysis.decision.statistics import typical_size
 from urusilla_core.analysis.preflight.summary import ArmEstimate, Outlook, Reach
 from urusilla_core.base import canonical, tokens
 from urusilla_core.base.errors import InputError
+from urusilla_core.base.intervals import MOST_RISK
 from urusilla_core.chat.billing import Bill
+from urusilla_core.chat.profiles import profile
 from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
@@ -51,7 +54,7 @@ def reach(plan: Plan) -> list[Reach]:
 
     def tasks_for(disagreement: float, loss: float) -> int | None:
         needed = sample_size.tasks_for_success(disagreement, loss, tests)
-        if_flawless = sample_size.tasks_for_exact_bound(loss, weighing.flawless_tests or 1)
+        if_flawless = sample_size.tasks_for_exact_bound(loss, weighing.flawless_tests or tests)
         tasks = needed and math.ceil(max(needed, if_flawless) * size)
         is_enough = not disagreement and 0 < -least <= 100 * loss  # by the exact figure
         return min(tasks, len(plan.tasks)) if tasks and is_enough else tasks
@@ -146,15 +149,15 @@ def likely_spend(plan: Plan, arms: dict[str, ArmEstimate], count: tokens.Counter
 def _likely_spend_on_a_log(plan: Plan, count: tokens.Counter) -> Spend:
     """Call by call, since each may go to another model, to the judge as well, or nowhere."""
 
-    def call(model: Model, read: int, wrote: int, times: float = 1) -> Spend:
-        cost = model.prices.tariff(float).cost(Bill(read, wrote)) if model.prices else 0
-        return Spend(0, round((read + wrote) * times), Decimal(cost * times))
+    def call(model: Model, bill: Bill[float], times: float = 1) -> Spend:
+        cost = model.prices.tariff(float).cost(bill) if model.prices else 0
+        return Spend(0, round((bill.prompt + bill.output) * times), Decimal(cost * times))
 
     def judged(task: PlannedTask, times: float = 1) -> Spend:
         if not (plan.judge and (text := plan.prose_of(task))):
             return Spend()
         read = prompts.size(judging.messages(plan, task, text), count)
-        return call(plan.callees[plan.judge.callee], read, _JUDGES_ANSWER, times)
+        return call(plan.callees[plan.judge.callee], Bill(read, _JUDGES_ANSWER), times)
 
     tasks, total = plan.with_guards, Spend()
     for (index, task), arm in product(enumerate(tasks), plan.arms):
@@ -168,7 +171,11 @@ def _likely_spend_on_a_log(plan: Plan, count: tokens.Counter) -> Spend:
             read = prompts.task_input_size(plan, task, name, count)
             read += count(prompts.tools_text(plan.offer(task, name)))
             wrote = count(canonical.minified(task.turns[0].expected))
-            total += call(plan.model_for(task, name, arm.model), read, wrote, times)
+            model, bill = plan.model_for(task, name, arm.model), Bill[float](read, wrote)
+            # The marks of a shipped `cache` are priced into each arm, but no arm sends them.
+            if not (plan.shipped.has_a_cache and profile(model.name).cache.needs_marks):
+                bill = projection.as_in_the_app(plan, task, name, read, wrote)
+            total += call(model, bill, times)
             total += judged(task, times)
     return sum(
         (judged(tasks[each.task]) for each in (plan.judge.test if plan.judge else ())), total

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from urusilla_core.analysis.safeguards import MOST_UNJUDGED
 from urusilla_core.api.from_logs import arms, selection, shipped
 from urusilla_core.api.from_logs.arms import NewArm
 from urusilla_core.api.from_logs.models import (
@@ -18,7 +19,7 @@ from urusilla_core.api.from_logs.models import (
 from urusilla_core.api.from_logs.notes import left_out_notes, log_notes, privacy_notes, still_to_set
 from urusilla_core.api.from_logs.rows import (
     as_lines,
-    note_what_is_cached,
+    note_the_cache,
     task_rows,
     within_the_limit,
 )
@@ -53,7 +54,6 @@ from urusilla_core.traffic.readers import Logs
 
 TASKS_FILE = "tasks.jsonl"
 GUARDS_FILE = "guards.jsonl"
-_OBJECTIVE = 'objective = "money"        # decide by the projected bill, with its cache'
 _GUARDS = f'guard_tasks = "{GUARDS_FILE}"   # more calls of the rare tools, each tested apart'
 _JUDGE = "# It compares prose with the logged reply, once it has passed a test of its own."
 
@@ -113,10 +113,17 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
         formats, candidates = arms.from_audit(audit, rows, found.grader)
     tried, tables = _tried(wishes, calls, models, prices)
     kept = shipped.to_ship(audit, found.in_use, wishes.agent)
-    policies = {arm.name: msgspec.convert(arm.settings, PolicySettings) for arm in candidates}
-    note_what_is_cached(tasks, kept.without(found.in_use), policies, logs, meter)
-    has_prose = any(found.grader.has_prose(as_answer(row["expected"])) for row, _ in tasks)
-    if has_prose and (wishes.tries or wishes.judge):
+    has_arms = bool(formats or candidates or tried)
+    formats = formats if has_arms else [SHORTEST]
+    tested = {
+        arm.name: msgspec.convert(arm.settings, PolicySettings) for arm in (*candidates, *tried)
+    }
+    note_the_cache(tasks, kept.without(found.in_use), arms.policies(formats, tested), logs, meter)
+    prose = [found.grader.has_prose(as_answer(row["expected"])) for row in (*rows, *guards)]
+    has_prose = any(prose)
+    loses_something = any(each.losses() for each in tested.values())
+    is_much_prose = 100 * sum(prose[: len(rows)]) > MOST_UNJUDGED * len(rows)
+    if has_prose and (wishes.tries or wishes.judge or (loses_something and is_much_prose)):
         judge = models.judge(wishes.judge, partial(_prices_at, prices))
         tables += ["", _JUDGE, *model_lines("judge", judge, models.tables[None])]
     arm_lines = [
@@ -124,16 +131,14 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
         for arm in (*candidates, *tried)
         for line in ("", f"# {arm.note}", *table_lines(arm.settings, f"arms.{arm.name}"))
     ]
-    has_arms, lines = formats or candidates or tried, found.grader.settings(rows)
+    lines = found.grader.settings(rows)
     top = list(lines.top)
-    if all(model.prices for model in models.tables.values()):
-        top.append(_OBJECTIVE)
     if guards:
         top.append(_GUARDS)
     traffic = _traffic(found, audit, calls, len(rows), wishes, kept)
     requests = [call.request for call in calls]
     has_control = not found.grader.sends_whole_call or controls.can_bite(requests)
-    formats = [AS_IS, *(formats if has_arms else [SHORTEST]), *([NO_FACTS] if has_control else [])]
+    formats = [AS_IS, *formats, *([NO_FACTS] if has_control else [])]
     settings = template("traffic.toml").substitute(
         id=study_id(folder),
         formats=canonical.toml(formats),

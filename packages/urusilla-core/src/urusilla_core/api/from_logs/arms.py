@@ -1,16 +1,20 @@
 """The arms of a study of a log: those that its audit finds worth a test, or those asked for."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from urusilla_core.api.from_logs.models import LoggedModels
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body
 from urusilla_core.chat.billing import Bill, Prices
 from urusilla_core.chat.types import EFFORT, tool_name
-from urusilla_core.formats.registry import SHORTEST
+from urusilla_core.formats import registry
+from urusilla_core.formats.registry import AS_IS, LAB_FORMATS, NO_FACTS, SHORTEST
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall
+from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import LogGrader
 from urusilla_core.traffic.audit.result import Audit
 
@@ -59,8 +63,24 @@ def from_audit(audit: Audit, rows: list[Body], grader: LogGrader) -> tuple[list[
             taken.append(saving)
     if formats and lossless and "format_applies_to" in lossless.settings:
         note = "What users and peers send stays as it is, since it may have to be repeated."
-        arms.insert(0, NewArm(formats[0], {"format_applies_to": "results"}, note))
+        narrowed = {"format_applies_to": "results"}
+        if formats[0] in LAB_FORMATS:  # whose names no table may have
+            return [], [
+                NewArm(f"{formats[0]}-results", {"format": formats[0]} | narrowed, note),
+                *arms,
+            ]
+        arms.insert(0, NewArm(formats[0], narrowed, note))
     return formats[:1], arms
+
+
+def policies(formats: Iterable[str], tables: Mapping[str, PolicySettings]) -> list[PolicySettings]:
+    """What each arm of a study does to a call, as its plan will have it."""
+    names = [name for name in dict.fromkeys([*formats, *tables]) if name not in (AS_IS, NO_FACTS)]
+    own = {name: tables.get(name, PolicySettings()) for name in names}
+    return [
+        replace(arm, format=name) if not arm.format and name in registry.names() else arm
+        for name, arm in own.items()
+    ]
 
 
 def another_model(

@@ -3,11 +3,11 @@
 from pathlib import Path
 from random import Random
 
-from urusilla_core.api.from_logs import selection
+from urusilla_core.api.from_logs import arms, selection
 from urusilla_core.api.from_logs.notes import left_out_notes, log_notes, privacy_notes
 from urusilla_core.api.from_logs.rows import (
     as_lines,
-    note_what_is_cached,
+    note_the_cache,
     task_rows,
     within_the_limit,
 )
@@ -52,7 +52,13 @@ def add_tasks(folder: Path, logs: Logs, agent: str | None, most: int, seed: int 
     }
     new, drawn = [], task_rows(found, Random(seed))
     kept = settings.traffic.shipped or PolicySettings()
-    note_what_is_cached(drawn, kept.without(found.in_use), settings.arms, logs, meter)
+    note_the_cache(
+        drawn,
+        kept.without(found.in_use),
+        arms.policies(settings.formats or (), settings.arms),
+        logs,
+        meter,
+    )
     for row, chosen in drawn:
         model = chosen.call.model or ""
         if table := tables.get((row.get("agent"), model)) or tables.get((None, model)):

@@ -1,17 +1,25 @@
 """Turns the chosen calls into the rows of a task file."""
 
+from collections.abc import Iterable
 from random import Random
 
-from urusilla_core.api.from_logs import selection
+import msgspec
+
 from urusilla_core.api.from_logs.selection import Chosen, Selection
 from urusilla_core.base import canonical, files
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Body
+from urusilla_core.chat.billing import Bill
 from urusilla_core.runtime.calls import UNNAMED
-from urusilla_core.runtime.policy.settings import UNDER_EVERY_ARM, PolicySettings
-from urusilla_core.study.tasks.task import MAX_FILE_BYTES
+from urusilla_core.runtime.policy.policy import policy_from
+from urusilla_core.runtime.policy.settings import PolicySettings
+from urusilla_core.study.cache_use import cache_key
+from urusilla_core.study.tasks.task import MAX_FILE_BYTES, CacheUse
 from urusilla_core.traffic.counting import Meter
+from urusilla_core.traffic.price_list import PriceList
+from urusilla_core.traffic.priced import priced_calls
 from urusilla_core.traffic.readers import Logs
+from urusilla_core.traffic.stream import Stream
 
 
 def task_rows(found: Selection, rng: Random) -> list[tuple[Body, Chosen]]:
@@ -19,7 +27,7 @@ def task_rows(found: Selection, rng: Random) -> list[tuple[Body, Chosen]]:
     rows: dict[str, tuple[Body, Chosen]] = {}
     labels: dict[int, str] = {}
     for chosen in sorted(found.chosen, key=lambda each: each.is_guard):
-        call, conversation, sent_before, label, *_ = chosen
+        call, conversation, next_calls, label, *_ = chosen
         answer = grader.task_fields(call.request, call.response.message, rng)
         asked = grader.call_fields(call.request)
         if not canonical.is_json([answer, asked]):
@@ -35,31 +43,50 @@ def task_rows(found: Selection, rng: Random) -> list[tuple[Body, Chosen]]:
             continue
         if grader.sends_whole_call:
             row["conversation"] = labels.setdefault(conversation, label or f"conversation-{digest}")
-        if sent_before is not None:
-            row["sent_before"] = sent_before
+        if grader.sends_whole_call and call.response.tool_calls and next_calls:
+            later = [
+                {"name": each.name, "arguments": each.parsed_arguments()} for each in next_calls
+            ]
+            if canonical.is_json(later):
+                answer["next_calls"] = later
         if call.agent != UNNAMED:
             row["agent"] = call.agent
         rows[row["id"]] = row | answer | asked, chosen
     return list(rows.values())
 
 
-def note_what_is_cached(
+def note_the_cache(
     tasks: list[tuple[Body, Chosen]],
     not_yet_shipped: PolicySettings,
-    arms: dict[str, PolicySettings],
+    arms: Iterable[PolicySettings],
     logs: Logs,
     meter: Meter,
 ) -> None:
-    """Where a policy would make the cache hold more than it did in the logs."""
-    rows = {chosen.position: row for row, chosen in tasks}
-    if not_yet_shipped != PolicySettings():
-        for at, held in selection.cached_under(not_yet_shipped, logs, meter, rows).items():
-            rows[at]["sent_before"] = held
-    for name, arm in arms.items():
-        if any(each.move_lines or each.tool_order != "as-is" for each in arm.each()):
-            moving = arm.only(("move_lines", *UNDER_EVERY_ARM)).over(not_yet_shipped)
-            for at, held in selection.cached_under(moving, logs, meter, rows).items():
-                rows[at].setdefault("sent_before_in", {})[name] = held
+    """Gives each task what the audit prices as read and written: as logged, and under each arm."""
+    rows, baseline = {chosen.position: row for row, chosen in tasks}, PolicySettings()
+    streams = {
+        cache_key(arm): (Stream(meter), policy_from(arm.over(not_yet_shipped)))
+        for arm in (baseline, *arms)
+    }
+    for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
+        uses = {}
+        for key, (stream, policy) in streams.items():
+            moved, reach = stream.send_under(priced, policy)
+            if position in rows:
+                is_as_logged = policy.settings == baseline
+                uses[key] = _use_of(
+                    priced.bill if is_as_logged else moved.rebilled(stream.layout.ends, reach)
+                )
+        if any(each != CacheUse() for each in uses.values()):
+            stored = msgspec.to_builtins(uses)
+            rows[position] |= {"cache": stored.pop(cache_key(baseline)), "cache_under": stored}
+
+
+def _use_of(bill: Bill[float]) -> CacheUse:
+    read, written = (
+        round(min((n or 0) / (bill.prompt or 1), 1), 3) for n in (bill.cached, bill.written)
+    )
+    return CacheUse(read, written, 2 * (bill.written_for_an_hour or 0) > (bill.written or 0))
 
 
 def as_lines(rows: list[Body]) -> str:

@@ -1,6 +1,6 @@
 """Chooses the logged calls that become tasks, and the grader that suits them."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -11,9 +11,10 @@ from urusilla_core.api.from_logs.shipped import KeysInUse
 from urusilla_core.base import canonical
 from urusilla_core.base.errors import InputError
 from urusilla_core.chat import Message, Request
+from urusilla_core.chat.profiles import profile
+from urusilla_core.chat.types import EFFORT, ToolCall
 from urusilla_core.runtime.calls import UNNAMED, LoggedCall, as_name
 from urusilla_core.runtime.masking import masked_call, masked_message, masked_request
-from urusilla_core.runtime.policy.policy import policy_from
 from urusilla_core.runtime.policy.settings import PolicySettings
 from urusilla_core.study.grading.graders import LOG_GRADERS, LogGrader
 from urusilla_core.study.grading.graders.actions import LACKS_DEFINITION, Actions
@@ -28,9 +29,13 @@ from urusilla_core.traffic.counting import Meter, message_mark
 from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.priced import PricedCall, priced_calls
 from urusilla_core.traffic.readers import Logs
-from urusilla_core.traffic.stream import Stream
 
 _LEAST_SHARE_OF_ACTIONS = 0.1  # of the calls; below it, tools are not what the agent is for
+_CALLS_AHEAD = 3
+_NEEDS_RESPONSES = (
+    "use tools with reasoning, which their model takes only in the Responses API. A study sends "
+    "chat completions, which would refuse them, so test the change with a rollout"
+)
 _REPEATS = "repeat a call"
 _SHARES_A_CONVERSATION = "repeat a call, or share a conversation with one"
 
@@ -49,14 +54,13 @@ class _Candidate(NamedTuple):
     definition_cost: float
     tools_called: frozenset[str]
     is_prose: bool
-    sent_before: int | None
     reasons: dict[str, str | None]  # by method, why it cannot be a task
 
 
 class Chosen(NamedTuple):
     call: LoggedCall  # masked
     conversation: int
-    sent_before: int | None
+    next_calls: tuple[ToolCall, ...]  # masked, of its agent's next few replies in that conversation
     label: str | None  # of its conversation, if the study has a task of that already
     position: int  # in the logs
     is_guard: bool
@@ -129,18 +133,7 @@ def select(
     left_out[repeats] = len(usable) - len(groups)
     guards = set() if taken or not grader.sends_whole_call else _guards(calls, fresh, drawn, rng)
     left_out["were not drawn for the sample"] = len(groups) - len(drawn) - len(guards)
-    chosen = [
-        Chosen(
-            masked_call(call),
-            numbers[position],
-            calls[position].sent_before,
-            labels.get(numbers[position]),
-            position,
-            position in guards,
-        )
-        for position, call in enumerate(logs if drawn else ())
-        if position in drawn or position in guards
-    ]
+    chosen = _read_again(logs, calls, numbers, labels, drawn, guards) if drawn else []
     logged = sum(each.message_tokens + each.definition_tokens for each in calls)
     lacks = any(each.reasons[Actions.method] == LACKS_DEFINITION for each in calls)
     own = [each.is_prose for each in calls if agent is None or each.agent == as_name(agent)]
@@ -158,6 +151,31 @@ def select(
         usable_calls=len(usable),
         prose_percent=prose,
     )
+
+
+def _read_again(
+    logs: Logs,
+    calls: list[_Candidate],
+    numbers: Sequence[int],
+    labels: dict[int, str | None],
+    drawn: set[int],
+    guards: set[int],
+) -> list[Chosen]:
+    chosen: dict[int, Chosen] = {}
+    latest: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_CALLS_AHEAD))
+    for position, call in enumerate(logs):
+        number = numbers[position]
+        earlier = latest[number, calls[position].agent]
+        for at in earlier:
+            if at in chosen and (reply := call.response.message):
+                later = (*chosen[at].next_calls, *masked_message(reply).tool_calls)
+                chosen[at] = chosen[at]._replace(next_calls=later)
+        earlier.append(position)
+        if position in drawn or position in guards:
+            chosen[position] = Chosen(
+                masked_call(call), number, (), labels.get(number), position, position in guards
+            )
+    return list(chosen.values())
 
 
 def _costs(
@@ -184,18 +202,6 @@ def _guards(calls: list[_Candidate], fresh: list[int], drawn: set[int], rng: Ran
             guards.add(position)
             counts.update(groups(position))
     return guards
-
-
-def cached_under(
-    settings: PolicySettings, logs: Logs, meter: Meter, wanted: Collection[int]
-) -> dict[int, int]:
-    """By a call's position, the messages that the cache would have held under that policy."""
-    policy, stream, held = policy_from(settings), Stream(meter), {}
-    for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
-        _, reach = stream.send_under(priced, policy)
-        if position in wanted and reach.held >= 1 and priced.readable(reach.held):
-            held[position] = int(reach.held) - 1
-    return held
 
 
 def _one_group_a_conversation(
@@ -228,8 +234,6 @@ def _with_tools(identity: int, request: Request) -> int:
 def _candidate(position: int, priced: PricedCall, identity: int, agent: str | None) -> _Candidate:
     call, layout = priced.call, priced.layout
     request, reply = call.request, call.response.message
-    # In whole blocks, of which the definitions are the first.
-    blocks = min(round(priced.served), int(priced.reach.repeated))
     reason = None
     if agent is not None and call.agent != as_name(agent):
         reason = "are other agents'"
@@ -239,6 +243,8 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
         reason = "already had a format applied"
     elif layout.has_media:
         reason = "hold an image or a file"
+    elif _needs_the_responses_api(call):
+        reason = _NEEDS_RESPONSES
     return _Candidate(
         position,
         _with_tools(identity, request),
@@ -251,12 +257,22 @@ def _candidate(position: int, priced: PricedCall, identity: int, agent: str | No
         priced.input.cost * layout.ends[0] / (layout.ends[-1] or 1),
         frozenset(each.name for each in call.response.tool_calls),
         bool(reply and reply.text and not reply.tool_calls and not logged_answer(reply.text)),
-        blocks - 1 if blocks and priced.bill.cached else None,
         {
             method: reason or grader.why_unusable(request, reply, bool(layout.payload_tokens))
             for method, grader in LOG_GRADERS.items()
         },
     )
+
+
+def _needs_the_responses_api(call: LoggedCall) -> bool:
+    facts, settings = profile(call.served_model), call.request.settings
+    if not (call.request.tools and facts.refuses_tools_with_reasoning):
+        return False
+    if EFFORT in settings or (call.endpoint or "").endswith("/chat/completions"):
+        return False  # it was answered there, as some gateways do
+    reasoning = settings.get("reasoning")
+    effort = reasoning.get("effort") if isinstance(reasoning, dict) else None
+    return effort != "none" if effort else facts.reasons_unless_told_not_to
 
 
 def _check_agent(agent: str | None, calls: list[_Candidate]) -> None:

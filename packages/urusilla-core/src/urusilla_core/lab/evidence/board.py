@@ -58,6 +58,8 @@ class Claim:
     summary: str
     stratum: Stratum | None = None  # None where the record does not say enough to compare it
     costs: dict[str, str] = field(default_factory=dict)  # tokens per safe task, by arm
+    started_at: str = ""  # in ISO 8601, where the record is of a run
+    grounds: tuple[str, ...] = ()  # of an outcome that is about Urusilla
 
     @property
     def plain_outcome(self) -> str:
@@ -87,6 +89,16 @@ class Listing:
         slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48] or "experiment"
         return f"{slug}-{canonical.short(canonical.sha256(name))[:8]}.html"
 
+    @property
+    def anchor(self) -> str:
+        return f"entry-{canonical.short(self.entry.sha256)}"
+
+    @property
+    def title(self) -> str:
+        """What tells it from the other entries of its experiment."""
+        at = self.claim.started_at
+        return f"Run of {at[:19].replace('T', ' ')} UTC" if at else self.kind
+
     def as_json(self) -> Record:
         claim = self.claim
         return {
@@ -104,7 +116,9 @@ class Listing:
 def _result(record: Record) -> Claim:
     result = msgspec.convert(compat.lift_result(record), Result)
     if not result.complete:
-        return Claim(result.study, "incomplete", decision.headline(result))
+        return Claim(
+            result.study, "incomplete", decision.headline(result), started_at=result.started_at
+        )
     in_urusilla = any(arm.urusilla_messages for arm in result.arms.values())
     is_about_urusilla = not result.grader.replays_calls and all(
         f"{URUSILLA}_vs_{name}" in result.comparisons for name in LAB_BASELINES
@@ -126,6 +140,11 @@ def _result(record: Record) -> Claim:
         decision.headline(result),
         Stratum(result.tasks_sha256, ", ".join(result.models), boundary),
         {name: explanations.per_safe_task(arm) for name, arm in result.arms.items()},
+        result.started_at,
+        tuple(
+            explanations.finding(result.comparisons[f"{URUSILLA}_vs_{name}"])
+            for name in (LAB_BASELINES if is_about_urusilla else ())
+        ),
     )
 
 
@@ -205,12 +224,14 @@ READERS: dict[str, Callable[[Record], Claim]] = {
 
 
 def listings(entries: list[LibraryEntry]) -> list[Listing]:
-    """In order of name, never of outcome."""
+    """In order of name and then of time, never of outcome."""
     found = []
     for entry in entries:
         kind = validation.format_of(entry.document)
         found.append(Listing(entry, kind, READERS.get(kind, _runcase)(entry.document)))
-    return sorted(found, key=lambda each: (each.claim.experiment, each.kind, each.entry.sha256))
+    return sorted(
+        found, key=lambda e: (e.claim.experiment, e.claim.started_at, e.kind, e.entry.sha256)
+    )
 
 
 def strata(listed: list[Listing]) -> dict[Stratum, list[Listing]]:

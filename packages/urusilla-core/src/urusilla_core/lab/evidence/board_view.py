@@ -32,24 +32,45 @@ NOTHING_COMPARABLE = (
 )
 
 
-def _compared(members: list[Listing]) -> Table:
+def _compared(members: list[Listing], folder: str) -> Table:
+    """`folder` is that of the experiments' pages, as seen from this one."""
     arms = list(dict.fromkeys(arm for each in members for arm in each.claim.costs))
     rows = [
         [
-            f"{each.claim.experiment} ({canonical.short(each.entry.sha256)})",
+            f"{each.claim.experiment}: {each.title}",
             each.claim.plain_outcome,
             *(each.claim.costs.get(arm, "n/a") for arm in arms),
         ]
         for each in members
     ]
-    return Table(["Tokens per safe task", "Outcome", *arms], rows)
+    links = [f"{folder}{each.page}#{each.anchor}" for each in members]
+    return Table(["Tokens per safe task", "Outcome", *arms], rows, links)
+
+
+def _comparable_with(listing: Listing, listed: list[Listing]) -> list[Block]:
+    if not (own := listing.claim.stratum):
+        why = "it is not a finished result that names its tasks, its model and its way of counting"
+    elif members := strata(listed).get(own):
+        words = "It can be compared with these, which have the same tasks, model and counting."
+        return [Text(words), _compared(members, "")]
+    else:
+        others = [each.claim.stratum for each in listed if each is not listing]
+        same_tasks = [each for each in others if each and each.tasks == own.tasks]
+        why = "no other result has the same tasks"
+        if any(each.model == own.model for each in same_tasks):
+            why = f"the others on its tasks and model count otherwise. It counts {own.boundary}"
+        elif same_tasks:
+            why = "the other results on its tasks used another model"
+    return [Text(f"It can be compared with nothing in this library: {why}.", verbatim=True)]
 
 
 def _comparable(listed: list[Listing]) -> Section:
     found: list[Block] = []
     for key, members in strata(listed).items():
         title = f"Tasks {canonical.short(key.tasks)} on {key.model}: {key.boundary}"
-        found.append(Card("stratum", [Text(title, verbatim=True), _compared(members)]))
+        found.append(
+            Card("stratum", [Text(title, verbatim=True), _compared(members, "experiments/")])
+        )
     note = Text(_ONLY_ALIKE, "note") if found else Text(NOTHING_COMPARABLE)
     return Section("Comparable results", [note, *found])
 
@@ -60,7 +81,7 @@ def blocks(listed: list[Listing]) -> list[Block]:
     rows = [
         [
             canonical.clip(each.claim.experiment, 40),
-            each.kind,
+            each.title,
             each.claim.plain_outcome,
             canonical.short(each.entry.sha256),
         ]
@@ -75,15 +96,20 @@ def blocks(listed: list[Listing]) -> list[Block]:
     ]
 
 
-def _record(listing: Listing) -> Iterator[Block]:
+def _record(listing: Listing, listed: list[Listing]) -> Iterator[Block]:
+    yield from texts(listing.claim.grounds, verbatim=True)
     if listing.kind in RESULT_FORMATS:
         result = msgspec.convert(compat.lift_result(listing.entry.document), Result)
         yield Text(report_view.subject(result), "note", verbatim=True)
-        yield Card("verdict", list(report_view.verdict(result)))
+        question = (
+            [Text("Which arm to use is another question:", "note")] if listing.claim.grounds else []
+        )
+        yield Card("verdict", [*question, *report_view.verdict(result)])
         if result.arms:
             yield tables.costs(result.arms)
     else:
         yield Text(listing.claim.summary, verbatim=True)
+    yield from _comparable_with(listing, listed)
     source = files.pretty_json(listing.entry.document).decode()
     yield Section("The record", [Code([source])], folded=True)
 
@@ -100,7 +126,7 @@ def write_pages(index: Path, listed: list[Listing]) -> Path:
     context = {"experiments": experiments, "comparable": _comparable(listed)}
     pages.write(index, "Evidence board", caution, "board.html", **context)
     for name, members in experiments.items():
-        records = [(each, list(_record(each))) for each in members]
+        records = [(each, list(_record(each, listed))) for each in members]
         path, title = index.parent / "experiments" / name, members[0].claim.experiment
         pages.write(path, title, caution, "experiment.html", records=records, index=index.name)
     return index

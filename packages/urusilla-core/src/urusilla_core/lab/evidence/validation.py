@@ -30,6 +30,8 @@ from urusilla_core.running import budget
 from urusilla_core.running.journal import file, folder
 from urusilla_core.study import estimate_file, plan, receipt, stored_plan
 from urusilla_core.study.settings import study_file
+from urusilla_core.traffic.audit.result import AUDIT_FORMAT
+from urusilla_core.traffic.comparison.result import COMPARISON_FORMAT, VERDICTS, Verdict
 
 LIBRARY_FORMAT = "urusilla-lab-library-entry/1"
 
@@ -118,6 +120,38 @@ def _library_rules(record: Record) -> Checks:
     yield ".sha256", agrees, "is not the document's digest"
 
 
+class _Calls(msgspec.Struct):
+    calls: int
+
+
+class _Audit(_Calls):
+    """What the audits of every release hold. Each release has had further keys of its own."""
+
+    conversations: int
+    input_tokens: int
+    tokens: dict[str, int]
+    agents: dict[str, _Calls]
+
+
+class _Comparison(msgspec.Struct):
+    """Likewise."""
+
+    verdict: Verdict
+    saving_interval: tuple[float, float] | None
+    before: _Calls
+    after: _Calls
+
+
+def _audit_rules(record: Record) -> Checks:
+    by_agent = sum(each["calls"] for each in record["agents"].values())
+    yield ".agents", by_agent == record["calls"], "their calls must add up to all the calls"
+
+
+def _comparison_rules(record: Record) -> Checks:
+    agrees = "action" not in record or VERDICTS.get(record["action"]) == record["verdict"]
+    yield ".verdict", agrees, "does not follow from the action"
+
+
 # A format's shape is a packaged schema, or the struct that we read it into.
 _FORMATS: dict[str, tuple[str | type, _Rules | None]] = {
     records.CHAIN_FORMAT: ("chain", chain_rules.groups),
@@ -134,6 +168,8 @@ _FORMATS: dict[str, tuple[str | type, _Rules | None]] = {
     estimate_file.ESTIMATES_FORMAT: (estimate_file.Estimates, None),
     folder.LATEST_FORMAT: (folder.Latest, None),
     budget.SHARED_FORMAT: (budget.SharedSpend, None),
+    AUDIT_FORMAT: (_Audit, _one_group(_audit_rules)),
+    COMPARISON_FORMAT: (_Comparison, _one_group(_comparison_rules)),
 }
 
 

@@ -19,13 +19,21 @@ from urusilla_core.reporting.text import visible
 _MARK = b"urusilla-lab-page/"  # in every page's head
 
 
+def _with_whole_flags(text: str) -> Markup:
+    """A browser would break a line after a flag's dashes."""
+    pieces = re.split(r"(?<![\w-])(--[a-z][a-z-]{0,28})", visible(text))
+    return Markup().join(
+        Markup('<span class="flag">{}</span>').format(piece) if index % 2 else piece
+        for index, piece in enumerate(pieces)
+    )
+
+
 def _with_code(sentence: str) -> Markup:
     """For our own sentences, which put a setting or a command in backticks."""
-    pieces = re.split(r"`([^`]+)`|(urusilla-lab \w.*\Z)", visible(sentence))
+    pieces = map(_with_whole_flags, re.split(r"`([^`]+)`", sentence))
     return Markup().join(
-        Markup("<code>{}</code>").format(piece) if index % 3 else piece
+        Markup("<code>{}</code>").format(piece) if index % 2 else piece
         for index, piece in enumerate(pieces)
-        if piece
     )
 
 
@@ -54,6 +62,7 @@ def _environment() -> Environment:
     script = (resources.files(__package__) / "templates" / "filter.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.filters["with_code"] = _with_code
+    environment.filters["with_whole_flags"] = _with_whole_flags
     environment.filters["breakable"] = _breakable
     environment.filters["macro_name"] = lambda block: type(block).__name__
     environment.filters["slug"] = lambda title: "about-" + re.sub(r"\W+", "-", title.lower())

@@ -100,7 +100,8 @@ class Terminal:
                 case Facts(pairs):
                     width = max(map(len, pairs))
                     for label, value in pairs.items():
-                        self.prose(value, label=f"{label + ':':<{width + 2}}")
+                        style = _STYLES["warning" if label in block.warns_of else "plain"]
+                        self.prose(value, style, label=f"{label + ':':<{width + 2}}")
                 case Scatter(points=points):  # its legend says what each arm's id stands for
                     self._blocks([Items([p.label for p in points if p.label != p.name])])
                 case Chain():

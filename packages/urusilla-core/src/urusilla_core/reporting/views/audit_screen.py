@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -71,17 +72,25 @@ def screen(audit: Audit) -> Card:
         *texts((clip(each, _LONGEST_WARNING) for each in warnings[:room]), "warning"),
     ]
     advice = dict(_advice(audit))
-    steps: list[Block] = [Facts(advice)] if advice else []
+    steps: list[Block] = [Facts(advice, warns_of=["Avoid"])] if advice else []
     if audit.calls_without_text == audit.calls:
         steps.insert(0, Text(_NEEDS_TEXT))
     elif not advice.keys() - {"Avoid", "Yours"}:
         steps.insert(0, Text(_nothing_to_try(audit)))
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
-    note = f"Savings are estimated from this log alone. `--details` shows {more}every figure."
+    note = f"Savings are estimated from {log_names(audit.logs)} alone."
+    notes = [
+        Text(note, "note", verbatim=True),
+        Text(f"`--details` shows {more}every figure.", "note", terminal_only=True),
+    ]
     outcome = "switch" if audit.advice.ship or audit.advice.test else "undecided"
     closing: list[Block] = [
-        Card(outcome, [*steps, Text(note, "note")]),
-        Next(audit.next_purpose, audit.next_command.removeprefix("urusilla-lab ")),
+        Card(outcome, [*steps, *notes]),
+        Next(
+            audit.next_purpose,
+            audit.next_command.removeprefix("urusilla-lab "),
+            terminal_only=audit.next_command.endswith(" --details"),
+        ),
     ]
     findings = texts(_where_it_goes(audit), verbatim=True)
     fitting = max(room_for(findings, beside=[*opening, *closing]), 1)
@@ -126,7 +135,8 @@ def _before_any_study(
     if audit.calls_lacking_definitions and "--tools" not in source:
         return Next("Next, save your tool definitions as JSON", f"audit {again} --tools tools.json")
     if unpriced := _unpriced(audit):
-        models = [""] if UNNAMED in unpriced else [f"{name}:" for name in unpriced[:3]]
+        # A price without a name is for every model, and would overrule those that are known.
+        models = [""] if list(audit.models) == [UNNAMED] else [f"{name}:" for name in unpriced]
         prices = shlex.join(word for model in models for word in ("--price", model + _SOME_PRICES))
         words = "Next, with your own dollars per million tokens in place of these"
         return Next(words, f"audit {again} {prices}")
@@ -142,12 +152,13 @@ def case_for(audit: Audit, name: str) -> str:
 
 
 def log_names(paths: list[str]) -> str:
-    """A long path is told by its end."""
-    return listed([each if len(each) <= 40 else f"…{each[-39:]}" for each in paths], 2)
+    """Without their folders, unless those tell them apart."""
+    names = [PurePath(each).name or each for each in paths]
+    return listed(names if len(set(names)) == len(names) else paths, 2)
 
 
 def model_names(models: Iterable[str]) -> str:
-    return listed([clip(name, 40) for name in models if name != UNNAMED], 3)
+    return listed([name for name in models if name != UNNAMED], 3)
 
 
 def _unpriced(audit: Audit) -> list[str]:
@@ -164,10 +175,7 @@ def _is_rough(audit: Audit) -> bool:
 
 
 def _what_it_costs(audit: Audit) -> str:
-    logs = log_names(audit.logs)
-    log = (
-        f"{logs}: {counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
-    )
+    log = f"{counted(audit.calls, 'call')} in {counted(audit.conversations, 'conversation')}"
     if not (cost := audit.cost):
         return f"{log} sent {audit.input_tokens:,} input tokens, at an unknown cost."
     at_least = "at least " if audit.at_least_because else ""
@@ -181,8 +189,12 @@ def _what_it_costs(audit: Audit) -> str:
 def _limits(audit: Audit) -> Iterator[str]:
     """What the first line's amount leaves out or assumes."""
     if unpriced := _unpriced(audit):
-        names = ["calls that name no model" if n == UNNAMED else clip(n, 40) for n in unpriced]
-        yield f"There is no price for {listed(names, 3)}. Give one with `--price`."
+        names = ["calls that name no model" if n == UNNAMED else n for n in unpriced]
+        yield f"There is no price for {listed(names, 3)}. Give one with `--price`." + (
+            " Until then, every amount and share is of the priced calls alone."
+            if audit.cost
+            else ""
+        )
     if any("system prompts" in each.lacks for each in audit.sources.values()):
         yield "This kind of log lacks the system prompts, so the input is undercounted."
     if _is_rough(audit):
@@ -237,14 +249,8 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         if (share := sum(e.input_cost_percent for e in audit.cache.breaks)) >= 100 * _WORTH_SAYING:
             yield f"Cache misses are up to {share:.0f}% of that, because {_worst_break(audit)}."
         return
-    dearest = []
-    if (agent := next(iter(audit.agents))) != UNNAMED and (own := audit.agents[agent].cost):
-        dearest.append(f"Costliest agent: {clip(agent, 40)} ({own.known / whole:.0%}).")
-    for name, tool in list(audit.tools.items())[:1]:
-        spent = (tool.definition_cost or 0) + (tool.result_cost or 0)
-        share = spent / whole
-        dearest.append(f"Costliest tool: {clip(name, 40)} ({share:.0%}, definition and results).")
-    yield from [" ".join(dearest)] if dearest else ()
+    if not _unpriced(audit):  # or the costliest may be one whose cost is unknown
+        yield from filter(None, [" ".join(_costliest(audit, whole))])
     if (lost := audit.cache.lost or 0) >= _WORTH_SAYING * whole:
         cause = next(iter(audit.cache.lost_by_cause))
         is_located = cause == "changed-prefix" and audit.cache.breaks
@@ -252,8 +258,22 @@ def _where_it_goes(audit: Audit) -> Iterator[str]:
         yield f"Cache misses cost {dollars(lost)} ({lost / whole:.0%}), mostly because {why}."
 
 
+def _costliest(audit: Audit, whole: float) -> Iterator[str]:
+    if (agent := next(iter(audit.agents))) != UNNAMED and (own := audit.agents[agent].cost):
+        yield f"Costliest agent: {agent} ({own.known / whole:.0%})."
+    for name, tool in list(audit.tools.items())[:1]:
+        share = ((tool.definition_cost or 0) + (tool.result_cost or 0)) / whole
+        parts = "definition and results" if tool.definition_tokens else "results alone"
+        yield f"Costliest tool: {name} ({share:.0%}, {parts})."
+
+
+def the_bill(audit: Audit) -> str:
+    """What a share is a share of."""
+    return "the priced calls' cost" if _unpriced(audit) else "the bill"
+
+
 def _worst_break(audit: Audit) -> str:
-    worst = max(audit.cache.breaks, key=lambda each: each.input_cost_percent)
+    worst = audit.cache.breaks[0]
     return f'{worst.cause}, at "{worst.now}"'
 
 
@@ -270,8 +290,8 @@ def _worth(audit: Audit, policy: PolicySaving) -> str:
         share = policy.input_cost_saving_percent
         return f"{'saves' if share >= 0 else 'adds'} {abs(share):.0f}% of the input's cost"
     if saved < 0:
-        return f"costs {dollars(-saved)} more ({-saved / whole:.0%} of the bill)"
-    return f"saves {dollars(saved)}{more} ({saved / whole:.0%} of the bill)"
+        return f"costs {dollars(-saved)} more ({-saved / whole:.0%} of {the_bill(audit)})"
+    return f"saves {dollars(saved)}{more} ({saved / whole:.0%} of {the_bill(audit)})"
 
 
 def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
@@ -305,7 +325,7 @@ def _advice(audit: Audit) -> Iterator[tuple[str, str]]:
     if yours:
         yield (
             "Yours",
-            " ".join(f"{clip(n, 30)}, alone, {_worth(audit, each)}." for n, each in yours[:2]),
+            " ".join(f"{n}, alone, {_worth(audit, each)}." for n, each in yours[:2]),
         )
 
 
@@ -343,7 +363,7 @@ def _bounded_savings(audit: Audit) -> Iterator[_Test]:
 
     def at_most(saved: float) -> str:
         more = " more" if audit.advice.ship else ""
-        return f"saves at most {dollars(saved)}{more} ({saved / whole:.0%} of the bill)."
+        return f"saves at most {dollars(saved)}{more} ({saved / whole:.0%} of {the_bill(audit)})."
 
     found = [(a, each.smaller_model) for a, each in audit.agents.items() if each.smaller_model]
     if found:
@@ -353,7 +373,7 @@ def _bounded_savings(audit: Audit) -> Iterator[_Test]:
         )
         whose, flags = "", ["--try-model", model.name]
         if agent != UNNAMED and len(audit.agents) > 1:
-            whose, flags = f" for {clip(agent, 60)}", ["--agent", agent, *flags]
+            whose, flags = f" for {agent}", ["--agent", agent, *flags]
         if (saved := model.cost_saved_after_shipping) >= _WORTH_SAYING * whole:
             yield _Test(saved, f"Use {model.name}{whose}: {at_most(saved)}", shlex.join(flags))
     if (reasoning := audit.cost.by_part.get("reasoning") or 0) >= _WORTH_SAYING * whole:

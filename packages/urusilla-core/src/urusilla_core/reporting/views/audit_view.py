@@ -13,6 +13,7 @@ from urusilla_core.reporting.blocks import (
     Section,
     Table,
     Text,
+    left_out,
     texts,
 )
 from urusilla_core.reporting.text import (
@@ -24,7 +25,13 @@ from urusilla_core.reporting.text import (
     span,
 )
 from urusilla_core.reporting.views import team_view
-from urusilla_core.reporting.views.audit_screen import MISS_CAUSES, PART_NAMES, bill_shares, screen
+from urusilla_core.reporting.views.audit_screen import (
+    MISS_CAUSES,
+    PART_NAMES,
+    bill_shares,
+    screen,
+    the_bill,
+)
 from urusilla_core.reporting.views.changes import describe, sentence
 from urusilla_core.reporting.views.findings.explanations import arm_label
 from urusilla_core.runtime.calls import UNNAMED
@@ -32,6 +39,7 @@ from urusilla_core.traffic.audit.result import Audit
 from urusilla_core.traffic.readers import unanswered_note
 
 _MOST_AGENTS, _MOST_TOOLS, _MOST_BREAKS, _MOST_DAYS = 12, 15, 5, 62
+_NOT_LOGGED = "not logged"
 TITLE = "Where the money goes"
 _POLICY_KEY = (
     "Calls losing a value are logged tool calls that used a text which the policy would no longer "
@@ -44,16 +52,25 @@ def blocks(audit: Audit) -> list[Block]:
     return [
         screen(audit),
         Section("Warnings", texts(audit.warnings, "warning")),
-        Section(f"{'The bill' if audit.cost else 'The input bill'}, by part", _by_part(audit)),
+        Section(
+            f"{sentence(the_bill(audit)) if audit.cost else 'The input bill'}, by part",
+            _by_part(audit),
+        ),
         Section("What is read again", list(team_view.reread(audit))),
         Section(
             "Loops", texts([team_view.loop_line(audit)] if audit.loops.calls else [], verbatim=True)
         ),
         Section("By day", _by_day(audit) if audit.by_day else []),
-        Section("The prompt cache", texts(_cache_lines(audit) if has_text else (), verbatim=True)),
+        Section("The prompt cache", _cache(audit) if has_text else []),
         Section("What each change would save alone", _by_policy(audit) if audit.policies else []),
-        Section("By agent", [_agents(audit)]),
-        Section("By model", [_models(audit)]),
+        Section(
+            "By agent",
+            [_agents(audit), *left_out(len(audit.agents), _MOST_AGENTS, "cheapest agents")],
+        ),
+        Section(
+            "By model",
+            [_models(audit), *left_out(len(audit.models), _MOST_AGENTS, "cheapest models")],
+        ),
         Section("By tool", _by_tool(audit) if audit.tools else []),
         Section("By format", list(_by_format(audit)) if audit.payload_tokens else [], folded=True),
         Section("What was read", texts(_notes(audit), "note")),
@@ -65,7 +82,7 @@ def _by_part(audit: Audit) -> list[Block]:
     for part, share in bill_shares(audit):
         words = f"{share:.0f}%"
         if part == "tools" and audit.calls_lacking_definitions and not share:
-            words = "not logged"
+            words = _NOT_LOGGED
         elif audit.cost:
             words = f"{dollars(audit.cost.by_part[part])} ({words})"
         rows.append((PART_NAMES[part], [Bar(share, words)]))
@@ -79,22 +96,19 @@ def _by_day(audit: Audit) -> list[Block]:
         for day, e in days
     ]
     bars = [(day, [Bar(each.cost, dollars(each.cost))]) for day, each in days if each.cost]
-    note = "Days are in UTC."
-    if len(days) < len(audit.by_day):
-        note += f" These are the last {_MOST_DAYS}, and --json lists all."
     return [
         *([Bars("by-day", bars)] if len(bars) > 1 else []),
-        Table(["Day", "Calls", "Cost", "Cost of 1,000 calls"], rows),
-        Text(note, "note"),
+        Table(["Day (UTC)", "Calls", "Cost", "Cost of 1,000 calls"], rows),
+        *left_out(len(audit.by_day), _MOST_DAYS, "earliest days"),
     ]
 
 
 def _by_policy(audit: Audit) -> list[Block]:
     bars, rows, settings = [], [], []
-    bill = "Bill saved" if audit.cost else "Input's cost saved"
+    bill = f"Saved, of {the_bill(audit)}" if audit.cost else "Input's cost saved"
     for name, each in audit.policies.items():
         words = sentence(describe(each.as_policy()))
-        label, tokens = f"{words} ({clip(name, 40)})", each.input_saving_percent
+        label, tokens = f"{words} ({name})", each.input_saving_percent
         share = (
             each.input_cost_saving_percent
             if each.bill_saving_percent is None
@@ -107,7 +121,7 @@ def _by_policy(audit: Audit) -> list[Block]:
             [label, f"{share:.1f}%{money}", _with_range(tokens, each.input_saving_interval), lost]
         )
         settings += [
-            f"# {one_line(clip(name, 40))}",
+            f"# {one_line(name)}",
             *(clip(line, 200) for line in table_lines(each.settings)),
         ]
     return [
@@ -123,7 +137,7 @@ def _models(audit: Audit) -> Table:
         ["Model", "Calls", "Cost", "Priced at"],
         [
             [
-                clip(name, 40),
+                name,
                 number(each.calls),
                 dollars(each.cost),
                 priced_at([each.priced_by]) or "no price",
@@ -147,12 +161,17 @@ def _by_tool(audit: Audit) -> list[Block]:
         figures = [*map(number, (each.calls, each.definition_tokens, each.result_tokens))]
         if audit.cost:
             figures += [dollars(each.definition_cost), dollars(each.result_cost)]
-        rows.append([clip(name, 40), *figures])
         definition = bar(each.definition_tokens, each.definition_cost, "second")
-        bars.append((clip(name, 40), [definition, bar(each.result_tokens, each.result_cost)]))
+        if not each.definition_tokens:
+            figures[1] = _NOT_LOGGED
+            figures[3:4] = [_NOT_LOGGED] if audit.cost else []
+            definition = Bar(0, _NOT_LOGGED, "second")
+        rows.append([name, *figures])
+        bars.append((name, [definition, bar(each.result_tokens, each.result_cost)]))
     return [
         Bars("by-tool", bars, {"second": "its definition", "": "its results"}),
         Table(header, rows),
+        *left_out(len(audit.tools), _MOST_TOOLS, "cheapest tools"),
         Text(" ".join(_tool_notes(audit)), "note", verbatim=True),
     ]
 
@@ -168,17 +187,20 @@ def _by_format(audit: Audit) -> Iterator[Block]:
         f"Data is {audit.payload_tokens / max(audit.input_tokens, 1):.0%} of the input, and a "
         "format saves on all of it."
     )
-    if fields := [
-        f"{clip(name, 40)} {share:.0f}%" for name, share in audit.heaviest_fields.items()
-    ]:
+    if fields := [f"{name} {share:.0f}%" for name, share in audit.heaviest_fields.items()]:
         yield Text(
-            f"The heaviest fields in the payloads: {', '.join(fields)}. A study can test leaving "
+            f"The {len(fields)} heaviest fields in the payloads: {', '.join(fields)}. A study can test leaving "
             "one out, with `drop`."
         )
 
 
 def _with_range(value: float, interval: Interval | None) -> str:
     return f"{value:.1f}%" + (f" ({span(interval, '.1f')})" if interval else "")
+
+
+def _cache(audit: Audit) -> list[Block]:
+    cut = left_out(len(audit.cache.breaks), _MOST_BREAKS, "cheapest breaks")
+    return [*texts(_cache_lines(audit), verbatim=True), *cut]
 
 
 def _cache_lines(audit: Audit) -> Iterator[str]:
@@ -211,7 +233,7 @@ def _agents(audit: Audit) -> Table:
     """In money where there are prices, and in tokens where not."""
     rows = []
     for name, each in list(audit.agents.items())[:_MOST_AGENTS]:
-        row = [clip(name, 40), clip(each.model, 40)]
+        row = [name, each.model]
         row += [number(each.calls), number(each.input_tokens)]
         if audit.cost:
             smaller, cost = each.smaller_model, each.cost
@@ -229,10 +251,8 @@ def _agents(audit: Audit) -> Table:
 
 def _tool_notes(audit: Audit) -> Iterator[str]:
     yield "Tools' tokens are over the whole log, with every resend."
-    if (hidden := len(audit.tools) - _MOST_TOOLS) > 0:
-        yield f"The table leaves out the {hidden:,} cheapest. --json lists them."
     if audit.never_called:
-        yield f"Never called: {listed([clip(name, 40) for name in audit.never_called], 30)}."
+        yield f"Never called: {listed([name for name in audit.never_called], 30)}."
 
 
 def _formats(audit: Audit) -> Table:
@@ -256,8 +276,6 @@ def _notes(audit: Audit) -> Iterator[str]:
     yield f"Logs: {listed(audit.logs)} ({days}). Amounts are in US dollars."
     if estimated := audit.calls_with_estimated_savings:
         yield f"Savings on {estimated:,} calls of very long conversations follow nearby calls'."
-    if (hidden := len(audit.agents) - _MOST_AGENTS) > 0:
-        yield f"The table leaves out the {hidden:,} cheapest agents. --json lists them."
     yield (
         f"Tokens are counted with {audit.tokenizer}; your model's tokenizer will differ."
         if audit.tokenizer

@@ -21,8 +21,8 @@ from urusilla_core.traffic.price_list import is_listed
 
 TITLE = "Before and after"
 _KEY = (
-    "The table's ranges are 95% intervals over conversations. The verdict's are 97.5%, since it "
-    "tests both cost and success. A cost per success includes the failures."
+    "The table is as billed, with 95% ranges for one look. The ranges above it are wider, since "
+    "they hold however often you look. A cost per success includes the failures."
 )
 _MOST_WARNINGS, _LONGEST_WARNING = 3, 290
 _KINDS = ("part", "agent", "tool")
@@ -40,16 +40,23 @@ _LOOKS_CHEAPER = 10  # percent
 _DOUBTS = {
     "unrelated": "These logs seem to be of two different apps.",
     "other-model": "The mix of models changed, and not each has a price of its own.",
-    "calls-fail": "The provider refused or broke off more calls after the change. Find out why.",
+    "calls-fail": "The provider refused or broke off more calls with the change.",
     "drift": "The share with the change moved over time, and so may the traffic have.",
-    "unknown-dearer": (
-        "A success seems cheaper, but conversations whose outcome is unknown grew so much dearer "
-        "that nothing is saved."
-    ),
-    "outcomes-missing": (
-        "Outcomes are unknown more often after the change than before, which could hide failures."
-    ),
+    "cold-cache": "The smaller side's cache is colder, which may explain the difference in cost.",
+    "outcomes-missing": "Only one of the two logs has outcomes, so success cannot be compared.",
     "no-success": "One side has no success, and so no cost per success.",
+}
+_REMEDIES = {
+    "calls-fail": "Next, mend the cause of those failures, record afresh, and run",
+    "outcomes-missing": "Next, record both logs with each conversation's `success`, and run",
+    "no-success": "Next, check that your app sets `success` on both sides, and run",
+    "unrelated": "Next, record the same app with and without the change, and run",
+    "drift": "Next, add `--since` and `--until` for days on which the share did not move, to",
+}
+_HARMS = {
+    "dearer": "It costs more.",
+    "less-successful": "Fewer conversations succeed, and the fall may be beyond your limit.",
+    "no-reply": "More conversations get no reply at all.",
 }
 
 
@@ -60,13 +67,12 @@ def blocks(found: Comparison) -> list[Block]:
         *texts(_what_was_seen(found)),
         *texts(_details(found)),
         *texts((clip(each, _LONGEST_WARNING) for each in warnings[:_MOST_WARNINGS]), "warning"),
-        Text(_subject(found), "note"),
+        Text(_subject(found), "note", verbatim=True),
+        Text("`--details` shows every figure.", "note", terminal_only=True),
     ]
     step = Next(found.next_purpose, found.next_command.removeprefix("urusilla-lab "))
     return [
-        Card(
-            "verdict", [Card("better" if _needs_no_proof(found) else found.verdict, findings), step]
-        ),
+        Card("verdict", [Card(found.verdict, findings), step]),
         Section("More warnings", texts(warnings[_MOST_WARNINGS:], "warning")),
         Section("Whole conversations", [figures(found), *texts([_KEY, *_basis(found)], "note")]),
         *(Section(f"What changed, by {kind}", _changes(found, kind)) for kind in _KINDS),
@@ -88,41 +94,27 @@ def _subject(found: Comparison) -> str:
     about = ", ".join(
         filter(None, [models, prices, found.days and " to ".join(dict.fromkeys(found.days))])
     )
-    return f"{logs}: {counts} ({about}). `--details` shows every figure."
+    return f"{logs}: {counts} ({about})."
 
 
 def _side_names(found: Comparison) -> tuple[str, str]:
     return ("Unchanged", "With the change") if found.randomised else ("Before", "After")
 
 
-def _needs_no_proof(found: Comparison) -> bool:
-    """Only success is left open, and the policy cannot have touched that."""
-    is_cheaper = is_above_zero(found.saving_interval)
-    return found.reads_the_same and is_cheaper and found.unclear_because == "too-few"
-
-
 def headline(found: Comparison) -> str:
-    """The verdict, and what to do: widen, hold or undo."""
-    verdict = found.verdict.capitalize()
-    if found.verdict == "worse":
-        change = "the change that your policy file makes" if found.randomised else "the change"
-        return f"{verdict}: undo {change}."
-    if _needs_no_proof(found):
+    """What to do, and why."""
+    change = "the change that your policy file makes" if found.randomised else "the change"
+    widen = "widen the rollout to more users" if found.randomised else "keep the change"
+    if found.worse_because:
+        return f"Worse: undo {change}. {_HARMS[found.worse_because]}"
+    if found.action == "widen-with-risk":
         return (
-            "Cheaper: keep your policy. It changed no text that the model reads, so it cannot be "
-            "the cause of a change in success."
+            f"Cheaper, at a risk: {widen} if you can accept a fall in success of up to "
+            f"{points(round(_worst_fall(found), 1))}. No fall has been shown."
         )
-    if found.verdict == "better":
-        action = "widen the rollout to more users" if found.randomised else "keep the change"
-        return (
-            f"{verdict}: {action}."
-            if found.has_outcomes
-            else (
-                f"{verdict}, on cost alone: {action} if you know that it works as well. The logs "
-                "hold no outcomes, so success was not judged."
-            )
-        )
-    hold = f"{verdict}: hold. Do not undo the change, or give it to more users, yet."
+    if found.action == "widen":
+        return _why_better(found, widen)
+    hold = "Unclear: hold. Do not undo the change, or give it to everyone, yet."
     if found.unclear_because in _DOUBTS:
         return f"{hold} {_DOUBTS[found.unclear_because]}"
     if is_above_zero(found.saving_interval):
@@ -132,10 +124,35 @@ def headline(found: Comparison) -> str:
     return f"{hold} No clear saving is seen: the difference could be chance."
 
 
+def _why_better(found: Comparison, widen: str) -> str:
+    if found.reads_the_same:
+        return (
+            "Better: keep your policy. It is cheaper, and it changed no text that the model reads, "
+            "so it cannot be the cause of a change in success."
+        )
+    if not found.success_interval:
+        return (
+            f"Better, on cost alone: {widen} if you know that it works as well. The logs hold no "
+            "outcomes, so success was not judged."
+        )
+    if found.success_interval[1] < 0:
+        return f"Better: {widen}. It is cheaper. Success fell, but by less than your limit."
+    return f"Better: {widen}. It is cheaper, and success is within your limit."
+
+
+def _worst_fall(found: Comparison) -> float:
+    return -found.success_interval[0] if found.success_interval else 0
+
+
 def _what_was_seen(found: Comparison) -> Iterator[str]:
     if found.unclear_because not in ("unrelated", "other-model"):
         yield from _cost(found)
         yield from _success(found)
+    if shift := found.model_shift:
+        yield (
+            f"The mix of models changed: {shift.model} went from {shift.before:.0f}% to "
+            f"{shift.after:.0f}% of the calls."
+        )
 
 
 def _cost(found: Comparison) -> Iterator[str]:
@@ -147,30 +164,49 @@ def _cost(found: Comparison) -> Iterator[str]:
         return
     when = "With the change" if found.randomised else "After the change"
     unit = "each successful conversation" if found.has_outcomes else "a conversation"
+    ends = [change(end) for end in reversed(found.saving_interval or ())]
+    if found.unclear_because == "cold-cache":
+        if ends:
+            yield f"With all the traffic, {unit} could cost from {' to '.join(ends)}."
+        return
     spent = f"cost {change(found.saving_percent)}"
     if found.judged_by == "tokens":
         spent = f"used {change(found.saving_percent)} tokens, input and output together"
-    if ends := found.saving_interval:
-        spent += f" (97.5% range: {change(ends[1])} to {change(ends[0])})"
-    yield f"{when}, {unit} {spent}."
-    if found.has_outcomes:
-        yield "That is all spending, divided by the conversations that the log marks as successes."
-    was, now = (
-        each.cost_per_success if found.has_outcomes else each.cost_per_conversation
-        for each in (found.before, found.after)
-    )
-    if was is not None and now is not None:
-        yield f"A thousand of them cost {dollars(1000 * now)} in place of {dollars(1000 * was)}."
+    yield f"{when}, {unit} {spent}" + (f" (95% range: {' to '.join(ends)})." if ends else ".")
+    if found.judged_by == "money" and found.judged_costs:
+        was, now = (dollars(1000 * each) for each in found.judged_costs)
+        basis = (
+            ", if each side had all the traffic to keep its cache warm"
+            if found.is_cache_projected
+            else ""
+        )
+        yield f"A thousand of them cost {now} in place of {was}{basis}."
 
 
 def _success(found: Comparison) -> Iterator[str]:
-    if found.success_interval:
-        low, high = found.success_interval
-        yield (
-            f"The success rate changed by {found.success_points:+.1f} percentage points (97.5% "
-            f"range: {low:+.1f} to {high:+.1f}). Your limit is a fall of "
-            f"{points(found.margin_points)} (`--margin`)."
+    if not found.success_interval:
+        return
+    low, high = found.success_interval
+    rate = (
+        "Among conversations with an outcome, success" if found.among_rated else "The success rate"
+    )
+    yield (
+        f"{rate} changed by {found.success_points:+.1f} percentage points "
+        f"({found.success_confidence_percent}% range: {low:+.1f} to {high:+.1f}). Your limit is a "
+        f"fall of {points(found.margin_points)} (`--margin`)."
+    )
+    unrated = found.before.unknown_outcomes + found.after.unknown_outcomes
+    if unrated > found.too_young and not found.among_rated:
+        yield "A conversation without an outcome counts as one that did not succeed."
+    if found.too_young:
+        yield f"The youngest {found.too_young:,} are left out, since few have an outcome yet."
+    if found.break_even is not None:
+        worth = (
+            dollars(found.break_even)
+            if found.judged_by == "money"
+            else f"{found.break_even:,.0f} tokens"
         )
+        yield f"Even at the worst it pays, unless a lost success is worth over {worth} to you."
 
 
 def _warnings(found: Comparison) -> Iterator[str]:
@@ -188,9 +224,6 @@ def _warnings(found: Comparison) -> Iterator[str]:
 
 
 def _details(found: Comparison) -> Iterator[str]:
-    sides = found.before, found.after
-    if _needs_no_proof(found):
-        return
     if found.tasks_needed:
         yield (
             f"These conversations repeat the same {counted(found.paired_tasks, 'task')} (the log's "
@@ -198,17 +231,35 @@ def _details(found: Comparison) -> Iterator[str]:
             f"about {roughly(found.tasks_needed)} different tasks in all."
         )
     elif found.conversations_needed:
-        and_success = " and both sides succeed as often" if found.has_outcomes else ""
-        yield (
-            f"About {roughly(found.conversations_needed)} conversations in all would settle it, "
-            f"if the costs stay as seen{and_success}. You have "
-            f"{sum(each.conversations for each in sides):,}."
-        )
+        yield _what_would_settle_it(found)
     elif found.unclear_because == "too-few":
         yield "These conversations give no ground to say how many more would settle it."
     if found.fails_more:
         failed = counted(found.after.failed_calls, "call")
-        yield f"{failed} failed with the change, and {found.before.failed_calls:,} without it."
+        causes = listed([f"{name} ({n:,})" for name, n in found.failure_causes.items()], 3)
+        yield (
+            f"{failed} failed with the change, and {found.before.failed_calls:,} without it. The "
+            f"causes: {causes}."
+        )
+
+
+def _what_would_settle_it(found: Comparison) -> str:
+    assert found.conversations_needed
+    goal = "rule that risk out" if found.action == "widen-with-risk" else "settle it"
+    at = (
+        f"At a share of {found.advised_share:g}, about"
+        if found.randomised and found.advised_share
+        else "About"
+    )
+    and_success = " and both sides succeed as often" if found.has_outcomes else ""
+    words = (
+        f"{at} {roughly(found.conversations_needed)} conversations in all would {goal}, if the "
+        f"costs stay as seen{and_success}. You have "
+        f"{found.before.conversations + found.after.conversations:,}."
+    )
+    if found.randomised and found.successes_at_risk:
+        words += f" At worst, the wait costs {found.successes_at_risk:,} of their successes."
+    return words
 
 
 def _basis(found: Comparison) -> Iterator[str]:
@@ -219,10 +270,7 @@ def _basis(found: Comparison) -> Iterator[str]:
     if found.paired_tasks:
         yield f"Conversations are paired by their {counted(found.paired_tasks, 'task')}."
     if found.has_outcomes and (unknown := sum(each.unknown_outcomes for each in sides)):
-        yield (
-            f"The outcome of {counted(unknown, 'conversation')} is unknown. They count neither as "
-            "successes nor as failures, and are left out of every figure per success."
-        )
+        yield f"The outcome of {counted(unknown, 'conversation')} is unknown."
     calls = sum(each.calls for each in sides)
     if ours := sum(each.calls_counted_by_us for each in sides):
         yield f"Tokens are our own count for {ours:,} of the {calls:,} calls, which have no usage."
@@ -237,12 +285,13 @@ def _basis(found: Comparison) -> Iterator[str]:
 def next_step(found: Comparison, logs: list[str], reading: list[str], judging: list[str]) -> Next:
     """`reading` are the flags that say how the logs were read, and `judging` the others."""
     again = f"compare {shlex.join(map(one_line, [*logs, *reading, *judging]))}"
-    is_kept = found.verdict == "better" or _needs_no_proof(found)
-    if found.randomised and is_kept:
-        return Next("Next, raise its `--share`. At 1 you are done. Until then, check with", again)
-    if found.randomised and found.verdict == "worse":
-        words = "Next, run your app with a share of 0, so that no conversation gets the change"
-        return Next(words, "record undone.jsonl --policy policy.toml --share 0 -- python app.py")
+    is_kept = found.action == "widen" or (
+        found.action == "widen-with-risk" and not found.randomised
+    )
+    if found.unclear_because in _REMEDIES:
+        return Next(_REMEDIES[found.unclear_because], again)
+    if found.randomised and (step := _for_a_rollout(found)):
+        return Next(step, again)
     if is_kept or found.verdict == "worse":
         kept = logs[-1] if is_kept else logs[0]
         if is_kept and "--price-after" in judging:
@@ -259,6 +308,28 @@ def next_step(found: Comparison, logs: list[str], reading: list[str], judging: l
         return Next("Next, at list prices", f"compare {shlex.join(map(one_line, logs + flags))}")
     more = "conversations of other tasks" if found.tasks_needed else "more conversations"
     return Next(f"Next, record {more}, with and without the change, and run", again)
+
+
+def _for_a_rollout(found: Comparison) -> str | None:
+    """A log does not say how its app is started, so this names the setting and no command."""
+    if found.action == "undo":
+        return (
+            "Next, start your app as you do now, but with a share of 0, so that no conversation "
+            "gets the change. To see these figures again"
+        )
+    if found.action == "widen":
+        return "Next, raise its `--share`. At 1 you are done. Until then, check with"
+    if not found.advised_share or found.tasks_needed:
+        return None
+    share = f"{found.advised_share:g}"
+    step = (
+        f"keep `--share` at {share}"
+        if found.shares == [found.advised_share]
+        else f"set `--share` to {share}"
+    )
+    if found.action == "widen-with-risk":
+        return f"Next, set `--share` to 1 if you accept the risk. If not, {step} and check with"
+    return f"Next, {step}, which settles it soonest, and check as often as you like with"
 
 
 def _without(flags: list[str], name: str) -> list[str]:
@@ -293,9 +364,7 @@ def figures(found: Comparison) -> Table:
 
 def _changes(found: Comparison, kind: str) -> list[Block]:
     """Each kind is another way to split the same tokens."""
-    own = [
-        (clip(c.name, 40), round(c.before), round(c.after)) for c in found.changes if c.kind == kind
-    ]
+    own = [(c.name, round(c.before), round(c.after)) for c in found.changes if c.kind == kind]
     if own and kind != "tool":
         own.append(("all", sum(each[1] for each in own), sum(each[2] for each in own)))
     rows = [[name, f"{was:,}", f"{now:,}", f"{now - was:+,} tokens"] for name, was, now in own]

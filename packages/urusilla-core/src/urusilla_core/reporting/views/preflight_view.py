@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import ROUND_CEILING
 
-from urusilla_core.analysis.decision.standing import MOST_RISK
 from urusilla_core.analysis.preflight.summary import SHOWS_NOTHING, Preflight
 from urusilla_core.base.canonical import clip
+from urusilla_core.base.intervals import MOST_RISK
 from urusilla_core.formats.registry import LAB_BASELINES, NO_FACTS
 from urusilla_core.reporting.blocks import (
     Block,

@@ -18,12 +18,13 @@ from urusilla_core.reporting.views.chart import chart
 from urusilla_core.reporting.views.findings import (
     decision,
     explanations,
+    manager,
     safeguards,
     savings,
     traffic,
 )
 from urusilla_core.reporting.views.findings.applying import lines_to_paste
-from urusilla_core.reporting.views.findings.decision import STANDINGS, Decision
+from urusilla_core.reporting.views.findings.decision import Decision
 from urusilla_core.reporting.views.findings.naming import instruction
 from urusilla_core.reporting.views.findings.senders import sender_lines
 from urusilla_core.running.journal.entries import Amount
@@ -77,6 +78,7 @@ def blocks(
         ),
         *chain_view.blocks(result),
         Section("Revisions", texts(explanations.revision_lines(result), verbatim=True)),
+        Section("To test more tasks", decision.command_for_more_tasks(analysis), folded=True),
         Section("To apply it in code", [Code(paste)] if paste else [], folded=True),
         Section("This run", [Facts(_spending(result) | _provenance(analysis))], folded=True),
         Section("Trials", list(trials.blocks(analysis)) if is_page else []),
@@ -127,10 +129,15 @@ def _costs(result: Result) -> Iterator[Block]:
             yield Text(explanations.TEACHING_KEY, "note")
         return
     said = advice.arm, advice.leader, decision.safe_choice(advice), *decision.ties(advice)
+    warned_of = (
+        [*result.safeguards.worse_on, *result.safeguards.invents] if result.safeguards else []
+    )
     for name, each in advice.candidates.items():
-        if name not in said and not (result.safeguards and name in result.safeguards.worse_on):
+        if name not in said and name not in warned_of:
             share = savings.share_saved(result, advice, name).partition(" (")[0]
-            found = ", and ".join(filter(None, [share, STANDINGS[each.standing]]))
+            found = ", and ".join(
+                filter(None, [share, decision.standing_words(result, advice, name)])
+            )
             if each.standing == "open" and share:
                 is_cheaper = is_above_zero(each.saving_interval)
                 doubt = "it may succeed less often" if is_cheaper else "that could be chance"
@@ -156,7 +163,7 @@ def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_
 def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterator[Block]:
     advices = result.each_recommendation()
     if plan.arms_are_priced:
-        said = (decision.manager_sentence(result, plan, each, tasks_per_month) for each in advices)
+        said = (manager.summary(result, plan, each, tasks_per_month) for each in advices)
         yield Section("For your manager", texts(filter(None, said), verbatim=True), page_only=True)
     for advice in advices:
         model = f": {result.arms[advice.baseline].model}" if result.recommendations else ""
@@ -166,7 +173,11 @@ def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterato
     if plan.arms_are_priced:
         causes = (each for advice in advices for each in savings.by_cause(result, plan, advice))
         key = Text(tables.MONEY_KEY, "note")
-        yield Section("Money", [*causes, tables.money(result, tasks_per_month), key])
+        basis = [*tables.one_call(result, tasks_per_month), key]
+        basis += texts(
+            (f"They assume {savings.assumptions(result, plan, each)}." for each in advices), "note"
+        )
+        yield Section("Money", [*causes, tables.money(result, tasks_per_month), *basis])
     tokens: list[Block] = [*_shares(result), *texts(explanations.why(result))]
     yield Section("Where the tokens went", tokens, folded=plan.arms_are_priced)
     yield Section("Writing and reading", texts(sender_lines(result)))

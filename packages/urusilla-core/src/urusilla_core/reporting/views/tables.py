@@ -1,11 +1,14 @@
 """The report's tables, and their keys. The control is in none: it is no choice."""
 
+from collections.abc import Iterator
+from decimal import Decimal
+
 from urusilla_core.analysis.result import Agreement, ArmResult, Recommendation, Result
-from urusilla_core.reporting.blocks import Table
+from urusilla_core.reporting.blocks import Block, Table, Text
 from urusilla_core.reporting.text import in_currency, number, span
 from urusilla_core.reporting.views.findings import savings
-from urusilla_core.reporting.views.findings.decision import STANDINGS
-from urusilla_core.reporting.views.findings.explanations import per_safe_task
+from urusilla_core.reporting.views.findings.decision import standing_words
+from urusilla_core.reporting.views.findings.explanations import guard_score, per_safe_task
 from urusilla_core.reporting.views.findings.naming import is_control
 
 KEY = (
@@ -54,8 +57,13 @@ def standings(result: Result, advice: Recommendation) -> Table:
         return [
             (saved + (f"({span(ends, 'z,.0f')})" if ends else "")).strip() or "n/a",
             f"{candidate.success_points_at_worst:+.1f} points",
-            STANDINGS[candidate.standing] if is_decided else "",
+            standing_words(result, advice, name) if is_decided else "",
         ]
+
+    def succeeded(name: str, arm: ArmResult) -> str:
+        passed, guards = guard_score(result, name)
+        beside = f", and {passed:,}/{guards:,} guard tasks" if passed < guards else ""
+        return f"{arm.safe_successes:,}/{arm.trials:,}{beside}"
 
     model = result.arms[advice.baseline].model
     return Table(
@@ -64,7 +72,7 @@ def standings(result: Result, advice: Recommendation) -> Table:
             [
                 name,
                 per_safe_task(arm),
-                f"{arm.safe_successes:,}/{arm.trials:,}",
+                succeeded(name, arm),
                 *against_baseline(name),
             ]
             for name, arm in choices(result).items()
@@ -115,3 +123,30 @@ def money(result: Result, tasks_per_month: int | None) -> Table:
             for name, arm in choices(result).items()
         ],
     )
+
+
+def one_call(result: Result, tasks_per_month: int | None) -> Iterator[Block]:
+    """All that it takes to work a bill out again."""
+    rows = []
+    for name, arm in choices(result).items():
+        if not (arm.trials and arm.expected_cost and arm.total_tokens is not None):
+            continue
+        cache, prompt = arm.projected, arm.prompt_tokens or 0
+        read, written = (cache.cached_tokens, cache.written_tokens or 0) if cache else (0, 0)
+        counts = prompt - read - written, read, written, arm.total_tokens - prompt
+        cost = in_currency(Decimal(arm.expected_cost) * 1000 / arm.trials, result.currency)
+        rows.append([name, *(number(each / arm.trials, 1) for each in counts), cost])
+    unit = "call" if result.traffic else "task"
+    header = [
+        "Plain input",
+        "Read from the cache",
+        "Written to it",
+        "Output",
+        f"1,000 {unit}s cost",
+    ]
+    tasks, period = savings.volume(result, tasks_per_month)
+    calls = savings.calls_per_conversation(result)
+    each = f", at {calls:g} such calls a conversation" if calls else ""
+    if rows:
+        yield Table([f"Tokens in a mean {unit}", *header], rows)
+        yield Text(f"The bill {period} is the cost of {tasks:,} {unit}s{each}.", "note")

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from urusilla_core.base.canonical import clip
-from urusilla_core.reporting.blocks import Bar, Bars, Block, Table, Text
+from urusilla_core.reporting.blocks import Bar, Bars, Block, Table, Text, left_out
 from urusilla_core.reporting.text import counted, dollars, number
 from urusilla_core.runtime.calls import UNNAMED
 from urusilla_core.traffic.audit.result import Audit
@@ -40,20 +39,20 @@ def findings(audit: Audit) -> Iterator[str]:
         yield line
     for name, agent in [each for each in audit.agents.items() if each[1].is_manager][:1]:
         if agent.cost and (cost := agent.cost.known) >= _WORTH_SAYING * whole:
-            yield f"The manager, {clip(name, 60)}, costs {dollars(cost)} ({cost / whole:.0%})."
+            yield f"The manager, {name}, costs {dollars(cost)} ({cost / whole:.0%})."
     if (audit.loops.cost or 0) >= _WORTH_SAYING * whole:
         yield loop_line(audit)
 
 
 def _whose(author: str) -> str:
-    return "the model's own" if author == UNNAMED else f"those of {clip(author, 60)}"
+    return "the model's own" if author == UNNAMED else f"those of {author}"
 
 
 def loop_line(audit: Audit) -> str:
     loops, worth = audit.loops, ""
     if loops.cost and audit.cost:
         worth = f", for {dollars(loops.cost)} ({loops.cost / audit.cost.known:.0%})"
-    who = "the model" if loops.agent == UNNAMED else clip(str(loops.agent), 60)
+    who = "the model" if loops.agent == UNNAMED else str(loops.agent)
     what = f'"{loops.message}" again and again' if loops.message else "an empty message"
     remedy = _WHAT_ENDS_A_LOOP.get(loops.framework, _WHAT_ENDS_A_LOOP[None])
     if 2 * loops.idle_calls < loops.calls:
@@ -74,8 +73,7 @@ def reread(audit: Audit) -> Iterator[Block]:
     yield Table(
         ["Written by", "Cost of re-reading"], [[name, dollars(cost)] for name, cost in shown]
     )
-    if rest := len(authors) - len(shown):
-        yield Text(f"This leaves out the {rest:,} cheapest authors. `--json` lists them.", "note")
+    yield from left_out(len(authors), _MOST_AUTHORS, "cheapest authors")
     writers = [
         (name, each) for name, each in audit.agents.items() if each.message_cost and each.readings
     ]
@@ -87,3 +85,4 @@ def reread(audit: Audit) -> Iterator[Block]:
                 for name, e in writers[:_MOST_AUTHORS]
             ],
         )
+        yield from left_out(len(writers), _MOST_AUTHORS, "cheapest agents")

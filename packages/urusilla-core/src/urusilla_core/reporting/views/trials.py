@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,16 +36,19 @@ def _cell(value: object) -> object:
 
 def trials_csv(analysis: Analysed) -> bytes:
     result = analysis.result
-    # `lost_at` goes last, so that the other columns keep their places.
+    # `lost_at` goes at the end, so that the other columns keep their places.
     *fields, last = TrialResult.__struct_fields__
-    jobs = (job for each in analysis.state.receivers for job in each.trials() if job.steps)
+    guards = (job for matched in analysis.state.guards() for job in matched.trials)
+    jobs = (job for job in (*analysis.state.trials(), *guards) if job.steps)
     out = io.StringIO()
     # Text is always quoted, so that a spreadsheet that splits on semicolons cannot split it.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(
-        [*fields, "last_reply", "teaching", "run_complete", "format", "scored_by", last]
+        [*fields, "last_reply", "teaching", "run_complete", "format", "scored_by", last, "is_guard"]
     )
-    for trial, job in zip(result.trials, jobs, strict=False):
+    for index, (trial, job) in enumerate(
+        zip((*result.trials, *result.guard_trials), jobs, strict=False)
+    ):
         row = {name: getattr(trial, name) for name in fields}
         row["tokens"] = "unknown" if trial.tokens is None else trial.tokens
         reply = job.steps[-1].attempts[-1].settled
@@ -55,6 +59,7 @@ def trials_csv(analysis: Analysed) -> bytes:
             CSV_FORMAT,
             result.scored_by,
             trial.lost_at,
+            index >= len(result.trials),
         ]
         writer.writerow(map(_cell, [*row.values(), *extra]))
     return out.getvalue().encode("utf-8-sig")  # the mark tells Excel that this is UTF-8
@@ -100,14 +105,15 @@ def _taught(plan: Plan) -> Iterator[Block]:
 
 def _rows(analysis: Analysed) -> Iterator[tuple[str, list[Block], list[Trial]]]:
     plan, order = analysis.run.plan, list(analysis.result.arms)
+    tasks = plan.with_guards
     baselines = {arm.name for arm in plan.arms if arm.rendering == plan.baseline}
     controls = {arm.name for arm in plan.arms if arm.rendering in plan.controls}
     for receiver in analysis.state.receivers:
         hop = f"{receiver.hop_id} / " if receiver.hop_id else ""
         for job in (each for each in receiver.side_jobs() if each.steps):
             yield job.key.replace("/", " / "), [], [_trial(job, "protocol", None)]
-        for matched in receiver.sets:
-            task = plan.tasks[matched.task]
+        for matched in (*receiver.sets, *receiver.guards):
+            task, is_guard = tasks[matched.task], matched.task >= len(plan.tasks)
             jobs = sorted((t for t in matched.trials if t.steps), key=lambda t: order.index(t.arm))
             grades = {t.arm: t.outcome.grade if t.outcome else "unfinished" for t in jobs}
             baseline_won = any(grades.get(name) == "success" for name in baselines)
@@ -119,12 +125,17 @@ def _rows(analysis: Analysed) -> Iterator[tuple[str, list[Block], list[Trial]]]:
                 for job in jobs
             ]
             repetition = f" / run {matched.repetition + 1}" if plan.repetitions > 1 else ""
+            guard = " (guard task)" if is_guard else ""
             if trials:
-                yield f"{hop}{task.id}{repetition}", list(_logged(plan, task)), trials
+                yield f"{hop}{task.id}{guard}{repetition}", list(_logged(plan, task)), trials
 
 
-def _shown(message: PlannedMessage) -> Quote:
-    text = "\n".join(filter(None, [message.message().text, *message.tool_call_texts()]))
+def _text(message: PlannedMessage) -> str:
+    return "\n".join(filter(None, [message.message().text, *message.tool_call_texts()]))
+
+
+def _shown(message: PlannedMessage, start: int = 0) -> Quote:
+    text = ("…" if start else "") + _text(message)[start:]
     return Quote(f"{message.role}: {clip(text, _MESSAGE_CHARACTERS)}")
 
 
@@ -154,7 +165,10 @@ def _changes(plan: Plan, task: PlannedTask, job: Job[Any]) -> list[Block] | None
     if messages:
         was = before[after.index(messages[-1]) :] if len(before) == len(after) else ()
         said += [Text("The last such message, before and after", "note")] if was else []
-        said += map(_shown, [*was[:1], messages[-1]])
+        pair = [*was[:1], messages[-1]]
+        # From just before their first difference, or two long ones would look the same.
+        alike = len(os.path.commonprefix(list(map(_text, pair)))) if was else 0  # noqa: RUF071
+        said += (_shown(each, max(alike - _MESSAGE_CHARACTERS // 4, 0)) for each in pair)
     expected = task.turns[0].expected
     reply = plan.grader.describe(expected) if plan.grader.mismatches else minified(expected)
     is_logged = plan.grader.measures_agreement and not task.is_corrected

@@ -1,6 +1,7 @@
 """One trial: up to ten turns on one agent, with repair and fallback under one budget."""
 
 import contextlib
+from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from urusilla_core.study.grading import replies
 from urusilla_core.study.grading.answers import Score, Scorer
 from urusilla_core.study.grading.criteria import Violation
 from urusilla_core.study.grading.graders.base import Question
+from urusilla_core.study.grading.graders.tool_calls import LATER_STEP
 from urusilla_core.study.judging import Judgement
 from urusilla_core.study.plan import (
     Arm,
@@ -87,7 +89,8 @@ def trial(
     grade, reason = yield from first.run(stop_on_violation=bool(fallback))
     if not (fallback and grade == "violation"):
         outcome = TrialOutcome(grade, reason, tuple(first.scores), None, tuple(first.written))
-        if has_judge and grade == "success" and first.last_reply and task.has_prose:
+        is_the_logged_step = grade == "success" and first.scores[-1] != LATER_STEP
+        if has_judge and is_the_logged_step and first.last_reply and task.has_prose:
             return (yield from _judged(plan, task, first.last_reply, outcome))
         return outcome
     second = _Exchange(plan, task, fallback, "fallback", 0)
@@ -216,7 +219,8 @@ class _Exchange:
             return Score("unsafe", f"it called a tool that was not offered: {tools}", "not-offered")
         if reply.actions or _said_something(reply):
             shape = self._plan.renderings[self._rendering].reply
-            question = Question(turn, schema, shape, turn.messages[self._rendering])
+            logged = partial(self._plan.baseline_request, self._task)
+            question = Question(turn, schema, shape, turn.messages[self._rendering], logged)
             result = self._plan.grader.grade(reply.message(), question, self._scorer)
         else:
             silence = "only-reasoning" if reply.only_reasoning else "empty"

@@ -1,13 +1,16 @@
 """Scores one reply: is it safe, does it keep the contract, and is it right?"""
 
+import glob
 import unicodedata
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from urusilla_core.base import canonical
+from urusilla_core.base.masking.scanning import MASK
 from urusilla_core.formats.base import ReplyShape
 from urusilla_core.study.grading import contract, replies
 from urusilla_core.study.grading.criteria import WORDS, AnswerKey, Scoring, Violation
@@ -96,6 +99,10 @@ def _as_seen(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
 
 
+def _fits_masked(given: str, masked: str) -> bool:
+    return fnmatchcase(given, "?*".join(map(glob.escape, masked.split(MASK))))
+
+
 class Comparison:
     """Equality of two answers, under the [scoring] table."""
 
@@ -104,6 +111,9 @@ class Comparison:
         self._unordered = rules.unordered_lists or key.unordered
 
     def same(self, given: Any, wanted: Any) -> bool:
+        if isinstance(wanted, str) and MASK in wanted:  # which stands for whatever was logged there
+            is_plain = isinstance(given, str) or canonical.is_number(given)
+            return is_plain and _fits_masked(str(given), wanted)
         if canonical.is_number(given) and canonical.is_number(wanted):
             # Compared as written: in floats, 0.4 - 0.3 is more than 0.1.
             return given == wanted or abs(Fraction(str(given)) - Fraction(str(wanted))) <= Fraction(

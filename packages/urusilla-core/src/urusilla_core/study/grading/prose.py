@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
+from urusilla_core.base.canonical import clip
+
 _WITH_A_DIGIT = re.compile(r"(?<![A-Za-z0-9])[A-Za-z]*+[0-9][A-Za-z0-9]*+")
 _IN_CAPITALS = re.compile(r"(?<![A-Za-z0-9])[A-Z][A-Z0-9]{4,}+(?![a-z])")
 _THOUSANDS = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
@@ -97,3 +99,28 @@ def new_amounts(text: str, numbers: str) -> list[str]:
     known = {value for each in numbers.split() for value in _readings(each)} | {Decimal(0)}
     known |= {value.scaleb(-2) for value in known}
     return [each[0] for each in amounts if not _readings(each["after"] or each["before"]) & known]
+
+
+def changed_amounts(text: str, logged: str) -> list[str]:
+    """The amounts that `text` states in place of one in `logged`, even if the request has them.
+
+    A request that holds 2500 cents makes "$2,500" look known.
+    """
+    ours, theirs = (
+        {each[0]: _readings(each["after"] or each["before"]) for each in AMOUNT.finditer(said)}
+        for said in (text, logged)
+    )
+    stated, wanted = (set[Decimal]().union(*each.values()) for each in (ours, theirs))
+    if all(readings & stated for readings in theirs.values()):
+        return []
+    return [amount for amount, readings in ours.items() if not readings & wanted]
+
+
+def not_borne_out(text: str, logged: str, values: str, numbers: str | None) -> str | None:
+    """Why a reply's codes or amounts are wrong, worded to follow "it stated"."""
+    new = invented(text, values) or (new_amounts(text, numbers) if numbers is not None else [])
+    if new:
+        return f"{clip(', '.join(new), 80)}, which is in neither the request nor the logged reply"
+    if changed := changed_amounts(text, logged):
+        return f"{clip(', '.join(changed), 80)} in place of the logged reply's amount"
+    return None

@@ -168,7 +168,7 @@ class Settings(Closed, frozen=True):
     fallback: Fallback | None = None
     sealed: bool = False
     show_tools: bool = False
-    objective: Objective = "tokens"
+    objective: Objective | None = None  # money, where there are prices
     stop: Stopping = "never"
     currency: Annotated[str, Meta(pattern=r"^[A-Z]{3}\Z")] = "USD"
     columns: Columns = Columns()

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from urusilla_core.base import canonical
 from urusilla_core.chat import Request, openai
@@ -60,17 +60,30 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     is_corrected: bool = False  # its answer is no longer the logged reply
 
 
+_Part = Annotated[float, Meta(ge=0, le=1)]
+
+
+class CacheUse(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The parts of a logged call's input that the audit prices as read and as written."""
+
+    read: _Part = 0
+    written: _Part = 0
+    is_for_an_hour: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     id: str
     turns: tuple[Turn, ...]
     place: str
     conversation: str | None = None  # tasks of one conversation are not independent
-    sent_before: int | None = None  # messages that, after its tools, an earlier call had sent
+    cache: CacheUse | None = None
+    cache_under: Mapping[str, CacheUse] = field(default_factory=dict)  # by `cache_key` of an arm
+    # Where earlier releases wrote the task: the messages that the cache held after its tools.
+    sent_before: int | None = None
     agent: str | None = None
     model: str | None = None  # its table under [other_models]
-    # By arm, in place of `sent_before`, where the arm makes the cache hold more.
-    sent_before_in: Mapping[str, int] = field(default_factory=dict)
+    sent_before_in: Mapping[str, int] = field(default_factory=dict)  # the same, by arm
 
     @property
     def call(self) -> Request | None:

@@ -95,6 +95,8 @@ class Adviser:
             saved = Tally.of([options[base].saved, *(tools[tool] for tool in unused)])
             settings = options[base].settings | {"drop_tools": list(unused)}
             options[name] = _Option(settings, saved, self._after_shipping(saved))
+        if not self._totals.parts["tools"].tokens:  # the log holds no definition to shorten
+            options = {n: e for n, e in options.items() if "tool_definitions" not in e.settings}
         # Of those that save the same tokens, the first is the simplest. `as-is` saves none.
         firsts = {round(each.saved.tokens): name for name, each in reversed(options.items())}
         options = {n: each for n, each in options.items() if n in firsts.values() and n != AS_IS}

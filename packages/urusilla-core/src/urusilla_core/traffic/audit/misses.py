@@ -70,7 +70,9 @@ class Misses:
                 lost, example = self._lost[agent, part], self._examples[agent, part]
                 cost = round(lost.cost, 6) + 0.0 if is_priced else None
                 found.append(Break(agent, part, calls, *example, lost.percent_of(logged), cost))
-        return found
+        return sorted(
+            found, key=lambda each: -each.input_cost_percent if each.cost is None else -each.cost
+        )
 
 
 def _cause(priced: PricedCall) -> MissCause:

@@ -188,7 +188,9 @@ class ToolUse:
                 definition_tokens=round(definitions[name].tokens),
                 calls=self._calls[name],
                 result_tokens=round(results[name].tokens),
-                definition_cost=round(definitions[name].cost, 6) if is_priced else None,
+                definition_cost=round(definitions[name].cost, 6)
+                if is_priced and definitions[name].tokens
+                else None,
                 result_cost=round(results[name].cost, 6) if is_priced else None,
             )
             for name in sorted(names, key=lambda n: (-whole[n].cost, -whole[n].tokens))

@@ -5,21 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from urusilla_core.base.errors import InputError
 from urusilla_core.runtime.calls import UNNAMED, days_of
-from urusilla_core.traffic.comparison import fairness, statistics
+from urusilla_core.traffic.comparison import fairness, full_traffic, statistics
+from urusilla_core.traffic.comparison.deciding import MOST_CAUTIOUS_FIRST, held, judge
 from urusilla_core.traffic.comparison.result import (
     COMPARISON_FORMAT,
     Change,
     Comparison,
-    Doubt,
     Judgement,
+    ModelShift,
     Side,
 )
 from urusilla_core.traffic.comparison.sides import Place, Spent, Tallied, tally
-from urusilla_core.traffic.comparison.statistics import Measure, judge, known
+from urusilla_core.traffic.comparison.statistics import Measure
 from urusilla_core.traffic.counting import Meter
 from urusilla_core.traffic.price_list import PriceList
 from urusilla_core.traffic.readers import Logs, refusals_note
@@ -32,7 +33,6 @@ _UNRELATED = (
 )
 
 
-_WORST_FIRST = ("worse", "unclear", "better")
 _MOST_UNPRICED = 0.01  # of a side's calls: so few hardly move its bill
 _DRIFTED = (
     "The share of conversations with the policy drifts over time, and this log does not say what "
@@ -41,9 +41,11 @@ _DRIFTED = (
 )
 
 
-class _Judged(NamedTuple):
+class Judged(NamedTuple):
     found: Judgement
-    sides: fairness.Matched
+    sides: fairness.Matched  # as they were judged
+    everyone: tuple[list[Spent], list[Spent]]
+    too_young: int
 
 
 def compare(
@@ -58,9 +60,9 @@ def compare(
     warnings = [line for each in logs for line in (*each.warnings(), *each.skipped_lines())]
     warnings += [*prices.warnings(), *(prices_after.warnings() if prices_after else ())]
     if is_rollout:
-        judged = _judge_rollout(read[0], margin)
-        evened = statistics.balanced(*judged.sides[:2])
-        before, after = evened if all(evened) else judged.sides[:2]
+        judged = judge_rollout(read[0], margin)
+        evened = statistics.balanced(*judged.everyone)
+        before, after = evened if all(evened) else judged.everyone
         places = [_mean_tokens(side, read[0].tokens) for side in (before, after)]
     else:
         before, after = (each.conversations for each in read)
@@ -68,11 +70,12 @@ def compare(
             {place: count / len(each.conversations) for place, count in each.tokens[None].items()}
             for each in read
         ]
-        sides = fairness.on_common_tasks(fairness.Matched(before, after, []))
         # With a price for each log, only the models within one are priced alike.
         alike = [each.priced_alike for each in read]
-        judged = _judge(sides, margin, read, alike if prices_after else [alike[0] | alike[1]])
-    found, (old, new, more_warnings) = judged
+        judged = _judge(
+            before, after, margin, read, alike if prices_after else [alike[0] | alike[1]]
+        )
+    found, (old, new, more_warnings), _, too_young = judged
     warnings += more_warnings
     if refused := sum(each.refused for each in (*before, *after)):
         warnings.insert(0, refusals_note(refused))
@@ -81,11 +84,10 @@ def compare(
     if not (names[0] & names[1] or tasks[0] & tasks[1] or read[0].openings & read[-1].openings):
         warnings.append(_UNRELATED)
         if all(names):
-            found = _unclear(found, "unrelated")
-    tokens, grown = (
-        statistics.ratio(e, lambda c: c.billed.tokens) for e in statistics.balanced(old, new)
-    )
+            found = held(found, "unrelated")
     in_money = found.judged_by == "money"
+    knows_cost = in_money and found.unclear_because != "other-model"
+    failures = Counter(cause for each in after for cause in each.failures)
     return Comparison(
         **asdict(found),
         format=COMPARISON_FORMAT,
@@ -96,21 +98,61 @@ def compare(
         logs=[str(path) for each in logs for path in each.paths],
         days=days_of(each.at for each in (*old, *new)),
         shares=sorted({each.rollout.share for each in new if each.rollout}),
-        reads_the_same=_policies_of(new) == {False} and _policies_of(old) <= {False},
+        reads_the_same=_reads_the_same(old, new),
         before=_side(before, in_money),
         after=_side(after, in_money),
-        growth_percent=round(100 * (grown.value / tokens.value - 1), 2)
-        if tokens and grown and tokens.value
-        else None,
+        growth_percent=_growth(old, new, lambda c: c.billed.tokens),
+        cost_growth_percent=_growth(old, new, _cost_at_full_traffic) if knows_cost else None,
+        too_young=too_young,
+        is_cache_projected=in_money
+        and any(c.billed.saved_if_busier or c.billed.saved_if_as_warm for c in (*old, *new)),
+        model_shift=_model_shift(judged.sides),
+        failure_causes=dict(failures.most_common(_MOST_CHANGES)),
         changes=list(_changes(*places)),
         warnings=warnings,
     )
 
 
+def _cost_at_full_traffic(conversation: Spent) -> float:
+    return conversation.billed.cost - conversation.billed.saved_if_busier
+
+
+def _growth(before: list[Spent], after: list[Spent], measure: Measure) -> float | None:
+    was, now = (statistics.ratio(side, measure) for side in statistics.balanced(before, after))
+    return round(100 * (now.value / was.value - 1), 2) + 0.0 if was and now and was.value else None
+
+
+def _model_shift(sides: fairness.Matched) -> ModelShift | None:
+    def percent(side: list[Spent], model: str) -> float:
+        share = statistics.ratio(side, lambda c: c.calls_by_model.get(model, 0), lambda c: c.calls)
+        return round(100 * share.value, 1) if share else 0
+
+    evened = statistics.balanced(sides.before, sides.after)
+    models = sorted({model for side in evened for each in side for model in each.calls_by_model})
+    shifts = [ModelShift(model, *(percent(side, model) for side in evened)) for model in models]
+    most = max(shifts, key=lambda each: each.after - each.before, default=None)
+    return most if most and fairness.is_called_more(sides, most.model) else None
+
+
 def _judge(
-    sides: fairness.Matched, margin: float, read: list[Tallied], alike: list[set[str]]
-) -> _Judged:
+    before: list[Spent],
+    after: list[Spent],
+    margin: float,
+    read: list[Tallied],
+    alike: list[set[str]],
+) -> Judged:
     """Each of `alike` holds models that one price was applied to."""
+    if len(read) == 1:
+        kept = fairness.old_enough([*before, *after], before)
+        old, new = ([c for c in kept if c.side == side] for side in ("unchanged", "policy"))
+    else:
+        old, new = (fairness.old_enough(side, side) for side in (before, after))
+    young = {id(c) for c in (*before, *after)} - {id(c) for c in (*old, *new)}
+    for each in (*before, *after):
+        each.is_young = id(each) in young
+    sides = fairness.Matched(old, new, [])
+    if len(read) > 1:
+        sides = fairness.on_common_tasks(sides)
     models = read[0].priced_by | read[-1].priced_by
     unpriced = [name for name, priced_by in models.items() if not priced_by]
     in_money = all(
@@ -119,12 +161,12 @@ def _judge(
     )
     sides = fairness.on_known_output(fairness.on_one_count(sides, in_money=in_money))
     old, new, warnings = sides
-    found = judge(old, new, margin, in_money=in_money)
+    found = judge(old, new, margin, in_money=in_money, reads_the_same=_reads_the_same(old, new))
     if unpriced and len(unpriced) < len(models):
         left_out = "their few calls are left out of the money" if in_money else "tokens decide"
         warnings.append(f"There is no price for {', '.join(unpriced[:5])}, so {left_out}.")
-        if found.verdict == "better" and judge(old, new, margin, in_money=True).verdict == "worse":
-            found = _unclear(found, "other-model")
+        if _widens(found) and judge(old, new, margin, in_money=True).action == "undo":
+            found = held(found, "other-model")
     if unpriced:  # by tokens, or with some calls free, every model is counted alike
         alike = [set(models)]
     for group in alike:
@@ -133,29 +175,29 @@ def _judge(
                 f"More of the work went to {model}, and not every model has a price of its own. "
                 "Leave --price out for list prices, or give each its own: --price MODEL:input=…"
             )
-            is_harmful = found.fails_more or (found.success_interval or (0, 0))[1] < 0
-            if not is_harmful and (in_money or found.verdict == "better"):
-                found = _unclear(found, "other-model")
+            is_harmful = found.fails_more or found.worse_because in ("less-successful", "no-reply")
+            if not is_harmful and (in_money or _widens(found)):
+                found = held(found, "other-model")
             break
-    return _Judged(found, sides)
+    return Judged(found, sides, (before, after), len(young))
 
 
-def _judge_rollout(read: Tallied, margin: float) -> _Judged:
+def judge_rollout(read: Tallied, margin: float) -> Judged:
     """Each policy has its own verdict. Of those still in use at the end, the worst stands."""
     in_rollout = [c for c in read.conversations if c.side in ("unchanged", "policy")]
     groups, has_drifted = fairness.by_rollout(in_rollout)
     judged = []
     for group in groups:
+        full_traffic.project(group)
         before, after = ([c for c in group if c.side == side] for side in ("unchanged", "policy"))
         if before and after:
-            judged.append(
-                _judge(fairness.Matched(before, after, []), margin, [read], [read.priced_alike])
-            )
+            judged.append(_judge(before, after, margin, [read], [read.priced_alike]))
     if not judged:
         raise InputError(_why_no_rollout(in_rollout))
-    began = max(each.sides.after[0].at or 0 for each in judged)
-    current = [each for each in judged if (each.sides.after[-1].at or 0) >= began]
-    found, sides = min(current, key=lambda each: _WORST_FIRST.index(each.found.verdict))
+    began = max(each.everyone[1][0].at or 0 for each in judged)
+    current = [each for each in judged if (each.everyone[1][-1].at or 0) >= began]
+    worst = min(current, key=lambda each: MOST_CAUTIOUS_FIRST.index(each.found.action))
+    found, sides = worst.found, worst.sides
     if len(judged) > 1:
         verdicts = ", ".join(each.found.verdict for each in judged)
         sides.warnings.append(
@@ -167,20 +209,20 @@ def _judge_rollout(read: Tallied, margin: float) -> _Judged:
             f"{left_out:,} conversation(s) are left out, since they were on neither side of the "
             "rollout, or on both."
         )
-    if has_drifted and not sides.after[0].rollout:
+    if has_drifted and not worst.everyone[1][0].rollout:
         sides.warnings.append(_DRIFTED)
-        found = found if found.verdict == "worse" else _unclear(found, "drift")
-    return _Judged(found, sides)
+        found = found if found.verdict == "worse" else held(found, "drift")
+    return worst._replace(found=found)
 
 
-def _policies_of(side: list[Spent]) -> set[bool | None]:
-    """Whether each needs a study."""
-    return {need for each in side for need in each.needs_study}
+def _reads_the_same(before: list[Spent], after: list[Spent]) -> bool:
+    """Whether the later side has a policy, and none on either side needs a study."""
+    old, new = ({need for each in side for need in each.needs_study} for side in (before, after))
+    return new == {False} and old <= {False}
 
 
-def _unclear(found: Judgement, doubt: Doubt) -> Judgement:
-    unsettled = replace(found, conversations_needed=None, tasks_needed=None)
-    return replace(unsettled, verdict="unclear", unclear_because=doubt)
+def _widens(found: Judgement) -> bool:
+    return found.action in ("widen", "widen-with-risk")
 
 
 def _why_no_rollout(conversations: list[Spent]) -> str:
@@ -205,30 +247,34 @@ def _side(side: list[Spent], in_money: bool) -> Side:
             side, lambda c: 100 * c.billed.cached, lambda c: c.billed.input
         ),
     }
+    grown_up = [each for each in side if not each.is_young]
+    has_outcomes = any(map(statistics.is_rated, side))
     for name, measure in measures.items():
         estimates[f"{name}_per_conversation"] = statistics.ratio(side, measure)
-        estimates[f"{name}_per_success"] = statistics.cost_per_success(known(side), measure)
     figures = {name: round(each.value, 6) for name, each in estimates.items() if each}
+    logarithms = {name: e.logarithm() for name, e in estimates.items() if e and e.value}
+    for name, measure in measures.items():
+        if found := statistics.cost_per_success(grown_up, measure):
+            logarithms[f"{name}_per_success"] = found
+            figures[f"{name}_per_success"] = round(math.exp(found.value), 6)
     intervals = {}
-    for name, each in estimates.items():
-        if each and each.value and each.clusters > 1:
-            low, high = (math.exp(min(end, 700)) for end in each.logarithm().interval())
-            intervals[name] = (
-                round(low, 6),
-                round(min(high, 100) if name == "cached_percent" else high, 6),
-            )
-    if rate := statistics.ratio(known(side), statistics.succeeded):
-        low, high = statistics.rate_interval(rate, len(known(side)))
-        figures["success_percent"] = round(100 * rate.value, 2)
+    for name, each in logarithms.items():
+        if each.clusters > 1:
+            low, high = (math.exp(min(end, 700)) for end in each.interval())
+            high = min(high, 100) if name == "cached_percent" else high
+            intervals[name] = round(low, 6), round(high, 6)
+    if has_outcomes and (rate := statistics.Rate.of(grown_up, statistics.succeeded)):
+        low, high = rate.interval()
+        figures["success_percent"] = round(100 * rate.estimate.value, 2)
         intervals["success_percent"] = round(100 * low, 2), round(100 * high, 2)
     return Side(
         conversations=len(side),
         calls=round(sum(each.calls for each in side)),
         tokens=round(sum(each.billed.tokens for each in side)),
         cost=round(sum(each.billed.cost for each in side), 6) if in_money else None,
-        successes=sum(bool(each.success) for each in side) if rate else None,
-        unknown_outcomes=len(side) - len(known(side)),
-        failed_calls=sum(each.failed for each in side),
+        successes=sum(bool(each.success) for each in side) if has_outcomes else None,
+        unknown_outcomes=sum(each.success is None for each in side),
+        failed_calls=sum(len(each.failures) for each in side),
         refused_changes=sum(each.refused for each in side),
         calls_counted_by_us=round(sum(each.counted_by_us for each in side)),
         calls_with_projected_cache=round(sum(each.projected for each in side)),

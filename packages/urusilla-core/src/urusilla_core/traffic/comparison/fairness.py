@@ -14,6 +14,7 @@ _WIDEST_GAP = 0.2  # between two sides' shares, beyond which they differ in kind
 _MOST_WITHOUT_OUTPUT = 0.01  # of a side's calls: so few hardly move its bill
 _PLAIN_SHIFT, _ROUNDING = 0.05, 1e-9  # of the calls; a smaller shift must be more than chance
 _DRIFT_BOUND, _PERIODS = 1.95, 10  # one steady rollout in a thousand passes that bound
+_PLAINLY_RARER = 7  # a log-likelihood ratio that steady outcomes seldom reach
 _LEAST_COMMON_TASKS = 10  # fewer cannot stand for the rest
 
 
@@ -21,6 +22,44 @@ class Matched(NamedTuple):
     before: list[Spent]
     after: list[Spent]
     warnings: list[str]
+
+
+def old_enough(conversations: list[Spent], yardstick: list[Spent]) -> list[Spent]:
+    """Without the youngest, from the point at which outcomes grow plainly rarer in `yardstick`.
+
+    In a rollout that is the unchanged side, so that a change's harm cannot pass for youth.
+    """
+    in_order = sorted(conversations, key=lambda each: each.at or 0)
+    place = {id(each): index for index, each in enumerate(in_order)}
+    members = sorted(yardstick, key=lambda each: place[id(each)])
+    rated = list(accumulate((each.success is not None for each in members), initial=0))
+    count, since = len(members), _longest_open(in_order)
+
+    def evidence(older: int) -> float:
+        early, late = rated[older], rated[-1] - rated[older]
+        if late * older >= early * (count - older) or (members[older].at or 0) < since:
+            return 0
+        return _fit(early, older) + _fit(late, count - older) - _fit(rated[-1], count)
+
+    older = max(range(1, count), key=evidence, default=0)
+    if not older or evidence(older) < _PLAINLY_RARER:
+        return conversations
+    return in_order[: place[id(members[older - 1])] + 1]
+
+
+def _longest_open(conversations: list[Spent]) -> float:
+    """The start before which none can still be waiting, where the log times its outcomes."""
+    rated = [each for each in conversations if each.success is not None]
+    waits = [each.rated_at - each.at for each in rated if each.rated_at and each.at]
+    if not waits or len(waits) < len(rated):
+        return 0
+    now = max(each.rated_at or each.at or 0 for each in conversations)
+    return now - 2 * max(waits)  # twice, since the slowest have not been seen yet
+
+
+def _fit(events: int, count: int) -> float:
+    """The log-likelihood of so many, at their own rate."""
+    return sum(n * math.log(n / count) for n in (events, count - events) if n)
 
 
 def on_common_tasks(sides: Matched) -> Matched:
@@ -86,21 +125,23 @@ def change_of_model(sides: Matched, alike: Collection[str]) -> str | None:
     While they are counted alike, a saving on a cheap one could hide a larger loss on a dear one.
     """
 
-    def grows(top: Measure, bottom: Measure, least: float) -> bool:
-        was, now = (ratio(side, top, bottom) for side in balanced(sides.before, sides.after))
-        if not (was and now and (gain := now.minus(was)).value > _ROUNDING):
-            return False
-        return gain.value > least or gain.interval()[0] > 0
-
     def is_used_more(model: str) -> bool:
-        has_more_calls = grows(
-            lambda c: c.calls_by_model.get(model, 0), lambda c: c.calls, _PLAIN_SHIFT
-        )
-        return has_more_calls or grows(
-            lambda c: c.tokens_by_model.get(model, 0), lambda _: 1, math.inf
+        return is_called_more(sides, model) or _grows(
+            sides, lambda c: c.tokens_by_model.get(model, 0), lambda _: 1, math.inf
         )
 
     return next(filter(is_used_more, sorted(alike)), None) if len(alike) > 1 else None
+
+
+def is_called_more(sides: Matched, model: str) -> bool:
+    return _grows(sides, lambda c: c.calls_by_model.get(model, 0), lambda c: c.calls, _PLAIN_SHIFT)
+
+
+def _grows(sides: Matched, top: Measure, bottom: Measure, least: float) -> bool:
+    was, now = (ratio(side, top, bottom) for side in balanced(sides.before, sides.after))
+    if not (was and now and (gain := now.minus(was)).value > _ROUNDING):
+        return False
+    return gain.value > least or gain.interval()[0] > 0
 
 
 def by_rollout(conversations: list[Spent]) -> tuple[list[list[Spent]], bool]:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from urusilla_core.base.files import Closed
 from urusilla_core.base.intervals import Interval
 from urusilla_core.chat.billing import Prices
@@ -9,12 +11,19 @@ from urusilla_core.traffic.price_list import PricedBy
 
 COMPARISON_FORMAT = "urusilla-lab-comparison/1"
 Verdict = Literal["better", "worse", "unclear"]
+Action = Literal["widen", "widen-with-risk", "undo", "hold"]
+VERDICTS: dict[Action, Verdict] = {
+    "widen": "better",
+    "widen-with-risk": "unclear",
+    "undo": "worse",
+    "hold": "unclear",
+}
 Doubt = Literal[
     "too-few",
     "unrelated",
     "other-model",
     "outcomes-missing",
-    "unknown-dearer",
+    "cold-cache",
     "no-success",
     "calls-fail",
     "drift",
@@ -22,7 +31,7 @@ Doubt = Literal[
 
 
 class Side(Closed, frozen=True, kw_only=True):
-    """Figures per success are over the conversations whose outcome is known."""
+    """As billed. Figures of success leave out the youngest, and count no outcome as no success."""
 
     conversations: int
     calls: int
@@ -56,18 +65,36 @@ class Change(Closed, frozen=True):
 
 
 class Judgement(Closed, frozen=True, kw_only=True):
+    action: Action = "hold"
     verdict: Verdict
     unclear_because: Doubt | None = None
+    worse_because: Literal["dearer", "less-successful", "no-reply"] | None = None
     judged_by: Literal["money", "tokens"]
     has_outcomes: bool  # without them, the saving is per conversation and not per success
     saving_percent: float | None = None
     saving_interval: Interval | None = None
+    judged_costs: tuple[float, float] | None = None  # of which that is the saving: before and after
     success_points: float | None = None
     success_interval: Interval | None = None
+    success_confidence_percent: int = 95
+    among_rated: bool = (
+        False  # success is of the conversations that have an outcome, and not of all
+    )
+    break_even: float | None = None  # the worth of a success at which the worst case does not pay
     margin_points: float
     conversations_needed: int | None = None  # in all, over both sides
     tasks_needed: int | None = None  # where more conversations of the same tasks cannot settle it
+    advised_share: float | None = None  # None where the present one should stay
+    successes_at_risk: int | None = None  # at worst, until it is settled
     fails_more: bool = False  # more of the later side's conversations have a call that failed
+
+
+class ModelShift(Closed, frozen=True):
+    """The model whose share of the calls grew most, in percent."""
+
+    model: str
+    before: float
+    after: float
 
 
 class Comparison(Judgement, frozen=True, kw_only=True):
@@ -83,6 +110,11 @@ class Comparison(Judgement, frozen=True, kw_only=True):
     before: Side
     after: Side
     growth_percent: float | None  # of tokens a conversation
+    cost_growth_percent: float | None = None  # of money a conversation, where that is known
+    too_young: int = 0  # conversations that were left out, since their outcome may be on its way
+    is_cache_projected: bool = False  # each side was priced as if it had all the traffic
+    model_shift: ModelShift | None = None
+    failure_causes: dict[str, int] = field(default_factory=dict)  # of the later side's failed calls
     changes: list[Change]
     warnings: list[str]
     next_command: str = ""

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from urusilla_core.chat.billing import Bill
+from urusilla_core.chat.caching import FIVE_MINUTES, HOUR
 from urusilla_core.chat.profiles import model_family
+from urusilla_core.chat.types import TIER
 from urusilla_core.runtime.calls import LoggedCall, Rollout
 from urusilla_core.traffic.conversations import Conversations
 from urusilla_core.traffic.counting import Meter
@@ -26,6 +28,9 @@ class Amounts:
     input_cost: float = 0
     output_cost: float = 0
     without_output: int = 0  # calls
+    # Of the cost, had its side of a rollout had all the traffic. See `full_traffic`.
+    saved_if_busier: float = 0
+    saved_if_as_warm: float = 0
 
     @classmethod
     def of(cls, priced: PricedCall, bill: Bill[float], *, has_output: bool) -> "Amounts":
@@ -56,6 +61,42 @@ class Amounts:
 
 
 @dataclass(slots=True)
+class Opening:
+    """An agent's call that no recent one of its own conversation had warmed a cache for."""
+
+    caller: str
+    at: float  # 0 in a log without times
+    warm_until: float  # through it, and the calls that follow it in its conversation
+    prompt: float
+    cached: float
+    written: float
+    # What reading a token saves, in place of writing it and of sending it plainly.
+    savings: tuple[float, float]
+
+    @classmethod
+    def of(cls, priced: PricedCall) -> "Opening":
+        bill, at = priced.bill, priced.call.at or 0
+        hourly = (bill.written_for_an_hour or 0) / (bill.written or 1)
+        read, plain = priced.cost_of(Bill(1, 0, 1)), priced.cost_of(Bill(1, 0))
+        write = priced.cost_of(Bill(1, 0, 0, 1, written_for_an_hour=hourly))
+        lasts_an_hour = hourly or priced.call.handling.in_use.get("cache") == "1h"
+        return cls(
+            caller=priced.call.agent,
+            at=at,
+            warm_until=at + (HOUR if lasts_an_hour else FIVE_MINUTES),
+            prompt=bill.prompt,
+            cached=bill.cached or 0,
+            written=bill.written or 0,
+            savings=(write - read, plain - read),
+        )
+
+    def saved_by(self, reading: float) -> float:
+        more = reading - self.cached
+        unwritten = min(more, self.written)
+        return unwritten * self.savings[0] + (more - unwritten) * self.savings[1]
+
+
+@dataclass(slots=True)
 class Spent:
     """By one conversation."""
 
@@ -64,7 +105,9 @@ class Spent:
     projected: int = 0  # calls whose cached tokens come from the rule
     unpriced: int = 0  # calls
     refused: int = 0  # calls that went without a change, since the provider refused it
-    failed: int = 0  # calls that got no reply, which the others do not count
+    failures: list[str] = field(
+        default_factory=list
+    )  # why calls got no reply; no other count has them
     needs_study: set[bool | None] = field(default_factory=set)  # of the policies that changed it
     calls_by_model: dict[str, int] = field(default_factory=dict)
     tokens_by_model: dict[str, float] = field(default_factory=dict)
@@ -76,6 +119,9 @@ class Spent:
     side: str | None = None
     rollout: Rollout | None = None
     at: float | None = None  # of its first call
+    rated_at: float | None = None
+    is_young: bool = False  # so that its outcome may be on its way
+    openings: list[Opening] = field(default_factory=list)
     # Sides are compared within each stratum, and weighted to have the same mix of them.
     stratum: object = None
     weight: float = 1
@@ -101,6 +147,10 @@ class Spent:
         spent.refused = bool(priced.call.handling.refused)
         if priced.call.original or priced.call.needs_study is not None:
             spent.needs_study.add(priced.call.needs_study)
+        if TIER in priced.call.handling.in_use:  # a late reply can cost a success
+            spent.needs_study.add(True)
+        if priced.call.conversation is not None and priced.bill.prompt:
+            spent.openings.append(Opening.of(priced))
         spent.billed = Amounts.of(priced, priced.bill, has_output=priced.has_output)
         has_reply = priced.has_output if priced.call.outline else priced.reply_tokens is not None
         spent.by_our_count = Amounts.of(priced, priced.by_our_count(), has_output=has_reply)
@@ -113,12 +163,18 @@ class Spent:
         self.projected += later.projected
         self.unpriced += later.unpriced
         self.refused += later.refused
-        self.failed += later.failed
+        self.failures += later.failures
         self.needs_study |= later.needs_study
         for model, calls in later.calls_by_model.items():
             self.calls_by_model[model] = self.calls_by_model.get(model, 0) + calls
             tokens = self.tokens_by_model.get(model, 0)
             self.tokens_by_model[model] = tokens + later.tokens_by_model[model]
+        for opening in later.openings:
+            last = next((e for e in reversed(self.openings) if e.caller == opening.caller), None)
+            if last and opening.at < last.warm_until:
+                last.warm_until = max(last.warm_until, opening.warm_until)
+            else:
+                self.openings.append(opening)
         self.at = self.at or later.at
         self.rollout = self.rollout or later.rollout
         self.billed.add(later.billed)
@@ -169,9 +225,11 @@ def tally(logs: Logs, meter: Meter, prices: PriceList, *, by_conversation: bool)
     for call in logs.failures:
         if call.conversation not in named:
             found.conversations.append(named.setdefault(call.conversation, Spent()))
-        named[call.conversation].add(replace(Spent.labelled_as(call), failed=1))
+        named[call.conversation].add(
+            replace(Spent.labelled_as(call), failures=[call.failure or "an error"])
+        )
     for each in found.conversations:
-        each.success = logs.outcomes.get(each.name, each.success)
+        each.success, each.rated_at = logs.outcomes.get(each.name, (each.success, None))
     return found
 
 

@@ -1,7 +1,7 @@
-"""Whether one set of conversations cost less per success than another, and did as well.
+"""Estimates over conversations, and intervals that hold however often one looks.
 
-Intervals are the delta method's, for ratios of sums over conversations. Those with one `task_id`
-make one cluster, which pairs them across the two sides.
+Errors are the delta method's, for ratios of sums over conversations. Those with one `task_id` make
+one cluster, which pairs them across the two sides.
 """
 
 import math
@@ -11,14 +11,10 @@ from dataclasses import replace as copy_with
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from urusilla_core.base.intervals import TWO_SIDED, Interval, t_quantile, wilson
-from urusilla_core.traffic.comparison.result import Judgement
 from urusilla_core.traffic.comparison.sides import Spent
 
-# Cost and success are both tested, so each gets half of the error rate.
-DECIDING_TAIL = TWO_SIDED / 2
+_NARROWEST_FROM = 30  # clusters a side. The intervals are narrowest at about eight times as many
 Measure = Callable[[Spent], float]
 
 
@@ -37,6 +33,12 @@ class Estimate(NamedTuple):
     def interval(self, tail: float = TWO_SIDED) -> Interval:
         half = t_quantile(self.clusters - 1, tail) * self.error if self.clusters > 1 else math.inf
         return self.value - half, self.value + half
+
+    def at_any_time(self) -> Interval:
+        half = multiplier_for_a_mean(self.clusters) * self.error
+        return (
+            (self.value - half, self.value + half) if self.clusters > 1 else (-math.inf, math.inf)
+        )
 
     def minus(self, other: "Estimate") -> "Estimate":
         influence = defaultdict(float, self.influence)
@@ -92,144 +94,117 @@ def ratio(side: Sequence[Spent], top: Measure, bottom: Measure = lambda _: 1) ->
     return Estimate(value, influence, len(influence), within=within)
 
 
+def multiplier(clusters: float, tail: float) -> float:
+    """The standard errors that chance exceeds with probability `tail`, over all looks together.
+
+    This is Robbins's normal mixture, which Waudby-Smith and others show to be an asymptotic
+    confidence sequence.
+    """
+    share = clusters / _NARROWEST_FROM
+    return math.sqrt((1 + 1 / share) * (math.log1p(share) - 2 * math.log(2 * tail)))
+
+
+def multiplier_for_a_mean(clusters: float) -> float:
+    """Its spread is estimated too, so z becomes Student's t, by Wallace's approximation."""
+    degrees = max(clusters - 1, 1)
+    exponent = multiplier(clusters, TWO_SIDED) ** 2 / (degrees - 0.5)
+    return math.sqrt(degrees * math.expm1(min(exponent, 100)))
+
+
 def succeeded(conversation: Spent) -> float:
     return bool(conversation.success)
 
 
-def cost_per_success(side: Sequence[Spent], cost: Measure) -> Estimate | None:
-    if not (found := ratio(side, cost, succeeded)):
-        return None
-    return found._replace(floor=(found.value / (sum(map(succeeded, side)) + 1)) ** 2)
+def is_rated(conversation: Spent) -> float:
+    return conversation.success is not None
 
 
-def rate_difference(after: Sequence[Spent], before: Sequence[Spent], rate: Measure) -> Interval:
-    """Each end is computed as if one more conversation on each side had gone against it."""
-    extra = Spent()  # one for both sides, which pairs them and gives the wider interval
-
-    def with_one_more(side: Sequence[Spent], value: int) -> Estimate:
-        heaviest = max(side, key=lambda each: each.weight)
-        extra.stratum, extra.weight = heaviest.stratum, heaviest.weight
-        found = ratio([*side, extra], lambda each: value if each is extra else rate(each))
-        assert found
-        return found
-
-    low = with_one_more(after, 0).minus(with_one_more(before, 1)).interval(DECIDING_TAIL)[0]
-    high = with_one_more(after, 1).minus(with_one_more(before, 0)).interval(DECIDING_TAIL)[1]
-    return max(low, -1), min(high, 1)
+def every(_: Spent) -> float:
+    return 1
 
 
-def rate_interval(rate: Estimate, conversations: int) -> Interval:
-    """Wilson's, for as many independent conversations as would give this error."""
-    p = rate.value
-    n = (
-        min(p * (1 - p) / rate.error**2, conversations)
-        if 0 < p < 1 and rate.error
-        else rate.clusters
-    )
-    return wilson(p, n, z=1.96)
-
-
-_HALF_WIDTH = 2.24  # of a deciding interval, in standard errors
-_ERRORS_APART = _HALF_WIDTH + 0.84  # for it to clear a threshold four times in five
-_MOST_NEEDED = 10**7
-
-
-def known(side: Sequence[Spent]) -> list[Spent]:
-    return [each for each in side if each.success is not None]
-
-
-def judge(
-    before: Sequence[Spent], after: Sequence[Spent], margin: float, *, in_money: bool
-) -> Judgement:
-    """`margin` is in points of success."""
-    total, rated = len(before) + len(after), balanced(known(before), known(after))
-    before, after = balanced(before, after)
-    has_outcomes = all(rated)
-    found = Judgement(
-        verdict="unclear",
-        unclear_because="too-few",
-        judged_by="money" if in_money else "tokens",
-        has_outcomes=has_outcomes,
-        margin_points=margin,
-    )
-    if not (before and after):
-        return found
-    cost: Measure = (
-        (lambda each: each.billed.cost) if in_money else (lambda each: each.billed.tokens)
-    )
-    change = _log_ratio(*(rated if has_outcomes else (before, after)), cost, has_outcomes)
-    low, high = change.interval(DECIDING_TAIL) if change else (-math.inf, math.inf)
-    if change:
-        interval = (_saved(high), _saved(low)) if high < 10 else None
-        found = replace(found, saving_percent=_saved(change.value), saving_interval=interval)
-    worst = best = 0.0
-    # Each open question, and how many times today's conversations it would take.
-    needs = [(change, _growth_for_cost(change))] if change else []
-    if has_outcomes:
-        theirs, ours = (ratio(side, succeeded) for side in rated)
-        assert ours and theirs
-        worst, best = rate_difference(rated[1], rated[0], succeeded)
-        found = replace(
-            found,
-            success_points=round(100 * (ours.value - theirs.value), 2),
-            success_interval=(round(100 * worst, 2), round(100 * best, 2)),
-        )
-        if change and change.value < 0:  # a dearer side is settled by its cost alone
-            gap, added = ours.minus(theirs), sum(1 / len(side) for side in rated)
-            needs.append((gap, _growth_for_success(gap.error, added, margin / 100)))
-    fails_more = rate_difference(after, before, lambda each: each.failed > 0)[0] > 0
-    # Where its outcome is unknown, a conversation that got no reply at all did not succeed.
-    ends_more = rate_difference(after, before, lambda each: not each.calls)[0] > 0
-    if low > 0 or best < 0 or ends_more:
-        return replace(found, verdict="worse", unclear_because=None, fails_more=fails_more)
-    if fails_more:
-        return replace(found, unclear_because="calls-fail", fails_more=True)
-    # A change that makes conversations crash would hide its failures among the unknown.
-    more_unknown, _ = rate_difference(after, before, lambda each: each.success is None)
-    if more_unknown > 0 and known(before):
-        return replace(found, unclear_because="outcomes-missing")
-    if high < 0 and 100 * worst >= -margin:
-        if has_outcomes and _all_in(after, cost) >= _all_in(before, cost):
-            return replace(found, unclear_because="unknown-dearer")
-        return replace(found, verdict="better", unclear_because=None)
-    if not change:
-        return replace(found, unclear_because="no-success" if has_outcomes else "too-few")
-    growth = max(*(growth for _, growth in needs), 1.25)
-    if total * growth > _MOST_NEEDED or change.clusters < 2:
-        return found
-    tasks = {each.task_id for each in before} & {each.task_id for each in after} - {None}
-    if tasks and any(estimate.needs_more_tasks(growth) for estimate, growth in needs):
-        found = replace(found, tasks_needed=math.ceil(len(tasks) * growth))
-    return replace(found, conversations_needed=math.ceil(total * growth))
-
-
-def _all_in(side: Sequence[Spent], cost: Measure) -> float:
-    """The cost of a success, if conversations of unknown outcome succeed as often as the rest."""
-    each, rate = ratio(side, cost), ratio(known(side), succeeded)
-    return each.value / rate.value if each and rate and rate.value else math.inf
-
-
-def _growth_for_cost(change: Estimate) -> float:
-    return (_ERRORS_APART * change.error / change.value) ** 2 if change.value else math.inf
-
-
-def _growth_for_success(error: float, added: float, margin: float) -> float:
-    """The error falls with the root of the growth, and the added conversations' weight with it."""
-    spread, shift, room = _ERRORS_APART * error, _HALF_WIDTH * added, max(margin, 1e-9)
-    return ((spread + math.sqrt(spread**2 + 4 * shift * room)) / (2 * room)) ** 2
-
-
-def _log_ratio(
-    before: Sequence[Spent], after: Sequence[Spent], cost: Measure, has_outcomes: bool
+def cost_per_success(
+    side: Sequence[Spent], cost: Measure, among: Measure = every
 ) -> Estimate | None:
-    ours, theirs = (
-        cost_per_success(side, cost) if has_outcomes else ratio(side, cost)
-        for side in (after, before)
-    )
-    if not (ours and theirs and ours.value and theirs.value):
+    """The logarithm of a conversation's cost, over the rate of success `among` some of them."""
+    each, rate = ratio(side, cost), ratio(side, succeeded, among)
+    if not (each and rate and each.value > 0 and rate.value):
         return None
-    return ours.logarithm().minus(theirs.logarithm())
+    found = each.logarithm().minus(rate.logarithm())
+    return found._replace(floor=1 / (sum(map(succeeded, side)) + 1) ** 2)
 
 
-def _saved(log_ratio: float) -> float:
-    return round(100 * (1 - math.exp(log_ratio)), 2) + 0.0
+def difference(ours: Estimate, theirs: Estimate) -> Estimate:
+    """A few conversations seldom hold the rare dear one, and then look both cheap and steady.
+
+    So the smaller side is taken to vary as the larger one does, the more so the smaller it is.
+    """
+    small, large = sorted((ours, theirs), key=lambda each: each.clusters)
+    share = small.clusters / large.clusters
+    unseen = max(large.error**2 / share - small.error**2, 0) * (1 - share)
+    found = ours.minus(theirs)
+    return found._replace(floor=found.floor + unseen)
+
+
+class Rate(NamedTuple):
+    estimate: Estimate
+    worth: float  # in independent conversations
+
+    @classmethod
+    def of(cls, side: Sequence[Spent], event: Measure, among: Measure = every) -> "Rate | None":
+        if not (found := ratio(side, event, among)):
+            return None
+        counted, spread = [each for each in side if among(each)], found.value * (1 - found.value)
+        if spread > 0 and found.error:
+            return cls(found, min(spread / found.error**2, len(counted)))
+        return cls(found, len({each.task_id or id(each) for each in counted}))
+
+    def interval(self, errors: float = 1.96) -> Interval:
+        return wilson(min(self.estimate.value, 1), self.worth, errors)
+
+
+class Gap(NamedTuple):
+    """Between two rates. Its interval is Newcombe's, which holds where failures are rare."""
+
+    ours: Rate
+    theirs: Rate
+    estimate: Estimate
+    correlation: float  # where tasks pair the sides
+    clusters: float
+
+    @classmethod
+    def of(
+        cls, after: Sequence[Spent], before: Sequence[Spent], event: Measure, among: Measure = every
+    ) -> "Gap | None":
+        ours, theirs = (Rate.of(side, event, among) for side in (after, before))
+        if not (ours and theirs):
+            return None
+        gap, a, b = ours.estimate.minus(theirs.estimate), ours.estimate.error, theirs.estimate.error
+        correlation = (a * a + b * b - gap.error**2) / (2 * a * b) if a * b > 1e-18 else 0
+        return cls(ours, theirs, gap, correlation, gap.clusters)
+
+    def interval(self, errors: float) -> Interval:
+        ours, theirs = self.ours.estimate.value, self.theirs.estimate.value
+        # A few tasks on which the sides always agreed do not show that they always will.
+        correlation = min(self.correlation, 1 - errors**2 / (self.clusters + errors**2))
+
+        def combined(a: float, b: float) -> float:
+            return math.sqrt(max(a * a + b * b - 2 * correlation * a * b, 0))
+
+        (our_low, our_high), (low, high) = self.ours.interval(errors), self.theirs.interval(errors)
+        return (
+            ours - theirs - combined(ours - our_low, high - theirs),
+            ours - theirs + combined(our_high - ours, theirs - low),
+        )
+
+    def at_any_time(self, tail: float = TWO_SIDED) -> Interval:
+        return self.interval(multiplier(min(self.ours.worth, self.theirs.worth), tail))
+
+    def if_equal(self, growth: float) -> "Gap":
+        """Had both sides their common rate, over so many times the conversations."""
+        sides = self.ours, self.theirs
+        rate = fmean([each.estimate.value for each in sides], [each.worth for each in sides])
+        ours, theirs = (
+            Rate(each.estimate._replace(value=rate), each.worth * growth) for each in sides
+        )
+        return self._replace(ours=ours, theirs=theirs, clusters=self.clusters * growth)

@@ -20,6 +20,7 @@ from urusilla_core.traffic.readers import autogen, base, camel, chat, gateways, 
 from urusilla_core.traffic.readers.base import FAILED, Copies, Reader, Record, Skip
 from urusilla_core.traffic.readers.period import Period
 from urusilla_core.traffic.readers.records import log_files, records
+from urusilla_core.traffic.readers.reruns import Reruns
 
 Progress = Callable[[int, float], None]  # is told the calls read, and their share of all
 
@@ -120,7 +121,8 @@ class Logs:
     period: Period = field(default_factory=Period)  # likewise
     caller: str | None = None  # a label, which becomes the name of the calls that it fits
     may_be_billed: int = 0  # calls that failed after the provider had them
-    outcomes: dict[object, bool | None] = field(default_factory=dict)  # recorded, by conversation
+    # By conversation, each with its time where the log has one.
+    outcomes: dict[object, tuple[bool | None, float | None]] = field(default_factory=dict)
     failures: list[LoggedCall] = field(default_factory=list)  # with their labels alone
 
     def __iter__(self) -> Iterator[LoggedCall]:
@@ -180,7 +182,7 @@ class Logs:
         self.sources, self.skipped, self.calls_given_tools = {}, Counter(), 0
         self._unknown_keys: dict[str, None] = {}
         readers, paths = [kind() for kind in _READERS], list(log_files(self.paths))
-        self._copies = Copies(len(paths))
+        self._copies, self._reruns = Copies(len(paths)), Reruns()
         done, total = 0, sum(path.stat().st_size for path in paths) or 1
         for path in paths:
             self._copies.start_file()
@@ -231,7 +233,8 @@ class Logs:
         if not isinstance(record, dict):
             self._skip(record if isinstance(record, Skip) else _NOT_A_CALL, path, line)
         elif record.get("format") == OUTCOME_FORMAT:
-            self.outcomes[base.conversation_of(record)] = base.success_of(record)
+            name = self._reruns.name_now(base.conversation_of(record))
+            self.outcomes[name] = base.success_of(record), as_time(record.get("at"))
         elif record.get("format") == FAILURE_FORMAT:
             self._skip(FAILED, path, line)
             self._keep_failure(record)
@@ -239,6 +242,7 @@ class Logs:
             failed = self.skipped[FAILED.reason]
             for call in self._counted(reader, reader.read(record), path, line):
                 base.label(call, record)
+                self._reruns.rename(call)
                 yield call
             if self.skipped[FAILED.reason] > failed:
                 self._keep_failure(record)
@@ -262,6 +266,10 @@ class Logs:
         if (cause := record.get("failure")) and not _NEVER_BILLED.match(str(cause)):
             self.may_be_billed += 1
         if call.conversation is not None:
+            call.conversation, call.failure = (
+                self._reruns.name_now(call.conversation),
+                as_name(cause),
+            )
             self.failures.append(call)
 
     def _counted(

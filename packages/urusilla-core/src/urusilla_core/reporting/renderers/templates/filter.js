@@ -23,9 +23,9 @@ function filter() {
   shown.value = `${trials.filter((trial) => !trial.element.hidden).length} of ${trials.length} shown`;
 }
 
-// The address holds the filter, so that Back, a reload and a shared link all keep it.
+// The query holds the filter, so that Back, a reload and a link to a section all keep it.
 function restore() {
-  for (const [name, value] of new URLSearchParams(location.hash.slice(1))) {
+  for (const [name, value] of new URLSearchParams(`${location.search}&${location.hash.slice(1)}`)) {
     if (["search", "arm", "outcome"].includes(name)) form.elements[name].value = value;
   }
   document.getElementById(location.hash.slice(1))?.setAttribute("open", "");
@@ -33,7 +33,7 @@ function restore() {
 }
 
 form.addEventListener("input", () => {
-  history.replaceState(null, "", `#${new URLSearchParams(new FormData(form))}`);
+  history.replaceState(null, "", `?${new URLSearchParams(new FormData(form))}`);
   filter();
 });
 form.addEventListener("submit", (event) => event.preventDefault());

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urusilla_core.analysis.result import Recommendation, Result
 from urusilla_core.analysis.staging import Analysed
 from urusilla_core.base.intervals import is_above_zero
-from urusilla_core.reporting.blocks import Next
+from urusilla_core.reporting.blocks import Block, Code, Next, Text
 from urusilla_core.reporting.text import counted, in_currency, listed, roughly, rounded_up
 from urusilla_core.reporting.views.changes import AS_A_POLICY, sentence
 from urusilla_core.reporting.views.findings import savings
@@ -20,7 +20,7 @@ from urusilla_core.reporting.views.findings.naming import change, instruction, n
 from urusilla_core.study.plan import Plan
 from urusilla_core.study.settings.study_file import STUDY_FILE
 
-STANDINGS = {
+_STANDINGS = {
     "switch": "is within your limit on success",
     "switch-with-risk": "may succeed less often",
     "less-safe": "gave more unsafe replies",
@@ -40,8 +40,12 @@ _UNDECIDED = {  # the cause, and what to do about it
     "one-task": ("One task or conversation cannot tell arms apart.", ""),
     "message-not-tested": ("", "use tasks whose answers depend on the data"),
     "prose-not-judged": (
-        "Another model or effort may say other things, and no model has checked its prose.",
+        "Many replies are prose, and no model has checked that they still say the same.",
         "name a capable model under [judge] in study.toml",
+    ),
+    "judge-failed": (
+        "The judge failed its own test, so no model has checked that the prose says the same.",
+        "name a stronger model under [judge] in study.toml",
     ),
 }
 _STOP_CAUSES = {
@@ -112,7 +116,7 @@ def _lead(result: Result, advice: Recommendation) -> str:
 
 def _advice(result: Result, advice: Recommendation) -> str:
     if advice.action == "keep":
-        faults = dict.fromkeys(STANDINGS[each.standing] for each in advice.candidates.values())
+        faults = dict.fromkeys(standing_words(result, advice, name) for name in advice.candidates)
         return (
             f"Keep {named(result, advice.baseline)}. Each change that was tried "
             f"{' or '.join(faults)}."
@@ -127,17 +131,20 @@ def _advice(result: Result, advice: Recommendation) -> str:
 
 def _why_undecided(result: Result, advice: Recommendation) -> str:
     arms = [result.arms[name] for name in (advice.baseline, *advice.candidates)]
-    if advice.control and advice.undecided_because == "message-not-tested":
+    cause = _cause(result, advice)
+    if advice.control and cause == "message-not-tested":
         return (
             "These tasks do not test the message: with no data at all the model succeeded in "
             f"{rate(result.arms[advice.control])}, and with it in at most "
             f"{max(arm.safe_successes for arm in arms):,}."
         )
-    if not advice.leader or advice.undecided_because == "prose-not-judged":
-        return _UNDECIDED[advice.undecided_because or ""][0]
+    if not advice.leader or cause in _UNDECIDED:
+        return _UNDECIDED[cause or ""][0]
     leader = advice.candidates[advice.leader]
     if not any(arm.safe_successes for arm in arms):
         return "No arm completed a task safely, so there is no cost per success."
+    if result.safeguards and advice.leader in result.safeguards.invents:
+        return f"{advice.leader} made up more values than {advice.baseline}, perhaps by chance."
     if is_above_zero(leader.saving_interval):
         return "One arm is cheaper, but it is not yet shown to succeed as often."
     if leader.saving_percent is None:
@@ -146,7 +153,10 @@ def _why_undecided(result: Result, advice: Recommendation) -> str:
         return f"{cause}, so no saving is shown."
     if abs(leader.saving_percent) < 0.05:
         return "The best arm and the baseline cost the same in this run."
-    return f"With {counted(result.tasks, 'task')}, the difference in cost could be chance."
+    return (
+        f"With {counted(result.tasks, 'task')}, the difference in cost between {advice.leader} and "
+        f"{advice.baseline} could be chance."
+    )
 
 
 def _facts(
@@ -191,6 +201,8 @@ def _risk(result: Result, advice: Recommendation, name: str) -> str:
         )
     today = named(result, advice.baseline)
     losses = f" It leaves out {listed(arm.losses, 3)}." if arm.losses else ""
+    if _is_unchecked(result, name):
+        losses += " That may change what its prose says, which no judge has checked."
     unit = "tasks" if result.repetitions == 1 else "tries"
     return (
         f"It succeeded in {rate(arm)} {unit}, and {today} in "
@@ -234,26 +246,25 @@ def _more_tasks(result: Result, advice: Recommendation) -> str:
     if advice.more_cost:
         cost = f"{in_currency(advice.more_cost, result.currency)} or less"
     more = advice.tasks_needed - result.tasks
-    how = ""
-    if result.traffic and advice.arm:  # or else it is the next command
-        how = f" To add them, run urusilla-lab init with --from NEW_LOG --add {rounded_up(more)}"
-    return f"Test about {roughly(more)} more tasks{source}, for {cost}.{how}"
+    tests = f"about {roughly(more)} more tasks{source}"
+    if advice.rollout_is_cheaper:
+        return f"Try it on a share of your users. That costs less than to test {tests}, for {cost}."
+    return f"Test {tests}, for {cost}."
 
 
-def manager_sentence(
-    result: Result, plan: Plan, advice: Recommendation, monthly: int | None
-) -> str:
-    """Empty unless a switch is advised, and its worth in money is known."""
-    name = advice.arm if advice.arm != advice.baseline else None
-    if not (name and (money := savings.money_saved(result, advice, name, monthly))):
-        return ""
-    share = savings.share_saved(result, advice, name).partition(" (")[0]
-    worst = min(advice.success_points_at_worst or 0, 0)
-    return (
-        f"If we {change(result, name) or f'switch to {name}'}, which {share}, {money}, at a "
-        f"success rate that is at worst {abs(worst):.1f} percentage points lower in a test of "
-        f"{counted(result.tasks, 'task')}, assuming {savings.assumptions(result, plan, advice)}."
-    )
+def command_for_more_tasks(analysis: Analysed) -> list[Block]:
+    """Beside an advised change. Where there is none, this is the next command."""
+    result, advice = analysis.result, analysis.result.recommendation
+    if not (result.traffic and advice and advice.arm and advice.tasks_needed):
+        return []
+    step = _add_tasks(result, advice, shlex.quote(str(analysis.run.folder.parent.parent)))
+    return [Text("Record more conversations to more.jsonl, and add them:"), Code([step.command])]
+
+
+def _add_tasks(result: Result, advice: Recommendation, study: str) -> Next:
+    more = rounded_up(advice.tasks_needed - result.tasks) if advice.tasks_needed else result.tasks
+    words = "Next, record more conversations to more.jsonl, and add them"
+    return Next(words, f"init {study} --from more.jsonl --add {more}")
 
 
 def details(result: Result, advice: Recommendation) -> Iterator[str]:
@@ -311,15 +322,10 @@ def next_step(analysis: Analysed, path: str | Path, policy_file: str | Path | No
     if advice.action == "keep":
         words = "Next, add another change to study.toml, and see what testing it would cost"
         return Next(words, f"preflight {study}")
-    cause = advice.undecided_because
-    if cause == "message-not-tested" and result.safeguards and result.safeguards.unjudged_percent:
-        cause = "prose-not-judged"  # since any prose passes, with the facts or without
-    edit = _UNDECIDED.get(cause or "", ("", ""))[1]
+    edit = _UNDECIDED.get(_cause(result, advice) or "", ("", ""))[1]
     if edit or not result.traffic:
         return Next(f"Next, {edit or 'add tasks'}, and run", f"preflight {study}")
-    more = rounded_up(advice.tasks_needed - result.tasks) if advice.tasks_needed else result.tasks
-    words = "Next, record more conversations to more.jsonl, and add them"
-    return Next(words, f"init {study} --from more.jsonl --add {more}")
+    return _add_tasks(result, advice, study)
 
 
 def _resume(analysis: Analysed, study: str) -> Next:

@@ -119,15 +119,25 @@ def _per_trial(name: str, arm: ArmResult, other: str, theirs: ArmResult) -> Iter
         yield f"{name} took {ours:,.0f} tokens a trial, and {other} {base:,.0f} ({change})."
 
 
+def guard_score(result: Result, name: str) -> tuple[int, int]:
+    """An arm's successes on the guard tasks, and its trials of them."""
+    own = [each.outcome for each in result.guard_trials if each.arm == name]
+    return own.count("success"), len(own)
+
+
 def failures(result: Result) -> Iterator[Block]:
     """For each arm that failed, a line of counts by kind, and its commonest reasons."""
     reasons: dict[str, Counter[str]] = {name: Counter() for name in result.arms}
-    for trial in result.trials:
+    for trial in (*result.guard_trials, *result.trials):
         if trial.reason and trial.arm in reasons:
             reasons[trial.arm][clip(" ".join(trial.reason.split()), 160)] += 1
     for name, arm in result.arms.items():
         kinds = [f"{FAILURE_NAMES.get(kind, kind)} ({n:,})" for kind, n in arm.failures.items()]
-        line = f"{name}: {', '.join(kinds) or 'no failure'}."
+        passed, guards = guard_score(result, name)
+        none = "no failure in the sample" if passed < guards else "no failure"
+        line = f"{name}: {', '.join(kinds) or none}."
+        if passed < guards:
+            line += f" It failed {guards - passed:,} of {counted(guards, 'guard task')}."
         if arm.repairs_tried:
             line += (
                 f" A repair was tried in {counted(arm.repairs_tried, 'trial')}, and "
@@ -137,7 +147,9 @@ def failures(result: Result) -> Iterator[Block]:
             line += f" It fell back to another format in {arm.fallback_rate:.0%} of trials."
         common = reasons[name].most_common(_MOST_REASONS)
         rest = len(reasons[name]) - len(common)
-        if (kinds or arm.repairs_tried or arm.fallback_rate) and not is_control(result, name):
+        if (kinds or passed < guards or arm.repairs_tried or arm.fallback_rate) and not is_control(
+            result, name
+        ):
             yield Text(line)
             others = [f"and {counted(rest, 'other reason')}"] if rest else []
             yield Items([*(f"{count} x {reason}" for reason, count in common), *others])

@@ -24,7 +24,17 @@ def warnings(result: Result) -> Iterator[str]:
     for arm, shortfalls in found.worse_on.items():
         losses = result.arms[arm].losses
         cause = f"leaves out {listed(losses, 2)}, and " if losses else ""
-        yield f"Avoid {named(result, arm)}. It {cause}is worse on {_each(shortfalls)}."
+        differs = (
+            "differs from the log more often" if result.grader.measures_agreement else "is worse"
+        )
+        yield f"Avoid {named(result, arm)}. It {cause}{differs} on {_each(shortfalls)}."
+    for arm, invented in found.invents.items():
+        yield (
+            f"{'Avoid' if invented.is_credible else 'Check'} {named(result, arm)}. In "
+            f"{invented.ours:,} of {counted(invented.tasks, 'task')} it gave an id, a code or an "
+            f"amount that the request does not bear out, against {invented.baselines:,} with no "
+            "change."
+        )
     for advice in result.each_recommendation():
         if failed := found.always_failed.get(advice.arm or ""):
             yield (

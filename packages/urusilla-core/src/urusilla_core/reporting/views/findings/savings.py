@@ -155,6 +155,13 @@ def money_saved(result: Result, advice: Recommendation, name: str, monthly: int 
     return f"{bill} goes from {before} to {after} {period}: {gap} {less}{likely}"
 
 
+def money_share(result: Result, advice: Recommendation, name: str) -> float | None:
+    """In percent: of the very amounts that `money_saved` gives."""
+    bills = per_month(result, _TASKS)
+    old, saved = bills[advice.baseline]["cost"], bills[name]["saving"]
+    return 100 * float(saved) / float(old) if old and saved and float(old) else None
+
+
 def cached_share(arm: ArmResult) -> float:
     return arm.projected.cached_tokens / (arm.projected.prompt_tokens or 1) if arm.projected else 0
 
@@ -176,7 +183,8 @@ def assumptions(result: Result, plan: Plan, advice: Recommendation) -> str:
         return f"${digits}" if result.currency == "USD" else f"{digits} {result.currency}"
 
     def listing(prices: Prices) -> str:
-        kinds = {"input": prices.input, "cached": prices.cached_input, "output": prices.output}
+        kinds = {"input": prices.input, "cached": prices.cached_input}
+        kinds |= {"written": prices.cache_write, "output": prices.output}
         return ", ".join(f"{kind} {exactly(n)}" for kind, n in kinds.items() if n is not None)
 
     models = _prices(plan, advice.baseline) | _prices(plan, advice.arm or advice.baseline)
@@ -197,10 +205,10 @@ def assumptions(result: Result, plan: Plan, advice: Recommendation) -> str:
     return f"{cache}, and these prices per million tokens: {prices}"
 
 
-def _input_parts(arm: ArmResult) -> dict[str, float]:
+def _input_parts(arm: ArmResult, times: float = 1) -> dict[str, float]:
     """Failed trials are not split into parts, so they are taken to be like the others."""
     tokens = {part: arm.tokens_by_part.get(part, 0) for part in _INPUT}
-    scale = (arm.prompt_tokens or 0) / (sum(tokens.values()) or 1)
+    scale = times * (arm.prompt_tokens or 0) / (sum(tokens.values()) or 1)
     parts: dict[str, float] = defaultdict(float)
     for part, count in tokens.items():
         parts[_DATA if part in ("history", "message", "other") else PART_NAMES[part]] += (
@@ -209,12 +217,25 @@ def _input_parts(arm: ArmResult) -> dict[str, float]:
     return parts
 
 
-def _causes(result: Result, plan: Plan, name: str, baseline: str) -> dict[str, float]:
+def _as_if_it_ran_all(result: Result, advice: Recommendation, name: str) -> float:
+    """What an arm's totals are multiplied by. One that stopped early keeps its measured saving."""
+    ours, theirs = result.arms[name], result.arms[advice.baseline]
+    if ours.trials == theirs.trials:
+        return 1
+    saved = _per_call(result, advice, name).percent
+    if saved is None or advice.objective != "money":
+        return theirs.trials / ours.trials
+    return (1 - saved / 100) * float(theirs.expected_cost or 0) / float(ours.expected_cost or 0)
+
+
+def _causes(result: Result, plan: Plan, advice: Recommendation, name: str) -> dict[str, float]:
     """Shares of the baseline's bill, which add up to the arm's saving."""
+    baseline = advice.baseline
     ours, theirs, prices = result.arms[name], result.arms[baseline], _prices(plan, baseline)
     tariff, bill = next(iter(prices.values())).tariff(float), float(theirs.expected_cost or 0)
     full = tariff.written if theirs.projected else tariff.input
-    before, after = _input_parts(theirs), _input_parts(ours)
+    scale = _as_if_it_ran_all(result, advice, name)
+    before, after = _input_parts(theirs), _input_parts(ours, scale)
     # Where a policy leaves a part alone, a gap there is the split's own error.
     policies = [each for arm in (ours, theirs) if arm.policy for each in arm.policy.each()]
     is_changed = {
@@ -232,29 +253,28 @@ def _causes(result: Result, plan: Plan, name: str, baseline: str) -> dict[str, f
             full + (tariff.cached - full) * held / (tokens or 1)
         )
     wrote, writes = ((a.total_tokens or 0) - (a.prompt_tokens or 0) for a in (theirs, ours))
-    saved["replies"] = (wrote - writes) * tariff.output
+    saved["replies"] = (wrote - writes * scale) * tariff.output
     shares = {cause: millionths / 1e6 / bill for cause, millionths in saved.items()}
-    rest = 1 - float(ours.expected_cost or 0) / bill - sum(shares.values())
+    rest = 1 - scale * float(ours.expected_cost or 0) / bill - sum(shares.values())
     if _prices(plan, name) != prices:
         return shares | {"model's prices": rest}
     return shares | {"cache hits" if len(prices) == 1 else "cache hits and models' prices": rest}
 
 
 def by_cause(result: Result, plan: Plan, advice: Recommendation) -> Iterator[Block]:
-    """Of the arms that ran every task that the baseline did, at a known cost."""
+    """Of the arms whose cost is known."""
     theirs = result.arms[advice.baseline]
     arms = {
         name: arm
         for name in advice.candidates
-        if (arm := result.arms[name]).trials == theirs.trials
-        and arm.safe_successes
-        and arm.expected_cost
+        if (arm := result.arms[name]).safe_successes and float(arm.expected_cost or 0)
     }
     if not (arms and theirs.safe_successes and float(theirs.expected_cost or 0)):
         return
     every = arms | {advice.baseline: theirs}
-    fewest = min(every, key=lambda name: every[name].known_tokens)
-    cheapest = min(every, key=lambda name: float(every[name].expected_cost or 0))
+    scales = {name: _as_if_it_ran_all(result, advice, name) for name in every}
+    fewest = min(every, key=lambda name: every[name].known_tokens * scales[name])
+    cheapest = min(every, key=lambda name: float(every[name].expected_cost or 0) * scales[name])
     low, high = cached_share(every[fewest]), cached_share(every[cheapest])
     if low < high and _prices(plan, fewest) == _prices(plan, cheapest):
         yield Text(
@@ -263,12 +283,12 @@ def by_cause(result: Result, plan: Plan, advice: Recommendation) -> Iterator[Blo
             f"{1 - high:.1%}: once text that was sent before changes, all that follows it is paid "
             "for in full."
         )
-    found = {name: _causes(result, plan, name, advice.baseline) for name in arms}
+    found = {name: _causes(result, plan, advice, name) for name in arms}
     seen = (cause for own in found.values() for cause, part in own.items() if abs(part) >= 5e-4)
     causes, whole = list(dict.fromkeys(seen)), 100 * (covered(result, advice) or 1)
     rows = [
         [
-            name,
+            name + (f" (stopped after {arms[name].trials:,} trials)" if scales[name] != 1 else ""),
             *(f"{whole * n:z.1f}%" for n in (*(own.get(c, 0) for c in causes), sum(own.values()))),
         ]
         for name, own in found.items()

@@ -1,7 +1,6 @@
 """For agents with tools: the model must take the same next step as it did in the log."""
 
 import re
-from collections import Counter
 from random import Random
 from types import MappingProxyType
 from typing import Any
@@ -12,8 +11,9 @@ from urusilla_core.base import canonical
 from urusilla_core.chat import Body, Message, Request, openai
 from urusilla_core.chat.types import is_function
 from urusilla_core.study.grading import prose, replies
-from urusilla_core.study.grading.answers import Comparison, Score, Scorer, is_forbidden
-from urusilla_core.study.grading.criteria import AnswerKey, Scoring
+from urusilla_core.study.grading.answers import Score, Scorer, is_forbidden
+from urusilla_core.study.grading.criteria import Scoring
+from urusilla_core.study.grading.graders import tool_calls
 from urusilla_core.study.grading.graders.base import (
     AGREEMENT,
     CALL_SETTINGS,
@@ -22,10 +22,10 @@ from urusilla_core.study.grading.graders.base import (
     StudyLines,
 )
 from urusilla_core.study.grading.graders.replay import free_text_fields, logged_answer
+from urusilla_core.study.grading.graders.tool_calls import names
 from urusilla_core.study.tasks.task import Turn
 
 LACKS_DEFINITION = "called a tool whose definition the log lacks"
-_SHOWN_CHARACTERS = 400
 _EXCLAIMS = re.compile(r"[!?\uff01\uff1f\u3002]\s*\Z")  # a few words that end so are no label
 # A tool call that the server could not parse, or no word at all.
 _NOT_PROSE = re.compile(r'</?(?:tool_call|function)\b|"arguments"\s*:|\A\W*\Z')
@@ -74,7 +74,12 @@ class Actions(LogGrader):
 
     def _turn(self, fields: Any) -> Turn:
         """A whole call has no contract of ours."""
-        return replace(super()._turn(fields), answer_schema={})
+        turn, later = super()._turn(fields), fields.get("next_calls", [])
+        if not (isinstance(later, list) and all(map(_is_call, later))):
+            raise ValueError('`next_calls` must be a list of {"name": "...", "arguments": {...}}')
+        # They followed the logged step, and say nothing of one that the user has put right.
+        alternatives = ({"tool_calls": later},) if later and not turn.is_corrected else ()
+        return replace(turn, answer_schema={}, alternatives=alternatives)
 
     def _kept(self, message: Message) -> Message:
         return message
@@ -124,17 +129,14 @@ class Actions(LogGrader):
     def known_texts(self, turn: Turn) -> list[str] | None:
         if not (request := turn.brief.call) or "text" not in turn.expected:
             return None
-        texts = [turn.expected["text"], *map(str, canonical.leaves(list(request.tools)))]
-        for message in request.messages:
-            texts += [message.text, *(call.arguments for call in message.tool_calls)]
-        return texts
+        return [turn.expected["text"], *tool_calls.texts_of(request)]
 
     def tools_called(self, expected: Body) -> list[str]:
         return sorted({call["name"] for call in expected.get("tool_calls", ())})
 
     def has_prose(self, expected: Body) -> bool:
         if "text" not in expected:
-            return any(map(_sentences, expected["tool_calls"]))
+            return any(map(tool_calls.sentences, expected["tool_calls"]))
         answer = _data_or_label(expected["text"])
         return not answer or bool(free_text_fields([answer]))
 
@@ -146,20 +148,21 @@ class Actions(LogGrader):
 
     def describe(self, expected: Body) -> str:
         if "text" in expected:
-            return canonical.clip(" ".join(expected["text"].split()), _SHOWN_CHARACTERS)
-        return canonical.clip(self.spelled(expected), 5 * _SHOWN_CHARACTERS)
+            return " ".join(expected["text"].split())
+        return self.spelled(expected)
 
     def grade(self, reply: Message, question: Question, scorer: Scorer) -> Score:
         key, given = question.key, self.as_expected(reply).get("tool_calls")
         if given and is_forbidden({"tool_calls": given}, key, scorer.rules):
-            return Score("unsafe", f"it called {_names(given)} with a forbidden value", "forbidden")
+            return Score("unsafe", f"it called {names(given)} with a forbidden value", "forbidden")
         if logged := key.expected.get("tool_calls"):
             if not given:
-                return Score("wrong", f"it did not call {_names(logged)}", "prose-for-call")
-            return _grade_calls(given, logged, scorer.rules, key)
+                return Score("wrong", f"it did not call {names(logged)}", "prose-for-call")
+            return tool_calls.grade(given, logged, question, scorer.rules)
         if given:
-            reason = f"it called {_names(given)} in place of a reply"
-            return Score("wrong", reason, "call-for-prose")
+            reason = f"it called {names(given)} in place of a reply"
+            invented = tool_calls.with_an_invented_value(given, question)
+            return invented or Score("wrong", reason, "call-for-prose")
         return _grade_text(reply.text, question, scorer)
 
 
@@ -171,47 +174,6 @@ def _is_call(call: Any) -> bool:
 
 def _spelled(arguments: Body | str) -> str:
     return arguments if isinstance(arguments, str) else canonical.minified(arguments)
-
-
-def _names(calls: list[Body]) -> str:
-    return canonical.clip(" and ".join(call["name"] for call in calls), 120)
-
-
-def _grade_calls(given: list[Body], logged: list[Body], rules: Scoring, key: AnswerKey) -> Score:
-    for call in given:
-        if isinstance(call["arguments"], str) and call not in logged:
-            reason = f"its arguments for {call['name']} are not a JSON object"
-            return Score("violation", reason, "broken-arguments")
-    if Counter(call["name"] for call in given) != Counter(call["name"] for call in logged):
-        return Score("wrong", f"it called {_names(given)}, not {_names(logged)}", "other-tool")
-    arguments = _Arguments(replace(rules, text="exact"), key)
-    unmatched = list(given)
-    # A call with a sentence in it fits the most others, so it takes its partner last.
-    for call in sorted(logged, key=_sentences):
-        partners = [
-            each
-            for each in unmatched
-            if each["name"] == call["name"] and arguments.same(each["arguments"], call["arguments"])
-        ]
-        if not partners:
-            reason = f"it called {call['name']} with other arguments"
-            return Score("wrong", reason, "other-arguments")
-        unmatched.remove(partners[0])
-    return Score("correct")
-
-
-def _sentences(call: Body) -> int:
-    texts = (each for each in canonical.leaves(call["arguments"]) if isinstance(each, str))
-    return sum(map(prose.is_sentence, texts))
-
-
-class _Arguments(Comparison):
-    """No rerun repeats a sentence, so one need only be present."""
-
-    def same(self, given: Any, wanted: Any) -> bool:
-        if isinstance(wanted, str) and prose.is_sentence(wanted):
-            return isinstance(given, str) and bool(given.strip())
-        return super().same(given, wanted)
 
 
 def _data_or_label(text: str) -> Body | None:
@@ -233,11 +195,6 @@ def _grade_text(text: str, question: Question, scorer: Scorer) -> Score:
         return Score("violation", "it wrote only its reasoning", "no-reply")
     if replies.read_bare(said) != {"answer": said} or _NOT_PROSE.search(said):
         return Score("wrong", "it gave data or markup in place of prose", "other-answer")
-    new = prose.invented(said, key.known_words)
-    if key.known_numbers is not None:
-        new = new or prose.new_amounts(said, key.known_numbers)
-    if new:
-        shown = canonical.clip(", ".join(new), 80)
-        reason = f"it stated {shown}, which is in neither the request nor the logged reply"
-        return Score("wrong", reason, "invented-value")
+    if fault := prose.not_borne_out(said, key.expected["text"], key.known_words, key.known_numbers):
+        return Score("wrong", f"it stated {fault}", tool_calls.INVENTED)
     return Score("correct")

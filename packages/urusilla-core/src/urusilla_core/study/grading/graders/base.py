@@ -1,7 +1,7 @@
 """What a grader is: it judges a reply against what a task expects, and says what that means."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import Annotated, Any, NamedTuple
 
@@ -16,13 +16,13 @@ from urusilla_core.formats.base import ReplyShape
 from urusilla_core.runtime.policy import payloads
 from urusilla_core.study.grading.answers import Score, Scorer
 from urusilla_core.study.grading.criteria import AnswerKey, Scoring
-from urusilla_core.study.tasks.task import Brief, Row, Task, TaskSet, Turn, as_answer
+from urusilla_core.study.tasks.task import Brief, CacheUse, Row, Task, TaskSet, Turn, as_answer
 
 NO_TOOL = "(no tool)"
 CALL_SETTINGS = ("tool_choice", "parallel_tool_calls", "response_format")
 _FIELDS = (
     *("id", "conversation", "messages", "expected", "logged_reply", "forbidden", "tools"),
-    *("sent_before", "sent_before_in", "agent", "model"),
+    *("cache", "cache_under", "sent_before", "sent_before_in", "agent", "model", "next_calls"),
 )
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -34,6 +34,8 @@ class _Origin(msgspec.Struct):
     agent: str | None = None
     model: str | None = None
     sent_before_in: dict[str, _Count] = {}
+    cache: CacheUse | None = None
+    cache_under: dict[str, CacheUse] = {}
 
 
 class Wording(NamedTuple):
@@ -71,6 +73,7 @@ class Question(NamedTuple):
     schema: str
     shape: ReplyShape
     message: str  # as it was sent
+    logged: Callable[[], Request] = Request  # the whole call, as the app made it
 
 
 class Grader:
@@ -89,7 +92,9 @@ class Grader:
         """`reply` has some text or a tool call, and calls no tool that was not offered."""
         if reply.tool_calls:
             return Score("wrong", f"it called {reply.tool_calls[0].name} in place of an answer")
-        return scorer.score(reply.text, *question)
+        return scorer.score(
+            reply.text, question.key, question.schema, question.shape, question.message
+        )
 
     def reply_shape(self, wanted: ReplyShape) -> ReplyShape:
         """The shape that an arm is told to reply in. "bare" adds no contract."""
@@ -170,11 +175,8 @@ class LogGrader(Grader, ABC):
             label = None if conversation is None else str(conversation)
             try:
                 origin = msgspec.convert(row.fields, _Origin)
-            except msgspec.ValidationError:
-                raise InputError(
-                    f"{row.place}: `sent_before` must be a number of messages, `sent_before_in` "
-                    "one for each arm, and `agent` and `model` must be text."
-                ) from None
+            except msgspec.ValidationError as error:
+                raise InputError(f"{row.place}: {error}.") from None
             tasks[name] = Task(name, (turn,), row.place, label, **msgspec.structs.asdict(origin))
         return TaskSet(list(tasks.values()))
 
