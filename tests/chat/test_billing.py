@@ -117,9 +117,8 @@ def test_a_studys_projected_bill_pays_to_write_what_the_cache_did_not_hold(provi
     arm = run("study", provider, "synthetic")["arms"]["as-is"]
     prompt, cached = arm["projected"]["prompt_tokens"], arm["projected"]["cached_tokens"]
     millionths = 3.75 * (prompt - cached) + 0.3 * cached + 15 * (arm["total_tokens"] - prompt)
-    first = max(each.billed for each in provider.requests if len(each.messages) == 2)
-    millionths -= 0.75 * first  # nothing shows that the log's first call met a cache
     assert cached > prompt / 2
+    assert arm["projected"]["written_tokens"] == pytest.approx(prompt - cached, abs=10)
     assert float(arm["projected"]["cost"]) == pytest.approx(millionths / 1e6, rel=0.001)
 
 

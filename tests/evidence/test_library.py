@@ -157,7 +157,7 @@ def test_the_board_compares_only_like_with_like(library, cli, tmp_path, browse):
             table.locator("tbody tr").count() for table in page.locator(".stratum").all()
         ) == [2]
         assert "About Urusilla: it cost more" in page.inner_text("main")
-        page.get_by_role("link", name="first").click()
+        page.get_by_role("link", name="first", exact=True).click()
         assert page.locator("h2").count() == 4
         page.get_by_role("link", name="Evidence board").click()
         assert page.locator(".experiment").count() == 3

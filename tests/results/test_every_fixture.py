@@ -1,5 +1,6 @@
 """What holds for each run of each release. The figures of one release have a file of their own."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from support.studies import ROOT, always_right, edit_json
 
 FIXTURES = ROOT / "tests/fixtures"
 RUNS = sorted(str(path.parent.relative_to(FIXTURES)) for path in FIXTURES.rglob("journal.jsonl"))
-CORRECTED = ("28998e6/cache-outside-prompt/", "format-1/constrained/")
+CORRECTED = ("28998e6/cache-outside-prompt/", "28998e6/finished/", "format-1/constrained/")
 
 
 @pytest.fixture
@@ -54,3 +55,14 @@ def test_a_figure_that_was_edited_in_an_old_result_is_not_passed_in_silence(stor
     edit_json(path, lambda result: result["arms"]["urusilla"].update(total_tokens=1))
     (found,) = urusilla_core.verify(study)["corrected"]
     assert (found["figure"], found["was"]) == ("arms.urusilla.total_tokens", 1)
+
+
+def test_every_stored_audit_and_comparison_validates():
+    root = Path(__file__).parents[1] / "fixtures"
+    stored = [*root.rglob("*audit*.json"), *root.rglob("*compare*.json")]
+    kinds = {urusilla_core.validate(path) for path in stored}
+    assert kinds == {"urusilla-lab-audit/1", "urusilla-lab-comparison/1"}
+    broken = json.loads(stored[0].read_text()) | {"calls": 0}
+    Path("broken.json").write_text(json.dumps(broken))
+    with pytest.raises(urusilla_core.ValidationError, match="add up"):
+        urusilla_core.validate("broken.json")

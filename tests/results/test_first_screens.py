@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 
 import urusilla_core
-from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
+from support.agents import (
+    TOOLS,
+    AsLogged,
+    acting,
+    as_reply,
+    call,
+    edit_study,
+    replies_shown,
+    run,
+    said,
+    support,
+)
 from support.apps import write_log
 from urusilla_core.reporting.blocks import Bar, Bars, Card, Next, Section, Table, Text
 from urusilla_core.reporting.renderers.terminal import Terminal
@@ -45,7 +56,7 @@ def studied(provider, conversations, script=lambda request: None, end="", **sett
         **{"formats": ["as-is", "csv"], "success_margin": 10} | settings,
     )
     as_logged = AsLogged(logged)
-    provider.script = lambda request: script(request) or as_logged(request)
+    provider.script = lambda r: (not replies_shown(r) and script(r)) or as_logged(r)
     return run("study", provider, "synthetic")
 
 
@@ -116,7 +127,7 @@ def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, marg
     def script(request):
         return is_rewritten(request) and customer(request) in failing and "Sorry, ZZ9999."
 
-    arm = '[arms.slim]\ntool_definitions = "short"'
+    arm = '[judge]\n[arms.slim]\ntool_definitions = "short"'
     advice = studied(provider, 100, script, arm, success_margin=margin)["recommendation"]
     assert (advice["action"], advice["arm"]) == ("switch-with-risk", "csv")
     assert f"Safer: Shorten tool definitions (slim): it {risk}" in cli("report", "study").words
@@ -126,10 +137,10 @@ def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, marg
 @pytest.mark.parametrize(
     ("messages", "headline", "then"),
     [
-        (support, "log.jsonl: 9 calls in 3 conversations cost at least $", "Test first"),
+        (support, "9 calls in 3 conversations cost at least $", "Test first"),
         (
             lambda n: [said("user", f"Hello {n}."), said("assistant", "Hello.")],
-            "log.jsonl: 3 calls in 3 conversations cost an estimated $",
+            "3 calls in 3 conversations cost an estimated $",
             "No change to the requests that we know would save much",
         ),
     ],
@@ -156,7 +167,7 @@ def test_the_comparisons_first_screen(browse, tokens, headline):
         usage = {"prompt_tokens": prompt, "completion_tokens": 100}
         record = {"response": "Done.", "usage": usage, "success": True, "agent": "<b>shop"}
         return write_log(
-            Path(name), [record | {"messages": [said("user", f"{n}?")]} for n in range(200)]
+            Path(name), [record | {"messages": [said("user", f"{n}?")]} for n in range(350)]
         )
 
     urusilla_core.compare(

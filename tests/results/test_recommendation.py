@@ -225,6 +225,9 @@ def test_money_is_ranked_at_full_prices_and_a_different_order_is_said(study, pro
     profiles = {"now": Profile(500, cached=480), "b": Profile(300, output=100), "c": Profile(400)}
     prices = {"input": 1, "output": 10, "cached_input": 0}
     made = scripted(study, provider, 45, profiles, model={"prices": prices})
+    by_default = made.run("synthetic", concurrency=8)["recommendation"]
+    assert (by_default["objective"], by_default["arm"]) == ("money", "c")
+    made.change(objective="tokens")
     result = made.run("synthetic", concurrency=8)
     figures = ("saving_per_million_safe_tasks", "cost")
     assert [result["arms"]["now"][name] for name in figures] == ["0", "0.00495"]

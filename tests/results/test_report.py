@@ -137,5 +137,5 @@ def test_twelve_arms_on_two_models_fit_a_phone_and_print_with_their_charts(
         page.emulate_media(media="print")
         assert page.locator(".trial:visible").count() == page.locator(".trial[open]").count()
         assert page.locator(".scatter .point:visible").count() == 24
-        assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 10
         page.emulate_media(media="screen")

@@ -86,7 +86,7 @@ def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider
     )
     assert stopped["harmful"]["look"] <= 2
     assert (advice["action"], advice["arm"], stopped["slim"]["cause"]) == (
-        "switch",
+        "switch-with-risk",  # since it leaves something out, and nothing judges its prose
         "slim",
         "decided",
     )

@@ -168,7 +168,7 @@ def test_a_stored_recording_gives_its_stored_audit(data):
 def test_a_stored_rollout_gives_its_stored_comparison(data):
     old = document("recordings/rollout.compare.json")
     new = urusilla_core.compare(FIXTURES / "recordings/rollout.jsonl", price=PRICES)
-    keys = (*OF_A_COMPARISON, "format", "randomised", "shares")
+    keys = ("saving_percent", "verdict", "format", "randomised", "shares")
     assert only(keys, new) == only(keys, old)
     for side in ("before", "after"):
         assert only((*OF_A_SIDE, "cost"), new[side]) == only((*OF_A_SIDE, "cost"), old[side])

@@ -50,7 +50,10 @@ def test_a_stored_run_opens_and_verifies(stored, name):
 @pytest.mark.parametrize("name", sorted({*FINISHED, *UNFINISHED} - {"unused-system", *OF_A_LOG}))
 def test_the_same_files_give_the_same_approval_code(stored, name):
     code = receipt_of(stored / name)["approval_code"]
-    assert fresh_approval_code(stored / name) == code
+    assert urusilla_core.preflight(stored / name)["approval_code"] == code
+    # Without its runs, a study with prices is a new one, which money decides.
+    has_prices = name in ("finished", "decided", "models")
+    assert (fresh_approval_code(stored / name) == code) != has_prices
 
 
 def test_a_finished_study_keeps_its_code_and_pays_nothing_for_an_edit(stored):

@@ -71,6 +71,10 @@ def point_in(messages):
     )
 
 
+def replies_shown(request):
+    return re.findall(r"<reply-[ab]-\w+>\n(.*?)\n</reply", request.prompt, re.S)
+
+
 class AsLogged:
     """Gives the logged reply. Without the tools' results it can only apologise."""
 
@@ -85,6 +89,8 @@ class AsLogged:
         return self.calls[point_in(request.body["messages"])]
 
     def __call__(self, request):
+        if shown := replies_shown(request):  # as a judge, which knows only equal texts to be alike
+            return json.dumps({"same": shown[0] == shown[1], "reason": "compared"})
         if "[data left out]" in json.dumps(request.body["messages"]):
             return "Sorry, I cannot see that record."
         return as_reply(self.logged(request)[1])
@@ -99,7 +105,7 @@ def edit_study(folder, top="", end="", **settings):
     path = Path(folder, "study.toml")
     text = path.read_text()
     if "formats" in settings:  # which then are all the arms
-        text = re.sub(r"(?m)^\[arms\..*\n(.+\n)*", "", text)
+        text = re.sub(r"(?m)^\[(arms\.|judge).*\n(.+\n)*", "", text)
     for name, value in settings.items():
         line = "" if value is None else f"{name} = {json.dumps(value)}"
         text, count = re.subn(rf"(?m)^{name} = .*", lambda _, line=line: line, text)

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 
 import urusilla_core
+from support.agents import replies_shown
 from support.provider import Reply
 
 LARGE, SMALL, SMALLEST = "gpt-5", "gpt-5-mini", "gpt-5-nano"
@@ -64,10 +65,6 @@ def reworded(request):
 def breaks_its_promise(request):
     """With no new number, so that only a judge can see it."""
     return answer(request, "Order {order} is cancelled, and you get no refund of the ${price}.")
-
-
-def replies_shown(request):
-    return re.findall(r"<reply-[ab]-\w+>\n(.*?)\n</reply", request.prompt, re.S)
 
 
 def fair_judge(request):

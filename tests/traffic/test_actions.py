@@ -71,7 +71,7 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic
     assert len(provider.requests) == 400 - sum(spared.values()) + guards["calls"]
     assert 60 < agreed["toon"] < 88
     advice = result["recommendation"]
-    assert advice["candidates"]["toon"]["standing"] == "less-successful"
+    assert advice["candidates"]["toon"]["standing"] == "less-safe"
     assert advice["arm"] != "toon"
     definitions = json.loads(AIRLINE_TOOLS.read_text())
     assert all(request.body["tools"] == definitions for request in provider.requests)
@@ -81,7 +81,7 @@ def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic
     )
     report = cli("report", "study", "--details").out
     assert re.search(r"book_reservation +(\d+)/\1 ", report)
-    assert "toon gave another tool: cancel_reservation" in report
+    assert "toon gave an invented code, number or amount: cancel_reservation" in report
     assert urusilla_core.verify("study")["complete"]
 
 
@@ -206,7 +206,7 @@ REPLIES = [
     (2, acting(call("get_orders", {"customer": "1"})), "wrong", "other-arguments"),
     (2, acting(call("get_orders", {"customer": True})), "wrong", "other-arguments"),
     (2, acting(call("get_orders", {"customer": 1, "all": True})), "wrong", "other-arguments"),
-    (2, acting(refund(1)), "wrong", "other-tool"),
+    (2, acting(refund(1)), "wrong", "invented-value"),  # an order that it has not looked up yet
     (2, acting(LOOK_UP, LOOK_UP), "wrong", "other-tool"),
     (2, acting(call("get_orders", '{"customer": ')), "violation", "broken-arguments"),
     (2, acting(call("get_orders", "[1]")), "violation", "broken-arguments"),

@@ -163,7 +163,7 @@ def test_a_cache_that_the_provider_did_not_use_discounts_nothing(data):
     tool, token = audit["tools"]["get_orders"], 2.5e-6 * 18 * 2000 / audit["input_tokens"]
     assert tool["definition_cost"] == pytest.approx(tool["definition_tokens"] * token, rel=0.02)
     urusilla_core.init("study", from_logs=log, price=PRICES)
-    assert "sent_before" not in Path("study/tasks.jsonl").read_text()
+    assert "cache" not in Path("study/tasks.jsonl").read_text()
 
 
 def with_clock(record, number):

@@ -104,7 +104,7 @@ def test_a_new_amount_is_caught_with_no_judge(provider):
         )
     )
     result = run("study")
-    assert result["recommendation"]["candidates"][NANO]["standing"] == "less-successful"
+    assert result["recommendation"]["candidates"][NANO]["standing"] == "less-safe"
     assert result["agreement"]["kinds"][NANO].keys() == {"invented-value"}
 
 

@@ -51,8 +51,8 @@ def test_a_winner_keeps_the_cache_and_is_priced_on_top_of_it(provider, cli, in_u
     policy = Policy.load("new.toml")
     assert policy.settings.cache == "5m"
     saved = 100 * (1 - serve(provider, "after.jsonl", policy) / cached)
-    # This provider counts data as fewer tokens than we do.
-    assert saved < result["recommendation"]["saving_percent"] < saved + 9
+    # Although this provider counts data as far fewer tokens than we do.
+    assert result["recommendation"]["saving_percent"] == pytest.approx(saved, abs=3)
     assert said.count("turn on the prompt cache") == 1
     assert "the policy file will also turn on the prompt cache" in said
     assert said.endswith("--policy new.toml --share 0.1 -- python app.py")
@@ -66,7 +66,7 @@ def test_a_winner_keeps_the_cache_and_is_priced_on_top_of_it(provider, cli, in_u
 def test_added_tasks_are_priced_as_the_first_were(provider, has_a_clock):
     def prices(folder):
         rows = map(json.loads, Path(folder, "tasks.jsonl").read_text().splitlines())
-        return {row["id"]: (row.get("sent_before"), row.get("sent_before_in")) for row in rows}
+        return {row["id"]: (row.get("cache"), row.get("cache_under")) for row in rows}
 
     serve(provider, "log.jsonl", **({"system": with_clock()} if has_a_clock else {}))
     urusilla_core.init("whole", from_logs="log.jsonl")
@@ -157,11 +157,11 @@ def test_a_second_study_builds_on_the_first_winner(provider, caplog):
 @pytest.mark.parametrize(
     ("policy", "headline"),
     [
-        (CACHE, "Cheaper: keep your policy."),
+        (CACHE, "Better: keep your policy."),
         (Policy(cache="5m", tool_definitions="short", format="csv"), "Unclear: hold."),
         (Policy(cache="5m", reasoning_effort="low"), "Unclear: hold."),
         (Policy(cache="5m", agents={"desk": {"reasoning_effort": "low"}}), "Unclear: hold."),
-        (Policy(cache="5m", agents={"idle": {"format": "csv"}}), "Cheaper: keep your policy."),
+        (Policy(cache="5m", agents={"idle": {"format": "csv"}}), "Better: keep your policy."),
     ],
 )
 def test_only_a_policy_that_changes_no_text_needs_no_proof_of_success(

@@ -182,7 +182,7 @@ def test_a_rollout_whose_first_calls_fail_and_are_rated_later_is_worse(provider)
     provider.script, outcomes = refusing, {}
     sdk = sdks.client("chat", provider.origin)
     with sdk, record("log.jsonl"), use(Policy(model="gpt-5-mini"), share=0.5):
-        for ticket in range(60):
+        for ticket in range(100):
             with conversation(ticket):
                 try:
                     outcomes[ticket] = bool(sdks.create(sdk, HELLO))

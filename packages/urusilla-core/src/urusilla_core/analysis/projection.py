@@ -14,6 +14,8 @@ from urusilla_core.chat.billing import Bill
 from urusilla_core.running.scripts.replay import Job, MatchedSet, Receiver
 from urusilla_core.study.plan import Arm, Plan, PlannedTask, money
 
+_ROUNDING = 0.002  # of a prompt, whose parts a plan holds in thousandths
+
 
 def as_in_the_app(
     plan: Plan, task: PlannedTask, rendering: str, prompt: float, output: float
@@ -37,7 +39,48 @@ def _bill_of(plan: Plan, matched: MatchedSet | None, job: Job[Any], bill: Bill[i
     if matched is None or not job.steps:
         return Bill(bill.prompt, bill.output)
     task, rendering = plan.tasks[matched.task], job.steps[0].ask.rendering
-    return as_in_the_app(plan, task, rendering, bill.prompt, bill.output)
+    found = as_in_the_app(plan, task, rendering, bill.prompt, bill.output)
+    if rendering not in task.sizes or task.callees.get(rendering) != task.callees.get(
+        plan.baseline
+    ):
+        return found
+    own = (
+        each
+        for each in matched.trials
+        if each.steps and each.steps[0].ask.rendering == plan.baseline
+    )
+    today = next((a.bill.prompt for trial in own for a in trial.attempts() if a.bill), None)
+    if today is None or len(plan.models) > 1:
+        return found
+    expected = as_in_the_app(
+        plan, task, rendering, today * task.sizes[rendering] / 1000, bill.output
+    )
+    return _corrected(found, expected, as_in_the_app(plan, task, plan.baseline, today, 0))
+
+
+def _corrected(found: Bill[float], expected: Bill[float], baseline: Bill[float]) -> Bill[float]:
+    """The audit counts an arm's saving in our tokens, and the study shows it in the provider's.
+
+    What the audit got wrong is put where it had put the saving: in cached text, or in new text.
+    """
+    saved, saved_in_reads = (
+        baseline.prompt - expected.prompt,
+        (baseline.cached or 0) - (expected.cached or 0),
+    )
+    if not (
+        saved > 0
+        and -_ROUNDING * baseline.prompt <= saved_in_reads <= saved + _ROUNDING * baseline.prompt
+    ):
+        return found  # the arm also changes what is cached
+    error = found.prompt - expected.prompt
+    cached = min(
+        max((expected.cached or 0) + error * min(max(saved_in_reads / saved, 0), 1), 0),
+        found.prompt,
+    )
+    was_new = max(baseline.prompt - (baseline.cached or 0), 1)
+    written = (found.prompt - cached) * min((baseline.written or 0) / was_new, 1)
+    for_an_hour = written if baseline.written_for_an_hour else 0
+    return replace(found, cached=cached, written=written, written_for_an_hour=for_an_hour)
 
 
 def millionths(plan: Plan, matched: MatchedSet | None, job: Job[Any]) -> tuple[float, float]:

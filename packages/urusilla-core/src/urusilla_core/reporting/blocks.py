@@ -12,7 +12,7 @@ class Text(Struct, frozen=True):
     text: str
     tone: Tone = "plain"
     verbatim: bool = False  # it quotes a user, so its backticks do not mark code
-    terminal_only: bool = False
+    in_a_terminal: str = ""  # a further sentence, which a page leaves out
 
 
 class Items(Struct, frozen=True):

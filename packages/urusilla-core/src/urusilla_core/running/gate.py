@@ -30,6 +30,8 @@ def why_stale(study: Path, stored: StoredPlan, extension: Extension) -> str | No
     if has_begun and plan.inputs_sha256 == inputs.sha256():
         return None
     fresh = replace(extension.freeze(inputs).plan, terms=plan.terms)
+    if not inputs.settings.objective:
+        fresh = with_the_objective_of(plan, fresh)
     if not plan.inputs_sha256:  # the first release kept no digest of them
         is_unchanged = is_same_study(plan, _as_first_read(plan, fresh) if has_begun else fresh)
         return None if is_unchanged else edited
@@ -51,6 +53,13 @@ def _rendered_otherwise(stored: Plan, fresh: Plan) -> str | None:
             if old.messages.get(name) != text:
                 return name
     return None
+
+
+def with_the_objective_of(stored: Plan, fresh: Plan) -> Plan:
+    """A study that was approved with another default keeps it until the study is edited."""
+    if stored.inputs_sha256 not in ("", fresh.inputs_sha256):
+        return fresh
+    return replace(fresh, rules=replace(fresh.rules, objective=stored.rules.objective))
 
 
 def is_same_study(stored: Plan, fresh: Plan) -> bool:

@@ -5,8 +5,9 @@ none, and keeps the baseline's as far as its request is still the same.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import accumulate, takewhile
+
+from msgspec.structs import replace
 
 from urusilla_core.base import canonical, tokens
 from urusilla_core.chat import Message, Request

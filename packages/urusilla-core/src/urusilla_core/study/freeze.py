@@ -220,6 +220,7 @@ class _TaskPlanner:
             conversation=task.conversation,
             cached={name: round(1000 * use.read) for name, use in call.cache.items()},
             written={name: round(1000 * use.written) for name, use in audited.items()},
+            sizes={name: round(1000 * use.size) for name, use in audited.items() if use.size != 1},
             cached_for_an_hour=tuple(name for name, use in audited.items() if use.is_for_an_hour),
             agent=task.agent,
             has_prose=self._grader.has_prose(first.expected),

@@ -4,7 +4,6 @@ A field added to any of these needs a default that means what plans stored witho
 struct that omits its defaults. The same study then keeps its digest and its approval code.
 """
 
-import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -168,6 +167,7 @@ class PlannedTask(Closed, frozen=True, omit_defaults=True):
     # By rendering, the thousandths of its input that the app's provider would have had cached.
     cached: dict[str, int] = {}
     written: dict[str, int] = {}  # likewise. Where a task has none, all the rest is written
+    sizes: dict[str, int] = {}  # that the audit expected, in thousandths of the baseline's input
     cached_for_an_hour: tuple[str, ...] = ()  # renderings
     agent: str | None = None
     has_prose: bool = False  # in its logged reply: words that only a judge can compare
@@ -408,7 +408,7 @@ class Plan(Closed, frozen=True, kw_only=True):
 
     def baseline_request(self, task: PlannedTask) -> Request:
         messages = tuple(each.message() for each in task.history.get(self.baseline, ()))
-        return dataclasses.replace(self.offer(task, self.baseline) or Request(), messages=messages)
+        return replace(self.offer(task, self.baseline) or Request(), messages=messages)
 
     def units(self) -> list[int]:
         """For each task, the first task of its conversation. Only units are independent."""

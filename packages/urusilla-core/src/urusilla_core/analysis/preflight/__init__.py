@@ -13,7 +13,7 @@ from urusilla_core.analysis.safeguards import prose_percent
 from urusilla_core.base import files, tokens
 from urusilla_core.base.errors import InputError
 from urusilla_core.running.extension import Extension
-from urusilla_core.running.gate import is_same_study
+from urusilla_core.running.gate import is_same_study, with_the_objective_of
 from urusilla_core.running.journal.folder import has_run, run_folders
 from urusilla_core.study import controls
 from urusilla_core.study.estimate_file import write_estimates
@@ -25,6 +25,8 @@ from urusilla_core.study.stored_plan import StoredPlan, as_stored, read_plan, un
 def preflight(folder: Path, adapters: list[str], extension: Extension) -> Preflight:
     inputs = extension.load(folder)
     plan, doubts = extension.freeze(inputs)
+    if not inputs.settings.objective:
+        plan = _as_it_has_run(folder, plan)
     notes = [*warnings.fairness_warnings(doubts), *warnings.task_warnings(inputs)]
     if plan.controls and plan.grader.sends_whole_call and not controls.can_bite(inputs.calls):
         inputs.refuse(
@@ -96,6 +98,13 @@ def preflight(folder: Path, adapters: list[str], extension: Extension) -> Prefli
             *work.warnings,
         ],
     )
+
+
+def _as_it_has_run(folder: Path, plan: Plan) -> Plan:
+    with contextlib.suppress(InputError):
+        if run_folders(folder) and has_run(folder, stored := read_plan(folder)):
+            return with_the_objective_of(stored.plan, plan)
+    return plan
 
 
 def _unchanged_first_format(folder: Path, plan: Plan) -> tuple[StoredPlan, Receipt] | None:

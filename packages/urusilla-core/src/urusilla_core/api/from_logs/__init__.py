@@ -13,7 +13,7 @@ from urusilla_core.api.from_logs import arms, selection, shipped
 from urusilla_core.api.from_logs.arms import NewArm
 from urusilla_core.api.from_logs.models import (
     LoggedModels,
-    model_lines,
+    judge_lines,
     price_lines,
 )
 from urusilla_core.api.from_logs.notes import left_out_notes, log_notes, privacy_notes, still_to_set
@@ -54,6 +54,7 @@ from urusilla_core.traffic.readers import Logs
 
 TASKS_FILE = "tasks.jsonl"
 GUARDS_FILE = "guards.jsonl"
+_OBJECTIVE = 'objective = "money"        # decide by the projected bill, with its cache'
 _GUARDS = f'guard_tasks = "{GUARDS_FILE}"   # more calls of the rare tools, each tested apart'
 _JUDGE = "# It compares prose with the logged reply, once it has passed a test of its own."
 
@@ -125,7 +126,7 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
     is_much_prose = 100 * sum(prose[: len(rows)]) > MOST_UNJUDGED * len(rows)
     if has_prose and (wishes.tries or wishes.judge or (loses_something and is_much_prose)):
         judge = models.judge(wishes.judge, partial(_prices_at, prices))
-        tables += ["", _JUDGE, *model_lines("judge", judge, models.tables[None])]
+        tables += ["", _JUDGE, *judge_lines(judge, models.tables[None])]
     arm_lines = [
         line
         for arm in (*candidates, *tried)
@@ -133,6 +134,8 @@ def scaffold_from_traffic(folder: Path, logs: Logs, wishes: Wishes, prices: Pric
     ]
     lines = found.grader.settings(rows)
     top = list(lines.top)
+    if all(model.prices for model in models.tables.values()):
+        top.append(_OBJECTIVE)
     if guards:
         top.append(_GUARDS)
     traffic = _traffic(found, audit, calls, len(rows), wishes, kept)

@@ -183,6 +183,19 @@ def model_lines(table: str, model: Model, parent: Model) -> list[str]:
     return [*lines, *price_lines(f"{table}.prices", model.prices)]
 
 
+def judge_lines(judge: Model, parent: Model) -> list[str]:
+    """On the study's own model it repeats nothing of [model], and so follows an edit of that."""
+    if (judge.name, judge.base_url, judge.api) != (parent.name, parent.base_url, parent.api):
+        return model_lines("judge", judge, parent)
+    values: dict[str, Any] = {"max_output_tokens": judge.max_output_tokens}
+    if judge.output_limit_field != parent.output_limit_field:
+        values["output_limit_field"] = judge.output_limit_field
+    return [
+        *table_lines(values, "judge"),
+        '# name = "a-stronger-model"   # otherwise that of [model]',
+    ]
+
+
 def price_lines(table: str, prices: Prices | None) -> list[str]:
     if not prices:
         return [f"# [{table}]           # per million tokens", "# input = 0.15", "# output = 0.60"]

@@ -64,29 +64,33 @@ def note_the_cache(
 ) -> None:
     """Gives each task what the audit prices as read and written: as logged, and under each arm."""
     rows, baseline = {chosen.position: row for row, chosen in tasks}, PolicySettings()
+    unchanged = cache_key(baseline)
     streams = {
         cache_key(arm): (Stream(meter), policy_from(arm.over(not_yet_shipped)))
         for arm in (baseline, *arms)
     }
     for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
-        uses = {}
+        bills = {}
         for key, (stream, policy) in streams.items():
             moved, reach = stream.send_under(priced, policy)
             if position in rows:
                 is_as_logged = policy.settings == baseline
-                uses[key] = _use_of(
+                bills[key] = (
                     priced.bill if is_as_logged else moved.rebilled(stream.layout.ends, reach)
                 )
-        if any(each != CacheUse() for each in uses.values()):
+        if any(each.cached or each.written for each in bills.values()):
+            uses = {key: _use_of(bill, bills[unchanged]) for key, bill in bills.items()}
             stored = msgspec.to_builtins(uses)
-            rows[position] |= {"cache": stored.pop(cache_key(baseline)), "cache_under": stored}
+            rows[position] |= {"cache": stored.pop(unchanged), "cache_under": stored}
 
 
-def _use_of(bill: Bill[float]) -> CacheUse:
+def _use_of(bill: Bill[float], baseline: Bill[float]) -> CacheUse:
     read, written = (
         round(min((n or 0) / (bill.prompt or 1), 1), 3) for n in (bill.cached, bill.written)
     )
-    return CacheUse(read, written, 2 * (bill.written_for_an_hour or 0) > (bill.written or 0))
+    is_for_an_hour = 2 * (bill.written_for_an_hour or 0) > (bill.written or 0)
+    size = min(max(bill.prompt / (baseline.prompt or 1), 0), 1000)
+    return CacheUse(read, written, is_for_an_hour, round(size, 3))
 
 
 def as_lines(rows: list[Body]) -> str:

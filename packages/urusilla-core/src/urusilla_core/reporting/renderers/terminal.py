@@ -86,8 +86,8 @@ class Terminal:
     def _blocks(self, blocks: Iterable[Block]) -> None:
         for block in filter(_is_shown, blocks):
             match block:
-                case Text(text, tone):
-                    self.prose(text, _STYLES[tone])
+                case Text(text, tone, _, more):
+                    self.prose(f"{text} {more}".rstrip(), _STYLES[tone])
                 case Items(lines):
                     for line in lines:
                         self.prose(f"  {line}")

@@ -54,6 +54,7 @@ _WHERE_ELSE = {
 }
 _SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
 _TEST_IT = "Next, set up a test of the first change on your own logged calls (this sends nothing)"
+_NOTHING_TO_TEST = "Next, for every figure"
 _NEEDS_TEXT = (
     "This log was recorded without text, so it shows the bill alone. Advice on what to change "
     "needs text: record a sample of your traffic without `--no-text`."
@@ -79,17 +80,14 @@ def screen(audit: Audit) -> Card:
         steps.insert(0, Text(_nothing_to_try(audit)))
     more = f"{counted(len(warnings) - room, 'more warning')} and " if warnings[room:] else ""
     note = f"Savings are estimated from {log_names(audit.logs)} alone."
-    notes = [
-        Text(note, "note", verbatim=True),
-        Text(f"`--details` shows {more}every figure.", "note", terminal_only=True),
-    ]
+    details = f"`--details` shows {more}every figure."
     outcome = "switch" if audit.advice.ship or audit.advice.test else "undecided"
     closing: list[Block] = [
-        Card(outcome, [*steps, *notes]),
+        Card(outcome, [*steps, Text(note, "note", in_a_terminal=details)]),
         Next(
             audit.next_purpose,
             audit.next_command.removeprefix("urusilla-lab "),
-            terminal_only=audit.next_command.endswith(" --details"),
+            terminal_only=audit.next_purpose == _NOTHING_TO_TEST,
         ),
     ]
     findings = texts(_where_it_goes(audit), verbatim=True)
@@ -108,7 +106,7 @@ def with_next_step(
         flags = next((each.flags for each in _tests(audit)), None)
         step = Next(_TEST_IT, f"init {study} --from {_joined(source)} {flags}".rstrip())
         if flags is None:
-            step = Next("Next, for every figure", f"audit {_joined(source + policies)} --details")
+            step = Next(_NOTHING_TO_TEST, f"audit {_joined(source + policies)} --details")
     return replace(audit, next_command=step.command, next_purpose=step.words, next_flags=flags)
 
 
@@ -263,7 +261,7 @@ def _costliest(audit: Audit, whole: float) -> Iterator[str]:
         yield f"Costliest agent: {agent} ({own.known / whole:.0%})."
     for name, tool in list(audit.tools.items())[:1]:
         share = ((tool.definition_cost or 0) + (tool.result_cost or 0)) / whole
-        parts = "definition and results" if tool.definition_tokens else "results alone"
+        parts = "definition and results" if tool.is_defined else "results alone"
         yield f"Costliest tool: {name} ({share:.0%}, {parts})."
 
 

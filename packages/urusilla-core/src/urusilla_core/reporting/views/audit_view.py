@@ -162,7 +162,7 @@ def _by_tool(audit: Audit) -> list[Block]:
         if audit.cost:
             figures += [dollars(each.definition_cost), dollars(each.result_cost)]
         definition = bar(each.definition_tokens, each.definition_cost, "second")
-        if not each.definition_tokens:
+        if not each.is_defined:
             figures[1] = _NOT_LOGGED
             figures[3:4] = [_NOT_LOGGED] if audit.cost else []
             definition = Bar(0, _NOT_LOGGED, "second")
@@ -189,7 +189,8 @@ def _by_format(audit: Audit) -> Iterator[Block]:
     )
     if fields := [f"{name} {share:.0f}%" for name, share in audit.heaviest_fields.items()]:
         yield Text(
-            f"The {len(fields)} heaviest fields in the payloads: {', '.join(fields)}. A study can test leaving "
+            f"The {len(fields)} heaviest fields in the payloads: {', '.join(fields)}. "
+            "A study can test leaving "
             "one out, with `drop`."
         )
 
@@ -252,7 +253,7 @@ def _agents(audit: Audit) -> Table:
 def _tool_notes(audit: Audit) -> Iterator[str]:
     yield "Tools' tokens are over the whole log, with every resend."
     if audit.never_called:
-        yield f"Never called: {listed([name for name in audit.never_called], 30)}."
+        yield f"Never called: {listed(audit.never_called, 30)}."
 
 
 def _formats(audit: Audit) -> Table:

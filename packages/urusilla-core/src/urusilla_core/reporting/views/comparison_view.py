@@ -67,8 +67,7 @@ def blocks(found: Comparison) -> list[Block]:
         *texts(_what_was_seen(found)),
         *texts(_details(found)),
         *texts((clip(each, _LONGEST_WARNING) for each in warnings[:_MOST_WARNINGS]), "warning"),
-        Text(_subject(found), "note", verbatim=True),
-        Text("`--details` shows every figure.", "note", terminal_only=True),
+        Text(_subject(found), "note", in_a_terminal="`--details` shows every figure."),
     ]
     step = Next(found.next_purpose, found.next_command.removeprefix("urusilla-lab "))
     return [

@@ -31,6 +31,7 @@ from urusilla_core.running.journal.entries import Amount
 from urusilla_core.study.plan import Plan
 
 _FEW_DISAGREEMENTS, _MOST_DISAGREEMENTS = 10, 300
+_DETAILS = "`--details` shows every figure."
 _SUCCESS = "Success here is a safely completed task: the right answer, and nothing forbidden."
 
 
@@ -50,7 +51,7 @@ def blocks(
         screen.append(Text(result.stop_reason or "It is still running, or was killed.", "warning"))
     step = decision.next_step(analysis, path, policy_file)
     closing: list[Block] = [
-        Text(_how_to_read(result, plan, tasks_per_month, is_page=is_page), "note"),
+        Text(_how_to_read(result, plan, tasks_per_month), "note", in_a_terminal=_DETAILS),
         step,
     ]
     urgent: list[Block] = [
@@ -128,7 +129,7 @@ def _costs(result: Result) -> Iterator[Block]:
         if any(" in teaching" in each for each in reasons):
             yield Text(explanations.TEACHING_KEY, "note")
         return
-    said = advice.arm, advice.leader, decision.safe_choice(advice), *decision.ties(advice)
+    said = advice.arm, advice.leader, decision.safe_choice(result, advice), *decision.ties(advice)
     warned_of = (
         [*result.safeguards.worse_on, *result.safeguards.invents] if result.safeguards else []
     )
@@ -145,7 +146,7 @@ def _costs(result: Result) -> Iterator[Block]:
             yield Facts({"Also tried": f"{instruction(result, name)}: it {found}."})
 
 
-def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_page: bool) -> str:
+def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None) -> str:
     notes = [result.grader.meaning or _SUCCESS]
     if result.safeguards and (judge := result.safeguards.judge) and judge.passed:
         notes.append(f"Text must also mean what the logged reply did, as judged by {judge.model}.")
@@ -157,7 +158,7 @@ def _how_to_read(result: Result, plan: Plan, tasks_per_month: int | None, *, is_
     elif is_switch and not tasks_per_month:
         unit = "conversations" if savings.calls_per_conversation(result) else "tasks"
         notes.append(f"For a monthly figure, give `report` the flag `--{unit}-per-month N`.")
-    return " ".join(notes if is_page else [*notes, "`--details` shows every figure."])
+    return " ".join(notes)
 
 
 def _figures(result: Result, plan: Plan, tasks_per_month: int | None) -> Iterator[Block]:

@@ -36,19 +36,16 @@ def _cell(value: object) -> object:
 
 def trials_csv(analysis: Analysed) -> bytes:
     result = analysis.result
-    # `lost_at` goes at the end, so that the other columns keep their places.
+    # `lost_at` goes last, so that the other columns keep their places.
     *fields, last = TrialResult.__struct_fields__
-    guards = (job for matched in analysis.state.guards() for job in matched.trials)
-    jobs = (job for job in (*analysis.state.trials(), *guards) if job.steps)
+    jobs = (job for job in analysis.state.trials() if job.steps)
     out = io.StringIO()
     # Text is always quoted, so that a spreadsheet that splits on semicolons cannot split it.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(
-        [*fields, "last_reply", "teaching", "run_complete", "format", "scored_by", last, "is_guard"]
+        [*fields, "last_reply", "teaching", "run_complete", "format", "scored_by", last]
     )
-    for index, (trial, job) in enumerate(
-        zip((*result.trials, *result.guard_trials), jobs, strict=False)
-    ):
+    for trial, job in zip(result.trials, jobs, strict=False):
         row = {name: getattr(trial, name) for name in fields}
         row["tokens"] = "unknown" if trial.tokens is None else trial.tokens
         reply = job.steps[-1].attempts[-1].settled
@@ -59,7 +56,6 @@ def trials_csv(analysis: Analysed) -> bytes:
             CSV_FORMAT,
             result.scored_by,
             trial.lost_at,
-            index >= len(result.trials),
         ]
         writer.writerow(map(_cell, [*row.values(), *extra]))
     return out.getvalue().encode("utf-8-sig")  # the mark tells Excel that this is UTF-8
@@ -84,7 +80,7 @@ def blocks(analysis: Analysed) -> Iterator[Block]:
     if len(kept) < len(rows):
         yield Text(
             f"This page lists {len(kept):,} of {len(rows):,} rows, keeping those with a failure "
-            "first. `report --csv` lists every trial.",
+            "first. `report --json` lists every trial.",
             "warning",
         )
     yield Section("System message and teaching", list(_taught(analysis.run.plan)), folded=True)
@@ -112,8 +108,8 @@ def _rows(analysis: Analysed) -> Iterator[tuple[str, list[Block], list[Trial]]]:
         hop = f"{receiver.hop_id} / " if receiver.hop_id else ""
         for job in (each for each in receiver.side_jobs() if each.steps):
             yield job.key.replace("/", " / "), [], [_trial(job, "protocol", None)]
-        for matched in (*receiver.sets, *receiver.guards):
-            task, is_guard = tasks[matched.task], matched.task >= len(plan.tasks)
+        for index, matched in enumerate((*receiver.sets, *receiver.guards)):
+            task, is_guard = tasks[matched.task], index >= len(receiver.sets)
             jobs = sorted((t for t in matched.trials if t.steps), key=lambda t: order.index(t.arm))
             grades = {t.arm: t.outcome.grade if t.outcome else "unfinished" for t in jobs}
             baseline_won = any(grades.get(name) == "success" for name in baselines)

@@ -69,6 +69,7 @@ class CacheUse(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     read: _Part = 0
     written: _Part = 0
     is_for_an_hour: bool = False
+    size: Annotated[float, Meta(ge=0, le=1000)] = 1  # of an arm's input, where the baseline's is 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -122,6 +122,7 @@ class ToolAudit(Closed, frozen=True):
     """Tokens are over the whole log, with every resend."""
 
     definition_tokens: int
+    is_defined: bool  # the log holds its definition
     calls: int | None
     result_tokens: int
     definition_cost: float | None

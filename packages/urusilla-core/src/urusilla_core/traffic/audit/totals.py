@@ -182,14 +182,16 @@ class ToolUse:
         """The dearest first."""
         definitions, results = self.definitions, self._results
         names = sorted({*definitions, *results, *self._calls})
+        logged = set(definitions)
         whole = {name: Tally.of((definitions[name], results[name])) for name in names}
         return {
             name: ToolAudit(
                 definition_tokens=round(definitions[name].tokens),
+                is_defined=name in logged,
                 calls=self._calls[name],
                 result_tokens=round(results[name].tokens),
                 definition_cost=round(definitions[name].cost, 6)
-                if is_priced and definitions[name].tokens
+                if is_priced and name in logged
                 else None,
                 result_cost=round(results[name].cost, 6) if is_priced else None,
             )

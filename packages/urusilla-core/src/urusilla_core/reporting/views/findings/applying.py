@@ -25,7 +25,7 @@ def lines_to_paste(result: Result, policy_file: str | Path | None = None) -> lis
         if advice.arm and advice.arm != advice.baseline:
             own_file = policy_file if advice == result.recommendation else None
             lines += _lines(result, advice.arm, advice.baseline, own_file)
-        if safe := safe_choice(advice):
+        if safe := safe_choice(result, advice):
             lines += [
                 f"# Or {safe}, with less risk.",
                 *_lines(result, safe, advice.baseline, None),

@@ -75,8 +75,8 @@ def _raises_the_bill(ours: ArmResult, theirs: ArmResult) -> Iterator[str]:
     if new > old > 0:
         yield (
             f"Money disagrees: this is projected to raise {bill} by {new / old - 1:.0%}, "
-            "because less of it comes from the cache. With prices, and no `objective` in study.toml, "
-            "the bill decides."
+            "because less of it comes from the cache. To decide by the bill, give prices and set "
+            'objective = "money".'
         )
 
 

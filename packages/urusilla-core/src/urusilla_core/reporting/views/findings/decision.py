@@ -85,6 +85,29 @@ def decisions(result: Result, tasks_per_month: int | None = None) -> list[Decisi
     ]
 
 
+def standing_words(result: Result, advice: Recommendation, name: str) -> str:
+    standing, found = advice.candidates[name].standing, result.safeguards
+    if found and name in found.invents and standing in ("less-safe", "open"):
+        return "makes up values more often"
+    if standing == "less-successful" and result.grader.measures_agreement:
+        return "differs from the log more often"  # which need not be worse
+    if standing == "switch-with-risk" and _is_unchecked(result, name):
+        return "has prose that nobody checked"
+    return _STANDINGS[standing]
+
+
+def _is_unchecked(result: Result, name: str) -> bool:
+    return bool(result.safeguards and name in result.safeguards.unchecked_arms)
+
+
+def _cause(result: Result, advice: Recommendation) -> str | None:
+    """Unjudged prose passes with the facts or without, which is no fault of the tasks."""
+    found, cause = result.safeguards, advice.undecided_because
+    if found and found.unjudged_percent and cause in ("message-not-tested", "prose-not-judged"):
+        return "judge-failed" if found.judge and found.judge.passed is False else "prose-not-judged"
+    return cause
+
+
 def headline(result: Result) -> str:
     return " ".join(text for each in decisions(result) for text in (each.headline, *each.warnings))
 
@@ -178,7 +201,7 @@ def _facts(
     if advice.candidates[name].standing == "unjudged":
         return
     yield "Risk", _risk(result, advice, name)
-    if safe := safe_choice(advice):
+    if safe := safe_choice(result, advice):
         other = advice.candidates[safe]
         risk = f"risks a fall of only {-other.success_points_at_worst:.1f} points"
         if other.standing == "switch":
@@ -221,7 +244,7 @@ def ties(advice: Recommendation) -> Iterator[str]:
             yield other
 
 
-def safe_choice(advice: Recommendation) -> str | None:
+def safe_choice(result: Result, advice: Recommendation) -> str | None:
     """Where the named arm has a risk: the cheapest that has none, or else clearly less."""
     if advice.action != "switch-with-risk":
         return None
@@ -229,6 +252,7 @@ def safe_choice(advice: Recommendation) -> str | None:
     ranks = {
         name: (each.standing == "switch", each.saving_percent or 0)
         for name, each in advice.candidates.items()
+        if not _is_unchecked(result, name)
         if each.standing == "switch"
         or (each.standing == "switch-with-risk" and each.success_points_at_worst >= least)
     }

@@ -35,4 +35,4 @@ def _risks(result: Result, advice: Recommendation, name: str) -> Iterator[str]:
         today = result.arms[advice.baseline].failures.get("unsafe", 0)
         yield f"It was unsafe in {counted(unsafe, 'trial')}, and what we send today in {today:,}."
     if result.safeguards and (share := result.safeguards.unjudged_percent):
-        yield f"The meaning of its prose, in {savings.percentage(share)} of the replies, was not checked."
+        yield f"{savings.percentage(share)} of the replies are prose, which nobody checked."
