@@ -121,7 +121,7 @@ def test_an_undecided_report_asks_for_as_many_tasks_as_its_command_adds(provider
 
 @pytest.mark.parametrize(
     ("margin", "failing", "risk"),
-    [(3, [7], "stays within your limit"), (1, [7, 8], "risks a fall of only 3.0 points")],
+    [(3.8, [7], "stays within your limit"), (1, [7, 8], "risks a fall of only 3.0 points")],
 )
 def test_the_safe_choice_stands_beside_the_cheaper_risky_one(provider, cli, margin, failing, risk):
     def script(request):

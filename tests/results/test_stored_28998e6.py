@@ -43,6 +43,7 @@ def advice_today(name):
     advice = result_of(name)["recommendation"]
     if name == "finished":
         advice["action"] = advice["candidates"]["slim"]["standing"] = "switch-with-risk"
+        advice["candidates"]["harmful"]["standing"] = "less-safe"  # it made up codes
     return advice
 
 

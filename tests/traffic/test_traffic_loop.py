@@ -54,7 +54,8 @@ def test_record_audit_study_apply_and_audit_again(provider, adapter, cli, data):
     report = cli("report", "study", "--details").words
     for words in ("not correctness", "choice of tools", "of all your tokens"):
         assert words in report
-    assert ('FormatContext("csv"))', 'with_format(backend, "csv"))')[adapter == "camel"] in report
+    assert f"urusilla_{adapter}.with_policy(" in report
+    assert "Policy(agents={'router': {'format': 'csv'" in report
     assert report.endswith("urusilla-lab report study --policy policy.toml")
     cli("report", "study", "--policy", "policy.toml")
     assert urusilla_core.verify("study")["complete"]

@@ -24,6 +24,7 @@ from urusilla_core.runtime.policy.caching.points import Point
 _READ_SAVES, _WRITE_COSTS = 0.9, {"5m": 0.25, "1h": 1.0}
 SECONDS = {"5m": FIVE_MINUTES, "1h": HOUR}
 _ENDS_TRIED, _LONGEST_CLOSING, _LATEST_POINTS = 4, 12, 24
+_SURELY_LONG_ENOUGH = 1.2  # times the least that is cached
 _WORTH_CUTTING = 1000  # characters
 _RETURNS_FADE, _HITS_FADE = 0.97, 0.995  # with each call
 _MOST_PREFIXES, _MOST_KINDS = 50_000, 1000
@@ -69,6 +70,7 @@ class Plan:
     expected_read: int = 0  # in characters
     from_others: int = 0  # the size of this conversation's last request, if we never saw that
     at_stake: float = 0
+    least: float = math.inf  # that the provider caches, in characters
 
     def applied_to(self, request: Request) -> Request:
         if not self.marked:
@@ -111,6 +113,7 @@ class Planner:
         plan = Plan(points, lifetime, account, hits, others_hits)
         account.balance.count(points[-1].size)
         least = profile(request.model).cache.least_tokens * account.characters_a_token
+        plan.least = least
         seen = self._note_what_came_back(points, now - SECONDS[lifetime])
         if seen is not None and _is_worth_a_cut(points, seen, least):
             self._cutting.set((source, agent), True)
@@ -155,7 +158,11 @@ class Planner:
         """Another worker may have sent it, and then will get the turn that follows this one."""
         turn = end_of_history(request.messages)
         last = next((point for point in reversed(points) if point.message < turn), None)
-        is_unseen = last and last.size >= 1.2 * least and not self._answered_at.get(last.prefix)
+        is_unseen = (
+            last
+            and last.size >= _SURELY_LONG_ENOUGH * least
+            and not self._answered_at.get(last.prefix)
+        )
         return last.size if last and is_unseen else 0
 
     def _note_what_came_back(self, points: list[Point], since: float) -> int | None:
@@ -219,7 +226,8 @@ class Planner:
                 rate.add_trial(watch.size)
         for rate in plan.hits:
             rate.fade(_HITS_FADE)
-            if plan.expected_read:
+            # Near the least that is cached, a miss may only mean that it was too short.
+            if plan.expected_read >= _SURELY_LONG_ENOUGH * plan.least:
                 rate.add_trial(plan.expected_read)
                 rate.good += min(read, plan.expected_read)
         beyond_ours = plan.from_others - plan.expected_read
