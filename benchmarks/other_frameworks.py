@@ -1,9 +1,10 @@
-"""An agent of pydantic-ai, the OpenAI Agents SDK and LangChain, under `record` and a policy.
+"""An agent of each of four other frameworks, under `record` and a policy.
 
 python benchmarks/other_frameworks.py VENV
 
 VENV holds urusilla-core, pydantic-ai-slim[openai,anthropic], openai-agents, langchain,
-langchain-openai and langchain-anthropic. The provider is the tests' own, on loopback.
+langchain-openai, langchain-anthropic, and agent-framework-core with its -openai and -anthropic.
+The provider is the tests' own, on loopback.
 """
 
 import asyncio
@@ -61,7 +62,27 @@ async def langchain(dialect: str, is_streamed: bool) -> None:
     await agent.ainvoke({"messages": [("user", QUESTION)]})
 
 
-APPS = {each.__name__: each for each in (pydantic_ai, openai_agents, langchain)}
+async def agent_framework(dialect: str, is_streamed: bool) -> None:
+    from agent_framework import Agent, anthropic, openai
+
+    clients = {
+        "chat": openai.OpenAIChatCompletionClient,
+        "responses": openai.OpenAIChatClient,
+        "anthropic": anthropic.AnthropicClient,
+    }
+    address = os.environ["ANTHROPIC_BASE_URL" if dialect == "anthropic" else "OPENAI_BASE_URL"]
+    client = clients[dialect](model=MODELS[dialect], base_url=address)
+    # The tests' provider keeps no conversation, so the history must be sent.
+    options = {"store": False} if dialect == "responses" else {}
+    agent = Agent(client, SYSTEM, tools=[get_orders], default_options=options)
+    if not is_streamed:
+        await agent.run(QUESTION)
+        return
+    async for _ in agent.run(QUESTION, stream=True):
+        pass
+
+
+APPS = {each.__name__: each for each in (pydantic_ai, openai_agents, langchain, agent_framework)}
 
 
 async def app(name: str, dialect: str) -> None:
