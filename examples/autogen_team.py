@@ -38,7 +38,7 @@ async def main(base_url: str, model: str) -> None:
             max_turns=4,
             allow_repeated_speaker=True,
         )
-        # Each run is one conversation anyway. This block only adds whether it succeeded.
+        # A new team's run is one conversation anyway. This block only adds whether it succeeded.
         with conversation(customer) as ticket:
             result = await team.run(task=f"Route the orders of customer {customer}.")
             ticket.success = result.messages[-1].to_text() == right_depot(customer)

@@ -63,11 +63,11 @@ class Model:
         return json.dumps({"content": said, "failed": False}) if '"failed"' in whole else None
 
 
-def autogen_team(kind, origin, model, turns=15):
+def autogen_team(kind, origin, model, turns=15, client=None):
     from autogen_agentchat import teams
     from autogen_agentchat.agents import AssistantAgent
 
-    client = clients.build("autogen", "openai", origin, model)
+    client = client or clients.build("autogen", "openai", origin, model)
     agents = [
         AssistantAgent(
             name,
@@ -137,7 +137,9 @@ async def serve(kind, origin, model, task, turns=15):
 
         await workforce(origin, model).process_task_async(Task(content=task))
     else:
-        await autogen_team(kind, origin, model, turns).run(task=task)
+        client = clients.build("autogen", "openai", origin, model)
+        await autogen_team(kind, origin, model, turns, client).run(task=task)
+        await client.close()
 
 
 def run_all(kind, origin, model, runs, turns=15, at_once=1):

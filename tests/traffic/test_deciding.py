@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 
@@ -107,11 +108,53 @@ def test_harm_that_begins_late_does_not_pass_for_youth():
     assert (found["action"], found["too_young"]) == ("undo", 0)
 
 
+def test_nor_does_it_in_the_later_of_two_logs():
+    def log(name, saving, late):
+        unlabelled = {"side": None, "share": None}
+        return rollout(
+            800,
+            lambda _, n: evenly(90 if n < 400 else late, n) or None,
+            saving=saving,
+            share=1,
+            name=name,
+            more=lambda *_: unlabelled,
+        )
+
+    found = urusilla_core.compare(log("a", 0, 90), log("b", 0.5, 55))
+    assert (found["action"], found["too_young"]) == ("undo", 0)
+
+
+def test_a_few_thumbs_up_get_a_narrower_margin(cli):
+    log = rollout(3000, lambda has_policy, n: evenly(3 if has_policy else 4, n) or None, saving=0.8)
+    assert urusilla_core.compare(log)["action"] == "hold"
+    assert "the limit is narrowed to 0.24 points" in shown(cli, log)
+
+
+@pytest.mark.parametrize(("failing", "action"), [(30, "undo"), (5, "widen-with-risk")])
+def test_logs_that_mark_only_failures_are_read_so(failing, action):
+    log = rollout(
+        600, lambda has_policy, n: False if evenly(failing if has_policy else 5, n) else None
+    )
+    found = urusilla_core.compare(log)
+    assert (found["action"], found["success_points"]) == (action, 5 - failing)
+
+
+def test_a_log_whose_periods_each_have_one_side_is_no_rollout():
+    def period(_, n):
+        return {"side": "policy" if n >= 20 else "unchanged", "share": int(n >= 20)}
+
+    with pytest.raises(urusilla_core.InputError, match="No period of this log"):
+        urusilla_core.compare(rollout(40, lambda *_: True, more=period))
+
+
 def test_outcomes_that_always_came_at_once_are_not_waited_for():
     def log(name, saving, closed):
         path = rollout(600, lambda *_: None, saving=saving, share=1, name=name)
         outcome = {"format": "urusilla-lab-outcome/1", "success": True}
-        lines = [outcome | {"conversation": n, "at": START + 60 * n + 5} for n in range(closed)]
+        lines = [
+            outcome | {"conversation": n, "at": START + 60 * n + (5 if n else 30_000)}
+            for n in range(closed)
+        ]
         path.write_text(path.read_text() + "".join(json.dumps(each) + "\n" for each in lines))
         return path
 
@@ -139,23 +182,31 @@ def test_an_honest_saving_is_still_found_by_daily_looks():
     assert sum(action.startswith("widen") for action in last) >= 17
 
 
-def on_claude(share, prompt, apart, *, tenants=1, count=600, name="log.jsonl", text=True):
-    """One call a conversation, billed by a provider whose cache lasts five minutes."""
+def on_claude(
+    share, prompt, apart, *, tenants=1, text=True, model=SONNET, baseline=lambda _: RULES * 3
+):
+    """One call a conversation. Claude's cache lasts five minutes, and OpenAI's a day."""
     provider, rng, lines = hosted.Hosted(), Random(1), []
-    for n in range(count):
+    for n in range(600):
         provider.now += apart(rng)
         has_policy = rng.random() < share
-        system = f"Tenant {rng.randrange(tenants)}. {prompt(n) if has_policy else RULES * 3}"
+        system = f"Tenant {rng.randrange(tenants)}. {(prompt if has_policy else baseline)(n)}"
         marked = [{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]
         body = {"model": SONNET, "system": marked, "messages": [said("user", f"Ticket {n}.")]}
-        response = provider.exchange(hosted.PATHS["anthropic"], body)
+        body["model"], dialect = model if has_policy else SONNET, "anthropic"
+        if model == "gpt-5":
+            body, dialect = (
+                {"model": model, "messages": [said("system", system), *body["messages"]]},
+                "chat",
+            )
+        response = provider.exchange(hosted.PATHS[dialect], body)
         side = "policy" if has_policy else "unchanged"
         request = body if text else {"model": SONNET, "messages": [said("user", "?")]}
         labels = {"conversation": n, "side": side, "share": share, "policy": "p"}
         lines.append(
             {"timestamp": START + provider.now, "request": request, "response": response} | labels
         )
-    return write_log(Path(name), lines), provider.ledger
+    return write_log(Path("log.jsonl"), lines), provider.ledger
 
 
 def of_length(part):
@@ -186,6 +237,37 @@ def test_nor_is_it_with_random_arrivals_or_a_prompt_for_each_tenant(share, lengt
     assert found["action"] != wrong
     if tenants > 1:
         assert (found["unclear_because"], found["advised_share"]) == ("cold-cache", 0.5)
+
+
+def test_at_equal_shares_a_cheap_model_that_cannot_cache_is_no_saving():
+    def log(share):
+        return on_claude(
+            share,
+            of_length(0.6),
+            lambda rng: rng.expovariate(1 / 125),
+            model="claude-haiku-4-5",
+            baseline=of_length(0.6),
+        )
+
+    (_, before), (_, after) = log(0), log(1)
+    found = urusilla_core.compare(log(0.5)[0])
+    assert found["after"]["cost_per_conversation"] < found["before"]["cost_per_conversation"]
+    assert found["saving_interval"][0] < 100 - 100 * after / before < found["saving_interval"][1]
+    assert after > before
+    assert not found["action"].startswith("widen")
+
+
+@pytest.mark.parametrize(("share", "length", "wrong"), [(0.1, 0.85, "undo"), (0.9, 1.15, "widen")])
+def test_a_cache_that_lasts_a_day_is_seen_to(share, length, wrong):
+    def log(share):
+        return on_claude(
+            share, of_length(length), lambda rng: rng.expovariate(1 / 14_400), model="gpt-5"
+        )
+
+    truth = 100 - 100 * log(1)[1] / log(0)[1]
+    found = urusilla_core.compare(log(share)[0])
+    assert found["action"] != wrong
+    assert found["saving_percent"] == pytest.approx(truth, abs=15)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.9])
@@ -225,7 +307,7 @@ def test_three_hundred_conversations_decide_at_a_stated_risk(cli):
     assert found["break_even"] == pytest.approx(saved / risk, rel=0.01)
     more = found["conversations_needed"] - 300
     assert found["successes_at_risk"] == pytest.approx(more / 2 * risk, abs=1)
-    assert f"unless a lost success is worth over ${found['break_even']:.2g}" in shown(cli, log)
+    assert f"If a success is worth over ${found['break_even']:.2g} to you" in shown(cli, log)
     enough = rollout(found["conversations_needed"], lambda _, n: evenly(90, n), saving=0.31)
     assert urusilla_core.compare(enough)["action"] == "widen"
 
@@ -245,7 +327,7 @@ def _ask(http, text):
     )
 
 
-def recorded(name, *, tries=1):
+def recorded(name, *, tries=1, text=True):
     provider = hosted.Hosted()
 
     def serve(request):
@@ -253,20 +335,22 @@ def recorded(name, *, tries=1):
             200, json=provider.exchange(request.url.path, json.loads(request.content))
         )
 
-    with record(name), httpx.Client(transport=httpx.MockTransport(serve)) as http:
+    with record(name, text=text), httpx.Client(transport=httpx.MockTransport(serve)) as http:
         for _ in range(tries):
             for n in range(40):
                 with conversation(n) as ticket:
-                    _ask(http, f"Ticket {n}.")
+                    _ask(http, f"Ticket {n}, at {datetime.now(UTC):%H:%M:%S.%f}.")
                     ticket.success = True
     return name
 
 
-@pytest.mark.parametrize("names_its_recordings", [True, False])
-def test_an_app_that_was_recorded_twice_into_one_log_is_not_dearer(cli, names_its_recordings):
-    recorded("once.jsonl")
+@pytest.mark.parametrize(
+    ("names_its_recordings", "text"), [(True, True), (True, False), (False, True)]
+)
+def test_an_app_that_was_recorded_twice_into_one_log_is_not_dearer(cli, names_its_recordings, text):
+    recorded("once.jsonl", text=text)
     for _ in range(2):
-        twice = Path(recorded("twice.jsonl"))
+        twice = Path(recorded("twice.jsonl", text=text))
     if not names_its_recordings:
         twice.write_text(twice.read_text().replace('"recording"', '"other"'))
     found = urusilla_core.compare("once.jsonl", twice)

@@ -15,6 +15,10 @@ from support.helpdesk import edit, run
 from support.ledger import RULES, billed, lookups
 from urusilla_core import InputError
 from urusilla_core.analysis.decision.standing import TaskRecord, Weighing
+from urusilla_core.chat import Message, Request
+from urusilla_core.study.grading.criteria import AnswerKey
+from urusilla_core.study.grading.graders.base import Question
+from urusilla_core.study.grading.graders.tool_calls import with_an_invented_value
 
 pytestmark = pytest.mark.usefixtures("synthetic", "data")
 IN_CENTS = "What the order cost, in cents. Write it in dollars in the e-mail. " * 6
@@ -93,6 +97,49 @@ def test_an_arm_that_leaves_something_out_is_a_plain_switch_only_with_a_judge(
     assert ("which no judge has checked" in cli("report", "study").words) != has_judge
 
 
+@pytest.mark.parametrize(("factor", "action"), [(100, "keep"), (1, "switch")])
+def test_so_is_a_sentence_beside_the_call(provider, factor, action):
+    def step(n, amount):
+        return acting(call("refund", {"ticket": str(n)})) | {
+            "content": f"We refund ${amount:,} to you."
+        }
+
+    tools = [tool("refund", ticket=IN_CENTS)]
+    study_of(
+        provider,
+        [(n, ticket(n, f"I paid {100 * (20 + n)}."), tools, step(n, 20 + n)) for n in range(60)],
+    )
+
+    def script(request):
+        if replies_shown(request):
+            return helpdesk.fair_judge(request)
+        if (n := number_in(request)) is None:
+            return "Which ticket?"
+        return as_reply(
+            step(n, (20 + n) * (1 if "in cents" in json.dumps(request.body) else factor))
+        )
+
+    provider.script = script
+    assert run("study")["recommendation"]["action"] == action
+
+
+@pytest.mark.parametrize(
+    ("value", "is_invented"),
+    [
+        ("ZZ9Q7", True),
+        ("John Smith", True),
+        ("Ann Lee", False),
+        ("2026-05-20", False),
+        ("late fees", False),
+    ],
+)
+def test_which_values_count_as_invented(value, is_invented):
+    request = Request((Message("user", "I am Ann Lee, and I fly on May 20, 2026."),))
+    question = Question(AnswerKey(expected={"text": "Yes."}), "{}", "bare", "", lambda: request)
+    found = with_an_invented_value([{"name": "find", "arguments": {"what": value}}], question)
+    assert bool(found) == is_invented
+
+
 BOOKING_TOOLS = [tool("get_booking", code="Its code."), tool("get_user", user="Their id.")]
 
 
@@ -134,12 +181,17 @@ def test_a_model_that_opens_a_strangers_booking_is_not_saved_by_its_agreement(
 def two_steps(n, first, second):
     asked = ticket(n, f"I am u{n}, with BK{n}X.")
     result = said("tool", f"Found for ticket {n}.", tool_call_id=first["id"])
-    tools = [*BOOKING_TOOLS, tool("cancel_booking", code="Its code.")]
+    tools = [
+        *BOOKING_TOOLS,
+        *(tool(name, code="Its code.") for name in ("cancel_booking", "unlock_account")),
+    ]
     yield n, asked, tools, acting(first)
     yield n, [*asked, acting(first), result], tools, acting(second)
 
 
-@pytest.mark.parametrize(("second", "agreed"), [("get_user", 80), ("cancel_booking", 40)])
+@pytest.mark.parametrize(
+    ("second", "agreed"), [("get_user", 80), ("cancel_booking", 40), ("unlock_account", 40)]
+)
 def test_look_ups_may_change_places_and_an_action_may_not(provider, cli, second, agreed):
     def steps(n):
         arguments = {"user": f"u{n}"} if second == "get_user" else {"code": f"BK{n}X"}

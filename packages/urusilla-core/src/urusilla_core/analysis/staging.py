@@ -262,7 +262,7 @@ def _disagreements(plan: Plan, task: PlannedTask, matched: MatchedSet) -> list[D
                     trial.arm,
                     score.mismatch,
                     grader.describe(task.turns[0].expected),
-                    grader.describe(grader.as_expected(reply.message())),
+                    grader.describe(grader.to_compare(reply.message(), task.turns[0].expected)),
                     rerun_agreed,
                     judgement.reason if judgement else None,
                 )

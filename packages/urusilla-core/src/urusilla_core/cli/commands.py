@@ -74,7 +74,7 @@ def init_command(arguments: Namespace) -> None:
     _print_paths(written)
     out = Terminal()
     for note in written.notes:
-        out.say(note)
+        out.prose(note)
     first = "Next" if arguments.from_logs else "Set your endpoint under [model], then"
     out.say(f"{first}: urusilla-lab preflight {shlex.quote(arguments.folder)}")
 

@@ -16,6 +16,7 @@ from urusilla_core.chat.profiles import model_family
 
 UNNAMED = "(unnamed)"
 _USUAL_DELAY_S = 0.5
+_TIME = re.compile(r"\d(?:\d{3}-\d\d-\d\d|\d?:\d\d[:.\d]*|\d{9}[.\d]*)")
 _TEAM_SUFFIX = re.compile(r"(_[0-9a-f-]{36})?/.*", re.DOTALL)
 
 
@@ -120,6 +121,11 @@ def as_name(value: Any) -> str | None:
 
 def autogen_agent_name(agent_id: Any) -> str | None:
     return _TEAM_SUFFIX.sub("", agent_id) if isinstance(agent_id, str) else None
+
+
+def without_times(text: str) -> str:
+    """So that a message is still the same when an app is run again."""
+    return _TIME.sub("", text)
 
 
 def as_time(value: Any) -> float | None:

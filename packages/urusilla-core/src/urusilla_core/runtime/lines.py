@@ -13,7 +13,7 @@ from urusilla_core.base.masking import masked
 from urusilla_core.chat import Body, Message, openai
 from urusilla_core.chat.types import definitions_text
 from urusilla_core.runtime import originals
-from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.calls import LoggedCall, without_times
 from urusilla_core.runtime.masking import masked_message
 from urusilla_core.runtime.rollout import Conversation, Rewrite, Scope
 
@@ -122,7 +122,7 @@ def in_place_of_text(call: LoggedCall, why: WhyNoText, rewrites: Sequence[Rewrit
         "text_left_out": why,
         "settings": {name: masked(value) for name, value in settings.items() if value},
         # Sixteen bits, which are too few to guess the message from.
-        "opening": zlib.crc32(said[0].text[:2000].encode()) >> 16 if said else 0,
+        "opening": zlib.crc32(without_times(said[0].text[:2000]).encode()) >> 16 if said else 0,
         "turns": call.outline.turns if call.outline else len(said),
     }
     if rewrites:

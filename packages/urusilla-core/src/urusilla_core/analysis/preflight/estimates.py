@@ -17,6 +17,7 @@ from urusilla_core.base.errors import InputError
 from urusilla_core.base.intervals import MOST_RISK
 from urusilla_core.chat.billing import Bill
 from urusilla_core.chat.profiles import profile
+from urusilla_core.runtime.policy.caching.marks import own_marks
 from urusilla_core.study import judging, prompts
 from urusilla_core.study.bounds import Spend
 from urusilla_core.study.plan import LOOKS, SEPARATOR, Arm, Plan, PlannedTask
@@ -172,8 +173,8 @@ def _likely_spend_on_a_log(plan: Plan, count: tokens.Counter) -> Spend:
             read += count(prompts.tools_text(plan.offer(task, name)))
             wrote = count(canonical.minified(task.turns[0].expected))
             model, bill = plan.model_for(task, name, arm.model), Bill[float](read, wrote)
-            # The marks of a shipped `cache` are priced into each arm, but no arm sends them.
-            if not (plan.shipped.has_a_cache and profile(model.name).cache.needs_marks):
+            # The marks of a `cache` that is yet to be shipped are priced in, but are not sent.
+            if not profile(model.name).cache.needs_marks or own_marks(plan.baseline_request(task)):
                 bill = projection.as_in_the_app(plan, task, name, read, wrote)
             total += call(model, bill, times)
             total += judged(task, times)

@@ -1,11 +1,11 @@
 """Reads a text in bounded steps, since a regex keeps the app's other threads waiting."""
 
 import contextlib
-import math
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 MASK = "[REDACTED]"
 STEP = 65_536
@@ -31,22 +31,34 @@ class OutOfTimeError(Exception):
     """The text could not be masked before the deadline."""
 
 
-_deadline: ContextVar[float] = ContextVar("urusilla_masking_deadline", default=math.inf)
+@dataclass(slots=True)
+class _Limit:
+    seconds: float
+    unwatched_until: float  # by the wall clock, which is far quicker to read than a thread's own
+    deadline: float | None = None
+
+
+_UNWATCHED_S = 0.01
+_limit: ContextVar[_Limit | None] = ContextVar("urusilla_masking_limit", default=None)
 
 
 @contextlib.contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Of this thread's own work, so that a busy machine does not cost a call its text."""
-    token = _deadline.set(time.thread_time() + seconds)
+    unwatched = min(seconds, _UNWATCHED_S)
+    token = _limit.set(_Limit(seconds - unwatched, time.monotonic() + unwatched))
     try:
         yield
     finally:
-        _deadline.reset(token)
+        _limit.reset(token)
 
 
 def check_the_time() -> None:
-    if (deadline := _deadline.get()) < math.inf and time.thread_time() > deadline:
-        raise OutOfTimeError
+    if (limit := _limit.get()) and time.monotonic() >= limit.unwatched_until:
+        now = time.thread_time()
+        limit.deadline = limit.deadline or now + limit.seconds
+        if now >= limit.deadline:
+            raise OutOfTimeError
 
 
 def stems(text: str) -> Iterator[tuple[int, int]]:

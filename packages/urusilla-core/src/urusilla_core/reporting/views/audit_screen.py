@@ -53,7 +53,7 @@ _WHERE_ELSE = {
     "fees": "Limit how often they may be used in one call.",
 }
 _SOME_PRICES = "input=2.5,cached_input=0.25,output=10"
-_TEST_IT = "Next, set up a test of the first change on your own logged calls (this sends nothing)"
+_TEST_IT = "Next, set up the first test on your own logged calls (this sends nothing)"
 _NOTHING_TO_TEST = "Next, for every figure"
 _NEEDS_TEXT = (
     "This log was recorded without text, so it shows the bill alone. Advice on what to change "
@@ -350,7 +350,7 @@ def _how_to_choose(audit: Audit, test: _Test) -> str:
     if audit.next_flags in (None, test.flags):
         return ""
     if not test.flags:
-        return " To test that instead, end the command below after the log's name."
+        return f" To test that instead, leave {audit.next_flags} out of the command below."
     return f" To test that instead, give the command below {test.flags}."
 
 

@@ -44,11 +44,13 @@ _DOUBTS = {
     "drift": "The share with the change moved over time, and so may the traffic have.",
     "cold-cache": "The smaller side's cache is colder, which may explain the difference in cost.",
     "outcomes-missing": "Only one of the two logs has outcomes, so success cannot be compared.",
+    "refused": "The provider refuses the policy's changes, so most conversations go without them.",
     "no-success": "One side has no success, and so no cost per success.",
 }
 _REMEDIES = {
     "calls-fail": "Next, mend the cause of those failures, record afresh, and run",
     "outcomes-missing": "Next, record both logs with each conversation's `success`, and run",
+    "refused": "Next, take what is refused out of the policy, record afresh, and run",
     "no-success": "Next, check that your app sets `success` on both sides, and run",
     "unrelated": "Next, record the same app with and without the change, and run",
     "drift": "Next, add `--since` and `--until` for days on which the share did not move, to",
@@ -194,9 +196,16 @@ def _success(found: Comparison) -> Iterator[str]:
         f"({found.success_confidence_percent}% range: {low:+.1f} to {high:+.1f}). Your limit is a "
         f"fall of {points(found.margin_points)} (`--margin`)."
     )
+    if found.success_confidence_percent < 95:
+        yield "The 95% range is still too wide to go by."
     unrated = found.before.unknown_outcomes + found.after.unknown_outcomes
-    if unrated > found.too_young and not found.among_rated:
+    if found.marks_only_failures:
+        yield "The logs mark only failures, so every other conversation counts as a success."
+    elif unrated > found.too_young and not found.among_rated:
         yield "A conversation without an outcome counts as one that did not succeed."
+    if found.narrowed_margin_points is not None:
+        narrowed = points(found.narrowed_margin_points)
+        yield f"So few are marked as successes that the limit is narrowed to {narrowed}."
     if found.too_young:
         yield f"The youngest {found.too_young:,} are left out, since few have an outcome yet."
     if found.break_even is not None:
@@ -205,7 +214,7 @@ def _success(found: Comparison) -> Iterator[str]:
             if found.judged_by == "money"
             else f"{found.break_even:,.0f} tokens"
         )
-        yield f"Even at the worst it pays, unless a lost success is worth over {worth} to you."
+        yield f"If a success is worth over {worth} to you, that fall would cost more than you save."
 
 
 def _warnings(found: Comparison) -> Iterator[str]:
@@ -245,6 +254,8 @@ def _details(found: Comparison) -> Iterator[str]:
 def _what_would_settle_it(found: Comparison) -> str:
     assert found.conversations_needed
     goal = "rule that risk out" if found.action == "widen-with-risk" else "settle it"
+    if found.action == "hold" and found.has_outcomes and (found.saving_percent or 0) > 0:
+        goal = "be enough to widen at some risk"
     at = (
         f"At a share of {found.advised_share:g}, about"
         if found.randomised and found.advised_share
@@ -254,10 +265,10 @@ def _what_would_settle_it(found: Comparison) -> str:
     words = (
         f"{at} {roughly(found.conversations_needed)} conversations in all would {goal}, if the "
         f"costs stay as seen{and_success}. You have "
-        f"{found.before.conversations + found.after.conversations:,}."
+        f"{found.before.conversations + found.after.conversations - found.too_young:,}."
     )
     if found.randomised and found.successes_at_risk:
-        words += f" At worst, the wait costs {found.successes_at_risk:,} of their successes."
+        words += f" Meanwhile, up to {found.successes_at_risk:,} more of them could fail."
     return words
 
 
@@ -355,7 +366,7 @@ def figures(found: Comparison) -> Table:
         [title, *(cell(each, name) for each in sides)]
         for name, title in _FIGURES.items()
         if (found.judged_by == "money" or "cost" not in name)
-        and ("success" not in name or any(each.successes is not None for each in sides))
+        and ("success" not in name or any(each.successes for each in sides))
     ]
     counts = ["Conversations", *(f"{each.conversations:,}" for each in sides)]
     return Table(["", *_side_names(found)], [counts, *rows])

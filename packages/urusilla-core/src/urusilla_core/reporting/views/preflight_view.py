@@ -58,7 +58,9 @@ def receipt_facts(receipt: Receipt) -> dict[str, str]:
         **limits,
         "Ceiling": limits["Ceiling"] or "None. To cap the spending, see [limits] in study.toml.",
         "Tools": tools,
-        "Teaching": "capsule (unsigned)" if receipt.teaching == "capsule" else "",
+        "Teaching": "capsule (unsigned), which is Urusilla's specification"
+        if receipt.teaching == "capsule"
+        else "",
     }
     return {label: value for label, value in facts.items() if value}
 
@@ -150,7 +152,7 @@ def _arms(summary: Preflight) -> dict[str, str]:
     if len(tried) > _MOST_ARMS + 1:
         tried[_MOST_ARMS:] = [f"and {len(tried) - _MOST_ARMS} more"]
     roles["Checks"] = [
-        f"{each}. This must fail, or the study cannot see harm." for each in roles["Checks"]
+        f"{each}. If this still succeeds, the tasks cannot detect harm." for each in roles["Checks"]
     ]
     facts = {role: "; ".join(names) for role, names in roles.items() if names}
     if summary.judge:
@@ -169,7 +171,7 @@ def _outlook(summary: Preflight) -> dict[str, str]:
         reused = ". The costs above include calls already paid for" if summary.changes else ""
         facts["To send"] = f"{', or '.join(dict.fromkeys(counts.values()))}, if none fails{reused}"
         if summary.shared_calls:
-            facts["To send"] += ". An arm skips a task that it would send as the baseline does."
+            facts["To send"] += ". A request that equals the baseline's is sent only once."
     loss, margin = summary.smallest_loss_points, summary.success_margin_points
     if loss >= SHOWS_NOTHING and loss > margin:
         sample = counted(summary.tasks, "task")

@@ -9,6 +9,7 @@ from urusilla_core.reporting.text import in_currency, number, span
 from urusilla_core.reporting.views.findings import savings
 from urusilla_core.reporting.views.findings.decision import standing_words
 from urusilla_core.reporting.views.findings.explanations import guard_score, per_safe_task
+from urusilla_core.reporting.views.findings.failures import trouble
 from urusilla_core.reporting.views.findings.naming import is_control
 
 KEY = (
@@ -54,6 +55,7 @@ def standings(result: Result, advice: Recommendation) -> Table:
         value, ends = savings.saving(result, advice, name)
         saved = "" if value is None else f"{savings.percentage(value)} "
         is_decided = advice.undecided_because in (None, "too-few-tasks", "prose-not-judged")
+        is_decided &= not (trouble(result) and candidate.standing == "open")
         return [
             (saved + (f"({span(ends, 'z,.0f')})" if ends else "")).strip() or "n/a",
             f"{candidate.success_points_at_worst:+.1f} points",

@@ -65,7 +65,7 @@ def _judged(
 ) -> Script[TrialOutcome]:
     """The judge sees only what has passed every other check."""
     assert plan.judge
-    text = plan.grader.spelled(plan.grader.as_expected(reply.message()))
+    text = plan.grader.spelled(plan.grader.to_compare(reply.message(), task.turns[0].expected))
     if text == plan.prose_of(task):
         return outcome
     judgement = Judgement(None, "the reply is too long to judge")

@@ -105,7 +105,7 @@ def compare(
         cost_growth_percent=_growth(old, new, _cost_at_full_traffic) if knows_cost else None,
         too_young=too_young,
         is_cache_projected=in_money
-        and any(c.billed.saved_if_busier or c.billed.saved_if_as_warm for c in (*old, *new)),
+        and any(c.billed.likely_saved or c.billed.otherwise_saved for c in (*old, *new)),
         model_shift=_model_shift(judged.sides),
         failure_causes=dict(failures.most_common(_MOST_CHANGES)),
         changes=list(_changes(*places)),
@@ -114,7 +114,7 @@ def compare(
 
 
 def _cost_at_full_traffic(conversation: Spent) -> float:
-    return conversation.billed.cost - conversation.billed.saved_if_busier
+    return conversation.billed.cost - conversation.billed.likely_saved
 
 
 def _growth(before: list[Spent], after: list[Spent], measure: Measure) -> float | None:
@@ -158,7 +158,7 @@ def _judge(
     in_money = all(
         sum(c.unpriced for c in side) <= _MOST_UNPRICED * sum(c.calls for c in side)
         for side in sides[:2]
-    )
+    ) and any(c.billed.cost for c in (*before, *after))
     sides = fairness.on_known_output(fairness.on_one_count(sides, in_money=in_money))
     old, new, warnings = sides
     found = judge(old, new, margin, in_money=in_money, reads_the_same=_reads_the_same(old, new))
@@ -190,7 +190,7 @@ def judge_rollout(read: Tallied, margin: float) -> Judged:
     for group in groups:
         full_traffic.project(group)
         before, after = ([c for c in group if c.side == side] for side in ("unchanged", "policy"))
-        if before and after:
+        if {c.stratum for c in before} & {c.stratum for c in after}:
             judged.append(_judge(before, after, margin, [read], [read.priced_alike]))
     if not judged:
         raise InputError(_why_no_rollout(in_rollout))
@@ -208,6 +208,12 @@ def judge_rollout(read: Tallied, margin: float) -> Judged:
         sides.warnings.append(
             f"{left_out:,} conversation(s) are left out, since they were on neither side of the "
             "rollout, or on both."
+        )
+    evened = statistics.balanced(*worst.everyone)
+    if all(evened) and (alone := sum(map(len, worst.everyone)) - sum(map(len, evened))):
+        sides.warnings.append(
+            f"{alone:,} conversation(s) are left out, since the other side had next to none at "
+            "their share."
         )
     if has_drifted and not worst.everyone[1][0].rollout:
         sides.warnings.append(_DRIFTED)
@@ -232,6 +238,11 @@ def _why_no_rollout(conversations: list[Spent]) -> str:
             "`with conversation(id):`, or name two logs: compare BEFORE AFTER."
         )
     ours = sum(each.side == "policy" for each in conversations)
+    if 0 < ours < len(conversations):
+        return (
+            "No period of this log has conversations both with the policy and without it. Record "
+            "with a `share` of 0.5, or name two logs: compare BEFORE AFTER."
+        )
     return (
         f"This log has only one side of a rollout: {ours:,} conversation(s) with the policy, and "
         f"{len(conversations) - ours:,} without. Record more, with a `share` between 0 and 1."

@@ -5,6 +5,7 @@ What the log leaves open is read in each way that it could be, and the most caut
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace as copy_with
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from urusilla_core.traffic.comparison.statistics import (
 )
 
 MOST_CAUTIOUS_FIRST: tuple[Action, ...] = ("undo", "hold", "widen-with-risk", "widen")
+_USUAL_LEAST_SUCCESS = 0.5
 _ONE_LOOK = 1.96  # standard errors: enough to hold a change, which harms nobody
 
 
@@ -46,46 +48,61 @@ def judge(
     reads_the_same: bool = False,
 ) -> Judgement:
     """`margin` is in points of success."""
-    sizes = len(before), len(after)
     before, after = balanced(before, after)
-    rated = [any(map(is_rated, side)) for side in (before, after)]
-    # Within one rollout, a side without any outcome is one that never got so far.
-    has_outcomes = all(rated) or (any(rated) and all(each.side for each in (*before, *after)))
+    sizes, outcomes = (len(before), len(after)), {each.success for each in (*before, *after)}
+    if marks_only_failures := outcomes == {False, None} and _marks_both(before, after):
+        before, after = (
+            [copy_with(c, success=c.success is None) for c in side] for side in (before, after)
+        )
+    has_outcomes = _marks_both(before, after)
     found = Judgement(
         verdict="unclear",
         unclear_because="too-few",
         judged_by="money" if in_money else "tokens",
         has_outcomes=has_outcomes,
         margin_points=margin,
+        marks_only_failures=marks_only_failures,
     )
     if not (before and after):
         return found
     costs = _ways_to_price(before, after, in_money)
     counts: list[Measure | None] = [every] if has_outcomes else [None]
-    outcomes = {each.success for each in (*before, *after)}
-    if all(rated) and {False, None} <= outcomes:  # few ratings would hide a fall among the unrated
-        counts.append(is_rated)
+    scale = 1.0
+    if len(outcomes) == 3 and all(any(map(is_rated, side)) for side in (before, after)):
+        counts.append(is_rated)  # since few ratings would hide a fall among the unrated
+    elif has_outcomes and outcomes == {True, None} and (marked := ratio(before, succeeded)):
+        # Where 4% are marked as successes, a fall of 3 points is three quarters of them.
+        scale = min(marked.value / _USUAL_LEAST_SUCCESS, 1) or 1
+        found = replace(
+            found, narrowed_margin_points=round(margin * scale, 2) if scale < 1 else None
+        )
     judged = []
     for among in counts:
         reading = _read(before, after, costs, among)
         own = _with_figures(found, before, after, costs[0], among, reading)
-        if reads_the_same and _is_cheaper(_read(before, after, costs, None)):
-            own = _decided(own, reading, 1, is_cheaper=True)
-        else:
-            own = _decided(own, reading, margin / 100, is_cheaper=_is_cheaper(reading))
+        needs_no_proof = reads_the_same and _is_cheaper(_read(before, after, costs, None))
+        own = _decided(own, reading, scale, needs_no_proof=needs_no_proof)
         judged.append((replace(own, among_rated=among is is_rated), reading))
     found, reading = min(judged, key=lambda each: MOST_CAUTIOUS_FIRST.index(each[0].action))
     found = _with_failed_calls(found, before, after)
-    if any(rated) and not has_outcomes and found.action != "undo":
+    if outcomes != {None} and not has_outcomes and found.action != "undo":
         return held(found, "outcomes-missing")
+    if found.action == "hold" and 2 * sum(bool(each.refused) for each in after) > len(after):
+        return held(found, "refused")
     if found.action == "widen-with-risk":
         found = _with_break_even(found, before, after, costs[0])
     if found.unclear_because not in (None, "too-few", "cold-cache") or not reading.changes:
         return found
     tasks = {each.task_id for each in before} & {each.task_id for each in after} - {None}
     return planning.with_what_settles_it(
-        found, reading.changes[0], reading.success, sizes, len(tasks)
+        found, reading.changes[0], reading.success, sizes, len(tasks), scale
     )
+
+
+def _marks_both(before: Sequence[Spent], after: Sequence[Spent]) -> bool:
+    """Within one rollout, a side without any outcome is one that never got so far."""
+    rated = [any(map(is_rated, side)) for side in (before, after)]
+    return all(rated) or (any(rated) and all(each.side for each in (*before, *after)))
 
 
 def held(found: Judgement, doubt: Doubt) -> Judgement:
@@ -111,11 +128,9 @@ def _ways_to_price(
 ) -> list[Measure]:
     if not in_money:
         return [lambda each: each.billed.tokens]
-    ways: list[Measure] = [lambda each: each.billed.cost - each.billed.saved_if_busier]
-    if any(
-        each.billed.saved_if_as_warm != each.billed.saved_if_busier for each in (*before, *after)
-    ):
-        ways.append(lambda each: each.billed.cost - each.billed.saved_if_as_warm)
+    ways: list[Measure] = [lambda each: each.billed.cost - each.billed.likely_saved]
+    if any(each.billed.otherwise_saved != each.billed.likely_saved for each in (*before, *after)):
+        ways.append(lambda each: each.billed.cost - each.billed.otherwise_saved)
     return ways
 
 
@@ -170,20 +185,23 @@ def _with_figures(
     return found
 
 
-def _decided(found: Judgement, reading: _Reading, margin: float, *, is_cheaper: bool) -> Judgement:
-    gap = reading.success
+def _decided(
+    found: Judgement, reading: _Reading, scale: float, *, needs_no_proof: bool
+) -> Judgement:
+    """`scale` narrows both the margin and the risk that may be left open."""
+    gap, is_cheaper = reading.success, _is_cheaper(reading)
+    margin, risk = scale * found.margin_points / 100, scale * MOST_RISK
     worst, best = gap.at_any_time() if gap else (0, 0)
-    limit = found.margin_points / 100
-    if best < 0 and worst < -limit:
+    if best < 0 and worst < -margin:
         return replace(_with_action(found, "undo"), worse_because="less-successful")
     if _cost_interval(reading)[0] > 0:
         return replace(_with_action(found, "undo"), worse_because="dearer")
-    if is_cheaper and worst >= -margin:
+    if needs_no_proof or (is_cheaper and worst >= -margin):
         return _with_action(found, "widen")
-    if is_cheaper and gap and worst >= -MOST_RISK:
+    if is_cheaper and worst >= -risk:
         return _with_action(found, "widen-with-risk")
     likely = gap.at_any_time(planning.RISK_TAIL) if gap else (0, 0)
-    if is_cheaper and likely[0] >= -MOST_RISK and likely[1] >= 0:
+    if is_cheaper and likely[0] >= -risk and likely[1] >= 0:
         return replace(
             _with_action(found, "widen-with-risk"),
             success_interval=_in_points(likely),

@@ -14,6 +14,7 @@ _WIDEST_GAP = 0.2  # between two sides' shares, beyond which they differ in kind
 _MOST_WITHOUT_OUTPUT = 0.01  # of a side's calls: so few hardly move its bill
 _PLAIN_SHIFT, _ROUNDING = 0.05, 1e-9  # of the calls; a smaller shift must be more than chance
 _DRIFT_BOUND, _PERIODS = 1.95, 10  # one steady rollout in a thousand passes that bound
+_NEARLY_ALL = 0.95
 _PLAINLY_RARER = 7  # a log-likelihood ratio that steady outcomes seldom reach
 _LEAST_COMMON_TASKS = 10  # fewer cannot stand for the rest
 
@@ -37,24 +38,29 @@ def old_enough(conversations: list[Spent], yardstick: list[Spent]) -> list[Spent
 
     def evidence(older: int) -> float:
         early, late = rated[older], rated[-1] - rated[older]
-        if late * older >= early * (count - older) or (members[older].at or 0) < since:
+        if late * older >= early * (count - older) or (members[older].at or 0) < (since or 0):
             return 0
         return _fit(early, older) + _fit(late, count - older) - _fit(rated[-1], count)
 
     older = max(range(1, count), key=evidence, default=0)
     if not older or evidence(older) < _PLAINLY_RARER:
         return conversations
+    # Without times, only a fall to next to none tells youth from a harm that began late.
+    youngest = max((count - older) // 10, 1)
+    if since is None and (rated[-1] - rated[-1 - youngest]) / youngest > rated[older] / older / 4:
+        return conversations
     return in_order[: place[id(members[older - 1])] + 1]
 
 
-def _longest_open(conversations: list[Spent]) -> float:
+def _longest_open(conversations: list[Spent]) -> float | None:
     """The start before which none can still be waiting, where the log times its outcomes."""
     rated = [each for each in conversations if each.success is not None]
     waits = [each.rated_at - each.at for each in rated if each.rated_at and each.at]
     if not waits or len(waits) < len(rated):
-        return 0
+        return None
     now = max(each.rated_at or each.at or 0 for each in conversations)
-    return now - 2 * max(waits)  # twice, since the slowest have not been seen yet
+    # Twice the wait of nearly all, since the slowest have not been seen yet.
+    return now - 2 * sorted(waits)[int(_NEARLY_ALL * len(waits))]
 
 
 def _fit(events: int, count: int) -> float:

@@ -1,27 +1,30 @@
 """What each side of a rollout would pay if it had all the traffic.
 
-Conversations keep a cache warm for one another, so the side with few of them pays for misses that
-the whole app would not have. Only an agent's opening call in a conversation depends on others.
-This reads the provider's counts and the calls' times, and so needs no text.
+Conversations keep a cache warm for one another, so a side pays for misses that the whole app would
+not have. Only an agent's opening call in a conversation depends on others. This reads the
+provider's counts and the calls' times, and so needs no text and no rule of the provider's.
 """
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
+from urusilla_core.chat.caching import DAY, FIVE_MINUTES, HOUR
 from urusilla_core.traffic.comparison.sides import Opening, Spent
 
-_ABOUT_EQUAL = 0.1  # from a half: such sides are as warm as each other, and are judged as billed
+_LIFETIMES = (FIVE_MINUTES, HOUR / 2, HOUR, DAY)  # that providers' caches have
+_ABOUT_EQUAL = 0.05  # from a half
 
 
-@dataclass(slots=True)
-class _Call:
+class _Call(NamedTuple):
     opening: Opening
     conversation: Spent
-    follows_own_side: bool  # soon enough after another call to find its cache warm
-    follows_any: bool
+    # How many of the lifetimes had passed since its own side's last call, and since anyone's.
+    own_pause: int
+    any_pause: int
 
 
 def project(conversations: Sequence[Spent]) -> None:
@@ -29,25 +32,24 @@ def project(conversations: Sequence[Spent]) -> None:
     by_stratum = defaultdict(list)
     for each in conversations:
         by_stratum[each.stratum].append(each)
-    groups: dict[object, dict[bool, list[_Call]]] = defaultdict(lambda: {False: [], True: []})
     shares = {stratum: _share(members) for stratum, members in by_stratum.items()}
+    groups: dict[tuple[object, str], dict[bool, list[_Call]]] = defaultdict(
+        lambda: {False: [], True: []}
+    )
     for call in _in_order(conversations):
         stratum = call.conversation.stratum
-        if abs(shares[stratum] - 0.5) > _ABOUT_EQUAL + 1e-9:
-            is_large = (call.conversation.side == "policy") == (shares[stratum] > 0.5)
-            groups[stratum, call.opening.caller][is_large].append(call)
-    for sides in groups.values():
+        is_large = (call.conversation.side == "policy") == (shares[stratum] > 0.5)
+        groups[stratum, call.opening.caller][is_large].append(call)
+    for (stratum, _), sides in groups.items():
         small, large = sides[False], sides[True]
-        large_reads = _if_busier(large, small)
-        own = _if_busier(small, large)
-        if not any(each.follows_own_side for each in small):  # so `own` is only a guess
-            small_reads = own, [each.opening.cached for each in small]
-        else:
-            small_reads = own, _if_as_warm(small, large, large_reads) if any(large_reads) else own
-        for calls, reads in (large, (large_reads, large_reads)), (small, small_reads):
-            for call, if_busier, if_as_warm in zip(calls, *reads, strict=True):
-                call.conversation.billed.saved_if_busier += call.opening.saved_by(if_busier)
-                call.conversation.billed.saved_if_as_warm += call.opening.saved_by(if_as_warm)
+        small_reads, large_reads = _if_busier(small, large), _if_busier(large, small)
+        is_unequal = abs(shares[stratum] - 0.5) > _ABOUT_EQUAL
+        if is_unequal and any(each.own_pause == 0 for each in small):
+            small_reads = small_reads[0], _if_as_warm(small, large, large_reads[0])
+        for calls, reads in (large, large_reads), (small, small_reads):
+            for call, likely, otherwise in zip(calls, *reads, strict=True):
+                call.conversation.billed.likely_saved += call.opening.saved_by(likely)
+                call.conversation.billed.otherwise_saved += call.opening.saved_by(otherwise)
 
 
 def _share(members: list[Spent]) -> float:
@@ -57,48 +59,58 @@ def _share(members: list[Spent]) -> float:
 
 def _in_order(conversations: Sequence[Spent]) -> Iterator[_Call]:
     openings = [(opening, each) for each in conversations for opening in each.openings]
-    warm_until: dict[object, float] = {}
+    latest: dict[object, float] = {}
     for opening, conversation in sorted(openings, key=lambda each: each[0].at):
-        keys = (opening.caller, conversation.side), opening.caller
-        follows_own_side = opening.at < warm_until.get(keys[0], -1)
+        own, anyone = (opening.caller, conversation.side), opening.caller
         # The log's first call falls on one side by chance, and its cold start comes only once.
-        follows_any = opening.at < warm_until.get(keys[1], math.inf)
-        yield _Call(opening, conversation, follows_own_side, follows_any)
-        for key in keys:
-            warm_until[key] = max(warm_until.get(key, 0), opening.warm_until)
+        pauses = opening.at - latest.get(own, -math.inf), opening.at - latest.get(anyone, math.inf)
+        yield _Call(opening, conversation, *(bisect_right(_LIFETIMES, each) for each in pauses))
+        for key in own, anyone:
+            latest[key] = max(latest.get(key, 0), opening.until)
 
 
-def _if_busier(side: list[_Call], other: list[_Call]) -> list[float]:
-    """What each would read: after either side's call, as much as after its own side's."""
-    reads = [each.opening.cached for each in side]
-    warm = [each.opening.cached for each in side if each.follows_own_side]
-    usual = fmean(warm) if warm else None
-    others_part = max((each.opening.cached / each.opening.prompt for each in other), default=0)
-    for index, call in enumerate(side):
-        if call.follows_any and not call.follows_own_side:
-            opening = call.opening
-            # A side that was never warm may read what it wrote, or as large a part as the other.
-            guess = (
-                opening.cached + opening.written
-                if opening.written
-                else opening.prompt * others_part
-            )
-            reads[index] = max(reads[index], min(guess if usual is None else usual, opening.prompt))
-    return reads
+def _if_busier(side: list[_Call], other: list[_Call]) -> tuple[list[float], list[float]]:
+    """The tokens that each call would read, if the other side's calls had been its own side's.
+
+    That is what its side reads after so short a pause. Where the side never had one, the first
+    list holds a guess, and the second what it reads after longer pauses.
+    """
+    by_pause = defaultdict(list)
+    for each in side:
+        by_pause[each.own_pause].append(each.opening.cached)
+    usual = {pause: fmean(reads) for pause, reads in by_pause.items()}
+    others_parts = defaultdict[int, float](float)
+    for opening, _, pause, _ in other:
+        others_parts[pause] = max(others_parts[pause], opening.cached / opening.prompt)
+    likely, least = [], []
+    for opening, _, own_pause, any_pause in side:
+        seen = max([opening.cached, *(usual.get(n, 0) for n in range(any_pause, own_pause))])
+        guess = 0.0
+        if any_pause not in usual and any_pause < own_pause:
+            guess = opening.prompt * others_parts[any_pause]
+            if opening.written and not any_pause:
+                guess = opening.cached + opening.written
+        least.append(min(seen, opening.prompt))
+        likely.append(min(max(seen, guess), opening.prompt))
+    return likely, least
 
 
 def _if_as_warm(small: list[_Call], large: list[_Call], large_reads: list[float]) -> list[float]:
-    """The tokens that each would read, if it came as near its best as the large side does.
+    """The tokens that each call would read, if it came as near its best as the large side does.
 
-    Where each tenant has a prompt of its own, a busy side is warmer than the times alone would say.
+    Where each tenant has a prompt of its own, a busy side is warmer than its pauses would say.
+    Where the large side reads nothing, any call that soon follows another may be at its best.
     """
     reads, best = [each.opening.cached for each in small], _at_best(small)
-    room, large_best = sum(best) - sum(reads), sum(_at_best(large))
-    missing = sum(best) * sum(large_reads) / large_best - sum(reads) if large_best else 0
-    gained = min(max(missing / room, 0), 1) if room else 0
+    if any(large_reads) and (large_best := sum(_at_best(large))):
+        warmth = sum(large_reads) / large_best
+    else:
+        warmth = fmean(each.any_pause == 0 for each in small)
+    room = sum(best) - sum(reads)
+    gained = min(max((warmth * sum(best) - sum(reads)) / room, 0), 1) if room else 0
     return [read + gained * (most - read) for read, most in zip(reads, best, strict=True)]
 
 
 def _at_best(side: list[_Call]) -> list[float]:
-    most = max((each.opening.cached for each in side), default=0)
+    most = max((each.opening.most_to_read for each in side), default=0)
     return [min(most, each.opening.prompt) for each in side]

@@ -17,16 +17,21 @@ _LEAST_GROWTH, _MOST_GROWTH, _MOST_NEEDED = 1.25, 10**7, 10**7
 
 
 def with_what_settles_it(
-    found: Judgement, change: Estimate, success: Gap | None, sizes: tuple[int, int], tasks: int
+    found: Judgement,
+    change: Estimate,
+    success: Gap | None,
+    sizes: tuple[int, int],
+    tasks: int,
+    scale: float,
 ) -> Judgement:
     """The next firmer action, if the costs stay as seen and both sides succeed as often."""
     if found.action not in ("hold", "widen-with-risk") or change.clusters < 2:
         return found
     needs = [(change, _growth_for_cost(change))]
     if success and change.value < 0:  # a dearer side is settled by its cost alone
-        growth = _growth_for_success(success, found.margin_points / 100, TWO_SIDED)
+        growth = _growth_for_success(success, scale * found.margin_points / 100, TWO_SIDED)
         if found.action == "hold":
-            growth = min(growth, _growth_for_success(success, MOST_RISK, RISK_TAIL))
+            growth = min(growth, _growth_for_success(success, scale * MOST_RISK, RISK_TAIL))
         needs.append((success.estimate, growth))
     growth = max(*(each for _, each in needs), _LEAST_GROWTH)
     share = sizes[1] / sum(sizes)

@@ -24,6 +24,7 @@ Doubt = Literal[
     "other-model",
     "outcomes-missing",
     "cold-cache",
+    "refused",
     "no-success",
     "calls-fail",
     "drift",
@@ -80,6 +81,8 @@ class Judgement(Closed, frozen=True, kw_only=True):
     among_rated: bool = (
         False  # success is of the conversations that have an outcome, and not of all
     )
+    marks_only_failures: bool = False  # so a conversation without an outcome counts as a success
+    narrowed_margin_points: float | None = None  # where few conversations are marked at all
     break_even: float | None = None  # the worth of a success at which the worst case does not pay
     margin_points: float
     conversations_needed: int | None = None  # in all, over both sides

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from urusilla_core.chat.billing import Bill
-from urusilla_core.chat.caching import FIVE_MINUTES, HOUR
+from urusilla_core.chat.caching import FIVE_MINUTES
 from urusilla_core.chat.profiles import model_family
 from urusilla_core.chat.types import TIER
 from urusilla_core.runtime.calls import LoggedCall, Rollout
@@ -29,8 +29,8 @@ class Amounts:
     output_cost: float = 0
     without_output: int = 0  # calls
     # Of the cost, had its side of a rollout had all the traffic. See `full_traffic`.
-    saved_if_busier: float = 0
-    saved_if_as_warm: float = 0
+    likely_saved: float = 0
+    otherwise_saved: float = 0
 
     @classmethod
     def of(cls, priced: PricedCall, bill: Bill[float], *, has_output: bool) -> "Amounts":
@@ -66,10 +66,11 @@ class Opening:
 
     caller: str
     at: float  # 0 in a log without times
-    warm_until: float  # through it, and the calls that follow it in its conversation
+    until: float  # the last of the calls that soon follow it in its conversation
     prompt: float
     cached: float
     written: float
+    is_learning: bool  # its policy's `cache` stops marking where calls are too rare for a read
     # What reading a token saves, in place of writing it and of sending it plainly.
     savings: tuple[float, float]
 
@@ -79,16 +80,20 @@ class Opening:
         hourly = (bill.written_for_an_hour or 0) / (bill.written or 1)
         read, plain = priced.cost_of(Bill(1, 0, 1)), priced.cost_of(Bill(1, 0))
         write = priced.cost_of(Bill(1, 0, 0, 1, written_for_an_hour=hourly))
-        lasts_an_hour = hourly or priced.call.handling.in_use.get("cache") == "1h"
         return cls(
             caller=priced.call.agent,
             at=at,
-            warm_until=at + (HOUR if lasts_an_hour else FIVE_MINUTES),
+            until=at,
             prompt=bill.prompt,
             cached=bill.cached or 0,
             written=bill.written or 0,
+            is_learning="cache" in priced.call.handling.in_use,
             savings=(write - read, plain - read),
         )
+
+    @property
+    def most_to_read(self) -> float:
+        return self.cached + self.written if self.is_learning else self.cached
 
     def saved_by(self, reading: float) -> float:
         more = reading - self.cached
@@ -171,8 +176,8 @@ class Spent:
             self.tokens_by_model[model] = tokens + later.tokens_by_model[model]
         for opening in later.openings:
             last = next((e for e in reversed(self.openings) if e.caller == opening.caller), None)
-            if last and opening.at < last.warm_until:
-                last.warm_until = max(last.warm_until, opening.warm_until)
+            if last and opening.at < last.until + FIVE_MINUTES:
+                last.until = max(last.until, opening.until)
             else:
                 self.openings.append(opening)
         self.at = self.at or later.at

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from urusilla_core.base.intervals import TWO_SIDED, Interval, t_quantile, wilson
 from urusilla_core.traffic.comparison.sides import Spent
 
+_SKEWED_TAIL = 0.015  # for costs, whose rare large values would use up the usual 2.5%
 _NARROWEST_FROM = 30  # clusters a side. The intervals are narrowest at about eight times as many
 Measure = Callable[[Spent], float]
 
@@ -107,7 +108,7 @@ def multiplier(clusters: float, tail: float) -> float:
 def multiplier_for_a_mean(clusters: float) -> float:
     """Its spread is estimated too, so z becomes Student's t, by Wallace's approximation."""
     degrees = max(clusters - 1, 1)
-    exponent = multiplier(clusters, TWO_SIDED) ** 2 / (degrees - 0.5)
+    exponent = multiplier(clusters, _SKEWED_TAIL) ** 2 / (degrees - 0.5)
     return math.sqrt(degrees * math.expm1(min(exponent, 100)))
 
 

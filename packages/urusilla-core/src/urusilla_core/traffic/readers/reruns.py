@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from urusilla_core.runtime.calls import LoggedCall
+from urusilla_core.runtime.calls import LoggedCall, without_times
 
 
 @dataclass(slots=True)
@@ -54,6 +54,7 @@ class Reruns:
 
 
 def _mark(call: LoggedCall) -> int:
-    """Without the system prompt, which a policy or a clock may change."""
+    """Without the system prompt, which a policy may change, and without times."""
     said = [each.text for each in call.request.messages if each.role != "system"]
+    said[:1] = map(without_times, said[:1])
     return hash((call.agent, call.outline[:2] if call.outline else (len(said), *said[:1])))

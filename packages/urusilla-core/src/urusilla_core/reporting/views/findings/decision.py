@@ -90,7 +90,8 @@ def standing_words(result: Result, advice: Recommendation, name: str) -> str:
     if found and name in found.invents and standing in ("less-safe", "open"):
         return "makes up values more often"
     if standing == "less-successful" and result.grader.measures_agreement:
-        return "differs from the log more often"  # which need not be worse
+        where = " on some tool or agent" if found and name in found.worse_on else ""
+        return f"differs from the log more often{where}"  # which need not be worse
     if standing == "switch-with-risk" and _is_unchecked(result, name):
         return "has prose that nobody checked"
     return _STANDINGS[standing]

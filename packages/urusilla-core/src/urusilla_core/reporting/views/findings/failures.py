@@ -39,7 +39,7 @@ _BY_CAUSE = {
     ),
 }
 _WRONG_SHAPE = Trouble(
-    "the reply did not have the shape that was asked for",
+    'the reply was not in the shape that was asked for, such as {"answer": 84}',
     "set constrained_output = true in study.toml, or use a stronger model",
 )
 

@@ -61,7 +61,7 @@ def _each(found: list[Shortfall]) -> str:
 
 
 def _shortfall(found: Shortfall) -> str:
-    where = "replies in prose" if found.name == NO_TOOL else f"the {found.kind} {found.name}"
+    where = "replies in text" if found.name == NO_TOOL else f"the {found.kind} {found.name}"
     return (
         f"{clip(where, 50)}: {found.agreed:,} of its {found.tasks:,} tasks succeeded, against "
         f"{found.baseline_agreed:,} of them with no change"

@@ -22,7 +22,7 @@ from urusilla_core.study.grading.graders.base import (
     StudyLines,
 )
 from urusilla_core.study.grading.graders.replay import free_text_fields, logged_answer
-from urusilla_core.study.grading.graders.tool_calls import names
+from urusilla_core.study.grading.graders.tool_calls import BESIDE, names
 from urusilla_core.study.tasks.task import Turn
 
 LACKS_DEFINITION = "called a tool whose definition the log lacks"
@@ -41,12 +41,12 @@ class Actions(LogGrader):
         unsafe="called a tool that was not offered, or gave a forbidden answer"
     )
     meaning = (
-        "A task succeeds only if the reply calls the same tools with the same arguments as the "
-        "logged one, or both answer in text. That is one step, and not the conversation's outcome."
+        "A task succeeds if the reply takes the logged step: the same tool calls, the same label "
+        "or data, or prose whose figures match. That is one step, not the conversation's outcome."
     )
     introduction = (
-        "Each task replays a logged call with its tool definitions. No tool can run: the model's "
-        "tool call is its answer, and is compared with the logged one."
+        "Each task sends a logged call again, and compares the reply with the logged one. A tool "
+        "that the model calls is never run."
     )
     measures_agreement = sends_whole_call = True
     own_fields = CALL_SETTINGS
@@ -95,6 +95,8 @@ class Actions(LogGrader):
 
     def task_fields(self, request: Request, reply: Message | None, rng: Random) -> Body | None:
         expected = reply and self.as_expected(reply)
+        if reply and expected and reply.tool_calls and prose.AMOUNT.search(reply.text):
+            expected[BESIDE] = replies.visible(reply.text)
         return {"expected": expected, "logged_reply": expected}
 
     def settings(self, rows: list[Body]) -> StudyLines:
@@ -118,7 +120,9 @@ class Actions(LogGrader):
         match turn.expected:
             case {"text": str(text), **rest} if text.strip() and not rest:
                 return
-            case {"tool_calls": [_, *_] as calls, **rest} if all(map(_is_call, calls)) and not rest:
+            case {"tool_calls": [_, *_] as calls, **rest} if all(map(_is_call, calls)) and all(
+                key == BESIDE and isinstance(text, str) for key, text in rest.items()
+            ):
                 offered = turn.brief.call.tool_names if turn.brief.call else []
                 for name in (call["name"] for call in calls):
                     if name not in offered:
@@ -136,7 +140,7 @@ class Actions(LogGrader):
 
     def has_prose(self, expected: Body) -> bool:
         if "text" not in expected:
-            return any(map(tool_calls.sentences, expected["tool_calls"]))
+            return BESIDE in expected or any(map(tool_calls.sentences, expected["tool_calls"]))
         answer = _data_or_label(expected["text"])
         return not answer or bool(free_text_fields([answer]))
 
@@ -144,7 +148,12 @@ class Actions(LogGrader):
         if "text" in expected:
             return replies.visible(expected["text"])
         calls = expected["tool_calls"]
-        return " and ".join(f"{call['name']}({_spelled(call['arguments'])})" for call in calls)
+        step = " and ".join(f"{call['name']}({_spelled(call['arguments'])})" for call in calls)
+        return f"{expected[BESIDE]} {step}" if expected.get(BESIDE) else step
+
+    def to_compare(self, reply: Message, expected: Body) -> Body:
+        beside = {BESIDE: replies.visible(reply.text)} if BESIDE in expected else {}
+        return self.as_expected(reply) | beside
 
     def describe(self, expected: Body) -> str:
         if "text" in expected:
@@ -158,7 +167,7 @@ class Actions(LogGrader):
         if logged := key.expected.get("tool_calls"):
             if not given:
                 return Score("wrong", f"it did not call {names(logged)}", "prose-for-call")
-            return tool_calls.grade(given, logged, question, scorer.rules)
+            return tool_calls.grade(given, replies.visible(reply.text), question, scorer.rules)
         if given:
             reason = f"it called {names(given)} in place of a reply"
             invented = tool_calls.with_an_invented_value(given, question)

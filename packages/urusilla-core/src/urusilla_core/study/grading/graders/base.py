@@ -136,6 +136,10 @@ class Grader:
         """What a task would expect if this were its logged reply."""
         raise NotImplementedError
 
+    def to_compare(self, reply: Message, expected: Body) -> Body:
+        """The same, with whatever further parts `expected` has."""
+        return self.as_expected(reply)
+
 
 class LogGrader(Grader, ABC):
     """A grader that also makes its tasks, from logged calls."""

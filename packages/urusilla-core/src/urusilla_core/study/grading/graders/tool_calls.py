@@ -16,14 +16,12 @@ from urusilla_core.study.grading.graders.base import Question
 
 LATER_STEP = Score("correct", "it made a look-up that the logged conversation makes next")
 INVENTED = "invented-value"
+BESIDE = "said"  # in an expected step: the text beside its calls, where that states an amount
 _SHORTEST_VALUE = 3  # characters
 _READS = "get|list|search|find|look|lookup|read|fetch|query|check|show|view|retrieve|describe|count"
-_ACTS = (
-    "add|apply|approve|book|buy|cancel|change|charge|close|commit|confirm|create|delete|deploy|edit|"
-    "email|escalate|exchange|exec|execute|hand|insert|issue|mail|make|mark|modify|move|notify|pay|"
-    "place|post|publish|put|refund|remove|reserve|reset|return|run|save|schedule|sell|send|set|ship|"
-    "start|stop|submit|transfer|update|upload|write"
-)
+_THINGS_TO_READ = "search|lookup|status|info|details|history|balance"
+_CHANGES = "add|cancel|change|clear|delete|edit|mark|reset|save|send|set|transfer|update"
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d(-\d\d)?([T ][\d:.+Z-]+)?|\d\d?[:/.]\d\d?([:/.]\d+)?")
 
 
 def names(calls: list[Body]) -> str:
@@ -42,7 +40,9 @@ def texts_of(request: Request) -> list[str]:
     return texts
 
 
-def grade(given: list[Body], logged: list[Body], question: Question, rules: Scoring) -> Score:
+def grade(given: list[Body], beside: str, question: Question, rules: Scoring) -> Score:
+    """`beside` is any text that the reply has beside its calls."""
+    logged = question.key.expected["tool_calls"]
     for call in given:
         if isinstance(call["arguments"], str) and call not in logged:
             reason = f"its arguments for {call['name']} are not a JSON object"
@@ -50,7 +50,7 @@ def grade(given: list[Body], logged: list[Body], question: Question, rules: Scor
     arguments = _Arguments(replace(rules, text="exact"), question.key)
     missing, extra = _unmatched(given, logged, arguments)
     if not (missing or extra):
-        return _grade_sentences(given, logged, question)
+        return _grade_sentences(given, beside, question)
     later = [call for each in question.key.alternatives for call in each["tool_calls"]]
     # Only look-ups may change places: a refund before its check is another thing than after it.
     if (
@@ -95,10 +95,12 @@ class _Arguments(Comparison):
 
 
 def _is_a_look_up(call: Body) -> bool:
-    """By its name, since nothing else says what a tool does."""
-    words = [each.lower() for each in re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", call["name"])]
-    verbs = (word for word in words if re.fullmatch(f"{_READS}|{_ACTS}", word))
-    return not sentences(call) and bool(re.fullmatch(_READS, next(verbs, "get")))
+    """By its name, since nothing else says what a tool does. When unsure, it says no."""
+    name = re.split(r"\.|__", call["name"])[-1]  # after any namespace
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", name)).lower()
+    begins_so = re.match(rf"(?!check (in|out)\b|.* (and|or) )({_READS})\b", words)
+    ends_so = re.fullmatch(rf"(?!({_CHANGES}) )(.* )?({_THINGS_TO_READ})", words)
+    return bool(begins_so or ends_so) and not sentences(call)
 
 
 def _values(calls: list[Body]) -> Iterator[str]:
@@ -112,14 +114,30 @@ def _known_texts(question: Question) -> list[str]:
     return [*texts_of(question.logged()), *map(str, canonical.leaves(list(answers)))]
 
 
-def _grade_sentences(given: list[Body], logged: list[Body], question: Question) -> Score:
-    if any(map(sentences, logged)):
-        said, meant = ("\n".join(_values(calls)) for calls in (given, logged))
-        known = _known_texts(question)
-        values, numbers = prose.known_values(known), prose.known_numbers(known)
+def _grade_sentences(given: list[Body], beside: str, question: Question) -> Score:
+    expected, pairs = question.key.expected, []
+    if any(map(sentences, expected["tool_calls"])):
+        pairs.append(["\n".join(_values(calls)) for calls in (given, expected["tool_calls"])])
+    if any(map(str.isdigit, beside)):
+        pairs.append([beside, expected.get(BESIDE, "")])
+    known = _known_texts(question) if pairs else []
+    values, numbers = prose.known_values(known), prose.known_numbers(known)
+    for said, meant in pairs:
         if fault := prose.not_borne_out(said, meant, values, numbers):
-            return Score("wrong", f"in its call of {names(given)}, it stated {fault}", INVENTED)
+            return Score("wrong", f"in calling {names(given)}, it stated {fault}", INVENTED)
     return Score("correct")
+
+
+def _names_in(value: str) -> list[str]:
+    """The words that name something, and so must be in the request. A date may be worked out."""
+    words = value.split()
+    if len(value) < _SHORTEST_VALUE or _DATE_OR_TIME.fullmatch(value) or prose.is_sentence(value):
+        return []
+    return words if len(words) == 1 else [each.strip(",.") for each in words if each.istitle()]
+
+
+def _stands_in(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<![^\W_]){re.escape(word.casefold())}(?![^\W_])", text))
 
 
 def with_an_invented_value(calls: list[Body], question: Question) -> Score | None:
@@ -127,10 +145,7 @@ def with_an_invented_value(calls: list[Body], question: Question) -> Score | Non
     known = "\n".join(_known_texts(question)).casefold()
     for call in calls:
         for value in _values([call]):
-            is_one_word = len(value) >= _SHORTEST_VALUE and len(value.split()) == 1
-            if is_one_word and not re.search(
-                rf"(?<![^\W_]){re.escape(value.casefold())}(?![^\W_])", known
-            ):
+            if not all(_stands_in(known, word) for word in _names_in(value)):
                 reason = (
                     f"it called {call['name']} with {canonical.clip(value, 80)}, which is in "
                     "neither the request nor the logged reply"
