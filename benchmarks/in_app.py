@@ -35,6 +35,7 @@ IN_AN_APP = {
         cache="5m", format="shortest", tool_definitions="short"
     ),
 }
+RUNS = 7  # of which the fastest counts, since other work on a machine only slows them
 URL = "http://127.0.0.1:1/v1/chat/completions"
 USAGE = {"prompt_tokens": 1, "completion_tokens": 1}
 
@@ -91,17 +92,18 @@ def answering(replies: Iterable[dict]) -> httpx.MockTransport:
     return httpx.MockTransport(lambda _: httpx.Response(200, content=next(contents)))
 
 
-def each_call(name: str, calls: list[tuple[dict, dict]]) -> None:
+def each_call(name: str) -> tuple[float, float]:
+    """The milliseconds that a call takes without our hook, and with it."""
+    calls = AIRLINE
     http = httpx.Client(transport=answering(reply for _, reply in calls))
     requests = [http.build_request("POST", URL, json=body) for body, _ in calls]
     bare = milliseconds_each(http.send, requests)
     with hooked(name, len(calls)):
-        added = milliseconds_each(http.send, requests) - bare
-    print(f"{name}: adds {added:.2f} ms a call")
+        return bare, milliseconds_each(http.send, requests)
 
 
-async def large_result(name: str, calls: list[tuple[dict, dict]]) -> None:
-    body, reply = next(each for each in calls if each[0]["messages"][-1]["role"] == "tool")
+async def large_result(name: str) -> None:
+    body, reply = next(each for each in AIRLINE if each[0]["messages"][-1]["role"] == "tool")
     rows = [
         {"id": n, "user": f"user{n}", "password": f"pw{n}", "kg": n / 2} for n in range(113_000)
     ]
@@ -113,22 +115,20 @@ async def large_result(name: str, calls: list[tuple[dict, dict]]) -> None:
         started = time.perf_counter()
         await http.send(request)
         added = time.perf_counter() - started
-    print(f"  and {added:.2f} s to one of {len(request.content) / 1e6:.0f} MB")
+    print(f"  and {added:.2f} s to one of {len(request.content) / 1e6:.0f} MB", flush=True)
 
 
-def in_an_app(name: str, calls: list[tuple[dict, dict]]) -> None:
-    each_call(name, calls)
-    asyncio.run(large_result(name, calls))
+def with_a_large_result(name: str) -> None:
+    asyncio.run(large_result(name))
 
 
 if __name__ == "__main__":
-    airline = airline_calls(Path(sys.argv[1]))
+    AIRLINE = airline_calls(Path(sys.argv[1]))
     gc.freeze()  # the calls that are held here are no app's
-    for setting in IN_AN_APP:
-        # In a process of its own, which remembers no text that another has masked.
-        process = multiprocessing.get_context("fork").Process(
-            target=in_an_app, args=(setting, airline)
-        )
-        process.start()
-        process.join()
-    policies([body for body, _ in airline])
+    # Each run has a process of its own, which remembers no text that another has masked.
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        for setting in IN_AN_APP:
+            bare, hooked_in = map(min, zip(*pool.map(each_call, [setting] * RUNS, 1), strict=True))
+            print(f"{setting}: adds {hooked_in - bare:.2f} ms a call", flush=True)
+            pool.apply(with_a_large_result, [setting])
+    policies([body for body, _ in AIRLINE])

@@ -80,7 +80,8 @@ class Responses(Api):
 
 def hosted_calls(body: Body) -> dict[str, int]:
     """These stand among a reply's items, and not in its usage."""
-    items = body["output"] if isinstance(body.get("output"), list) else ()
+    if not isinstance(items := body.get("output"), list):
+        return {}
     return dict(Counter(each["type"] for each in items if _is_hosted(each)))
 
 

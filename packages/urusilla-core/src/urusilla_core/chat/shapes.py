@@ -108,17 +108,22 @@ def read_request(body: Body) -> Request:
     return replace(request, tools=read_tools(body.get("tools") or body.get("functions")))
 
 
-def read_response(body: Any) -> Response:
-    """A logged response: any API's, or a message with its usage beside it."""
+def read_response(body: Any, *, needs_words: bool = True) -> Response:
+    """A logged response: any API's, or a message with its usage beside it.
+
+    Without `needs_words`, its message is read only where it must stand in for the usage.
+    """
     if not isinstance(body, dict):
         return Response()
     choices = body.get("choices")
     first = choices[0] if choices else body
     endings = (first.get(name) for name in ("finish_reason", "stop_reason", "done_reason"))
     usage = body["usage"] if isinstance(body.get("usage"), dict) else body
+    counts = read_usage(_with_compaction(usage))
+    has_counts = counts.prompt and counts.completion and not body.get("error")
     return Response(
-        _reply_in(first),
-        read_usage(_with_compaction(usage)),
+        _reply_in(first) if needs_words or not has_counts else None,
+        counts,
         next(filter(string, endings), None),
         string(body.get("model")),
         service_tier=string(body.get("service_tier") or usage.get("service_tier")),

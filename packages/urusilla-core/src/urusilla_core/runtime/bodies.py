@@ -1,17 +1,30 @@
 """Reads the bytes of a request or a reply."""
 
 import json
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 from urusilla_core.chat import Body
 
 _OPENING = 2  # messages: a system prompt, and the first that is said after it
-_fields, _items = (
-    msgspec.json.Decoder(dict[str, msgspec.Raw]),
-    msgspec.json.Decoder(list[msgspec.Raw]),
-)
+
+
+class _Outline(TypedDict, total=False):
+    """The fields that say what kind of request it is, and how it is priced."""
+
+    messages: list[msgspec.Raw]
+    input: list[msgspec.Raw]
+    model: Any
+    stream: Any
+    prompt: Any
+    anthropic_version: Any
+    service_tier: Any
+    speed: Any
+    prompt_cache_retention: Any
+
+
+_outline = msgspec.json.Decoder(_Outline)
 
 
 def parsed(content: bytes) -> Any:
@@ -22,15 +35,14 @@ def parsed(content: bytes) -> Any:
 
 
 def opening_of(content: bytes) -> tuple[Body, int | None]:
-    """A request without its tools and later messages, and how many messages those are.
+    """A request's outline and first messages, and how many further messages it has.
 
     That is all that a recording without text needs, and far quicker to read. None if it is whole.
     """
     try:
-        fields = _fields.decode(content)
-        name = "messages" if "messages" in fields else "input"
-        items = _items.decode(fields.pop(name))
-        body = {key: msgspec.json.decode(raw) for key, raw in fields.items() if key != "tools"}
+        body: Body = dict(_outline.decode(content))
+        name = "messages" if "messages" in body else "input"
+        items = body[name]
         first = list(map(msgspec.json.decode, items[:_OPENING]))
     except (ValueError, KeyError):
         return parsed(content), None

@@ -136,7 +136,7 @@ class Exchange:
         with contextlib.suppress(*MISSHAPEN):
             reply = streams.assembled(received) if is_streamed else parsed(received)
         try:
-            response = shapes.read_response(reply)
+            response = shapes.read_response(reply, needs_words=recording.keeps_text())
         except MISSHAPEN:
             response = shapes.read_response(others(reply or {}, ("choices", "content", "output")))
         if isinstance(reply, dict) and reply.get("error") and not response.message:

@@ -9,11 +9,16 @@ from msgspec.structs import replace
 from urusilla_core.base import masking
 from urusilla_core.base.masking import masked
 from urusilla_core.chat import Body, Message, Request, ToolCall
+from urusilla_core.chat.caching import MARK
 from urusilla_core.runtime.calls import LoggedCall
+
+_PLAIN_PART = {"type", "text", MARK}
+_OUR_MARKS = (None, {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"})
 
 
 def masked_message(message: Message) -> Message:
-    content = masked(message.content)
+    content = message.content
+    content = list(map(_masked_part, content)) if isinstance(content, list) else masked(content)
     if not (message.tool_calls or message.extra):  # as most are
         return message if content == message.content else replace(message, content=content)
     calls = [
@@ -21,6 +26,14 @@ def masked_message(message: Message) -> Message:
         for call in message.tool_calls
     ]
     return replace(message, content=content, tool_calls=tuple(calls), extra=masked(message.extra))
+
+
+def _masked_part(part: Body) -> Body:
+    """Cache marks turn texts into parts, which would be slow to mask field by field."""
+    if part.get("type") == "text" and part.keys() <= _PLAIN_PART and part.get(MARK) in _OUR_MARKS:
+        return part | {"text": masked(part["text"])}
+    safe: Body = masked(part)
+    return safe
 
 
 def masked_request(request: Request, known_to_be_safe: Iterable[Message] = ()) -> Request:

@@ -1,6 +1,6 @@
 """Cache marks: placed where a provider takes them, beside those that the app sets itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -30,7 +30,11 @@ def with_marks(request: Request, lifetime: str, *, ends_in_moved_lines: bool) ->
     """Where nothing is known of other calls: at the end, and after all that conversations share."""
     own = own_marks(request)
     end = len(request.messages) - 1 if ends_in_moved_lines else len(request.messages)
-    free = [at for at in usual_places(request, end) if all(at != place for place, _ in own)]
+    free = [
+        at
+        for at in usual_places(request, end, unmarkable(request))
+        if all(at != place for place, _ in own)
+    ]
     return marked_at(request, [(at, 0) for at in free[: max(MOST_MARKS - len(own), 0)]], lifetime)
 
 
@@ -43,9 +47,9 @@ def own_marks(request: Request) -> list[tuple[int, Body]]:
     return own
 
 
-def usual_places(request: Request, end: int) -> list[int]:
+def usual_places(request: Request, end: int, refused: Container[int]) -> list[int]:
     """Before the message at `end`, the most useful first."""
-    messages, refused = request.messages[:end], unmarkable(request)
+    messages = request.messages[:end]
 
     def last_before(end: int) -> int | None:
         return next((at for at in reversed(range(end)) if at not in refused), None)

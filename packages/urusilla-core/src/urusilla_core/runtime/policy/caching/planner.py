@@ -23,7 +23,7 @@ from urusilla_core.runtime.policy.caching.points import Point
 # As parts of the plain price: what a read saves, and what a write costs more.
 _READ_SAVES, _WRITE_COSTS = 0.9, {"5m": 0.25, "1h": 1.0}
 SECONDS = {"5m": FIVE_MINUTES, "1h": HOUR}
-_ENDS_TRIED, _LONGEST_CLOSING, _LATEST_POINTS = 4, 12, 24
+_ENDS_TRIED, _LONGEST_CLOSING, _LATEST_POINTS = 4, 12, 12
 _SURELY_LONG_ENOUGH = 1.2  # times the least that is cached
 _WORTH_CUTTING = 1000  # characters
 _RETURNS_FADE, _HITS_FADE = 0.97, 0.995  # with each call
@@ -293,7 +293,8 @@ def _with_free_marks(
     """A mark before the furthest costs nothing, and lets another conversation read that far."""
     ends = {point.message: at for at, point in enumerate(points) if not point.offset}
     furthest = points[chosen[0]]
-    usual = marks.usual_places(request, furthest.message + (0 if furthest.offset else 1))
+    refused = {point.message for point in points if not point.can_be_marked}
+    usual = marks.usual_places(request, furthest.message + (0 if furthest.offset else 1), refused)
     wanted = dict.fromkeys([*chosen, *(ends[place] for place in usual), *(more or ())])
     own = marks.own_marks(request)
     taken = {ends[place] for place, _ in own}
