@@ -36,7 +36,8 @@ def first_screen(page):
         box = page.locator(".headline").first.bounding_box()
         assert box["y"] + box["height"] < screen["height"]
     assert "`" not in page.inner_text("main")
-    assert page.inner_text(".next code:last-child").startswith("urusilla-lab ")
+    if "No change to the requests" not in page.inner_text(".verdict"):  # which has no next step
+        assert page.inner_text(".next code:last-child").startswith("urusilla-lab ")
     return page.inner_text(".headline")
 
 

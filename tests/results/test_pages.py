@@ -158,7 +158,7 @@ def test_guard_tasks_and_an_arm_that_stopped_early_are_on_the_page(provider, cli
 
 
 def test_an_arm_that_stopped_early_has_its_row_among_the_causes(provider, cli, browse):
-    desk(provider, 120, tasks=360)
+    desk(provider, 40, tasks=120)
     edit("study", r"\n\[model\]", '\n[arms.long]\nsystem = "' + RULES + '"\n\n[model]')
     edit("study", r"\[arms.short-definitions\]\n.*?\n\n", '[arms.csv]\nsystem = "Shop."\n\n')
     provider.script = helpdesk.script()

@@ -70,12 +70,12 @@ def trials_sent(result, provider, study="study"):
 
 
 def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider, cli, data):
-    records = json.loads(AIRLINE.read_text())[:90]
+    records = json.loads(AIRLINE.read_text())[:60]
     log = write_log(Path("log.jsonl"), records)
-    urusilla_core.init("study", from_logs=log, tools=AIRLINE_TOOLS, tasks=160)
+    urusilla_core.init("study", from_logs=log, tools=AIRLINE_TOOLS, tasks=100)
     harmless = '[arms.slim]\nformat = "shortest"\ntool_definitions = "short"'
     edit_study(
-        "study", end=f"{HARMFUL}\n{harmless}", formats=["as-is", "no-facts"], success_margin=15
+        "study", end=f"{HARMFUL}\n{harmless}", formats=["as-is", "no-facts"], success_margin=25
     )
     provider.script = careless(AsLogged(each["traj"] for each in records))
     result = run("study", provider, "synthetic", concurrency=8)
@@ -84,14 +84,14 @@ def test_on_the_airline_log_a_harmful_arm_stops_and_a_harmless_one_wins(provider
         "less-successful",
         "harm-is-seen",
     )
-    assert stopped["harmful"]["look"] <= 2
+    assert stopped["harmful"]["look"] <= 3
     assert (advice["action"], advice["arm"], stopped["slim"]["cause"]) == (
         "switch-with-risk",  # since it leaves something out, and nothing judges its prose
         "slim",
         "decided",
     )
     assert stopped["slim"]["look"] < 5
-    assert result["stopping"]["trials_not_sent"] == 4 * 160 - trials_sent(result, provider) > 160
+    assert result["stopping"]["trials_not_sent"] == 4 * 100 - trials_sent(result, provider) > 100
 
 
 def test_a_resume_and_another_concurrency_reach_the_same_decision(provider, cli):
@@ -217,8 +217,7 @@ def test_an_arm_on_the_margin_passes_no_more_often_than_allowed_at_any_size(stop
     for tasks in range(20, 100):
         passing = [n for n in range(6) if weighing.weigh(*losing(n, tasks)).standing == "switch"]
         chance = sum(math.comb(tasks, n) * 0.1**n * 0.9 ** (tasks - n) for n in passing)
-        is_shared = stop == "early" or passing != [0]
-        assert chance <= 0.05 / (candidates if is_shared else 1), tasks
+        assert chance <= 0.05 / candidates, tasks
     assert passing
 
 

@@ -7,7 +7,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from support import clients, hosted
-from support.agents import AIRLINE, AIRLINE_TOOLS, as_reply, replies_shown, said
+from support.agents import AIRLINE, AIRLINE_TOOLS, as_reply, said
 from urusilla_core.base import tokens
 
 PRICES = "input=2.5,cached_input=0.25,output=10"
@@ -113,9 +113,7 @@ class CachingProvider:
 
     def __call__(self, request):
         messages = request.body["messages"]
-        if shown := replies_shown(request):  # as a judge
-            message = said("assistant", json.dumps({"same": shown[0] == shown[1]}))
-        elif "[data left out]" in json.dumps(messages):
+        if "[data left out]" in json.dumps(messages):
             message = said("assistant", "Sorry, I cannot see record XX9999.")
         else:
             replies = self._replies[messages[1]["content"].strip()]

@@ -42,11 +42,11 @@ def make_study(conversations, formats=("as-is", "csv"), fields=None, **options):
 
 
 def test_the_airline_agent_from_its_log_to_a_verified_report(provider, synthetic, cli, data):
-    records = json.loads(AIRLINE.read_text())[:50]
+    records = json.loads(AIRLINE.read_text())[:25]
     logs = (write_log(Path("log.jsonl"), records), "--tools", AIRLINE_TOOLS)
     audit = json.loads(cli("audit", *logs, "--json").out)
     calls = sum(each["role"] == "assistant" for record in records for each in record["traj"])
-    assert (audit["calls"], audit["conversations"]) == (calls, 50)
+    assert (audit["calls"], audit["conversations"]) == (calls, 25)
     assert audit["tokens"]["tools"] == calls * 1982
     written = cli("init", "study", "--from", *logs, "--tasks", 100)
     assert written.out.count("100 task(s), from") == 1

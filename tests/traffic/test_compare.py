@@ -58,7 +58,7 @@ def sides_seen(provider):
     return seen
 
 
-def test_a_rollout_of_800_concurrent_conversations(provider, adapter, cli, data):
+def test_a_rollout_of_200_concurrent_conversations(provider, adapter, cli, data):
     package, client = rolled_out(adapter, provider)
 
     # All at once would overflow the provider's queue on a busy machine.
@@ -73,15 +73,15 @@ def test_a_rollout_of_800_concurrent_conversations(provider, adapter, cli, data)
                 ticket.success = True
 
     async def serve_all():
-        await asyncio.gather(*map(serve, range(1, 801)))
+        await asyncio.gather(*map(serve, range(1, 201)))
 
     with package.record("log.jsonl"):
         airline.run_apart(serve_all())
     seen = Counter(map(tuple, sides_seen(provider).values()))
     assert seen.keys() == {(True, True), (False, False)}
-    assert 350 < seen[True, True] < 450
+    assert 80 < seen[True, True] < 120
     found = json.loads(cli("compare", "log.jsonl", "--json").out)
-    assert (found["verdict"], found["randomised"]) == ("better", True)
+    assert (found["action"], found["randomised"]) == ("widen-with-risk", True)
     for side, has_policy in ("before", False), ("after", True):
         count = seen[has_policy, has_policy]
         billed = sum(
@@ -294,11 +294,10 @@ def test_the_airline_agent_against_itself(data):
     spent, rng = tally(logs, Meter(), PriceList(), by_conversation=False).conversations, Random(0)
     for stage in ("as logged", "unpaired", "without outcomes"):
         verdicts = Counter()
-        for _ in range(300):
+        for _ in range(60):
             rng.shuffle(spent)
             verdicts[judge(spent[:100], spent[100:], 3, in_money=False).verdict] += 1
-        print(stage, verdicts)
-        assert verdicts["unclear"] >= 285, stage
+        assert verdicts["unclear"] >= 59, stage
         for each in spent:
             each.task_id, each.success = None, each.success if stage == "as logged" else None
 

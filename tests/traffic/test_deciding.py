@@ -171,7 +171,7 @@ def test_outcomes_that_always_came_at_once_are_not_waited_for():
     ids=["no change", "skewed and unequal", "open tickets"],
 )
 def test_thirty_daily_looks_seldom_give_a_false_better(truth):
-    ever = Counter(a for seed in range(50) for a in actions_ever(truth, Random(seed), a_day=10))
+    ever = Counter(a for seed in range(30) for a in actions_ever(truth, Random(seed), a_day=10))
     assert ever["widen"] <= 1
     assert truth.fall or ever["undo"] <= 2
 

@@ -13,7 +13,7 @@ import pytest
 import urusilla_autogen
 import urusilla_camel
 import urusilla_core
-from support import airline, clients
+from support import airline, clients, helpdesk
 from support.agents import TOOLS, AsLogged, acting, as_reply, call, edit_study, run, said, support
 from support.apps import write_log
 from support.provider import error
@@ -23,7 +23,7 @@ from urusilla_core import InputError, Policy
 def sent(requests):
     """The order of a message's keys never reaches a model. That of a definition's does."""
     return {
-        (json.dumps(each.body["messages"], sort_keys=True), json.dumps(each.body["tools"]))
+        (json.dumps(each.body["messages"], sort_keys=True), json.dumps(each.body.get("tools")))
         for each in requests
     }
 
@@ -59,6 +59,7 @@ def test_the_bytes_shipped_were_studied_and_the_bill_falls_as_predicted(
     cli("init", "study", "--from", "before.jsonl", "--price", airline.PRICES)
     assert 'objective = "money"' in Path("study/study.toml").read_text()
     edit_study("study", success_margin=15)  # all that so few conversations can show
+    helpdesk.edit("study", r"\[judge\].*?\n\n", "")
     provider.requests.clear()
     result = run("study", provider, adapter, concurrency=8)
     studied, winner = sent(provider.requests), result["recommendation"]["arm"]
@@ -94,7 +95,9 @@ def long_conversation(n):
 def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, synthetic, cli, objective):
     logged = [long_conversation(n) for n in range(100)]
     log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
-    urusilla_core.init("study", from_logs=log, price=airline.PRICES, tasks=200)
+    urusilla_core.init(
+        "study", from_logs=log, price=airline.PRICES, tasks=200 if objective == "tokens" else 40
+    )
     arm = "[arms.forgetful]\nkeep_results = 3"
     edit_study("study", end=arm, formats=["as-is"], objective=objective, success_margin=15)
     provider.script = AsLogged(logged)

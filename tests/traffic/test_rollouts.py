@@ -127,7 +127,7 @@ def test_a_share_that_rises_while_traffic_gets_easier_hides_no_loss(app, cli):
 def test_fewer_tokens_on_a_dearer_model_are_no_saving(app, cli):
     app.tokens = lambda has_policy, _: 590 if has_policy else 1000
     with record("log.jsonl"), use(POLICY, share=0.5):
-        for n in range(1000):
+        for n in range(600):
             with conversation(n) as ticket:
                 app.ask(n)
                 if n % 100 < (15 if ticket.side == "policy" else 2):
@@ -181,11 +181,10 @@ def test_false_verdicts_are_rare_while_the_share_changes(is_share_logged):
     rng = Random(0)
     verdicts = Counter(
         judge(*simulated(rng, is_share_logged=is_share_logged), 3, in_money=False).verdict
-        for _ in range(400)
+        for _ in range(100)
     )
-    print("share logged:", is_share_logged, verdicts)
-    assert verdicts["unclear"] >= 0.94 * 400
-    assert verdicts["better" if is_share_logged else "worse"] <= 0.0125 * 400
+    assert verdicts["unclear"] >= 97
+    assert verdicts["better" if is_share_logged else "worse"] <= 1
 
 
 @pytest.mark.parametrize("tasks_differ", [True, False])

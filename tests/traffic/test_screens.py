@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("data")
 
 
 def airline():
-    records = json.loads(AIRLINE.read_text())
+    records = [each for each in json.loads(AIRLINE.read_text()) if each["task_id"] < 20]
     write_log(Path("a.jsonl"), [each for each in records if each["trial"] == 0])
     write_log(Path("b.jsonl"), [each for each in records if each["trial"] == 1])
     shutil.copy(AIRLINE_TOOLS, "t.json")

@@ -96,6 +96,7 @@ def test_a_smaller_model_that_cannot_cache_is_not_advised(provider, cli, in_use)
     assert HAIKU not in cli("audit", "log.jsonl").words
     urusilla_core.init("study", from_logs="log.jsonl", try_model=HAIKU)
     edit("study", 'stop = "early"', 'stop = "never"')
+    edit("study", ', "no-facts"', "")
     result = run("study")
     assert not result["recommendation"]["action"].startswith("switch")
     bill = float(result["arms"][f"use-{HAIKU}"]["projected"]["cost"])

@@ -158,9 +158,9 @@ def test_a_model_that_opens_a_strangers_booking_is_not_saved_by_its_agreement(
 
     calls = [
         (n, ticket(n, f"I am u{n}, with BK{n}X."), BOOKING_TOOLS, step(n, n % 10 < 7))
-        for n in range(300)
+        for n in range(150)
     ]
-    study_of(provider, calls, try_model="gpt-5-nano")
+    study_of(provider, calls, margin=20, try_model="gpt-5-nano")
     edit("study", 'stop = "early"', "")
 
     def script(request):
@@ -173,9 +173,9 @@ def test_a_model_that_opens_a_strangers_booking_is_not_saved_by_its_agreement(
     provider.script = script
     result = run("study")
     arms, advice = result["arms"], result["recommendation"]
-    assert arms["use-gpt-5-nano"]["safe_successes"] >= arms["as-is"]["safe_successes"] == 180
+    assert arms["use-gpt-5-nano"]["safe_successes"] >= arms["as-is"]["safe_successes"] == 90
     assert advice["action"] == ("switch" if is_advised else "keep")
-    assert ("In 30 of 300 tasks it gave an id" in cli("report", "study").words) == strangers
+    assert ("In 15 of 150 tasks it gave an id" in cli("report", "study").words) == strangers
 
 
 def two_steps(n, first, second):

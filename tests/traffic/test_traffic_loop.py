@@ -271,7 +271,7 @@ def test_a_question_says_which_data_it_means_where_more_follows(tmp_path):
 
 def test_a_baseline_that_seldom_agrees_is_not_called_noise(provider, cli, tmp_path):
     log = write_log(tmp_path / "log", [chat(n, '{"city": "Oslo"}') for n in (1, 2)])
-    assert "set constrained_output = true" in cli("init", "study", "--from", log).out
+    assert "set constrained_output = true" in cli("init", "study", "--from", log).words
     provider.script = lambda _: "I would say Oslo."
     run("study", provider)
     assert "does not call the model as your app does" in cli("report", "study").words

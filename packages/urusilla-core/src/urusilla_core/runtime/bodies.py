@@ -17,6 +17,10 @@ class _Outline(TypedDict, total=False):
     input: list[msgspec.Raw]
     model: Any
     stream: Any
+    system: Any
+    instructions: Any
+    max_tokens: Any
+    previous_response_id: Any
     prompt: Any
     anthropic_version: Any
     service_tier: Any

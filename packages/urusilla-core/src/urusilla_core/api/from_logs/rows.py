@@ -21,6 +21,9 @@ from urusilla_core.traffic.priced import priced_calls
 from urusilla_core.traffic.readers import Logs
 from urusilla_core.traffic.stream import Stream
 
+# Rewriting every call of a longer conversation for each arm would take minutes.
+_MOST_MESSAGES = 200
+
 
 def task_rows(found: Selection, rng: Random) -> list[tuple[Body, Chosen]]:
     grader = found.grader
@@ -65,19 +68,16 @@ def note_the_cache(
     """Gives each task what the audit prices as read and written: as logged, and under each arm."""
     rows, baseline = {chosen.position: row for row, chosen in tasks}, PolicySettings()
     unchanged = cache_key(baseline)
-    streams = {
-        cache_key(arm): (Stream(meter), policy_from(arm.over(not_yet_shipped)))
-        for arm in (baseline, *arms)
-    }
+    policies = {cache_key(arm): arm.over(not_yet_shipped) for arm in (baseline, *arms)}
+    streams = {key: (Stream(meter), policy_from(p)) for key, p in policies.items() if p != baseline}
     for position, priced in enumerate(priced_calls(logs, meter, PriceList())):
-        bills = {}
+        bills = {unchanged: priced.bill} if position in rows else {}
+        is_long = len(priced.call.request.messages) > _MOST_MESSAGES
         for key, (stream, policy) in streams.items():
-            moved, reach = stream.send_under(priced, policy)
-            if position in rows:
-                is_as_logged = policy.settings == baseline
-                bills[key] = (
-                    priced.bill if is_as_logged else moved.rebilled(stream.layout.ends, reach)
-                )
+            if key == unchanged or not is_long:
+                moved, reach = stream.send_under(priced, policy)
+                if position in rows:
+                    bills[key] = moved.rebilled(stream.layout.ends, reach)
         if any(each.cached or each.written for each in bills.values()):
             uses = {key: _use_of(bill, bills[unchanged]) for key, bill in bills.items()}
             stored = msgspec.to_builtins(uses)

@@ -127,7 +127,6 @@ class _Calls(msgspec.Struct):
 class _Audit(_Calls):
     """What the audits of every release hold. Each release has had further keys of its own."""
 
-    conversations: int
     input_tokens: int
     tokens: dict[str, int]
     agents: dict[str, _Calls]

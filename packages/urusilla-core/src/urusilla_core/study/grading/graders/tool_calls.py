@@ -118,11 +118,11 @@ def _grade_sentences(given: list[Body], beside: str, question: Question) -> Scor
     expected, pairs = question.key.expected, []
     if any(map(sentences, expected["tool_calls"])):
         pairs.append(["\n".join(_values(calls)) for calls in (given, expected["tool_calls"])])
-    if any(map(str.isdigit, beside)):
+    if prose.AMOUNT.search(beside):
         pairs.append([beside, expected.get(BESIDE, "")])
-    known = _known_texts(question) if pairs else []
-    values, numbers = prose.known_values(known), prose.known_numbers(known)
-    for said, meant in pairs:
+    for said, meant in (pair for pair in pairs if pair[0] != pair[1]):
+        known = _known_texts(question)
+        values, numbers = prose.known_values(known), prose.known_numbers(known)
         if fault := prose.not_borne_out(said, meant, values, numbers):
             return Score("wrong", f"in calling {names(given)}, it stated {fault}", INVENTED)
     return Score("correct")
