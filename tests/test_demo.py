@@ -80,7 +80,8 @@ def test_each_adapters_app_goes_round_the_loop(adapter, provider, cli, monkeypat
 
 
 @pytest.mark.slow
-def test_the_demo_runs_both_adapters_on_a_real_model_and_stops_it(tmp_path):
+def test_the_demo_runs_both_adapters_on_a_real_model_and_stops_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")  # more would spin while other tests hold the cores
     done = lab_process("demo", "--tasks", 2)
     assert done.returncode == 0, done.stderr
     assert "724 MB" in done.stdout

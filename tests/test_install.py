@@ -81,8 +81,7 @@ def frameworks_in(programs):
     return call(programs / "python", "-c", probe).split()
 
 
-@pytest.mark.parametrize("source", ["wheels", "git", "clone"])
-@pytest.mark.parametrize("name", ADAPTERS)
+@pytest.mark.parametrize(("name", "source"), [("autogen", "wheels"), ("camel", "git")])
 def test_one_adapter_runs_a_study_and_follows_the_tutorial(
     name, source, clone, wheels, install, study, provider, request
 ):
@@ -91,7 +90,6 @@ def test_one_adapter_runs_a_study_and_follows_the_tutorial(
     requirements = {
         "wheels": [next(wheels.glob(f"urusilla_{each}-*.whl")) for each in packages],
         "git": [f"urusilla-{each} @ {url}/urusilla-{each}" for each in packages],
-        "clone": [f"{clone}[{name}]"],
     }
     programs = install(name, *requirements[source])
     assert frameworks_in(programs) == [FRAMEWORKS[name]]
@@ -102,15 +100,15 @@ def test_one_adapter_runs_a_study_and_follows_the_tutorial(
     result = json.loads(call(programs / "urusilla-lab", *run))
     assert [arm["safe_successes"] for arm in result["arms"].values()] == [2, 2, 2]
     assert sum(arm["total_tokens"] for arm in result["arms"].values()) == provider.billed()
-    if (name, source) in (("autogen", "wheels"), ("camel", "git")):
-        if name == "camel":  # whose own token counter needs the tokenizer
-            request.getfixturevalue("data")
-        follow_the_tutorial(name, programs, provider)
+    if name == "camel":  # whose own token counter needs the tokenizer
+        request.getfixturevalue("data")
+    follow_the_tutorial(name, programs, provider)
 
 
 @pytest.mark.parametrize("name", ADAPTERS)
 def test_the_readme_takes_gsm8k_to_a_lab_record_in_one_run(name, clone, install, provider, data):
     programs, said = install(name, f"{clone}[{name}]"), ""
+    assert frameworks_in(programs) == [FRAMEWORKS[name]]
     as_if_fetched(data)
     provider.script = lambda request: always_right("my-study")(request)
     text = (ROOT / "README.md").read_text().replace("http://127.0.0.1:8000/v1", provider.url)

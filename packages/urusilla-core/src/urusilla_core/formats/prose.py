@@ -9,7 +9,7 @@ from urusilla_core.formats.base import Format, Position
 from urusilla_core.formats.tabular import typed
 
 _PLAIN_TEXT = re.compile(r"[^\s\"(\[{;][^\x00-\x1f;]*(?<!\s)")
-_MARKS = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|(?P<unclosed>))|[()]|[;,] ')
+_MARKS = re.compile(r'"(?>[^"\\]++|\\.)*+(?:"|(?P<unclosed>))|[()]|[;,] ')
 _MARKS_AMONG_WORDS = re.compile(r"[()]|[;,] ")
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from urusilla_core.base import canonical
 
-STRING = r"""'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+\""""
+STRING = r"""'(?>[^'\\\n]++|\\.)*+'|"(?>[^"\\\n]++|\\.)*+\""""
 _PIECES = re.compile(f"({STRING})")
 _ESCAPE = re.compile(
     r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|.)"
 )
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
-_BETWEEN_STRINGS = re.compile(r"(?:[-+.,:\[\]{}0-9eE\s\0]++|True|False|None)*+")
+_BETWEEN_STRINGS = re.compile(r"(?>[-+.,:\[\]{}0-9eE\s\0]++|True|False|None)*+")
 
 
 def parse(text: str) -> Any:

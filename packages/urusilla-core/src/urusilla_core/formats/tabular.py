@@ -12,8 +12,8 @@ LOOKS_TYPED = re.compile(
     r"(?i)[-+]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|true|false|null"
 )
 _FIELD = re.compile(r'("(?:[^"\\\n]|\\.)*"|[^\s":,|][^\n":,|]*):(?: (.+))?(?:\n|\Z)')
-_CSV_CELL = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^",\n]*+))(,|\n|\Z)')
-_MARKDOWN_CELL = re.compile(r"((?:[^|\\]|\\.)*+)\|")
+_CSV_CELL = re.compile(r'(?:"((?>[^"]++|"")*+)"|([^",\n]*+))(,|\n|\Z)')
+_MARKDOWN_CELL = re.compile(r"((?>[^|\\]|\\.)*+)\|")
 _RULE = re.compile(r"\|(?: *:?-+:? *\|)+")
 
 

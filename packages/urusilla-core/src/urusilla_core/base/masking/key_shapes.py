@@ -34,9 +34,9 @@ _SHAPES = {
     # Up to its last line, or where that is missing, for as long as lines of base64 follow.
     "private key": _shape(
         "-----BEGIN",
-        rf"(){_BEGIN}(?:(?:\n|\\+[rn])++[^\s-]++\s*+{_END}"
+        rf"(){_BEGIN}(?:(?>\n|\\+[rn])++[^\s-]++\s*+{_END}"
         rf"|(?:(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*+|\\+[rn]|[^A-Za-z]{{1,16}}?(?={_BASE64}{{20}})"
-        rf"|\s)*?{_BASE64}{{20,}}+(?:(?:\\+[rn]|[^A-Za-z]){{1,16}}?{_BASE64}{{20,}}+)*+"
+        rf"|\s)*?{_BASE64}{{20,}}+(?>(?:\\+[rn]|[^A-Za-z]){{1,16}}?{_BASE64}{{20,}}+)*+"
         rf"(?:[^-]{{0,100}}+{_END})?)",
     ),
     "bearer value": _shape(

@@ -13,22 +13,22 @@ _REST_OF_NAME = re.compile(
     r"""(?aix) ([a-z0-9_-]{0,16}+) (\\*+["'])?
     (?: (?:\]|\*\*)? [ \t]{0,40}+ (?::\ \w{1,12}\ (?==))? (:=|:|=>?(?!=)|>(?=[^<]{1,500}</))
         (?:\*\*\ )? \s{0,40}+ (?:\{\s*+\\*+["']value\\*+["']:\s*+)?
-      | (,) (?:\s|\\+n){0,40}+ (?=b?\\*+["'][^"']++["'](?:\s|\\+n)*+[])])  # ("x-api-key", "…")
-      | ,(?:\s|\\+n){0,40}+\\*+["']value\\*+["']:\s*+ )  # {"name": "DB_PASSWORD", "value": …}"""
+      | (,) (?>\s|\\+n){0,40}+ (?=b?\\*+["'][^"']++["'](?>\s|\\+n)*+[])])  # ("x-api-key", "…")
+      | ,(?>\s|\\+n){0,40}+\\*+["']value\\*+["']:\s*+ )  # {"name": "DB_PASSWORD", "value": …}"""
 )
 _START_OF_NAME = re.compile(r"(?ai)(?:(?:api|access|private|secret) )?[a-z0-9_.-]{0,40}\Z")
 _FIRST_ITEM = re.compile(rf'(\[\s*+(?:\\+n\s*+)?|SecretStr\(|[bru]|""(?="))?{QUOTED}')
 _NEXT_ITEM = re.compile(rf"\s*+,\s*+(?:\\+n\s*+)?{QUOTED}")
-_OBJECT = re.compile(r"\{|\[(?=(?:\s|\\+n)*+\{)")
+_OBJECT = re.compile(r"\{|\[(?=(?>\s|\\+n)*+\{)")
 _YAML_BLOCK = re.compile(r"[ \t]*+([|>][-+\d]{0,2})?[ \t]*+\r?(?=\n)")
 _YAML_LINE = re.compile(r"\s*\n( *+)((?:- +)?(?:[\w.-]++:(?: +|(?=\r?\n)))?)([^\r\n]*+)")
 _PLAIN_VALUE = re.compile(r"""[^\s"'\\,;&()\[\]{}<>]++""")
 # A password may hold any mark, so it ends only at a space or a quote, or where a next field begins.
 _BARE_VALUE = re.compile(
     r"""(?x) (?i:(?:basic|bearer|token|apikey)\ )? [^\s"'\\,;&()\[\]{}<>\x1b]
-    (?: [^\s"'\\,;&)\]}<\x1b]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|:?[\s"'\\]|:?\Z|\.\w+\() )*+"""
+    (?> [^\s"'\\,;&)\]}<\x1b]++ | [,;&)\]}]++(?![\w .-]{1,40}[=:]|:?[\s"'\\]|:?\Z|\.\w+\() )*+"""
 )
-_COOKIES = re.compile(r"""[\w.-][^\s"'\\;]*+(?:; ?[\w.-]++=[^\s"'\\;]*+)*+""")
+_COOKIES = re.compile(r"""[\w.-][^\s"'\\;]*+(?>; ?[\w.-]++=[^\s"'\\;]*+)*+""")
 _CALL_OR_INDEX = re.compile(
     r"""[A-Za-z_][\w.]*+[(\[](?:\\*["']|[^\n()\[\]]{0,80}+[()\[\]](?!\w))"""
 )

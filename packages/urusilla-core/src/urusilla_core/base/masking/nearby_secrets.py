@@ -17,9 +17,9 @@ _MARKS = r"""(?: (?:\x1b|\\+(?:u001[bB]|x1b|033|e)) \[[0-9;]*[mK] | &(?:quot|apo
     | %(?:22|27|20|3[ADad]) | \\+(?:u002[27]|u25[0-7]\w|[nrt]) | [\s"'`\\,;:=|<>(){}\[\]│┃║→] )"""
 # A value in quotes may hold any mark. A bare word ends at one that ends a field.
 _NEXT_WORD = re.compile(
-    rf"""(?x) (?P<marks> (?: {_MARKS} | (?<=\s)[-*+#]+(?=\s) | (?<=<)/ | \*\* )++ )
+    rf"""(?x) (?P<marks> (?> {_MARKS} | (?<=\s)[-*+#]+(?=\s) | (?<=<)/ | \*\* )++ )
     (?P<word> (?<=["'`]) [^\s"'`\\]++ (?=\\*["'`])
-            | (?: (?!%2[267]|&\#?\w+;) [^\s"'`\\,;:=|<>(){{}}\[\]\x1b] )++
+            | (?> (?!%2[267]|&\#?\w+;) [^\s"'`\\,;:=|<>(){{}}\[\]\x1b] )++
               (?:={{1,2}}(?![\w"'\\]))? )"""
 )
 _SAYS_WHAT_FOLLOWS = {"value", "default", "current", "secretstring", "plaintext", "stringvalue"}

@@ -22,7 +22,7 @@ _GAP = re.compile(r'[\s"](?<!(?i:bearer) )')
 # Each level of quoting doubles the backslashes, and adds one before a quote.
 QUOTED = r"""(?P<e>\\*+)(?P<q>["'`])(?P<text>.*?(?<!\\)(?:(?P=e)(?P=e)\\\\)*)(?P=e)(?P=q)"""
 _TOKEN = re.compile(
-    rf"""(?x) (?:\s|\\+[nt])*+ (?: (?P<mark>[][(){{}},])
+    rf"""(?x) (?>\s|\\+[nt])*+ (?: (?P<mark>[][(){{}},])
     | (?:b?{QUOTED}|(?P<bare>[^][(){{}},\s"'\\:]++)) (?P<is_key>\s*+:)? )"""
 )
 

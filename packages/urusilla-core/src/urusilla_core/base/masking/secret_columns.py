@@ -10,13 +10,13 @@ _LONGEST_HEADER = 4000
 _END_OF_NAME = re.compile(r"""[\w-]{0,16}+\\*+["']?(?:[\s,;|\]}\\]|\Z)""")
 _HEADER_LINE = re.compile(r'(?:.*\[\d+[|\t]?\]\{)?([\w .|,;\t"-]++)(?:\}:)? *\r?\n')  # or TOON's
 _HEADER_LIST = re.compile(  # and all up to the first row, which may be in a later field
-    r"""(?x) (?:\s|\\+n)*+ (\\*+["']) [\w\s.,"'\\-]*+ \], (?:\s|\\+n)*+
-    (?: (?: \1(?!columns)\w++\1: \s*+ (?:\[[^][{}]*+\]|[^][{},]*+), (?:\s|\\+n)*+ ){0,4}?
-        \1(?:rows|data|values)\1: \s*+ \[ (?:\s|\\+n)*+ )? (?=[\[(])"""
+    r"""(?x) (?>\s|\\+n)*+ (\\*+["']) [\w\s.,"'\\-]*+ \], (?>\s|\\+n)*+
+    (?: (?: \1(?!columns)\w++\1: \s*+ (?:\[[^][{}]*+\]|[^][{},]*+), (?>\s|\\+n)*+ ){0,4}?
+        \1(?:rows|data|values)\1: \s*+ \[ (?>\s|\\+n)*+ )? (?=[\[(])"""
 )
 _LINE = re.compile(r"\n( *+\S.*|\t.*)")
 _CELLS = {
-    mark: re.compile(rf'(?:^|[{mark}]) *+("(?:[^"]|"")*+"|(?:\\.|[^{mark}])*+)') for mark in ",;|\t"
+    mark: re.compile(rf'(?:^|[{mark}]) *+("(?>[^"]|"")*+"|(?>\\.|[^{mark}])*+)') for mark in ",;|\t"
 } | {" ": re.compile(r"(\S+)")}
 
 

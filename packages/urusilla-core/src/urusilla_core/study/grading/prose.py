@@ -12,7 +12,7 @@ _THOUSANDS = re.compile(r"(?<=[0-9]),(?=[0-9]{3}(?![0-9]))")
 _WITH_A_UNIT = re.compile(r"([0-9]+)(?:[a-z]{1,7}|[AP]M|[KMGT]B)")  # 20th, 1500kg, 11AM
 _CODE_CHARACTERS, _LONG_NUMBER_DIGITS = 5, 4
 
-_NUMBER = r"[0-9]++(?:[.,][0-9]++)*+"
+_NUMBER = r"[0-9]++(?>[.,][0-9]++)*+"
 _SIGN, _CODE = "[$\u20ac\u00a3\u00a5\u20b9\u20a9]", "USD|EUR|GBP|JPY|CAD|AUD|CHF|CNY|INR"
 AMOUNT = re.compile(
     rf"(?:{_SIGN}|\b(?:{_CODE})) ?(?P<after>{_NUMBER})|(?<![\w.,])(?P<before>{_NUMBER})"

@@ -14,7 +14,7 @@ MAX_CHARACTERS = 4 * files.MIB  # a longer message passes unchanged
 
 _OPENING = re.compile(r"[\[{]|(?<![\w.])(?:[\w.]{1,80}<locals>\.)?[A-Z]\w{0,60}+\((?=\w{1,60}+=)")
 _UP_TO_A_BRACKET = re.compile(
-    rf"(?:[-+.,:0-9eE\s]++|{python_literals.STRING}|[tT]rue|[fF]alse|null|None)*+([\[\]{{}}])?"
+    rf"(?>[-+.,:0-9eE\s]++|{python_literals.STRING}|[tT]rue|[fF]alse|null|None)*+([\[\]{{}}])?"
 )
 _ONE_LINE_BREAK = re.compile(r"[ \t]*\r?\n[ \t]*")
 

@@ -18,7 +18,7 @@ _MAX_DEPTH = 24
 _MARK = re.compile(r"\s*+(\S)")
 _TOKEN = re.compile(
     rf"\s*+({python_literals.STRING}|-?[0-9][0-9.]*+(?:e[-+]?[0-9]++)?"
-    r"|[A-Za-z_](?:[\w.]++|<locals>)*+|\S)"
+    r"|[A-Za-z_](?>[\w.]++|<locals>)*+|\S)"
 )
 _FIELD_NAME = re.compile(r"\s*+([A-Za-z_]\w*+)=")
 _MODEL_AS_TEXT = re.compile(r"\s*+[a-z_]\w*+=\S")

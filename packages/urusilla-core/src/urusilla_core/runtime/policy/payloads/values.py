@@ -10,13 +10,13 @@ from urusilla_core.runtime.policy.payloads import reprs
 
 MAX_DEPTH = 32
 _SHORTEST_INNER_DATA = 40
-_MAY_HOLD_DATA = re.compile(r"""["'](?:\s|\\n)*+[\[{]""")
+_MAY_HOLD_DATA = re.compile(r"""["'](?>\s|\\n)*+[\[{]""")
 # Beside such a field, a text is that file's content, whose spelling is the point.
 _NAMES_A_FILE = re.compile(
     r'(?i)"(?:file_?)?(?:path|name|file)": ?"[^"]{1,300}\.(?:json|py|[jt]s)\w?"'
 )
 _MCP_FIELDS = {"annotations", "meta", "iserror", "structuredcontent"}
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*+:)?')
+_STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"(\s*+:)?')
 _MAY_BE_A_WRAPPER = re.compile(r"""\s*+(?:"|.{0,200}?\btype['"]?\s?[:=]\s?['"]text['"])""", re.S)
 
 
