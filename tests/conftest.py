@@ -78,8 +78,8 @@ def isolated(tmp_path, monkeypatch, request):
 
 @pytest.fixture(autouse=True)
 def no_authorities(request, monkeypatch):
-    """Each new HTTP client would load every certificate, and only slow tests need one."""
-    if not request.node.get_closest_marker("slow"):
+    """Each new HTTP client would load every certificate, and only downloads need one."""
+    if not request.node.get_closest_marker("downloads"):
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
         monkeypatch.setenv("SSL_CERT_DIR", str(ROOT / "tests/support/site"))
 

@@ -16,6 +16,7 @@ from support.studies import ADAPTERS, ARMS, always_right, lab_process
 from urusilla_core.cli.demo import demo_app, process
 from urusilla_core.running import adapter as adapters
 
+SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # twice as quick as the demo's own
 LAST_SCREEN = "What the demo found"
 MATCHED_PLAN = Path("demo-study/matched/plan.json")
 
@@ -80,11 +81,12 @@ def test_each_adapters_app_goes_round_the_loop(adapter, provider, cli, monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.downloads
 def test_the_demo_runs_both_adapters_on_a_real_model_and_stops_it(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYON_NUM_THREADS", "1")  # more would spin while other tests hold the cores
-    done = lab_process("demo", "--tasks", 2)
+    done = lab_process("demo", "--tasks", 2, "--model", SMALLEST_MODEL)
     assert done.returncode == 0, done.stderr
-    assert "724 MB" in done.stdout
+    assert f"{SMALLEST_MODEL}. It is downloaded once" in " ".join(done.stdout.split())
     check_the_loop(study := tmp_path / "demo-study", done.stdout, 2)
     for adapter in ADAPTERS:
         (folder,) = study.glob(f"runs/*-{adapter}")

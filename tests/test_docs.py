@@ -122,7 +122,9 @@ def claude(monkeypatch):
 
 def as_case(page):
     builds = any("pip install ./" in text for *_, text in examples(page))
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * builds)
+    return pytest.param(
+        page, id=page.name, marks=[pytest.mark.slow, pytest.mark.downloads] * builds
+    )
 
 
 @pytest.mark.parametrize("page", [as_case(p) for p in PAGES if examples(p) and p.name not in APART])
@@ -165,6 +167,7 @@ def test_the_guard_for_ci_passes_the_same_app_and_fails_a_wordier_one(
 
 
 @pytest.mark.slow
+@pytest.mark.downloads
 def test_the_contributors_transform_reader_and_grader_work(provider, monkeypatch):
     (reader := Reader(provider, monkeypatch)).follow(DOCS / "contributing.md")
     reader.shell("pip install ./squeeze")

@@ -17,7 +17,7 @@ from support.internals import as_if_fetched
 from support.studies import ADAPTERS, ROOT, always_right, lookups
 from urusilla_core.formats import registry
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.downloads]
 FRAMEWORKS = {"autogen": "autogen_core", "camel": "camel"}
 
 

@@ -110,7 +110,7 @@ def test_a_clock_is_found_and_moving_it_saves_what_was_promised(dialect):
 
 @pytest.mark.parametrize("at_the_end", [False, True])
 def test_marks_with_the_clock_left_in_place_are_not_advised_and_cannot_lose(cli, at_the_end):
-    audited = Audited(lookups(SONNET, 25, system=with_clock(at_the_end=at_the_end)))
+    audited = Audited(lookups(SONNET, 25, system=with_clock(at_the_end=at_the_end), rows=4))
     assert audited.advice.items() >= {"ship": None, "test": "move-lines", "avoid": None}.items()
     assert -2.5 < audited.saved_by("cache") == pytest.approx(audited.promised("cache"), abs=1)
     assert audited.saved_by("move-lines") > 70

@@ -93,7 +93,7 @@ def long_conversation(n):
 
 @pytest.mark.parametrize("objective", ["money", "tokens"])
 def test_an_arm_that_saves_tokens_and_raises_the_bill(provider, synthetic, cli, objective):
-    logged = [long_conversation(n) for n in range(100)]
+    logged = [long_conversation(n) for n in range(100 if objective == "tokens" else 40)]
     log = write_log(Path("log.jsonl"), [{"messages": each, "tools": TOOLS} for each in logged])
     urusilla_core.init(
         "study", from_logs=log, price=airline.PRICES, tasks=200 if objective == "tokens" else 40

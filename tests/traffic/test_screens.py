@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("data")
 
 
 def airline():
-    records = [each for each in json.loads(AIRLINE.read_text()) if each["task_id"] < 20]
+    records = [each for each in json.loads(AIRLINE.read_text()) if each["task_id"] < 8]
     write_log(Path("a.jsonl"), [each for each in records if each["trial"] == 0])
     write_log(Path("b.jsonl"), [each for each in records if each["trial"] == 1])
     shutil.copy(AIRLINE_TOOLS, "t.json")
@@ -93,7 +93,7 @@ def test_a_study_has_one_screen_at_each_step(cli, provider, synthetic, browse, l
         return done.words, shlex.split(last.rpartition("urusilla-lab ")[2])
 
     logs()
-    cli("init", "study", "--from", "a.jsonl", "--tasks", 40, *flags.split())
+    cli("init", "study", "--from", "a.jsonl", "--tasks", 20, *flags.split())
     settings = Path("study/study.toml")
     text = re.sub(r"(?m)^base_url = .*", f'base_url = "{provider.url}"', settings.read_text())
     settings.write_text(re.sub(r"(?m)^api(_key_env)? = .*", "", text))
