@@ -123,7 +123,9 @@ def test_a_program_that_opentelemetry_wraps_is_recorded_and_gets_its_policy(comm
     assert provider.requests[0].body["model"] == lines()[0]["model"] == "gpt-5-mini"
 
 
-@pytest.mark.parametrize("content", [gzip.compress(b"{}"), b"print(1)\n", b'{"messages": []}\n'])
+@pytest.mark.parametrize(
+    "content", [gzip.compress(b"{}", mtime=0), b"print(1)\n", b'{"messages": []}\n']
+)
 def test_another_kind_of_file_is_refused_before_the_program_starts(command, provider, content):
     Path("log.jsonl").write_bytes(content)
     done = finished(command("ask()"))
