@@ -62,7 +62,15 @@ def test_json_is_read_as_the_standard_library_reads_it(text):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"a":1,"a":1}', '[{"a":1,"b":2,"a":3}]', "1e999", "NaN", '"\x01"', "[" * 5000]
+    "text",
+    [
+        '{"a":1,"a":1}',
+        '[{"a":1,"b":2,"a":3}]',
+        "1e999",
+        "NaN",
+        '"\x01"',
+        pytest.param("[" * 100_000, id="deep"),
+    ],
 )
 def test_minified_json_is_read_as_strictly_as_any_other(text):
     with pytest.raises(ValueError, match=r"twice|finite|control|deeply"):
