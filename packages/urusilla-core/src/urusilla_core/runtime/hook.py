@@ -168,8 +168,10 @@ def _closing(close: Any) -> Any:
 
 
 def _closing_async(close: Any) -> Any:
+    start_closing = _closing(close)
+
     async def closing(response: Any) -> Any:
-        return await _closing(close)(response)
+        return await start_closing(response)
 
     return closing
 

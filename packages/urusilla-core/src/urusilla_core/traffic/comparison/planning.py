@@ -27,6 +27,8 @@ def with_what_settles_it(
     """The next firmer action, if the costs stay as seen and both sides succeed as often."""
     if found.action not in ("hold", "widen-with-risk") or change.clusters < 2:
         return found
+    if found.unclear_because == "cold-cache":
+        return replace(found, advised_share=EQUAL_SHARE)
     needs = [(change, _growth_for_cost(change))]
     if success and change.value < 0:  # a dearer side is settled by its cost alone
         growth = _growth_for_success(success, scale * found.margin_points / 100, TWO_SIDED)
@@ -38,8 +40,6 @@ def with_what_settles_it(
     looks_worse = change.value > 0 or (found.success_points or 0) < -found.margin_points
     # More users should not get a change that looks worse, only to show it sooner.
     next_share = share if looks_worse and share < EQUAL_SHARE else EQUAL_SHARE
-    if found.unclear_because == "cold-cache":
-        return replace(found, advised_share=EQUAL_SHARE)
     more = (growth - 1) * sum(sizes) * share * (1 - share) / (next_share * (1 - next_share))
     if sum(sizes) + more > _MOST_NEEDED:
         return found
